@@ -1,0 +1,67 @@
+# Finds the dependencies and defines the functions that declare our own libraries.
+
+find_package(MLIR 22.1 CONFIG HINTS /usr/lib/llvm-22 $ENV{CONDA_PREFIX})
+if(NOT MLIR_FOUND)
+  message(FATAL_ERROR "MLIR 22.1 was not found. Run scripts/quickstart, which installs it on "
+                      "Debian and names the packages elsewhere.")
+endif()
+find_package(Threads REQUIRED)
+
+# A library that sees no LLVM or MLIR header, so it cannot come to depend on them.
+function(rushlight_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${name} PUBLIC ${ARG_LINKS})
+endfunction()
+
+add_library(RushlightMLIR INTERFACE)
+target_include_directories(RushlightMLIR INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(RushlightMLIR SYSTEM INTERFACE
+  ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
+target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM)
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
+add_library(RushlightPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(RushlightPrecompiled PRIVATE RushlightMLIR)
+target_precompile_headers(RushlightPrecompiled PRIVATE
+  <mlir/Dialect/Arith/IR/Arith.h>
+  <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/IR/Builders.h>
+  <mlir/IR/BuiltinOps.h>
+  <mlir/IR/DialectImplementation.h>
+  <mlir/IR/PatternMatch.h>
+  <mlir/Pass/Pass.h>
+  <mlir/Pass/PassManager.h>
+  <llvm/ADT/TypeSwitch.h>)
+
+# A library built on MLIR, with the shared precompiled header.
+function(rushlight_mlir_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS;DEPENDS" ${ARGN})
+  rushlight_library(${name} SOURCES ${ARG_SOURCES} LINKS RushlightMLIR ${ARG_LINKS})
+  target_precompile_headers(${name} REUSE_FROM RushlightPrecompiled)
+  if(ARG_DEPENDS)
+    add_dependencies(${name} ${ARG_DEPENDS})
+  endif()
+endfunction()
+
+# Runs mlir-tblgen on include/rushlight/<source>, once for each "<output> <flags...>" string. The
+# outputs go beside the source's mirror in the build tree.
+function(rushlight_tablegen target source)
+  cmake_path(GET source PARENT_PATH folder)
+  set(destination ${PROJECT_BINARY_DIR}/include/rushlight/${folder})
+  file(MAKE_DIRECTORY ${destination})
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  foreach(job IN LISTS ARGN)
+    separate_arguments(job)
+    list(POP_FRONT job output)
+    add_custom_command(OUTPUT ${destination}/${output}
+      COMMAND ${LLVM_TOOLS_BINARY_DIR}/mlir-tblgen ${job} ${includes}
+              -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/rushlight/${source}
+              --write-if-changed -o ${destination}/${output} -d ${destination}/${output}.d
+      DEPENDS ${PROJECT_SOURCE_DIR}/include/rushlight/${source}
+      DEPFILE ${destination}/${output}.d)
+    list(APPEND outputs ${destination}/${output})
+  endforeach()
+  add_custom_target(${target} DEPENDS ${outputs})
+endfunction()

@@ -1,0 +1,104 @@
+/// The output of the compiler: machine code for the kernels, and bytecode that launches them.
+#pragma once
+
+#include "rushlight/Runtime/Signature.h"
+
+namespace rushlight {
+
+/// An index into a routine's integer registers, or into its buffers.
+using Register = int32_t;
+using BufferId = int32_t;
+
+/// Text in which each `{}` stands for the value of a register.
+struct Message {
+  std::string pattern;
+  std::vector<Register> values;
+};
+
+struct Launch {
+  struct Pointer {
+    BufferId buffer;
+    Register byteOffset;
+  };
+
+  int32_t kernel;
+  /// The kernel's arguments: these pointers, then these registers.
+  std::vector<Pointer> pointers;
+  std::vector<Register> integers;
+  /// How many independent work items there are, and roughly the cycles that all of them take.
+  Register itemCount, cycles;
+  /// Memory that each thread needs for itself.
+  Register scratchBytes;
+  /// One for each fault that the kernel can report. The last `{}` is the offending value.
+  std::vector<Message> faults;
+};
+
+/// In the comments, `r` are the registers and `b` the buffers of the routine.
+enum class Opcode : uint8_t {
+  Add,         // r[x] = r[y] + r[z]
+  Multiply,    // r[x] = r[y] * r[z]
+  FloorDivide, // r[x] = floorDivide(r[y], r[z])
+  Min,         // r[x] = min(r[y], r[z])
+  Max,         // r[x] = max(r[y], r[z])
+  AtLeast,     // r[x] = r[y] >= r[z]
+  Equal,       // r[x] = r[y] == r[z]
+  Check,       // unless r[x], fail with messages[y]
+  Allocate,    // b[x] = r[y] new bytes
+  Input,       // b[x] = input y
+  Weight,      // b[x] = weights[y]
+  Literal,     // b[x] = literals[y]
+  LoadGlobal,  // b[x] = global y
+  StoreGlobal, // global y = b[x]
+  Release,     // drop b[x]
+  Launch,      // run launches[x]
+};
+
+struct Instruction {
+  Opcode opcode;
+  int32_t x = 0, y = 0, z = 0;
+};
+
+struct Routine {
+  struct Result {
+    BufferId buffer;
+    DType dtype;
+    std::vector<Register> sizes;
+  };
+
+  /// The registers' values on entry. The first ones are replaced by the signature's symbols.
+  std::vector<int64_t> registers;
+  int32_t bufferCount = 0;
+  std::vector<Instruction> code;
+  std::vector<Launch> launches;
+  std::vector<Message> messages;
+  /// The results that are not None.
+  std::vector<Result> results;
+};
+
+struct Function {
+  Signature signature;
+  Routine routine;
+};
+
+struct Plan {
+  /// The symbols of the distinct kernels in the machine code.
+  std::vector<std::string> kernels;
+  /// Only the weights that some result depends on.
+  std::vector<WeightSpec> weights;
+  std::vector<Buffer> literals;
+  int32_t globalCount = 0;
+  /// Runs once, and leaves what the functions share in globals.
+  Routine load;
+  std::vector<Function> functions;
+};
+
+struct CompiledProgram {
+  Plan plan;
+  /// An ELF shared library.
+  std::string machineCode;
+};
+
+/// A listing of the plan for people.
+std::string toString(const Plan &plan);
+
+} // namespace rushlight

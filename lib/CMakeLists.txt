@@ -1,0 +1,3 @@
+# Each library may use only those that it links, which keeps dependencies pointing one way.
+add_subdirectory(Support)
+add_subdirectory(Runtime)

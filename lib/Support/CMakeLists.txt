@@ -1,0 +1,3 @@
+rushlight_library(RushlightSupport
+  SOURCES DType.cpp Error.cpp Format.cpp SymInt.cpp SymIntDivision.cpp SymIntText.cpp
+  LINKS Threads::Threads)

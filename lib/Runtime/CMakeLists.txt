@@ -1,3 +1,3 @@
 rushlight_library(RushlightRuntime
-  SOURCES HostTensor.cpp Memory.cpp
+  SOURCES HostTensor.cpp Memory.cpp Signature.cpp ThreadCount.cpp ThreadPool.cpp
   LINKS RushlightSupport ${CMAKE_DL_LIBS})

@@ -10,6 +10,9 @@ namespace rushlight {
 /// Throws Error if the variable is not a positive number.
 int getDefaultThreadCount();
 
+/// The logical CPUs that this thread may run on.
+int getAllowedCpuCount();
+
 /// Runs the parts of one job at a time on the calling thread and on workers.
 ///
 /// Workers spin briefly after a job, because the next kernel usually follows within microseconds,

@@ -1,0 +1,78 @@
+/// Asks Linux how many threads can run at once.
+#include "rushlight/Runtime/ThreadPool.h"
+
+#include "rushlight/Support/Error.h"
+#include "rushlight/Support/Parse.h"
+
+#include <algorithm>
+#include <fstream>
+#include <sched.h>
+#include <set>
+#include <thread>
+
+using namespace rushlight;
+
+static std::string readFirstWord(const std::string &path) {
+  std::string word;
+  std::ifstream(path) >> word;
+  return word;
+}
+
+static std::vector<int> getAllowedCpus() {
+  cpu_set_t allowed;
+  bool isKnown = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)
+    if (isKnown ? CPU_ISSET(cpu, &allowed) : cpu < std::thread::hardware_concurrency())
+      cpus.push_back(cpu);
+  return cpus;
+}
+
+static int countPhysicalCores() {
+  std::set<std::string> cores;
+  for (int cpu : getAllowedCpus()) {
+    std::string siblings =
+        readFirstWord(format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    cores.insert(siblings.empty() ? toString(cpu) : siblings);
+  }
+  return cores.size();
+}
+
+/// The CPUs' worth of time that one cgroup, of version 2 or 1, may use.
+static int64_t readQuota(const std::string &group) {
+  std::string quota, period;
+  if (!(std::ifstream(format("/sys/fs/cgroup{}/cpu.max", group)) >> quota >> period)) {
+    quota = readFirstWord(format("/sys/fs/cgroup/cpu{}/cpu.cfs_quota_us", group));
+    period = readFirstWord(format("/sys/fs/cgroup/cpu{}/cpu.cfs_period_us", group));
+  }
+  int64_t time = parseNumber<int64_t>(quota).value_or(0);
+  int64_t interval = parseNumber<int64_t>(period).value_or(0);
+  return time > 0 && interval > 0 ? (time + interval - 1) / interval : ThreadPool::maxThreads;
+}
+
+/// The tightest quota among this process's cgroups and their ancestors.
+static int getCgroupLimit() {
+  int64_t limit = std::min<int64_t>(readQuota(""), ThreadPool::maxThreads);
+  std::ifstream memberships("/proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    size_t start = line.find(":/");
+    if (start == std::string::npos)
+      continue;
+    for (std::string group = line.substr(start + 1); !group.empty(); group.resize(group.rfind('/')))
+      limit = std::min(limit, readQuota(group));
+  }
+  return limit;
+}
+
+int rushlight::getAllowedCpuCount() { return std::max<int>(getAllowedCpus().size(), 1); }
+
+int rushlight::getDefaultThreadCount() {
+  const char *setting = std::getenv("RUSHLIGHT_THREADS");
+  if (!setting || !*setting)
+    return std::clamp(countPhysicalCores(), 1, getCgroupLimit());
+  int count = parseNumber<int>(setting).value_or(0);
+  if (count < 1 || count > ThreadPool::maxThreads)
+    fail("RUSHLIGHT_THREADS is '{}', but must be a number from 1 to {}", setting,
+         ThreadPool::maxThreads);
+  return count;
+}

@@ -1,3 +1,4 @@
 # Each library may use only those that it links, which keeps dependencies pointing one way.
 add_subdirectory(Support)
 add_subdirectory(Runtime)
+add_subdirectory(Core)

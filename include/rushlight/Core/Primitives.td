@@ -1,0 +1,223 @@
+// What the tracer emits. Primitives are strict: they neither broadcast nor promote.
+#ifndef RUSHLIGHT_CORE_PRIMITIVES
+#define RUSHLIGHT_CORE_PRIMITIVES
+
+include "rushlight/Core/CoreBase.td"
+
+class Core_Primitive<string mnemonic, list<Trait> traits = []>
+    : Core_Op<mnemonic, !listconcat([Pure], traits)> {
+  let results = (outs Core_Tensor:$result);
+  let hasVerifier = 1;
+}
+
+// How assembly formats end.
+defvar withResultType = "attr-dict `:` qualified(type($result))";
+defvar withAllTypes = "attr-dict `:` functional-type(operands, results)";
+
+//===--- Sources ---===//
+
+def Core_ConstantOp : Core_Primitive<"constant"> {
+  let summary = "One element of rank 0, given as its bits, zero-extended. Not complex.";
+  let arguments = (ins I64Attr:$bits);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Core_SizeOp : Core_Primitive<"size"> {
+  let summary = "The value of a symbolic integer, as an i64 of rank 0";
+  let arguments = (ins Core_Size:$value);
+  let assemblyFormat = !strconcat("$value ", withResultType);
+}
+
+def Core_IotaOp : Core_Primitive<"iota"> {
+  let summary = "0, 1, 2, ... as an i64 of rank 1";
+  let assemblyFormat = withResultType;
+}
+
+def Core_LiteralOp : Core_Primitive<"literal"> {
+  let summary = "Data that is in the program, as row-major bytes";
+  let description = [{ `data` holds i8 elements, dense or as a resource. }];
+  let arguments = (ins ElementsAttr:$data);
+  let assemblyFormat = !strconcat("`(` $data `)` ", withResultType);
+  let builders = [OpBuilder<(ins "TensorType":$type, "::llvm::ArrayRef<char>":$bytes)>];
+  let extraClassDeclaration = "void copyBytes(std::byte *destination);";
+}
+
+def Core_WeightOp : Core_Primitive<"weight"> {
+  let summary = "Data that is bound by key when the program is loaded";
+  let arguments = (ins StrAttr:$scope, StrAttr:$key);
+  let assemblyFormat = !strconcat("$scope $key ", withResultType);
+}
+
+def Core_UndefinedOp : Core_Primitive<"undefined"> {
+  let summary = "A tensor that inserts go on to fill completely";
+  let assemblyFormat = withResultType;
+  let hasVerifier = 0;
+}
+
+//===--- Elementwise ---===//
+
+def Core_MapOp : Core_Primitive<"map"> {
+  let summary = "An elementwise operation on operands of equal sizes";
+  let arguments = (ins Core_MapKind:$kind, Variadic<Core_Tensor>:$inputs);
+  let assemblyFormat = !strconcat("$kind $inputs ", withAllTypes);
+  let builders = [OpBuilder<(ins "MapKind":$kind, "::mlir::ValueRange":$inputs)>];
+}
+
+def Core_CastOp : Core_Primitive<"cast"> {
+  let summary = "Converts between real dtypes, as PyTorch does";
+  let arguments = (ins Core_Tensor:$input);
+  let assemblyFormat = !strconcat("$input ", withAllTypes);
+}
+
+def Core_GuardOp : Core_Primitive<"guard"> {
+  let summary = "An integer where `valid` holds; elsewhere 0, and the call fails";
+  let description = [{
+    The last `{}` of the message is the offending value. In a kernel the launch has the message.
+  }];
+  let arguments = (ins Core_Tensor:$input, Core_Tensor:$valid, OptionalAttr<Core_Message>:$message);
+  let assemblyFormat = !strconcat("$input `if` $valid (`else` $message^)? ", withAllTypes);
+}
+
+//===--- Views ---===//
+
+class Core_View<string mnemonic> : Core_Primitive<mnemonic> {
+  let arguments = (ins Core_Tensor:$input);
+  let assemblyFormat = !strconcat("$input ", withAllTypes);
+}
+
+def Core_ReshapeOp : Core_View<"reshape"> {
+  let summary = "The same elements in the same order. A check has shown that their count is equal.";
+}
+
+def Core_BroadcastOp : Core_View<"broadcast"> {
+  let summary = "Repeats axes of size 1, keeping the rank";
+  let description = [{
+    Where an axis has a symbolic size that differs from the result's, a check has shown that it is
+    either 1 or equal.
+  }];
+}
+
+def Core_PermuteOp : Core_View<"permute"> {
+  let summary = "Axis i of the result is axis `order[i]` of the input";
+  let arguments = (ins Core_Tensor:$input, DenseI64ArrayAttr:$order);
+  let assemblyFormat = !strconcat("$input $order ", withAllTypes);
+  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$order)>];
+}
+
+def Core_SliceOp : Core_View<"slice"> {
+  let summary = "Index i of each axis is index `start + step * i` of the input. Steps are not 0.";
+  let arguments = (ins Core_Tensor:$input, Core_Sizes:$starts, Core_Sizes:$steps);
+  let assemblyFormat = !strconcat("$input `starts` $starts `steps` $steps ", withAllTypes);
+}
+
+def Core_StridedOp : Core_View<"strided"> {
+  let summary = "Element i is element `offset + dot(strides, i)` of the input in row-major order";
+  let description = [{
+    It covers overlapping windows, which no other view can, and is plain index arithmetic, which a
+    gather is not.
+  }];
+  let arguments = (ins Core_Tensor:$input, Core_Size:$offset, Core_Sizes:$strides);
+  let assemblyFormat = !strconcat("$input `offset` $offset `strides` $strides ", withAllTypes);
+}
+
+def Core_BitcastOp : Core_View<"bitcast"> {
+  let summary = "The same row-major bytes, with any other sizes and dtype";
+}
+
+def Core_TransferOp : Core_View<"transfer"> {
+  let summary = "The same value, on a device";
+  let arguments = (ins Core_Tensor:$input, StrAttr:$device);
+  let assemblyFormat = !strconcat("$input `to` $device ", withAllTypes);
+}
+
+//===--- Indexing ---===//
+
+def Core_InsertOp : Core_Primitive<"insert"> {
+  let summary = "`target`, with the slice that `starts` and `steps` give replaced by `update`";
+  let arguments = (ins Core_Tensor:$target, Core_Tensor:$update, Core_Sizes:$starts,
+                       Core_Sizes:$steps);
+  let assemblyFormat =
+      !strconcat("$update `into` $target `starts` $starts `steps` $steps ", withAllTypes);
+}
+
+def Core_GatherOp : Core_Primitive<"gather"> {
+  let summary = "result[i..., j...] = input[indices[0][i...], indices[1][i...], ..., j...]";
+  let description = [{ The indices are i64 tensors of equal sizes, already guarded. }];
+  let arguments = (ins Core_Tensor:$input, Variadic<Core_Tensor>:$indices);
+  let assemblyFormat = !strconcat("$input `[` $indices `]` ", withAllTypes);
+}
+
+def Core_ScatterOp : Core_Primitive<"scatter"> {
+  let summary = "Combines `update` into the places of `target` that a gather would read, in order";
+  let arguments = (ins Core_Combiner:$combiner, Core_Tensor:$target, Core_Tensor:$update,
+                       Variadic<Core_Tensor>:$indices);
+  let assemblyFormat =
+      !strconcat("$combiner $update `into` $target `[` $indices `]` ", withAllTypes);
+}
+
+//===--- Reductions ---===//
+
+def Core_ReduceOp : Core_Primitive<"reduce"> {
+  let summary = "Combines along the given ascending axes, which the result lacks";
+  let arguments = (ins Core_Combiner:$combiner, Core_Tensor:$input, DenseI64ArrayAttr:$axes);
+  let assemblyFormat = !strconcat("$combiner $input $axes ", withAllTypes);
+}
+
+def Core_ScanOp : Core_Primitive<"scan"> {
+  let summary = "Each element combined with all before it along an axis";
+  let arguments = (ins Core_Combiner:$combiner, Core_Tensor:$input, I64Attr:$axis);
+  let assemblyFormat = !strconcat("$combiner $input `axis` $axis ", withAllTypes);
+}
+
+def Core_MatmulOp : Core_Primitive<"matmul"> {
+  let summary = "[batch..., m, k] by [batch..., k, n], giving the operands' compute type";
+  let description = [{
+    After packing, `rhs` may instead be the result of a `core.pack`, as `packed` says. Its batch
+    axes are then broadcast.
+  }];
+  let arguments = (ins Core_Tensor:$lhs, Core_Tensor:$rhs, UnitAttr:$packed);
+  let assemblyFormat = !strconcat("$lhs `,` $rhs (`packed` $packed^)? ", withAllTypes);
+}
+
+def Core_PackOp : Core_Primitive<"pack"> {
+  let summary = "Lays [batch..., k, n] out as [batch..., ceil(n / width), k, width], zero-padded";
+  let arguments = (ins Core_Tensor:$input);
+  let assemblyFormat = !strconcat("$input ", withAllTypes);
+}
+
+//===--- Effects ---===//
+
+def Core_CheckOp : Core_Op<"check"> {
+  let summary = "Fails the call unless the condition on sizes is 1";
+  let arguments = (ins Core_Size:$condition, Core_Message:$message);
+  let assemblyFormat = "$condition `else` $message attr-dict";
+}
+
+def Core_StateOp : Core_Primitive<"state"> {
+  let summary = "What a tensor that lasts from call to call holds as this call begins";
+  let description = [{ `initial` depends on no argument. Functions share a state by its name. }];
+  let arguments = (ins StrAttr:$name, Core_Tensor:$initial);
+  let assemblyFormat = !strconcat("$name `=` $initial ", withAllTypes);
+}
+
+def Core_OverwriteOp : Core_Op<"overwrite", [AllTypesMatch<["target", "value"]>]> {
+  let summary = "Leaves `value` in an argument or a state when the call ends";
+  let description = [{ It comes at the end of a function, at most once for each target. }];
+  let arguments = (ins Core_Tensor:$target, Core_Tensor:$value);
+  let assemblyFormat = "$target `with` $value attr-dict `:` qualified(type($target))";
+}
+
+def Core_StoreGlobalOp : Core_Op<"store_global"> {
+  let summary = "Keeps a tensor that the load function has made";
+  let arguments = (ins I64Attr:$index, Core_Tensor:$value);
+  let assemblyFormat = "$index `=` $value attr-dict `:` qualified(type($value))";
+}
+
+def Core_LoadGlobalOp : Core_Primitive<"load_global"> {
+  let summary = "A tensor that the load function has kept. Only a state may be overwritten.";
+  let arguments = (ins I64Attr:$index, UnitAttr:$isState);
+  let assemblyFormat = !strconcat("$index (`state` $isState^)? ", withResultType);
+  let hasVerifier = 0;
+}
+
+#endif

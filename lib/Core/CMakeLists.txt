@@ -1,0 +1,14 @@
+rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
+  "CoreDialect.h.inc -gen-dialect-decls -dialect=core"
+  "CoreDialect.cpp.inc -gen-dialect-defs -dialect=core"
+  "CoreTypes.h.inc -gen-typedef-decls -typedefs-dialect=core"
+  "CoreTypes.cpp.inc -gen-typedef-defs -typedefs-dialect=core"
+  "CoreAttrs.h.inc -gen-attrdef-decls -attrdefs-dialect=core"
+  "CoreAttrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=core"
+  "CoreOps.h.inc -gen-op-decls"
+  "CoreOps.cpp.inc -gen-op-defs")
+
+rushlight_mlir_library(RushlightCore
+  SOURCES CoreDialect.cpp CoreOps.cpp Verifiers.cpp
+  LINKS RushlightSupport
+  DEPENDS RushlightCoreGenerated)

@@ -2,3 +2,4 @@
 add_subdirectory(Support)
 add_subdirectory(Runtime)
 add_subdirectory(Core)
+add_subdirectory(Torch)

@@ -1,0 +1,89 @@
+#include "WeightKeys.h"
+
+#include "rushlight/Torch/Reader.h"
+#include "rushlight/Torch/TorchDialect.h"
+
+#include <llvm/Support/CheckedArithmetic.h>
+#include <mlir/IR/DialectResourceBlobManager.h>
+
+using mlir::Operation;
+
+namespace rushlight::torch {
+
+static mlir::Attribute getPayload(Operation *op) {
+  mlir::Attribute value = op->getAttr("value");
+  return value ? value : op->getAttr("initial_value");
+}
+
+static void setKey(Operation *op, const llvm::Twine &key) {
+  if (!op->hasAttr(keyAttrName))
+    op->setAttr(keyAttrName, mlir::StringAttr::get(op->getContext(), key));
+}
+
+static bool isElided(Operation *op) {
+  auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(getPayload(op));
+  return resource && resource.getRawHandle().getKey() == "__elided__";
+}
+
+static Operation *findProducerBehindCasts(mlir::Value value) {
+  Operation *op = value.getDefiningOp();
+  while (mlir::isa_and_present<DerefineOp, TensorStaticInfoCastOp>(op))
+    op = op->getOperand(0).getDefiningOp();
+  return op;
+}
+
+/// A tensor that several slots hold takes the first of their paths.
+static void assignSlotPaths(NnModuleOp root) {
+  llvm::SmallVector<std::pair<Operation *, std::string>> pending = {{root, ""}};
+  llvm::SmallPtrSet<Operation *, 16> visited;
+  while (!pending.empty()) {
+    auto [op, path] = pending.pop_back_val();
+    if (!op || !visited.insert(op).second)
+      continue;
+    if (isElided(op))
+      setKey(op, path);
+    auto object = mlir::dyn_cast<NnModuleOp>(op);
+    if (!object)
+      continue;
+    std::string prefix = object == root ? "" : path + ".";
+    for (Operation &member : llvm::reverse(*object.getBody()))
+      if (auto slot = mlir::dyn_cast<SlotOp>(member))
+        pending.emplace_back(findProducerBehindCasts(slot.getValue()),
+                             prefix + slot.getName().str());
+  }
+}
+
+static mlir::LogicalResult checkSize(Operation *op, mlir::DenseResourceElementsAttr resource) {
+  std::optional<DType> dtype = getDType(resource.getElementType());
+  if (!dtype)
+    return mlir::success();
+  std::optional<int64_t> needed = getByteSize(*dtype);
+  for (int64_t size : resource.getType().getShape())
+    needed = needed && size >= 0 ? llvm::checkedMul(*needed, size) : std::nullopt;
+  int64_t held = resource.getData().size();
+  if (needed == held)
+    return mlir::success();
+  return mlir::emitError(op->getLoc())
+         << "resource '" << resource.getRawHandle().getKey() << "' holds " << held
+         << " bytes, which does not fit " << resource.getType();
+}
+
+mlir::LogicalResult assignWeightKeys(mlir::ModuleOp module) {
+  assignSlotPaths(findRootObject(module));
+  int64_t elidedCount = 0;
+  mlir::WalkResult result = module.walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+    auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(getPayload(op));
+    if (!resource)
+      return mlir::WalkResult::advance();
+    if (resource.getRawHandle().getBlob())
+      return mlir::WalkResult(checkSize(op, resource));
+    if (isElided(op))
+      setKey(op, "elided." + std::to_string(elidedCount++));
+    else
+      setKey(op, resource.getRawHandle().getKey());
+    return mlir::WalkResult::advance();
+  });
+  return mlir::failure(result.wasInterrupted());
+}
+
+} // namespace rushlight::torch

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+namespace rushlight::torch {
+
+/// Gives a key to each constant whose data is not in the file, unless it has one. Fails if a
+/// resource's data does not fit its type.
+mlir::LogicalResult assignWeightKeys(mlir::ModuleOp module);
+
+} // namespace rushlight::torch

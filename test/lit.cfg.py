@@ -1,0 +1,14 @@
+"""Finds the .mlir tests. Run them with the `check-lit` target, or `lit build/test`."""
+
+import os
+
+import lit.formats
+
+config = globals()["config"]  # lit supplies it, with the build's folders from lit.site.cfg.py.
+
+config.name = "Rushlight"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs", "unit"]
+config.test_source_root = os.path.dirname(__file__)
+config.environment["PATH"] = os.pathsep.join([*config.tool_folders, config.environment["PATH"]])

@@ -1,0 +1,131 @@
+// Runs passes on a program and prints the result. This takes mlir-opt's flags but has its own
+// driver, because MlirOptMain offers no way to replace the parser.
+
+#include "Registration.h"
+#include "rushlight/Torch/Reader.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/Error.h>
+#include <llvm/Support/InitLLVM.h>
+#include <llvm/Support/WithColor.h>
+#include <mlir/Bytecode/BytecodeWriter.h>
+#include <mlir/Pass/PassManager.h>
+#include <mlir/Pass/PassRegistry.h>
+#include <mlir/Support/FileUtilities.h>
+#include <mlir/Support/Timing.h>
+#include <mlir/Tools/mlir-opt/MlirOptMain.h>
+
+using mlir::LogicalResult;
+
+namespace {
+
+class Optimizer {
+public:
+  Optimizer(const mlir::DialectRegistry &registry, rushlight::torch::ReadOptions readOptions)
+      : registry(registry), readOptions(readOptions),
+        config(mlir::MlirOptMainConfig::createFromCLOptions()) {}
+
+  LogicalResult run(const std::string &inputPath, const std::string &outputPath);
+
+private:
+  LogicalResult processChunk(const llvm::MemoryBuffer &chunk, llvm::MemoryBufferRef file,
+                             llvm::raw_ostream &output);
+  LogicalResult transformAndPrint(mlir::ModuleOp module, llvm::raw_ostream &output);
+
+  const mlir::DialectRegistry &registry;
+  rushlight::torch::ReadOptions readOptions;
+  const mlir::MlirOptMainConfig config;
+};
+
+} // namespace
+
+static LogicalResult reportError(llvm::StringRef message) {
+  llvm::WithColor::error() << message << '\n';
+  return mlir::failure();
+}
+
+LogicalResult Optimizer::transformAndPrint(mlir::ModuleOp module, llvm::raw_ostream &output) {
+  mlir::PassManager passes(module->getName(), mlir::PassManager::Nesting::Implicit);
+  passes.enableVerifier(config.shouldVerifyPasses());
+  mlir::applyDefaultTimingPassManagerCLOptions(passes);
+  if (failed(mlir::applyPassManagerCLOptions(passes)) || failed(config.setupPassPipeline(passes)) ||
+      failed(passes.run(module)))
+    return mlir::failure();
+  if (config.shouldEmitBytecode())
+    return mlir::writeBytecodeToFile(module, output);
+  module.print(output);
+  output << '\n';
+  return mlir::success();
+}
+
+LogicalResult Optimizer::processChunk(const llvm::MemoryBuffer &chunk, llvm::MemoryBufferRef file,
+                                      llvm::raw_ostream &output) {
+  // Empty lines stand in for earlier chunks, so that diagnostics give the line in the file.
+  size_t offset = chunk.getBufferStart() - file.getBufferStart();
+  std::string padding(file.getBuffer().take_front(offset).count('\n'), '\n');
+  auto input = llvm::MemoryBuffer::getMemBufferCopy(padding + chunk.getBuffer().str(),
+                                                    file.getBufferIdentifier());
+
+  mlir::MLIRContext context(registry);
+  context.allowUnregisteredDialects(config.shouldAllowUnregisteredDialects());
+  context.printOpOnDiagnostic(false);
+  llvm::SourceMgr sources;
+  auto process = [&] {
+    auto module = rushlight::torch::readProgram(std::move(input), sources, context, readOptions);
+    return module ? transformAndPrint(*module, output) : mlir::failure();
+  };
+  if (!config.shouldVerifyDiagnostics()) {
+    mlir::SourceMgrDiagnosticHandler handler(sources, &context);
+    return process();
+  }
+  llvm::SourceMgr expectations;
+  expectations.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(input->getBuffer(), input->getBufferIdentifier()), {});
+  mlir::SourceMgrDiagnosticVerifierHandler handler(expectations, &context,
+                                                   config.verifyDiagnosticsLevel());
+  (void)process();
+  return handler.verify();
+}
+
+LogicalResult Optimizer::run(const std::string &inputPath, const std::string &outputPath) {
+  if (config.shouldShowDialects()) {
+    llvm::outs() << "Available Dialects: " << llvm::join(registry.getDialectNames(), ",") << '\n';
+    return mlir::success();
+  }
+  if (config.shouldListPasses()) {
+    mlir::printRegisteredPasses();
+    return mlir::success();
+  }
+  std::string message;
+  auto input = mlir::openInputFile(inputPath, &message);
+  if (!input)
+    return reportError(message);
+
+  // The output is opened last, so a failure leaves an existing file as it was.
+  std::string result;
+  llvm::raw_string_ostream stream(result);
+  auto process = [&](std::unique_ptr<llvm::MemoryBuffer> chunk, const llvm::MemoryBufferRef &file,
+                     llvm::raw_ostream &output) { return processChunk(*chunk, file, output); };
+  if (failed(mlir::splitAndProcessBuffer(std::move(input), process, stream,
+                                         config.inputSplitMarker(), config.outputSplitMarker())))
+    return mlir::failure();
+  if (llvm::Error error = llvm::writeToOutput(outputPath, [&](llvm::raw_ostream &output) {
+        output << result;
+        return llvm::Error::success();
+      }))
+    return reportError(llvm::toString(std::move(error)));
+  return mlir::success();
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM initialization(argc, argv);
+  llvm::cl::opt<bool> salvage("salvage",
+                              llvm::cl::desc("Use what is whole in a file that is cut off"));
+  mlir::DialectRegistry registry;
+  rushlight::registerDialectsAndPasses(registry);
+  auto [inputPath, outputPath] =
+      mlir::registerAndParseCLIOptions(argc, argv, "Runs Rushlight's passes\n", registry);
+  return mlir::asMainReturnCode(
+      Optimizer(registry, {.salvage = salvage}).run(inputPath, outputPath));
+}

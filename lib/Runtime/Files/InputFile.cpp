@@ -1,0 +1,107 @@
+#include "rushlight/Runtime/Files/InputFile.h"
+
+#include "Descriptor.h"
+
+#include <cstring>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+using namespace rushlight;
+
+/// Smaller parts are copied: that is faster, and a process may have only so many mappings.
+static constexpr int64_t minMappedBytes = 64 << 10;
+
+struct InputFile::State {
+  std::string path;
+  Descriptor descriptor;
+  Buffer mapping;
+  uint64_t size = 0;
+};
+
+[[noreturn]] static void failToRead(const std::string &path) {
+  fail("cannot read {}: {}", path, std::strerror(errno));
+}
+
+static int64_t getOffsetInPage(uint64_t offset) {
+  static const int64_t pageBytes = sysconf(_SC_PAGESIZE);
+  return offset % pageBytes;
+}
+
+static Buffer mapPrivately(const Descriptor &file, int64_t offset, int64_t length, int protection,
+                           const std::string &path) {
+  int64_t lead = getOffsetInPage(offset);
+  void *mapping = mmap(nullptr, lead + length, protection, MAP_PRIVATE | MAP_NORESERVE, file.get(),
+                       offset - lead);
+  if (mapping == MAP_FAILED)
+    failToRead(path);
+  return {static_cast<std::byte *>(mapping) + lead,
+          [=](std::byte *) { munmap(mapping, lead + length); }};
+}
+
+/// Copies a pipe into a file in memory, which can be mapped like any other.
+static Descriptor drain(const Descriptor &pipe, const std::string &path) {
+  Descriptor copy(memfd_create("input", MFD_CLOEXEC));
+  std::string block(1 << 16, 0);
+  while (ssize_t count = TEMP_FAILURE_RETRY(read(pipe.get(), block.data(), block.size())))
+    if (count < 0 || !copy.write({block.data(), size_t(count)}))
+      failToRead(path);
+  return copy;
+}
+
+InputFile::InputFile(const std::string &path) : state(std::make_shared<State>()) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status;
+  if (!file.isOpen() || fstat(file.get(), &status) != 0)
+    failToRead(path);
+  if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))
+    file = drain(file, path);
+  else if (!S_ISREG(status.st_mode))
+    fail("cannot read {}: it is a {}, not a file", path,
+         S_ISDIR(status.st_mode) ? "folder" : "device");
+  state->path = path;
+  state->size = lseek(file.get(), 0, SEEK_END);
+  if (state->size > 0)
+    state->mapping = mapPrivately(file, 0, state->size, PROT_READ, path);
+  state->descriptor = std::move(file);
+}
+
+const std::string &InputFile::getPath() const { return state->path; }
+
+std::string_view InputFile::getBytes() const {
+  return {reinterpret_cast<const char *>(state->mapping.get()), state->size};
+}
+
+void InputFile::releasePages() const { madvise(state->mapping.get(), state->size, MADV_DONTNEED); }
+
+std::string_view InputFile::slice(uint64_t offset, uint64_t length, std::string_view what) const {
+  if (offset > state->size || length > state->size - offset)
+    reject("the file is cut off or corrupt: it has {}, but {} needs {} at offset {}",
+           countOf(state->size, "byte"), what, length, offset);
+  return getBytes().substr(offset, length);
+}
+
+Buffer InputFile::load(std::string_view part, int64_t alignment) const {
+  int64_t offset = part.data() - getBytes().data(), length = part.size();
+  if (length >= minMappedBytes && offset % alignment == 0)
+    return mapPrivately(state->descriptor, offset, length, PROT_READ | PROT_WRITE, getPath());
+  // Copying from the mapping would keep its pages resident as well.
+  Buffer copy = allocateBuffer(length);
+  for (int64_t done = 0, count = 0; done < length; done += count) {
+    count = TEMP_FAILURE_RETRY(
+        pread(state->descriptor.get(), copy.get() + done, length - done, offset + done));
+    if (count < 0)
+      failToRead(getPath());
+    if (count == 0)
+      reject("the file shrank while it was being read");
+  }
+  return copy;
+}
+
+void rushlight::prefault(const Buffer &buffer, int64_t bytes) {
+  // MADV_POPULATE_READ, which older C libraries do not name. Older kernels refuse it harmlessly.
+  constexpr int populateForReading = 22;
+  int64_t lead = getOffsetInPage(uintptr_t(buffer.get()));
+  if (bytes >= minMappedBytes)
+    madvise(buffer.get() - lead, lead + bytes, populateForReading);
+}

@@ -9,6 +9,7 @@ include(cmake/BuildSettings.cmake)
 include(cmake/Libraries.cmake)
 
 add_subdirectory(lib)
+add_subdirectory(tools/rushlight)
 add_subdirectory(tools/rushlight-opt)
 add_subdirectory(bench)
 if(RUSHLIGHT_BUILD_TESTS)

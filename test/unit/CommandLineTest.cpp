@@ -1,0 +1,53 @@
+#include "CommandLine.h"
+
+#include "Console.h"
+#include "Testing.h"
+
+using namespace rushlight;
+using namespace rushlight::tool;
+using Words = std::vector<std::string>;
+
+TEST(CommandLine, TakesValuesEitherWay) {
+  Options options = *parseCommandLine({"run", "--input", "-3.5", "--input=[1,2]", "a_b.mlir",
+                                       "--output=", "--output", "-", "--expected_f32_threshold=0.5",
+                                       "--return=%1,%2#0", "-O0", "--threads", "3"});
+  EXPECT_EQ(options.program, "a_b.mlir");
+  EXPECT_EQ(options.inputs, (Words{"-3.5", "[1,2]"}));
+  EXPECT_EQ(options.outputs, (Words{"", "-"}));
+  EXPECT_EQ(options.tolerances.absolute.at(DType::F32), 0.5);
+  EXPECT_EQ(options.compile.returns, (Words{"%1", "%2#0"}));
+  EXPECT_FALSE(options.compile.optimize);
+  EXPECT_EQ(options.threads, 3);
+  EXPECT_FALSE(options.inputSeed);
+}
+
+TEST(CommandLine, KeepsAnOnlyOutputThatIsEmpty) {
+  EXPECT_EQ(parseCommandLine({"run", "--output=", "-"})->outputs, Words{""});
+}
+
+TEST(CommandLine, SeedsAreOptional) {
+  Options options = *parseCommandLine({"run", "--random_weights", "7", "--random-inputs=5"});
+  EXPECT_EQ(options.program, "7");
+  EXPECT_EQ(options.weightSeed, 0);
+  EXPECT_EQ(options.inputSeed, 5);
+  EXPECT_EQ(parseCommandLine({"bench", "--module=-"})->weightSeed, 0);
+}
+
+TEST(CommandLine, TakesOnlyCpuDevices) {
+  EXPECT_EQ(parseCommandLine({"run", "-", "--device=local-sync"})->threads, 1);
+  EXPECT_ERROR(parseCommandLine({"run", "-", "--device=hip://0"}), "all shards run on the CPU");
+}
+
+TEST(CommandLine, MistakesAreUsageErrors) {
+  for (const Words &words : {Words{},
+                             {"walk"},
+                             {"run"},
+                             {"run", "a", "b"},
+                             {"run", "a", "--module=b"},
+                             {"run", "a", "--runs=3"},
+                             {"run", "a", "--threads=0"},
+                             {"run", "a", "--random-inputs=x"},
+                             {"run", "a", "--expected_rtol=nan"},
+                             {"bench", "a", "--runs=1.5"}})
+    EXPECT_THROW(parseCommandLine(words), UsageError) << join(words, " ");
+}

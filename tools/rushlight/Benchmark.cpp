@@ -1,0 +1,79 @@
+#include "Benchmark.h"
+
+#include "rushlight/Support/Format.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <sstream>
+
+using namespace rushlight;
+using namespace rushlight::tool;
+
+std::vector<double> tool::timeCalls(const std::function<void()> &call,
+                                    const BenchmarkOptions &options) {
+  constexpr double defaultTotalMs = 1000;
+  constexpr size_t minDefaultRuns = 5, maxDefaultRuns = 100000;
+  Stopwatch warmUp;
+  do
+    call();
+  while (warmUp.getMilliseconds() < options.warmUpSeconds * 1000);
+
+  std::vector<double> times;
+  Stopwatch total;
+  auto wantsMore = [&] {
+    if (options.runs > 0)
+      return times.size() < options.runs;
+    return times.size() <
+           (total.getMilliseconds() < defaultTotalMs ? maxDefaultRuns : minDefaultRuns);
+  };
+  while (wantsMore()) {
+    Stopwatch one;
+    call();
+    times.push_back(one.getMilliseconds());
+  }
+  return times;
+}
+
+/// getrusage would also count the parent's memory from before the exec.
+static double getPeakMegabytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";)
+    ;
+  double kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024 / 1e6;
+}
+
+static std::string formatTime(double milliseconds) {
+  double scale = milliseconds < 1 ? 1e4 : milliseconds < 100 ? 1e2 : 1;
+  std::ostringstream text;
+  text << std::round(milliseconds * scale) / scale << " ms";
+  return text.str();
+}
+
+std::string tool::formatReport(BenchmarkReport report, bool asJson) {
+  std::vector<double> &times = report.callMs;
+  std::ranges::sort(times);
+  double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  if (asJson) {
+    nlohmann::ordered_json object = {
+        {"function", report.function}, {"compile_ms", report.compileMs},
+        {"load_ms", report.loadMs},    {"median_ms", median},
+        {"min_ms", times.front()},     {"max_ms", times.back()},
+        {"runs", times.size()},        {"threads", report.threads},
+        {"kernels", report.kernels},   {"peak_rss_mb", getPeakMegabytes()}};
+    return object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+  }
+  return format("@{} on {}\n"
+                "  compile      {} for {}\n"
+                "  load         {}\n"
+                "  call         {} median of {} (from {} to {})\n"
+                "  peak memory  {} MB\n",
+                report.function, countOf(report.threads, "thread"), formatTime(report.compileMs),
+                countOf(report.kernels, "kernel"), formatTime(report.loadMs), formatTime(median),
+                countOf(times.size(), "run"), formatTime(times.front()), formatTime(times.back()),
+                std::lround(getPeakMegabytes()));
+}

@@ -1,0 +1,16 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+# All of the command that needs no compiler, so that unit tests can reach it.
+rushlight_library(RushlightTool
+  SOURCES Benchmark.cpp CommandLine.cpp Comparison.cpp Console.cpp Elements.cpp Inputs.cpp
+          Outputs.cpp ValueSyntax.cpp Weights.cpp
+  LINKS RushlightFiles)
+target_include_directories(RushlightTool PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(RushlightTool PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(RushlightTool PRIVATE RUSHLIGHT_VERSION="${PROJECT_VERSION}")
+
+if(TARGET RushlightDriver)
+  add_executable(rushlight Commands.cpp Main.cpp)
+  target_link_libraries(rushlight PRIVATE RushlightTool RushlightDriver)
+endif()

@@ -1,0 +1,269 @@
+/// The only file that includes CLI11, which is slow to compile.
+#include "CommandLine.h"
+
+#include "Console.h"
+#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Support/Parse.h"
+
+#include <CLI/CLI.hpp>
+
+using namespace rushlight;
+using namespace rushlight::tool;
+
+static constexpr const char *examples = R"(Examples:
+  rushlight run add.mlir --input="2x2xf32=1 2 3 4" --input=@b.npy
+  rushlight run model.mlir --parameters=model.safetensors --input=@ids.npy --output=@logits.npy
+  rushlight run model.mlir --random-weights --random-inputs --size=s0=128
+  rushlight bench model.mlir --threads=4 --json
+
+In flag names, _ and - are alike. The exit status is 0 for success, 1 for a fault in the program or
+its data, and 2 for wrong usage.)";
+
+static constexpr const char *valueForms = R"(Values, for --input and --expected-output:
+  123, -3.14, true          a scalar, typed by the function
+  2x2xi32=1 2 3 4           a tensor; one value fills it, and none gives zeros
+  4x32xi64=random           a tensor with seeded contents
+  @a.npy, +a.npy, *a.npy    the first array of a file, the next, or all that remain
+  2x2xf32=@a.bin, =+a.bin   raw bytes from the start of a file, or after the last read
+  @all.safetensors          all values at once, keyed 0, 1, ...
+  N:VALUE                   value number N alone
+  (null), (ignored)         None; a result that is not compared
+
+)";
+
+/// Spells flag names with `-`, and keeps the empty value of `--output=` from CLI11, which would
+/// take the next argument in its place.
+static std::vector<std::string> normalize(const std::vector<std::string> &arguments) {
+  std::vector<std::string> words;
+  bool areFlagsOver = false;
+  for (std::string word : arguments) {
+    areFlagsOver |= word == "--";
+    size_t nameLength = !areFlagsOver && word.starts_with("--") ? word.find('=') : 0;
+    std::replace(word.begin(), word.begin() + std::min(nameLength, word.size()), '_', '-');
+    if (nameLength > 0 && nameLength == word.size() - 1)
+      words.insert(words.end(), {word.substr(0, nameLength), ""});
+    else
+      words.push_back(word);
+  }
+  return words;
+}
+
+namespace {
+/// Declares flags under one heading of a command's help.
+class Flags {
+public:
+  Flags(CLI::App &command, std::string heading) : command(command), heading(std::move(heading)) {}
+
+  /// A flag with a value. If it is repeated, `take` gets only the last.
+  CLI::Option *addValue(const std::string &names, const std::string &metavariable,
+                        const std::string &help,
+                        const std::function<void(const std::string &)> &take) {
+    return command.add_option_function<std::string>(names, take, help)
+        ->take_last()
+        ->option_text(metavariable)
+        ->group(heading);
+  }
+
+  template <typename Number>
+  void addNumber(const std::string &names, const std::string &help, Number &number,
+                 std::type_identity_t<Number> least = 0,
+                 std::type_identity_t<Number> most = std::numeric_limits<Number>::max()) {
+    addValue(names, "N", help, [=, &number](const std::string &text) {
+      number = parseInRange(names, text, least, most);
+    });
+  }
+
+  CLI::Option *addList(const std::string &names, const std::string &metavariable,
+                       const std::string &help, std::vector<std::string> &list) {
+    return command.add_option(names, list, help)
+        ->allow_extra_args(false)
+        ->option_text(metavariable)
+        ->group(heading);
+  }
+
+  void addSwitch(const std::string &names, const std::string &help, bool &isOn) {
+    command.add_flag(names, isOn, help)->group(heading);
+  }
+
+  void addSeed(const std::string &name, const std::string &help, std::optional<uint64_t> &seed) {
+    command.add_flag(name)
+        ->description(help + "; =SEED picks other values")
+        ->take_last()
+        ->group(heading)
+        ->each([=, &seed](const std::string &text) {
+          seed = text == "true" ? 0 : parseInRange<uint64_t>(name, text, 0, UINT64_MAX);
+        });
+  }
+
+private:
+  template <typename Number>
+  static Number parseInRange(const std::string &names, const std::string &text, Number least,
+                             Number most) {
+    std::optional<Number> number = parseNumber<Number>(text);
+    if (number && *number >= least && *number <= most)
+      return *number;
+    failUsage("{} takes a {}number from {} {}, not '{}'", names.substr(0, names.find(',')),
+              std::is_integral_v<Number> ? "whole " : "", least,
+              most == std::numeric_limits<Number>::max() ? "up" : format("to {}", most), text);
+  }
+
+  CLI::App &command;
+  std::string heading;
+};
+} // namespace
+
+static void addProgramFlags(CLI::App &command, Options &options) {
+  auto setProgram = [&](const std::string &path) {
+    if (!options.program.empty())
+      failUsage("there are two programs, '{}' and '{}'; give one", options.program, path);
+    options.program = path;
+  };
+  CompileOptions &compile = options.compile;
+  command.add_option_function<std::string>("PROGRAM", setProgram,
+                                           "A Torch-dialect file, or - for standard input");
+  Flags flags(command, "Program");
+  flags.addValue("--module", "PROGRAM", "Another way to name the program", setProgram);
+  flags.addValue("--function", "NAME", "Default: forward, or the only public function",
+                 [&](const std::string &name) { compile.functions = {name}; });
+  flags.addSwitch("--salvage", "Use what is whole in a file that is cut off", compile.salvage);
+  flags
+      .addList("--return", "VALUE,...", "Return these instead: %N, %N#K, line:L or path/%N",
+               compile.returns)
+      ->delimiter(',');
+  flags
+      .addValue("-O", "LEVEL", "-O0 turns off fusion and rewriting",
+                [&](const std::string &level) { compile.optimize = level != "0"; })
+      ->check(CLI::IsMember({"0", "1", "2", "3"}));
+}
+
+static void addDataFlags(CLI::App &command, Options &options) {
+  Flags flags(command, "Inputs and weights");
+  flags.addList("--input", "VALUE", "The next input, in one of the forms below", options.inputs);
+  flags.addSeed("--random-inputs", "Make up inputs that are not given", options.inputSeed);
+  flags.addList("--size", "NAME=N", "A size for random inputs: a symbol, or INPUT.DIM",
+                options.sizes);
+  flags.addList("--parameters", "[SCOPE=]FILE",
+                "Weights: .safetensors, its .index.json, .irpa, .gguf or .npz", options.parameters);
+  flags.addSeed("--random-weights", "Make up weights that are not given", options.weightSeed);
+  flags
+      .addValue("--parameter-mode", "file|preload", "Map weight files (default), or read them",
+                [&](const std::string &mode) { options.preloadsWeights = mode == "preload"; })
+      ->check(CLI::IsMember({"file", "mmap", "preload"}));
+}
+
+static void addMachineFlags(CLI::App &command, Options &options,
+                            std::vector<std::string> &devices) {
+  Flags flags(command, "Machine");
+  flags.addNumber("--threads,--task-topology-group-count",
+                  "Default: RUSHLIGHT_THREADS, or the physical cores allowed", options.threads, 1,
+                  ThreadPool::maxThreads);
+  flags.addValue("--cpu", "NAME", "host (default), x86-64-v3, x86-64-v4 or another LLVM name",
+                 [&](const std::string &cpu) { options.compile.cpu = cpu; });
+  flags.addList("--device", "URI", "local-task (default), or local-sync for one thread", devices);
+  flags.addValue("--device-allocator", "NAME", "Has no effect: buffers are always reused",
+                 [](const std::string &) {});
+}
+
+static void addResultFlags(CLI::App &command, Options &options) {
+  Flags flags(command, "Results");
+  flags.addList("--output", "TARGET",
+                "For the next result: @FILE creates and +FILE extends an .npy or raw file, - "
+                "prints, empty discards. @FILE.safetensors takes all results",
+                options.outputs);
+  flags.addNumber("--output-max-element-count", "Elements printed of each tensor (1024)",
+                  options.maxPrintedElements);
+  flags.addList("--expected-output", "VALUE", "Compare the next result, and write no outputs",
+                options.expectedOutputs);
+  Tolerances &tolerances = options.tolerances;
+  for (auto &[dtype, threshold] : tolerances.absolute)
+    flags.addNumber(format("--expected-{}-threshold", dtype),
+                    format("Absolute tolerance ({})", threshold), threshold);
+  flags.addNumber("--expected-rtol", format("Relative tolerance ({})", tolerances.relative),
+                  tolerances.relative);
+  flags
+      .addValue("--equality-mode", "approximate|exact", "exact ignores the tolerances",
+                [&](const std::string &mode) { tolerances.isExact = mode == "exact"; })
+      ->check(CLI::IsMember({"approximate", "exact"}));
+}
+
+static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
+  Flags flags(command, "Timing");
+  flags.addNumber("--runs,--benchmark-repetitions", "Timed calls; default: about a second's worth",
+                  options.runs, 1);
+  flags.addNumber("--benchmark-min-warmup-time",
+                  format("Seconds of calls before timing ({})", options.warmUpSeconds),
+                  options.warmUpSeconds);
+  flags.addSwitch("--json", "Print one JSON object", options.printsJson);
+}
+
+static int chooseThreadCount(const std::vector<std::string> &devices, int requested) {
+  bool isSerial = !devices.empty();
+  for (const std::string &device : devices) {
+    std::string driver = device.substr(0, device.find(':'));
+    if (driver != "local-task" && driver != "local-sync" && driver != "cpu")
+      failUsage("--device={} is not supported: the devices are local-task and local-sync. Without "
+                "this flag, all shards run on the CPU",
+                device);
+    isSerial &= driver == "local-sync";
+  }
+  try {
+    return requested ? requested : isSerial ? 1 : getDefaultThreadCount();
+  } catch (const Error &error) {
+    throw UsageError(error.what());
+  }
+}
+
+/// False if the arguments only asked for help or the version.
+static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
+  std::vector<std::string> words = normalize(arguments);
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::Success &request) {
+    std::ostringstream answer;
+    app.exit(request, answer);
+    printResult(answer.str());
+    return false;
+  } catch (const CLI::ParseError &error) {
+    if (!app.get_subcommands().empty())
+      throw UsageError(error.what());
+  }
+  if (app.get_subcommands().empty())
+    failUsage("{}the commands are 'run' and 'bench'",
+              arguments.empty() ? "" : format("'{}' is not a command; ", arguments.front()));
+  return true;
+}
+
+std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &arguments) {
+  Options options;
+  std::vector<std::string> devices;
+  CLI::App app("Compiles and runs PyTorch programs that are given as Torch-dialect MLIR.",
+               "rushlight");
+  app.get_formatter()->column_width(34);
+  app.footer(examples)->require_subcommand(0, 1);
+  CLI::App *run = app.add_subcommand("run", "Compile, call once, and print or save the results");
+  CLI::App *bench = app.add_subcommand(
+      "bench", "Time calls after a warm-up, with random values for what is not given");
+  for (CLI::App *command : {&app, run, bench})
+    command->set_version_flag("--version", "rushlight " RUSHLIGHT_VERSION);
+  for (CLI::App *command : {run, bench}) {
+    command->footer(std::string(valueForms) + examples);
+    addProgramFlags(*command, options);
+    addDataFlags(*command, options);
+    addMachineFlags(*command, options, devices);
+  }
+  addResultFlags(*run, options);
+  addTimingFlags(*bench, options.benchmark);
+
+  if (!parse(app, arguments))
+    return std::nullopt;
+  if (options.program.empty())
+    failUsage("name the program: a Torch-dialect file, or - for standard input");
+  options.threads = chooseThreadCount(devices, options.threads);
+  if (bench->parsed()) {
+    options.command = Command::Bench;
+    options.inputSeed = options.inputSeed.value_or(0);
+    options.weightSeed = options.weightSeed.value_or(0);
+  }
+  return options;
+}

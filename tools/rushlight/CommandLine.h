@@ -1,0 +1,32 @@
+#pragma once
+
+#include "Benchmark.h"
+#include "Comparison.h"
+#include "rushlight/Driver/Compile.h"
+
+namespace rushlight::tool {
+
+enum class Command { Run, Bench };
+
+struct Options {
+  Command command = Command::Run;
+  std::string program;
+  CompileOptions compile;
+  int threads = 0;
+
+  /// The values of the flags that may repeat, as they were typed.
+  std::vector<std::string> inputs, sizes, parameters, outputs, expectedOutputs;
+  /// Present if what is not given may be random.
+  std::optional<uint64_t> inputSeed, weightSeed;
+  bool preloadsWeights = false;
+
+  int64_t maxPrintedElements = 1024;
+  Tolerances tolerances;
+  BenchmarkOptions benchmark;
+};
+
+/// Takes the arguments after the program's name. Gives nothing once it has answered `--help` or
+/// `--version`. Throws UsageError.
+std::optional<Options> parseCommandLine(const std::vector<std::string> &arguments);
+
+} // namespace rushlight::tool

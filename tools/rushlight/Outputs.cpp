@@ -1,0 +1,108 @@
+#include "Outputs.h"
+
+#include "Console.h"
+#include "Elements.h"
+#include "rushlight/Runtime/Files/TensorFile.h"
+
+#include <algorithm>
+#include <sys/stat.h>
+
+using namespace rushlight;
+using namespace rushlight::tool;
+
+/// Unlike std::filesystem::equivalent, this also compares pipes and devices.
+static bool isSameFile(const std::string &lhs, const std::string &rhs) {
+  struct stat left, right;
+  return stat(lhs.c_str(), &left) == 0 && stat(rhs.c_str(), &right) == 0 &&
+         left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+}
+
+static std::string parsePath(const std::string &spec,
+                             const std::vector<std::string> &protectedPaths) {
+  std::string path = spec.substr(1);
+  if ((spec.front() != '@' && spec.front() != '+') || path.empty())
+    failUsage("--output={}: expected @FILE, +FILE, - or nothing", spec);
+  if (path.ends_with(".npz") || path.ends_with(".irpa") || path.ends_with(".gguf"))
+    failUsage("--output={}: the formats that can be written are .safetensors, .npy and raw .bin",
+              spec);
+  if (path.ends_with(".safetensors") && spec.front() == '+')
+    failUsage("--output={}: a safetensors file cannot be extended; write @{}", spec, path);
+  for (const std::string &other : protectedPaths)
+    if (isSameFile(path, other))
+      failUsage("--output={} would overwrite the program or its weights", spec);
+  OutputFiles::checkWritable(path);
+  return path;
+}
+
+Outputs::Outputs(const std::vector<std::string> &specs,
+                 const std::vector<std::string> &protectedPaths) {
+  for (const std::string &spec : specs) {
+    if (spec.empty() || spec == "-") {
+      targets.push_back({spec.empty() ? Target::Discard : Target::Print});
+      continue;
+    }
+    std::string path = parsePath(spec, protectedPaths);
+    writesDataToStdout |= isSameFile(path, "/dev/stdout");
+    if (path.ends_with(".safetensors"))
+      bundles.push_back(path);
+    else
+      targets.push_back({spec.front() == '@' ? Target::Create : Target::Extend, path});
+  }
+}
+
+std::vector<Outputs::Target> Outputs::assignTargets(const Signature &signature) const {
+  const std::vector<ValueKind> &kinds = signature.results;
+  if (targets.empty())
+    return {kinds.size(), {bundles.empty() ? Target::Print : Target::Discard}};
+  std::vector<Target> assigned = targets;
+  // IREE drops results that are None, so its users give no output for them.
+  if (targets.size() + std::ranges::count(kinds, ValueKind::None) == kinds.size())
+    for (size_t number = 0; number < kinds.size(); ++number)
+      if (kinds[number] == ValueKind::None)
+        assigned.insert(assigned.begin() + number, {Target::Discard});
+  if (assigned.size() != kinds.size())
+    fail("'{}' has {}, but --output is given for {}; give one for each (--output= discards one), "
+         "or write all to @FILE.safetensors",
+         signature.name, countOf(kinds.size(), "result"), targets.size());
+  for (size_t number = 0; number < kinds.size(); ++number)
+    if (kinds[number] == ValueKind::None && !assigned[number].path.empty())
+      fail("result {} is None, so it cannot be written to {}", number, assigned[number].path);
+  return assigned;
+}
+
+std::string tool::formatResult(size_t number, ValueKind kind, const HostTensor &result,
+                               int64_t maxElements) {
+  return format("result[{}]: {}{}\n", number, kind == ValueKind::Tensor ? "hal.buffer_view\n" : "",
+                kind == ValueKind::None ? "(null)" : formatTensor(result, maxElements));
+}
+
+static std::vector<std::pair<std::string, HostTensor>> collectEntries(const Outcome &outcome) {
+  std::vector<std::pair<std::string, HostTensor>> entries;
+  for (size_t number = 0; number < outcome.results.size(); ++number)
+    if (outcome.signature.results[number] != ValueKind::None)
+      entries.emplace_back(toString(number), outcome.results[number]);
+  for (size_t number = 0; number < outcome.inputs.size(); ++number)
+    if (outcome.signature.inputs[number].isWritten)
+      entries.emplace_back(format("input.{}", number), outcome.inputs[number]);
+  return entries;
+}
+
+void Outputs::write(const Outcome &outcome, int64_t maxPrintedElements) const {
+  std::string text = writesDataToStdout ? "" : format("EXEC @{}\n", outcome.signature.name);
+  OutputFiles files;
+  std::vector<Target> assigned = assignTargets(outcome.signature);
+  for (size_t number = 0; number < assigned.size(); ++number) {
+    const auto &[action, path] = assigned[number];
+    const HostTensor &result = outcome.results[number];
+    if (action == Target::Print)
+      text += formatResult(number, outcome.signature.results[number], result, maxPrintedElements);
+    if (path.empty())
+      continue;
+    FileContents &file = action == Target::Create ? files.create(path) : files.extend(path);
+    path.ends_with(".npy") ? writeNpy(file, result) : file.append(result);
+  }
+  for (const std::string &path : bundles)
+    writeSafetensors(files.create(path), collectEntries(outcome));
+  printResult(text);
+  files.commit();
+}

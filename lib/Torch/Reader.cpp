@@ -1,30 +1,67 @@
 #include "rushlight/Torch/Reader.h"
 
+#include "BytecodeReader.h"
+#include "Normalize.h"
+#include "Text/Decode.h"
+#include "TextReader.h"
 #include "WeightKeys.h"
 #include "rushlight/Torch/TorchDialect.h"
 
-#include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/Parser/Parser.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <mlir/Bytecode/BytecodeReader.h>
+
+using mlir::ModuleOp;
 
 namespace rushlight::torch {
 
-void registerInputDialects(mlir::DialectRegistry &registry) {
-  registry.insert<TorchDialect, mlir::arith::ArithDialect, mlir::func::FuncDialect>();
+/// The module that `block` holds, or a new one around its ops.
+static mlir::OwningOpRef<ModuleOp> takeModule(mlir::Block &block, mlir::Location file) {
+  auto module = llvm::hasSingleElement(block) ? mlir::dyn_cast<ModuleOp>(block.front()) : nullptr;
+  if (module && module->getNumRegions() == 1 && module.getBodyRegion().hasOneBlock()) {
+    module->remove();
+    return module;
+  }
+  module = ModuleOp::create(block.empty() ? file : block.front().getLoc());
+  module.getBody()->getOperations().splice(module.getBody()->end(), block.getOperations());
+  return module;
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer> file,
-                                              llvm::SourceMgr &sources, mlir::MLIRContext &context,
-                                              ReadOptions options) {
-  sources.AddNewSourceBuffer(std::move(file), llvm::SMLoc());
-  auto module = mlir::parseSourceFile<mlir::ModuleOp>(sources, &context);
-  if (!module || failed(assignWeightKeys(*module)))
+mlir::OwningOpRef<ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer> file,
+                                        llvm::SourceMgr &sources, mlir::MLIRContext &context,
+                                        ReadOptions options) {
+  context.loadDialect<TorchDialect>();
+  // Diagnostics quote the file's own line. The op in generic form could be megabytes of weights.
+  llvm::scope_exit restore(
+      [&, was = context.shouldPrintOpOnDiagnostic()] { context.printOpOnDiagnostic(was); });
+  context.printOpOnDiagnostic(false);
+
+  mlir::Location location = mlir::FileLineColLoc::get(&context, file->getBufferIdentifier(), 0, 0);
+  mlir::Block block;
+  bool isCutOff = false;
+  if (mlir::isBytecode(*file)) {
+    if (failed(readBytecode(*file, block, context)))
+      return nullptr;
+  } else {
+    unsigned id = sources.AddNewSourceBuffer(decodeText(std::move(file)), llvm::SMLoc());
+    if (failed(readText(*sources.getMemoryBuffer(id), block, context, options, isCutOff)))
+      return nullptr;
+  }
+
+  mlir::OwningOpRef<ModuleOp> module = takeModule(block, location);
+  if (isCutOff)
+    (*module)->setAttr(cutOffAttrName, mlir::UnitAttr::get(&context));
+  if (failed(normalizeAndVerify(*module)) || failed(assignWeightKeys(*module)) ||
+      failed(mergeSlotInitializers(*module)))
     return nullptr;
   return module;
 }
 
 llvm::StringRef getResultName(mlir::OpResult result) {
-  auto names = result.getOwner()->getAttrOfType<mlir::ArrayAttr>("rushlight.names");
-  return names ? mlir::cast<mlir::StringAttr>(names[result.getResultNumber()]).getValue() : "";
+  auto names = result.getOwner()->getAttrOfType<mlir::ArrayAttr>(resultNamesAttrName);
+  if (!names || result.getResultNumber() >= names.size())
+    return {};
+  auto name = mlir::dyn_cast<mlir::StringAttr>(names[result.getResultNumber()]);
+  return name ? name.getValue() : "";
 }
 
 } // namespace rushlight::torch

@@ -1,7 +1,7 @@
 #include "WeightKeys.h"
 
+#include "rushlight/Torch/IREEDialects.h"
 #include "rushlight/Torch/Reader.h"
-#include "rushlight/Torch/TorchDialect.h"
 
 #include <llvm/Support/CheckedArithmetic.h>
 #include <mlir/IR/DialectResourceBlobManager.h>
@@ -18,6 +18,12 @@ static mlir::Attribute getPayload(Operation *op) {
 static void setKey(Operation *op, const llvm::Twine &key) {
   if (!op->hasAttr(keyAttrName))
     op->setAttr(keyAttrName, mlir::StringAttr::get(op->getContext(), key));
+}
+
+static void setParameterKey(Operation *op, iree::ParameterAttr parameter) {
+  setKey(op, parameter.getKey());
+  if (!parameter.getScope().empty())
+    op->setAttr(scopeAttrName, mlir::StringAttr::get(op->getContext(), parameter.getScope()));
 }
 
 static bool isElided(Operation *op) {
@@ -72,7 +78,10 @@ mlir::LogicalResult assignWeightKeys(mlir::ModuleOp module) {
   assignSlotPaths(findRootObject(module));
   int64_t elidedCount = 0;
   mlir::WalkResult result = module.walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
-    auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(getPayload(op));
+    mlir::Attribute payload = getPayload(op);
+    if (auto parameter = mlir::dyn_cast_if_present<iree::ParameterAttr>(payload))
+      setParameterKey(op, parameter);
+    auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(payload);
     if (!resource)
       return mlir::WalkResult::advance();
     if (resource.getRawHandle().getBlob())

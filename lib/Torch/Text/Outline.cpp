@@ -1,0 +1,133 @@
+#include "Outline.h"
+
+#include "Lexer.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringMap.h>
+
+using llvm::StringRef;
+
+namespace rushlight::torch {
+
+using Kind = Item::Kind;
+
+namespace {
+
+/// A module, or the ops of a passage that stand outside any module.
+struct Candidate {
+  const Passage *passage;
+  std::vector<Item> ops;
+
+  bool isModule() const { return ops.front().kind == Kind::Module; }
+  const char *begin() const { return ops.front().text.begin(); }
+  size_t size() const { return ops.back().text.end() - begin(); }
+  bool isQuoted() const { return ops.front().isQuoted; }
+
+  bool isExcerpt() const {
+    return isQuoted() || llvm::none_of(ops, [](const Item &op) { return op.hasBody; }) ||
+           llvm::any_of(ops, [](const Item &op) { return !op.isClosed || op.hasProse; });
+  }
+};
+
+} // namespace
+
+static std::vector<Candidate> findCandidates(const std::vector<Passage> &passages) {
+  std::vector<Candidate> candidates;
+  for (const Passage &passage : passages) {
+    Candidate loose{&passage};
+    for (const Item &item : passage) {
+      if (item.kind == Kind::Module)
+        candidates.push_back({&passage, {item}});
+      else if (item.isOp())
+        loose.ops.push_back(item);
+    }
+    if (llvm::any_of(loose.ops, [](const Item &op) {
+          return op.kind == Kind::Function || !op.text.starts_with("%");
+        }))
+      candidates.push_back(std::move(loose));
+  }
+  return candidates;
+}
+
+/// The largest candidate is the program, as long as all others merely illustrate the prose.
+static const Candidate &chooseProgram(const std::vector<Candidate> &candidates, StringRef file) {
+  if (candidates.empty())
+    throw TextError(nullptr, file.contains('\0')
+                                 ? "this file is binary data, but not MLIR bytecode"
+                                 : "this file holds no program: found no 'module' or 'func.func'");
+  auto rank = [](const Candidate &candidate) {
+    // A diagnostic prints an op in the generic form, which is longer than the program's own text.
+    bool isDiagnostic = candidate.isQuoted() && candidate.begin()[0] == '"';
+    return std::pair(!isDiagnostic, candidate.size());
+  };
+  const Candidate &program = *llvm::max_element(
+      candidates, [&](const Candidate &a, const Candidate &b) { return rank(a) < rank(b); });
+
+  for (const Candidate &other : candidates) {
+    bool isPartOfModule =
+        program.isModule() && !other.isModule() && other.passage != program.passage;
+    if (&other == &program || other.isExcerpt() || isPartOfModule)
+      continue;
+    auto [first, second] = std::minmax({program.begin(), other.begin()});
+    throw TextError(second, format("a second program starts here, after the one on line {}; put "
+                                   "each in a file of its own",
+                                   between(file.begin(), first).count('\n') + 1));
+  }
+  return program;
+}
+
+static StringRef getAliasName(const Item &alias) { return Lexer(alias.text).next().text; }
+
+/// Aliases and resources may be parted from their program, as by a second code fence.
+static void addDetachedItems(const std::vector<Passage> &passages, std::vector<Item> &items) {
+  llvm::StringMap<const Item *> aliases;
+  bool hasResources = llvm::any_of(items, [](const Item &i) { return i.kind == Kind::Resources; });
+  for (const Passage &passage : passages) {
+    if (llvm::any_of(passage, [](const Item &item) { return item.isOp(); }))
+      continue;
+    for (const Item &item : passage) {
+      if (item.kind == Kind::Alias && item.isClosed && !item.hasProse)
+        aliases[getAliasName(item)] = &item;
+      else if (item.kind == Kind::Resources && !hasResources && !item.hasProse)
+        items.push_back(item);
+    }
+  }
+  for (const Item &item : items)
+    if (item.kind == Kind::Alias)
+      aliases.erase(getAliasName(item));
+
+  for (size_t i = 0; i < items.size() && !aliases.empty(); ++i) {
+    Lexer lexer(items[i].text);
+    while (Token token = lexer.next())
+      if (const Item *alias = aliases.lookup(token.text)) {
+        items.push_back(*alias);
+        aliases.erase(token.text);
+      }
+  }
+}
+
+/// The end of a file may cut an alias short before its first bracket.
+static bool isWholeAlias(const Item &alias, StringRef file) {
+  bool isLast = between(alias.text.end(), file.end()).trim().empty();
+  return alias.isClosed && (!isLast || alias.text.ends_with(")") || alias.text.ends_with(">"));
+}
+
+std::vector<Item> findProgram(StringRef file) {
+  std::vector<Passage> passages = findPassages(file);
+  std::vector<Candidate> candidates = findCandidates(passages);
+  const Candidate &program = chooseProgram(candidates, file);
+
+  std::vector<Item> items = program.ops;
+  for (const Item &item : *program.passage)
+    if (item.kind == Kind::Resources || (item.kind == Kind::Alias && isWholeAlias(item, file)))
+      items.push_back(item);
+  addDetachedItems(passages, items);
+  llvm::sort(items, [](const Item &a, const Item &b) { return a.text.begin() < b.text.begin(); });
+
+  auto open = llvm::find_if(items, [](const Item &item) { return !item.isClosed; });
+  if (open != items.end())
+    items.erase(open + 1, items.end());
+  return items;
+}
+
+} // namespace rushlight::torch

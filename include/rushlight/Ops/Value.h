@@ -35,6 +35,11 @@ struct Value : std::variant<None, SymBool, SymInt, double, RuntimeNumber, std::s
   using variant::variant;
 };
 
+/// Whether it is a bool, an int or a float, known now or only when the program runs.
+bool isNumber(const Value &value);
+/// Requires a tensor or a number.
+Operand toOperand(const Value &value);
+
 /// For diagnostics: `f32[2, 3]`, `[1, 2]`, `None`.
 std::string toString(const Value &value);
 

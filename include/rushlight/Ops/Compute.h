@@ -1,0 +1,51 @@
+/// The rest of the primitives, as functions on tensors.
+#pragma once
+
+#include "rushlight/Ops/Tensor.h"
+
+namespace rushlight::ops {
+
+Tensor full(const Shape &sizes, const Operand &value, DType dtype);
+Tensor iota(SymInt count);
+/// Each element's index along `axis`, in a shape that broadcasts to `sizes`.
+Tensor getIndexAlong(const Shape &sizes, int64_t axis);
+/// Joins tensors of one dtype and rank.
+Tensor concatenate(const std::vector<Tensor> &tensors, int64_t axis);
+
+/// Integer indices as i64, guarded to lie within `size`. `dim` is for the message.
+Tensor checkIndices(const Tensor &indices, SymInt size, int64_t dim);
+/// The same where negative indices count from the end.
+Tensor wrapIndices(const Tensor &indices, SymInt size, int64_t dim);
+/// Indexes the leading axes with checked indices, which broadcast together.
+Tensor gather(const Tensor &input, const std::vector<Tensor> &indices);
+/// `update` broadcasts to what `gather` would give.
+Tensor scatter(Combiner combiner, const Tensor &target, const Tensor &update,
+               const std::vector<Tensor> &indices);
+
+enum KeepsDims : bool { DropDim, KeepDim };
+
+/// Reductions over ascending axes, which may be none. They accumulate half precision in f32 and
+/// return the dtype that they are given.
+Tensor reduce(Combiner combiner, const Tensor &input, const Axes &axes, bool keepDim = DropDim);
+Tensor sum(const Tensor &input, const Axes &axes, bool keepDim = DropDim);
+Tensor mean(const Tensor &input, const Axes &axes, bool keepDim = DropDim);
+Tensor amax(const Tensor &input, const Axes &axes, bool keepDim = DropDim);
+SymInt countElements(const Tensor &input, const Axes &axes);
+
+/// The steps of a softmax over widened values, whose reductions keep their axes.
+struct Softmax {
+  Softmax(const Tensor &input, const Axes &axes);
+
+  Tensor getProbabilities() const;
+  /// Rows that hold only minus infinity give 0 in place of NaN.
+  Tensor getSafeProbabilities() const;
+  Tensor getLogProbabilities() const;
+
+  Tensor max, shifted, exponentials, total;
+};
+
+/// [batch..., m, k] by [batch..., k, n], whose batch axes broadcast. The result is left in the
+/// compute type.
+Tensor multiplyMatrices(const Tensor &lhs, const Tensor &rhs);
+
+} // namespace rushlight::ops

@@ -1,0 +1,109 @@
+/// Scaled dot-product attention, spelled out as matmul, mask, softmax and matmul.
+#include "rushlight/Ops/Define.h"
+
+#include <cmath>
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+/// Repeats each head of the keys or values for the query heads that share it.
+static Tensor repeatHeads(const Tensor &tensor, SymInt heads) {
+  SymInt own = tensor.getSize(-3), group = floorDiv(heads, own);
+  if (own == heads)
+    return tensor;
+  require(eq(own * group, heads), "{} query heads cannot share {} key and value heads", heads, own);
+  int64_t axis = tensor.getAxis(-3);
+  Tensor split = unsqueeze(tensor, axis + 1);
+  return reshape(broadcastTo(split, withSize(split.getSizes(), axis + 1, group)),
+                 withSize(tensor.getSizes(), axis, heads));
+}
+
+static Tensor applyMask(const Tensor &scores, const Tensor &mask) {
+  if (mask.getDType() == DType::Bool)
+    return where(broadcastTo(mask, scores.getSizes()), scores, -infinity);
+  requireFloat(mask);
+  return scores + broadcastTo(mask.to(scores.getDType()), scores.getSizes());
+}
+
+static Tensor getCausalMask(const Tensor &scores) {
+  int64_t rank = scores.getRank();
+  return getIndexAlong(scores.getSizes(), rank - 1) <= getIndexAlong(scores.getSizes(), rank - 2);
+}
+
+static Operand getDefaultScale(const Tensor &query) {
+  SymInt depth = query.getSize(-1);
+  if (std::optional<int64_t> constant = depth.getConstant())
+    return 1 / std::sqrt(double(*constant));
+  return rsqrt(Tensor::fromInteger(depth, DType::F64));
+}
+
+/// The output, and the softmax that weighed the values.
+static std::pair<Tensor, Softmax> attend(const Tensor &query, Tensor key, Tensor value,
+                                         const OptionalTensor &mask, double dropout, bool isCausal,
+                                         const std::optional<Operand> &factor, bool hasGroups) {
+  require(dropout == 0, "attention with dropout is not supported; export in eval mode");
+  requireFloat(query);
+  for (const Tensor &operand : {query, key, value}) {
+    requireSameDType(query, operand);
+    require(operand.getRank() >= 2 + hasGroups, "{} has too few dimensions for attention", operand);
+  }
+  if (hasGroups) {
+    key = repeatHeads(key, query.getSize(-3));
+    value = repeatHeads(value, query.getSize(-3));
+  }
+  Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)),
+                        factor ? *factor : getDefaultScale(query));
+  if (mask)
+    scores = applyMask(scores, *mask);
+  if (isCausal)
+    scores = applyMask(scores, getCausalMask(scores));
+  Softmax softmax(scores, scores.getAxes({-1}));
+  return {multiplyMatrices(softmax.getSafeProbabilities(), value).to(query.getDType()), softmax};
+}
+
+static Tensor attention(const Tensor &query, const Tensor &key, const Tensor &value,
+                        const OptionalTensor &mask, double dropout, bool isCausal,
+                        const std::optional<Operand> &factor, bool hasGroups) {
+  return attend(query, key, value, mask, dropout, isCausal, factor, hasGroups).first;
+}
+
+static TensorPair flashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
+                                 double dropout, bool isCausal, const OptionalTensor &mask,
+                                 const std::optional<Operand> &factor) {
+  requireRank(query, 4, "the query");
+  auto [output, softmax] = attend(query, key, value, mask, dropout, isCausal, factor, true);
+  Tensor logSum = where(equal(softmax.max, -infinity), 0, softmax.max + log(softmax.total));
+  return {output.copy(getStridesOfCopy(output.getSizes() == query.getSizes() ? query : output,
+                                       MemoryFormat::Preserve)),
+          squeeze(logSum, logSum.getAxes({-1}))};
+}
+
+/// The spelling for GPUs. Its further results serve only their backward kernel.
+static auto deviceFlashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
+                                 double dropout, bool isCausal, bool returnsDebugMask,
+                                 const std::optional<Operand> &factor) {
+  require(!returnsDebugMask, "the debug mask is not supported");
+  // That kernel aligns a causal mask with the last key, and this one with the first.
+  require(!isCausal || eq(query.getSize(-2), key.getSize(-2)),
+          "a causal mask needs as many queries as keys");
+  auto [output, logSum] = flashAttention(query, key, value, dropout, isCausal, {}, factor);
+  OptionalTensor unused;
+  return std::tuple(output, logSum, unused, unused, query.getSize(-2), key.getSize(-2), unused,
+                    unused, unused);
+}
+
+void ops::registerAttentionOps(OpRegistry &ops) {
+  ops.add("aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? "
+          "attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, bool "
+          "enable_gqa=False) -> Tensor",
+          attention);
+  ops.add("aten::_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor "
+          "value, float dropout_p=0., bool is_causal=False, *, Tensor? attn_mask=None, float? "
+          "scale=None) -> (Tensor output, Tensor logsumexp)",
+          flashAttention);
+  ops.add("aten::_scaled_dot_product_flash_attention(Tensor query, Tensor key, Tensor value, float "
+          "dropout_p=0., bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) "
+          "-> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, "
+          "SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
+          deviceFlashAttention);
+}

@@ -1,0 +1,183 @@
+/// Elementwise arithmetic on several operands.
+#include "rushlight/Ops/Define.h"
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+/// `self + alpha * other`, or their difference, rounded once.
+template <Tensor (*Combine)(const Operand &, const Operand &)>
+static Tensor combineScaled(const Operand &self, const Operand &other, const Operand &alpha) {
+  if (alpha.getKnownFloat() == 1)
+    return Combine(self, other);
+  DType dtype = getPromotedType({self, other});
+  require(!isFloat(alpha.getDType()) || !isIntegerOrBool(dtype),
+          "alpha must be an integer for operands of dtype {}", dtype);
+  return Combine(widenAs(self, dtype), widenAs(other, dtype) * widenAs(alpha, dtype)).to(dtype);
+}
+
+static constexpr auto add = combineScaled<(ops::operator+)>;
+static constexpr auto sub = combineScaled<(ops::operator-)>;
+
+static Tensor rsub(const Tensor &self, const Operand &other, const Operand &alpha) {
+  return sub(other, self, alpha);
+}
+
+static Tensor mul(const Operand &self, const Operand &other) { return self * other; }
+static Tensor divide(const Operand &self, const Operand &other) { return self / other; }
+
+static Tensor checkDivisor(const Tensor &divisor) {
+  if (!isInteger(divisor.getDType()))
+    return divisor;
+  return guard(divisor, ~equal(divisor, 0), makeMessage("an integer is divided by {}"));
+}
+
+/// Whether a truncating division with this remainder has rounded up.
+static Tensor hasRoundedUp(const Tensor &remainder, const Tensor &divisor) {
+  return ~equal(remainder, 0) & ((remainder < 0) ^ (divisor < 0));
+}
+
+static Tensor truncDivide(const Operand &self, const Operand &other) {
+  DType dtype = getPromotedType({self, other});
+  if (isIntegerOrBool(dtype))
+    return map(MapKind::Div, {self.to(dtype), checkDivisor(other.to(dtype))});
+  if (other.getRank() > 0)
+    return apply(MapKind::Trunc, {self / other});
+  return map(MapKind::Trunc, {widenAs(self, dtype) / widenFactor(other, dtype)}).to(dtype);
+}
+
+static Tensor divideDown(const Operand &self, const Operand &other) {
+  DType dtype = getPromotedType({self, other});
+  Tensor a = widenAs(self, dtype), b = checkDivisor(widenFactor(other, dtype));
+  if (isInteger(dtype) && a.getKnownInteger() && b.getKnownInteger())
+    return Tensor::fromInteger(floorDiv(*a.getKnownInteger(), *b.getKnownInteger()), dtype);
+  Tensor remainder = map(MapKind::Rem, {a, b});
+  Tensor excess = hasRoundedUp(remainder, b).to(a.getDType());
+  if (isInteger(dtype))
+    return map(MapKind::Div, {a, b}) - excess;
+  // Flooring `a / b` would make 1 // 0.1 ten. This quotient is whole but for its rounding.
+  Tensor quotient = (a - remainder) / b - excess, whole = map(MapKind::Floor, {quotient});
+  Tensor nearest = where(quotient - whole > 0.5, whole + 1, whole);
+  return where(equal(b, 0), a / b, where(equal(quotient, 0), a / b * 0, nearest)).to(dtype);
+}
+
+static Tensor divideWithMode(const Operand &self, const Operand &other,
+                             const std::optional<std::string> &mode) {
+  if (!mode)
+    return self / other;
+  require(mode == "trunc" || mode == "floor", "expected the rounding mode trunc or floor, got '{}'",
+          *mode);
+  return mode == "trunc" ? truncDivide(self, other) : divideDown(self, other);
+}
+
+static Tensor fmod(const Operand &self, const Operand &other) {
+  DType dtype = getPromotedType({self, other});
+  return apply(MapKind::Rem, {self.to(dtype), checkDivisor(other.to(dtype))});
+}
+
+static Tensor remainder(const Operand &self, const Operand &other) {
+  DType dtype = getPromotedType({self, other});
+  Tensor a = widenAs(self, dtype), b = checkDivisor(widenAs(other, dtype));
+  Tensor truncated = map(MapKind::Rem, {a, b});
+  return where(hasRoundedUp(truncated, b), truncated + b, truncated).to(dtype);
+}
+
+static Tensor power(const Operand &self, const Operand &exponent) { return pow(self, exponent); }
+
+static Tensor atan2(const Tensor &self, const Tensor &other) {
+  return applyFloat(MapKind::Atan2, {self, other});
+}
+
+static Tensor addcmul(const Tensor &self, const Tensor &tensor1, const Tensor &tensor2,
+                      const Operand &value) {
+  DType dtype = getPromotedType({self, tensor1, tensor2});
+  return (widenAs(self, dtype) + scale(widenAs(tensor1, dtype), value) * widenAs(tensor2, dtype))
+      .to(dtype);
+}
+
+static Tensor addcdiv(const Tensor &self, const Tensor &tensor1, const Tensor &tensor2,
+                      const Operand &value) {
+  DType dtype = getPromotedType({self, tensor1, tensor2});
+  require(!isIntegerOrBool(dtype), "integers cannot be divided here");
+  return (widenAs(self, dtype) + scale(widenAs(tensor1, dtype), value) / widenAs(tensor2, dtype))
+      .to(dtype);
+}
+
+static Tensor lerp(const Tensor &self, const Tensor &end, const Operand &weight) {
+  requireFloat(self);
+  requireSameDType(self, end);
+  DType dtype = self.getDType();
+  Tensor from = widen(self), to = widen(end), w = widenFactor(weight, dtype);
+  // Starting from the nearer end makes both ends exact.
+  return where(abs(w) < 0.5, from + w * (to - from), to - (to - from) * (1 - w)).to(dtype);
+}
+
+static Tensor clamp(const Tensor &self, const std::optional<Operand> &min,
+                    const std::optional<Operand> &max) {
+  require(min || max, "at least one of min and max must be given");
+  DType dtype = getPromotedType({self, min.value_or(self), max.value_or(self)});
+  Tensor raised = min ? maximum(self.to(dtype), min->to(dtype)) : self.to(dtype);
+  return max ? minimum(raised, max->to(dtype)) : raised;
+}
+
+static Tensor complex(const Tensor &real, const Tensor &imag) {
+  requireSameDType(real, imag);
+  return makeComplex(real, imag);
+}
+
+static Tensor polar(const Tensor &length, const Tensor &angle) {
+  requireSameDType(length, angle);
+  return makeComplex(length * apply(MapKind::Cos, {angle}), length * apply(MapKind::Sin, {angle}));
+}
+
+void ops::registerBinaryOps(OpRegistry &ops) {
+  ops.addPointwise("aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", add);
+  ops.addPointwise("aten::add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", add);
+  ops.addPointwise("aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", sub);
+  ops.addPointwise("aten::sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", sub);
+  ops.addPointwise("aten::rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+                   rsub);
+  ops.addPointwise("aten::rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", rsub);
+  ops.addPointwise("aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", mul);
+  ops.addPointwise("aten::mul.Scalar(Tensor self, Scalar other) -> Tensor", mul);
+  ops.addPointwise("aten::div.Tensor(Tensor self, Tensor other) -> Tensor", divide);
+  ops.addPointwise("aten::div.Scalar(Tensor self, Scalar other) -> Tensor", divide);
+  ops.addPointwise(
+      "aten::div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
+      divideWithMode);
+  ops.addPointwise(
+      "aten::div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
+      divideWithMode);
+  ops.addPointwise("aten::floor_divide(Tensor self, Tensor other) -> Tensor", divideDown);
+  ops.addPointwise("aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", divideDown);
+  ops.addPointwise("aten::fmod.Tensor(Tensor self, Tensor other) -> Tensor", fmod);
+  ops.addPointwise("aten::fmod.Scalar(Tensor self, Scalar other) -> Tensor", fmod);
+  ops.addPointwise("aten::remainder.Tensor(Tensor self, Tensor other) -> Tensor", remainder);
+  ops.addPointwise("aten::remainder.Scalar(Tensor self, Scalar other) -> Tensor", remainder);
+  ops.addPointwise("aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", power);
+  ops.addPointwise("aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", power);
+  ops.addPointwise("aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor", power);
+  ops.addPointwise("aten::atan2(Tensor self, Tensor other) -> Tensor", atan2);
+  ops.addPointwise(
+      "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+      addcmul);
+  ops.addPointwise(
+      "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+      addcdiv);
+  ops.addPointwise("aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor", lerp);
+  ops.addPointwise("aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor", lerp);
+
+  ops.addPointwise("aten::minimum(Tensor self, Tensor other) -> Tensor", minimum);
+  ops.addPointwise("aten::maximum(Tensor self, Tensor other) -> Tensor", maximum);
+  ops.addPointwise("aten::min.other(Tensor self, Tensor other) -> Tensor", minimum);
+  ops.addPointwise("aten::max.other(Tensor self, Tensor other) -> Tensor", maximum);
+  ops.addPointwise("aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor", clamp);
+  ops.addPointwise("aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+                   clamp);
+  ops.addPointwise("aten::clamp_min(Tensor self, Scalar min) -> Tensor", maximum);
+  ops.addPointwise("aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", maximum);
+  ops.addPointwise("aten::clamp_max(Tensor self, Scalar max) -> Tensor", minimum);
+  ops.addPointwise("aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", minimum);
+
+  ops.addPointwise("aten::complex(Tensor real, Tensor imag) -> Tensor", complex);
+  ops.addPointwise("aten::polar(Tensor abs, Tensor angle) -> Tensor", polar);
+}

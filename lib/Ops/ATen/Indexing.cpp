@@ -1,0 +1,244 @@
+/// Ops that read or write the places that a tensor of indices names.
+#include "rushlight/Ops/Define.h"
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+using IndexList = std::vector<OptionalTensor>;
+
+static bool isMask(const OptionalTensor &index) { return index && index->getDType() <= DType::U8; }
+
+namespace {
+/// `self[indices]`, arranged for the primitives, which index leading axes.
+struct AdvancedIndex {
+  AdvancedIndex(const Tensor &self, const IndexList &list) {
+    require(list.size() <= self.getRank(), "{} indices are too many for {}", int64_t(list.size()),
+            self);
+    for (size_t axis = 0; axis < list.size(); ++axis) {
+      require(!isMask(list[axis]), "this use of a mask as an index gives a size that depends on "
+                                   "its contents, which is not supported");
+      if (!list[axis])
+        continue;
+      order.push_back(axis);
+      indices.push_back(wrapIndices(*list[axis], self.getSize(axis), axis));
+    }
+    require(!indices.empty(), "expected at least one index tensor");
+    indices = broadcastAll(indices);
+
+    // The indices' axes replace the indexed ones if those are adjacent, and otherwise come first.
+    int64_t indexRank = indices[0].getRank();
+    bool isAdjacent = order.back() - order.front() + 1 == order.size();
+    resultOrder = getAxisRange(self.getRank() - order.size() + indexRank);
+    if (isAdjacent)
+      std::rotate(resultOrder.begin(), resultOrder.begin() + indexRank,
+                  resultOrder.begin() + indexRank + order.front());
+
+    gatheredSizes = indices[0].getSizes();
+    for (int64_t axis = 0; axis < self.getRank(); ++axis)
+      if (axis >= list.size() || !list[axis]) {
+        order.push_back(axis);
+        gatheredSizes.push_back(self.getSize(axis));
+      }
+  }
+
+  Shape getResultSizes() const {
+    Shape sizes;
+    for (int64_t axis : resultOrder)
+      sizes.push_back(gatheredSizes[axis]);
+    return sizes;
+  }
+
+  std::vector<Tensor> indices;
+  /// The permutations before and after the gather.
+  Axes order, resultOrder;
+  Shape gatheredSizes;
+};
+} // namespace
+
+static Tensor indexTensor(const Tensor &self, const IndexList &list) {
+  AdvancedIndex index(self, list);
+  return permute(gather(permute(self, index.order), index.indices), index.resultOrder);
+}
+
+/// An assigned value may have more axes than its target, if they lead and have size 1.
+static Tensor dropExtraAxes(const Tensor &values, int64_t rank) {
+  Axes extra = getAxisRange(values.getRank() - rank);
+  require(eq(countElements(values, extra), 1), "{} has too many dimensions to be assigned here",
+          values);
+  return squeeze(values, extra);
+}
+
+/// `self[:, ..., mask] = values`, with the mask's first axis at `axis`. It is a selection, in which
+/// each chosen place counts the ones before it to find its value.
+static Tensor putMasked(const Tensor &self, int64_t axis, const Tensor &mask, const Tensor &values,
+                        bool accumulate) {
+  int64_t end = axis + mask.getRank();
+  require(end <= self.getRank(), "the mask {} has too many dimensions for {}", mask, self);
+  Tensor flat =
+      flatten(matchSizes(mask, getSizeRange(self, axis, end), "the mask")).to(DType::Bool);
+  Shape sizes = concat(concat(getSizeRange(self, 0, axis), flat.getSizes()),
+                       getSizeRange(self, end, self.getRank()));
+  Tensor update = dropExtraAxes(values, sizes.size());
+  int64_t dim = axis - int64_t(sizes.size());
+  if (SymInt count = update.getRank() < -dim ? 1 : update.getSize(dim); count != 1) {
+    require(count > 0, "assigning no values through a mask is not supported");
+    Tensor ones = flat.to(DType::I64), total = sum(ones, {0});
+    total = guard(total, equal(total, count) | eq(count, 1),
+                  makeMessage("{} values are assigned, but the mask selects {}", count));
+    Tensor rank = Tensor::fromNode(getGraph().scan(Combiner::Sum, ones.read(), 0));
+    Tensor position = maximum(minimum(rank, minimum(total, count)) - 1, 0);
+    update = moveAxis(gather(moveAxis(update, dim, 0), {position}), 0, dim);
+  }
+  Tensor old = reshape(self, sizes);
+  update = broadcastTo(update, sizes);
+  Tensor chosen = reshape(flat, withSize(Shape(sizes.size(), 1), axis, sizes[axis]));
+  return reshape(where(chosen, accumulate ? old + update : update, old), self.getSizes());
+}
+
+static Tensor indexPut(const Tensor &self, const IndexList &list, const Tensor &given,
+                       bool accumulate) {
+  Tensor values = given.getRank() == 0 ? given.to(self.getDType()) : given;
+  requireSameDType(self, values);
+  auto mask = std::ranges::find_if(list, isMask);
+  if (mask != list.end() && std::ranges::count_if(list, &OptionalTensor::has_value) == 1)
+    return putMasked(self, mask - list.begin(), **mask, values, accumulate);
+
+  AdvancedIndex index(self, list);
+  Shape sizes = index.getResultSizes();
+  Tensor update = permute(broadcastTo(dropExtraAxes(values, sizes.size()), sizes),
+                          invertPermutation(index.resultOrder));
+  Tensor result = scatter(accumulate ? Combiner::Sum : Combiner::Replace,
+                          permute(self, index.order), update, index.indices);
+  return permute(result, invertPermutation(index.order));
+}
+
+static Tensor checkIndexVector(const Tensor &self, int64_t dim, const Tensor &index) {
+  require(index.getRank() <= 1, "expected a vector of indices, got {}", index);
+  return checkIndices(atLeast1D(index), atLeast1D(self).getSize(dim), dim);
+}
+
+static Tensor indexSelect(const Tensor &self, int64_t dim, const Tensor &index) {
+  Tensor rows = gather(moveAxis(atLeast1D(self), dim, 0), {checkIndexVector(self, dim, index)});
+  return self.getRank() ? moveAxis(rows, 0, dim) : squeeze(matchSizes(rows, {1}, "the index"), {0});
+}
+
+static Tensor scatterRows(Combiner combiner, const Tensor &self, int64_t dim, const Tensor &index,
+                          const Tensor &source) {
+  Tensor x = atLeast1D(self), rows = checkIndexVector(self, dim, index);
+  Shape sizes = withSize(x.getSizes(), x.getAxis(dim), rows.getSize(0));
+  Tensor update = moveAxis(matchSizes(atLeast1D(source), sizes, "the source"), dim, 0);
+  Tensor result = scatter(combiner, moveAxis(x, dim, 0), update, {rows});
+  return reshape(moveAxis(result, 0, dim), self.getSizes());
+}
+
+static Tensor indexCopy(const Tensor &self, int64_t dim, const Tensor &index,
+                        const Tensor &source) {
+  return scatterRows(Combiner::Replace, self, dim, index, source);
+}
+
+static Tensor indexAdd(const Tensor &self, int64_t dim, const Tensor &index, const Tensor &source,
+                       const Operand &alpha) {
+  return scatterRows(Combiner::Sum, self, dim, index, scale(source, alpha));
+}
+
+static Tensor embedding(const Tensor &weight, const Tensor &indices, SymInt /*paddingIndex*/,
+                        bool /*scalesGradient*/) {
+  requireRank(weight, 2, "the weight");
+  return gather(weight, {checkIndices(indices, weight.getSize(0), 0)});
+}
+
+static Tensor embeddingBackward(const Tensor &grad, const Tensor &indices, SymInt rowCount,
+                                SymInt paddingIndex, bool scalesByFrequency) {
+  requireFloat(grad);
+  SymInt width = grad.getSize(-1), count = indices.getElementCount();
+  requireValidSizes({rowCount, width});
+  require(eq(grad.getElementCount(), count * width), "the gradient {} does not fit the indices {}",
+          grad, indices);
+  Tensor rows = checkIndices(flatten(indices), rowCount, 0);
+  Tensor update = widen(reshape(grad, {count, width}));
+  DType dtype = update.getDType();
+  if (scalesByFrequency) {
+    Tensor uses = scatter(Combiner::Sum, full({rowCount}, 0, dtype), full({}, 1, dtype), {rows});
+    update = update / unsqueeze(gather(uses, {rows}), 1);
+  }
+  if (!(paddingIndex < 0).isTrue())
+    update = where(unsqueeze(equal(rows, paddingIndex), 1), 0, update);
+  return scatter(Combiner::Sum, full({rowCount, width}, 0, dtype), update, {rows})
+      .to(grad.getDType());
+}
+
+/// For `gather` and `scatter`: `index` along `dim`, and each element's own place along the rest.
+static std::vector<Tensor> getElementIndices(const Tensor &self, int64_t dim, const Tensor &index) {
+  requireRank(index, self.getRank(), "the index");
+  std::vector<Tensor> indices;
+  for (int64_t axis = 0; axis < self.getRank(); ++axis) {
+    if (axis == self.getAxis(dim)) {
+      indices.push_back(checkIndices(index, self.getSize(axis), axis));
+      continue;
+    }
+    require(index.getSize(axis) <= self.getSize(axis),
+            "the index {} is larger than {} in dimension {}", index, self, axis);
+    indices.push_back(getIndexAlong(index.getSizes(), axis));
+  }
+  return indices;
+}
+
+static Tensor gatherElements(const Tensor &self, int64_t dim, const Tensor &index) {
+  Tensor x = atLeast1D(self);
+  std::vector<Tensor> indices = getElementIndices(x, x.getAxis(dim), atLeast1D(index));
+  return reshape(gather(x, indices), index.getSizes());
+}
+
+template <Combiner How>
+static Tensor scatterElements(const Tensor &self, int64_t dim, const Tensor &index,
+                              const Operand &source) {
+  Tensor x = atLeast1D(self), places = atLeast1D(index);
+  std::vector<Tensor> indices = getElementIndices(x, x.getAxis(dim), places);
+  Tensor update =
+      source.isNumber() ? full(places.getSizes(), source, x.getDType()) : atLeast1D(source);
+  requireRank(update, x.getRank(), "the source");
+  for (int64_t axis = 0; axis < x.getRank(); ++axis) {
+    require(places.getSize(axis) <= update.getSize(axis),
+            "the index {} is larger than the source {}", index, source);
+    update = slice(update, axis, 0, places.getSize(axis));
+  }
+  return reshape(scatter(How, x, update, indices), self.getSizes());
+}
+
+static Tensor oneHot(const Tensor &self, SymInt classCount) {
+  require(classCount > 0, "the number of classes must be given, got {}", classCount);
+  Tensor classes = unsqueeze(checkIndices(self, classCount, self.getRank()), -1);
+  requireValidSizes(concat(self.getSizes(), {classCount}));
+  return equal(classes, iota(classCount)).to(DType::I64);
+}
+
+void ops::registerIndexingOps(OpRegistry &ops) {
+  ops.add("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", indexTensor);
+  ops.add("aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) "
+          "-> Tensor",
+          indexPut);
+  ops.add("aten::_index_put_impl(Tensor self, Tensor?[] indices, Tensor values, bool "
+          "accumulate=False, bool unsafe=False) -> Tensor",
+          indexPut);
+  ops.add("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor", indexSelect);
+  ops.add("aten::index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
+          indexCopy);
+  ops.add("aten::index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) "
+          "-> Tensor",
+          indexAdd);
+  ops.add("aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool "
+          "scale_grad_by_freq=False, bool sparse=False) -> Tensor",
+          embedding);
+  ops.add("aten::embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, "
+          "SymInt padding_idx, bool scale_grad_by_freq) -> Tensor",
+          embeddingBackward);
+  ops.add("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
+          gatherElements);
+  ops.add("aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+          scatterElements<Combiner::Replace>);
+  ops.add("aten::scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
+          scatterElements<Combiner::Replace>);
+  ops.add("aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+          scatterElements<Combiner::Sum>);
+  ops.add("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", oneHot);
+}

@@ -1,0 +1,171 @@
+/// Loss functions and their gradients.
+#include "rushlight/Ops/Define.h"
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+enum class Reduction : uint8_t { None, Mean, Sum };
+
+static Reduction toReduction(int64_t code) {
+  require(code >= 0 && code <= 2, "there is no reduction with code {}", code);
+  return Reduction(code);
+}
+
+static Tensor sumAll(const Tensor &x) { return sum(x, getAxisRange(x.getRank())); }
+
+/// `count` is what a mean divides by.
+static Tensor reduceLosses(const Tensor &losses, int64_t code, const Operand &count) {
+  Reduction reduction = toReduction(code);
+  if (reduction == Reduction::None)
+    return losses;
+  return reduction == Reduction::Mean ? sumAll(losses) / count : sumAll(losses);
+}
+
+/// The loss that `function` gives for widened operands, reduced and rounded.
+template <typename Function>
+static Tensor elementLoss(const Tensor &self, const Tensor &target, int64_t reduction,
+                          Function function) {
+  DType dtype = getPromotedType({self, target});
+  requireFloat(self.to(dtype));
+  Tensor losses = function(widenAs(self, dtype), widenAs(target, dtype));
+  return reduceLosses(losses, reduction, losses.getElementCount()).to(dtype);
+}
+
+static Tensor mseLoss(const Tensor &self, const Tensor &target, int64_t reduction) {
+  return elementLoss(self, target, reduction,
+                     [](const Tensor &x, const Tensor &y) { return pow(x - y, 2); });
+}
+
+static Tensor l1Loss(const Tensor &self, const Tensor &target, int64_t reduction) {
+  return elementLoss(self, target, reduction,
+                     [](const Tensor &x, const Tensor &y) { return abs(x - y); });
+}
+
+static Tensor mseLossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                              int64_t reduction) {
+  requireFloat(self);
+  Tensor result = 2 * (widen(self) - widen(target)) * widen(grad);
+  if (toReduction(reduction) == Reduction::Mean)
+    result = result / self.getElementCount();
+  return result.to(self.getDType());
+}
+
+static Tensor bceWithLogits(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
+                            const OptionalTensor &positiveWeight, int64_t reduction) {
+  return elementLoss(self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    Tensor logProbability = logSigmoid(x);
+    if (positiveWeight)
+      logProbability = logProbability * ((widen(*positiveWeight) - 1) * y + 1);
+    Tensor losses = (1 - y) * x - logProbability;
+    return weight ? losses * *weight : losses;
+  });
+}
+
+namespace {
+/// The class that each sample should have, for scores of sizes [classes] or [batch, classes, ...].
+struct Targets {
+  Targets(const Tensor &self, const Tensor &target, const OptionalTensor &weight, SymInt ignored) {
+    requireFloat(self);
+    scores = moveAxis(self, self.getRank() > 1, -1);
+    SymInt classCount = scores.getSize(-1);
+    Tensor given = matchSizes(target, getSizeRange(scores, 0, scores.getRank() - 1), "the target");
+    given = given.getDType() == DType::U8 ? given.to(DType::I64) : given;
+    isIgnored = equal(given, ignored);
+    classes = checkIndices(where(isIgnored, 0, given), classCount, self.getRank() > 1);
+    DType dtype = getComputeType(self.getDType());
+    classWeights = weight ? matchSizes(*weight, {classCount}, "the weight").to(dtype)
+                          : full({classCount}, 1, dtype);
+    weights = where(isIgnored, 0, weight ? gather(classWeights, {classes}) : full({}, 1, dtype));
+  }
+
+  /// The negative log-likelihood of each sample.
+  Tensor getLosses() const {
+    std::vector<Tensor> indices;
+    for (int64_t axis = 0; axis < classes.getRank(); ++axis)
+      indices.push_back(getIndexAlong(classes.getSizes(), axis));
+    indices.push_back(classes);
+    return where(isIgnored, 0, -widen(gather(scores, indices)) * weights);
+  }
+
+  /// With the classes on the last axis.
+  Tensor scores;
+  Tensor classWeights;
+  /// For each sample.
+  Tensor isIgnored, classes, weights;
+};
+} // namespace
+
+static TensorPair nllLossForward(const Tensor &self, const Tensor &target,
+                                 const OptionalTensor &weight, int64_t reduction, SymInt ignored) {
+  Targets targets(self, target, weight, ignored);
+  DType dtype = self.getDType();
+  Tensor total = sumAll(targets.weights);
+  bool hasTotal = toReduction(reduction) != Reduction::None || self.getRank() == 1;
+  return {reduceLosses(targets.getLosses(), reduction, total).to(dtype),
+          hasTotal ? total.to(dtype) : full({}, 0, dtype)};
+}
+
+static Tensor nllLoss(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
+                      int64_t reduction, SymInt ignored) {
+  return std::get<0>(nllLossForward(self, target, weight, reduction, ignored));
+}
+
+static Tensor nllLossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                              const OptionalTensor &weight, int64_t reduction, SymInt ignored,
+                              const Tensor &totalWeight) {
+  Targets targets(self, target, weight, ignored);
+  auto toScalar = [](const Tensor &tensor) {
+    require(eq(tensor.getElementCount(), 1), "expected a tensor of one element, got {}", tensor);
+    return widen(reshape(tensor, {}));
+  };
+  bool isPerSample = toReduction(reduction) == Reduction::None && self.getRank() > 1;
+  Tensor g = isPerSample ? widen(matchSizes(grad, targets.classes.getSizes(), "the gradient"))
+                         : toScalar(grad);
+  if (toReduction(reduction) == Reduction::Mean)
+    g = g / toScalar(totalWeight);
+  Tensor perSample = unsqueeze(where(targets.isIgnored, 0, -g * targets.weights), -1);
+  Tensor isTarget = equal(unsqueeze(targets.classes, -1), iota(targets.scores.getSize(-1)));
+  return moveAxis(where(isTarget, perSample, 0), -1, self.getRank() > 1).to(self.getDType());
+}
+
+static Tensor crossEntropy(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
+                           int64_t reduction, SymInt ignored, double smoothing) {
+  require(!isFloat(target.getDType()), "class probabilities as targets are not supported");
+  require(smoothing >= 0 && smoothing <= 1, "label smoothing must lie between 0 and 1");
+  DType dtype = self.getDType();
+  Softmax softmax(self, {self.getAxis(self.getRank() > 1)});
+  Targets targets(softmax.getLogProbabilities().to(dtype), target, weight, ignored);
+  Tensor losses = targets.getLosses();
+  if (smoothing > 0) {
+    Tensor uniform =
+        -mean(widen(targets.scores) * targets.classWeights, targets.scores.getAxes({-1}));
+    losses = (1 - smoothing) * losses + smoothing * where(targets.isIgnored, 0, uniform);
+  }
+  return reduceLosses(losses, reduction, sumAll(targets.weights)).to(dtype);
+}
+
+void ops::registerLossOps(OpRegistry &ops) {
+  ops.add("aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", mseLoss);
+  ops.add("aten::mse_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) "
+          "-> Tensor",
+          mseLossBackward);
+  ops.add("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", l1Loss);
+  ops.add("aten::binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, "
+          "Tensor? pos_weight=None, int reduction=1) -> Tensor",
+          bceWithLogits);
+  ops.add("aten::nll_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, SymInt "
+          "ignore_index=-100) -> Tensor",
+          nllLoss);
+  ops.add("aten::nll_loss_nd(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
+          "SymInt ignore_index=-100) -> Tensor",
+          nllLoss);
+  ops.add("aten::nll_loss_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
+          "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
+          nllLossForward);
+  ops.add("aten::nll_loss_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, "
+          "int reduction, SymInt ignore_index, Tensor total_weight) -> Tensor",
+          nllLossBackward);
+  ops.add("aten::cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int "
+          "reduction=1, SymInt ignore_index=-100, float label_smoothing=0.) -> Tensor",
+          crossEntropy);
+}

@@ -1,0 +1,246 @@
+/// Reductions and scans.
+#include "rushlight/Ops/Define.h"
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+using OptionalDims = std::optional<Axes>;
+using OptionalDType = std::optional<DType>;
+
+/// No dims, or an empty list of them, means all.
+static Axes getReducedAxes(const Tensor &self, const OptionalDims &dims) {
+  return dims && !dims->empty() ? self.getAxes(*dims) : getAxisRange(self.getRank());
+}
+
+/// Sums and products of integers are i64 unless a dtype is given.
+static Tensor toAccumulator(const Tensor &self, OptionalDType dtype) {
+  return self.to(dtype.value_or(isIntegerOrBool(self.getDType()) ? DType::I64 : self.getDType()));
+}
+
+static Tensor sumDims(const Tensor &self, const OptionalDims &dims, bool keepDim,
+                      OptionalDType dtype) {
+  return sum(toAccumulator(self, dtype), getReducedAxes(self, dims), keepDim);
+}
+
+static Tensor meanDims(const Tensor &self, const OptionalDims &dims, bool keepDim,
+                       OptionalDType dtype) {
+  DType result = dtype.value_or(self.getDType());
+  require(!isIntegerOrBool(result), "expected a floating-point dtype, got {}", result);
+  return mean(self.to(getComputeType(result)), getReducedAxes(self, dims), keepDim).to(result);
+}
+
+static Tensor prodAll(const Tensor &self, OptionalDType dtype) {
+  return reduce(Combiner::Product, toAccumulator(self, dtype), getAxisRange(self.getRank()));
+}
+
+static Tensor prodDim(const Tensor &self, int64_t dim, bool keepDim, OptionalDType dtype) {
+  return reduce(Combiner::Product, toAccumulator(self, dtype), self.getAxes({dim}), keepDim);
+}
+
+template <Combiner How>
+static Tensor scan(const Tensor &self, int64_t dim, OptionalDType dtype) {
+  Tensor x = toAccumulator(self, dtype);
+  Axes axes = x.getAxes({dim});
+  require(accepts(How, getComputeType(x.getDType())), "{} cannot be accumulated", x);
+  if (axes.empty())
+    return x;
+  // As in PyTorch, f32 accumulates in f64, since a scan cannot spread its rounding as a sum does.
+  Tensor wide = x.getDType() == DType::F32 ? x.to(DType::F64) : widen(x);
+  return Tensor::fromNode(getGraph().scan(How, wide.read(), axes[0])).to(x.getDType());
+}
+
+template <Combiner How>
+static Tensor extremum(const Tensor &self, const Axes &dims, bool keepDim) {
+  Axes axes = getReducedAxes(self, dims);
+  require(countElements(self, axes) > 0, "cannot find an extreme among no elements of {}", self);
+  return reduce(How, self, axes, keepDim);
+}
+
+template <Combiner How>
+static Tensor extremumOfAll(const Tensor &self) {
+  return extremum<How>(self, {}, DropDim);
+}
+
+/// The extreme and the first index that holds it. NaN beats every number.
+template <Combiner How>
+static TensorPair extremumWithIndex(const Tensor &self, int64_t dim, bool keepDim) {
+  Axes axes = self.getAxes({dim});
+  if (axes.empty())
+    return {self, Tensor::fromInteger(0)};
+  Tensor x = widen(self), best = extremum<How>(x, axes, KeepDim);
+  Tensor isBest = isFloat(x.getDType()) ? equal(x, best) | isNaN(x) : equal(x, best);
+  Tensor candidates = where(isBest, getIndexAlong(x.getSizes(), axes[0]), x.getSize(dim));
+  return {(keepDim ? best : squeeze(best, axes)).to(self.getDType()),
+          reduce(Combiner::Min, candidates, axes, keepDim)};
+}
+
+template <Combiner How>
+static Tensor indexOfExtremum(const Tensor &self, std::optional<int64_t> dim, bool keepDim) {
+  if (dim)
+    return std::get<1>(extremumWithIndex<How>(self, *dim, keepDim));
+  return reshape(indexOfExtremum<How>(flatten(self), 0, DropDim),
+                 Shape(keepDim ? self.getRank() : 0, 1));
+}
+
+/// `any` and `all`, for which an empty list of dims means none.
+template <Combiner How>
+static Tensor logicalDims(const Tensor &self, const OptionalDims &dims, bool keepDim) {
+  Axes axes = dims ? self.getAxes(*dims) : getAxisRange(self.getRank());
+  Tensor result = reduce(How, self.to(DType::Bool), axes, keepDim);
+  return self.getDType() == DType::U8 ? result.to(DType::U8) : result;
+}
+
+template <Combiner How>
+static Tensor logicalDim(const Tensor &self, int64_t dim, bool keepDim) {
+  return logicalDims<How>(self, Axes{dim}, keepDim);
+}
+
+template <Combiner How>
+static Tensor logicalAll(const Tensor &self) {
+  return logicalDims<How>(self, std::nullopt, DropDim);
+}
+
+static Tensor logSumExp(const Tensor &self, const Axes &dims, bool keepDim) {
+  DType dtype = getFloatType(self.getDType());
+  Tensor x = widenAs(self, dtype);
+  Axes axes = getReducedAxes(self, dims);
+  Tensor greatest = amax(x, axes, KeepDim);
+  Tensor shift = where(equal(abs(greatest), infinity), 0, greatest);
+  Tensor result = log(sum(exp(x - shift), axes, KeepDim)) + shift;
+  return (keepDim ? result : squeeze(result, axes)).to(dtype);
+}
+
+enum class Spread : uint8_t { Variance, Deviation };
+
+template <Spread Kind>
+static TensorPair spreadAndMean(const Tensor &self, const OptionalDims &dims,
+                                const std::optional<Operand> &correction, bool keepDim) {
+  requireFloat(self);
+  Tensor x = widen(self);
+  Axes axes = getReducedAxes(self, dims);
+  Tensor average = mean(x, axes, KeepDim), deviation = x - average;
+  Tensor freedom = maximum(countElements(x, axes) - correction.value_or(1), 0);
+  Tensor variance = sum(deviation * deviation, axes, keepDim) / freedom;
+  return {(Kind == Spread::Deviation ? sqrt(variance) : variance).to(self.getDType()),
+          (keepDim ? average : squeeze(average, axes)).to(self.getDType())};
+}
+
+template <Spread Kind>
+static Tensor spread(const Tensor &self, const OptionalDims &dims,
+                     const std::optional<Operand> &correction, bool keepDim) {
+  return std::get<0>(spreadAndMean<Kind>(self, dims, correction, keepDim));
+}
+
+static TensorPair varMeanDims(const Tensor &self, const OptionalDims &dims, bool unbiased,
+                              bool keepDim) {
+  return spreadAndMean<Spread::Variance>(self, dims, int(unbiased), keepDim);
+}
+
+template <Spread Kind>
+static Tensor spreadDims(const Tensor &self, const OptionalDims &dims, bool unbiased,
+                         bool keepDim) {
+  return spread<Kind>(self, dims, int(unbiased), keepDim);
+}
+
+template <Spread Kind>
+static Tensor spreadOfAll(const Tensor &self, bool unbiased) {
+  return spreadDims<Kind>(self, std::nullopt, unbiased, DropDim);
+}
+
+static Tensor vectorNorm(const Tensor &self, double order, const OptionalDims &dims, bool keepDim,
+                         OptionalDType dtype) {
+  DType result = dtype.value_or(self.getDType());
+  require(!isIntegerOrBool(result), "expected a floating-point dtype, got {}", result);
+  Tensor x = widenAs(self, result);
+  x = order == 2 && isFloat(result) ? x : abs(x);
+  Axes axes = getReducedAxes(self, dims);
+  Tensor norm = order == infinity    ? extremum<Combiner::Max>(x, axes, keepDim)
+                : order == -infinity ? extremum<Combiner::Min>(x, axes, keepDim)
+                : order == 0         ? sum(x.to(DType::Bool).to(x.getDType()), axes, keepDim)
+                                     : pow(sum(pow(x, order), axes, keepDim), 1 / order);
+  return norm.to(getComponentType(result));
+}
+
+static Tensor normDims(const Tensor &self, std::optional<double> order, const Axes &dims,
+                       bool keepDim) {
+  return vectorNorm(self, order.value_or(2), dims, keepDim, std::nullopt);
+}
+
+void ops::registerReductionOps(OpRegistry &ops) {
+  ops.add(
+      "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+      [](const Tensor &self, OptionalDType dtype) { return sumDims(self, {}, DropDim, dtype); });
+  ops.add("aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? "
+          "dtype=None) -> Tensor",
+          sumDims);
+  ops.add(
+      "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+      [](const Tensor &self, OptionalDType dtype) { return meanDims(self, {}, DropDim, dtype); });
+  ops.add("aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) "
+          "-> Tensor",
+          meanDims);
+  ops.add("aten::prod(Tensor self, *, ScalarType? dtype=None) -> Tensor", prodAll);
+  ops.add("aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) "
+          "-> Tensor",
+          prodDim);
+  ops.add("aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+          scan<Combiner::Sum>);
+  ops.add("aten::cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+          scan<Combiner::Product>);
+
+  ops.add("aten::amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+          extremum<Combiner::Max>);
+  ops.add("aten::amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+          extremum<Combiner::Min>);
+  ops.add("aten::max(Tensor self) -> Tensor", extremumOfAll<Combiner::Max>);
+  ops.add("aten::min(Tensor self) -> Tensor", extremumOfAll<Combiner::Min>);
+  ops.add(
+      "aten::max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+      extremumWithIndex<Combiner::Max>);
+  ops.add(
+      "aten::min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+      extremumWithIndex<Combiner::Min>);
+  ops.add("aten::argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+          indexOfExtremum<Combiner::Max>);
+  ops.add("aten::argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+          indexOfExtremum<Combiner::Min>);
+
+  ops.add("aten::any(Tensor self) -> Tensor", logicalAll<Combiner::Max>);
+  ops.add("aten::any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+          logicalDim<Combiner::Max>);
+  ops.add("aten::any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+          logicalDims<Combiner::Max>);
+  ops.add("aten::all(Tensor self) -> Tensor", logicalAll<Combiner::Min>);
+  ops.add("aten::all.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+          logicalDim<Combiner::Min>);
+  ops.add("aten::all.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+          logicalDims<Combiner::Min>);
+
+  ops.add("aten::var(Tensor self, bool unbiased=True) -> Tensor", spreadOfAll<Spread::Variance>);
+  ops.add(
+      "aten::var.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> Tensor",
+      spreadDims<Spread::Variance>);
+  ops.add("aten::var.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool "
+          "keepdim=False) -> Tensor",
+          spread<Spread::Variance>);
+  ops.add("aten::var_mean.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> "
+          "(Tensor, Tensor)",
+          varMeanDims);
+  ops.add("aten::var_mean.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, "
+          "bool keepdim=False) -> (Tensor, Tensor)",
+          spreadAndMean<Spread::Variance>);
+  ops.add("aten::std(Tensor self, bool unbiased=True) -> Tensor", spreadOfAll<Spread::Deviation>);
+  ops.add(
+      "aten::std.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> Tensor",
+      spreadDims<Spread::Deviation>);
+  ops.add("aten::std.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool "
+          "keepdim=False) -> Tensor",
+          spread<Spread::Deviation>);
+  ops.add("aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logSumExp);
+  ops.add("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool "
+          "keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+          vectorNorm);
+  ops.add(
+      "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
+      normDims);
+}

@@ -1,0 +1,114 @@
+#include "Schema.h"
+
+#include "rushlight/Ops/Call.h"
+#include "rushlight/Support/Error.h"
+#include "rushlight/Support/Parse.h"
+
+#include <array>
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+OpRegistry::OpRegistry() = default;
+OpRegistry::~OpRegistry() = default;
+
+static void checkSignature(const Schema &schema, const binding::Function &function) {
+  std::string name = schema.name + schema.overload;
+  auto next = function.parameters.begin();
+  for (const Schema::Parameter &parameter : schema.parameters) {
+    if (parameter.isPlacement())
+      continue;
+    if (next == function.parameters.end() || next->suffix != parameter.suffix ||
+        format(" {} ", next->bases).find(" " + parameter.base + " ") == std::string::npos)
+      fail("the definition of {} does not take '{}' as its schema does", name, parameter.name);
+    ++next;
+  }
+  if (next != function.parameters.end() || function.resultCount != schema.resultCount)
+    fail("the definition of {} differs from its schema in its count of operands or results", name);
+}
+
+/// `aten.add` gives `aten.add_`, and `aten.__and__` gives `aten.__iand__`.
+static std::string getInPlaceName(std::string name) {
+  return name.ends_with("__") ? name.insert(name.find("__") + 2, "i") : name + "_";
+}
+
+void OpRegistry::addFunction(std::string_view text, const binding::Function &function,
+                             Trait trait) {
+  Definition definition{Schema::parse(text), function, trait};
+  const Schema &schema = definition.schema;
+  checkSignature(schema, function);
+  auto insert = [&](const std::string &name) {
+    if (!definitions.emplace(name + schema.overload, std::make_unique<Definition>(definition))
+             .second)
+      fail("{}{} is defined twice", name, schema.overload);
+  };
+  insert(schema.name);
+  if (schema.returnsTensor && schema.parameters[0].base + schema.parameters[0].suffix == "Tensor") {
+    definition.isInPlace = true;
+    insert(getInPlaceName(schema.name));
+  }
+}
+
+const Definition *OpRegistry::find(const std::string &name) const {
+  auto found = definitions.find(name);
+  return found == definitions.end() ? nullptr : found->second.get();
+}
+
+static const OpRegistry &getRegistry() {
+  static const struct AllOps : OpRegistry {
+    AllOps() {
+      for (auto add :
+           {registerActivationOps, registerAttentionOps, registerBinaryOps, registerComparisonOps,
+            registerConversionOps, registerFactoryOps, registerIndexingOps, registerLossOps,
+            registerMatmulOps, registerNormalizationOps, registerQueryOps, registerRearrangementOps,
+            registerReductionOps, registerUnaryOps, registerViewOps})
+        add(*this);
+    }
+  } registry;
+  return registry;
+}
+
+/// Names that stand for another with the same operands, in every overload.
+static constexpr auto synonyms = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"_unsafe_index", "index"},
+    {"_unsafe_index_put", "index_put"},
+    {"absolute", "abs"},
+    {"clip", "clamp"},
+    {"concat", "cat"},
+    {"concatenate", "cat"},
+    {"divide", "div"},
+    {"greater", "gt"},
+    {"greater_equal", "ge"},
+    {"index_put_impl", "_index_put_impl"},
+    {"less", "lt"},
+    {"less_equal", "le"},
+    {"multiply", "mul"},
+    {"negative", "neg"},
+    {"not_equal", "ne"},
+    {"subtract", "sub"},
+    {"true_divide", "div"},
+});
+
+static void dropSuffix(std::string_view &text, std::string_view suffix) {
+  if (text.ends_with(suffix))
+    text.remove_suffix(suffix.size());
+}
+
+static std::string replaceSynonym(std::string_view name) {
+  if (std::string_view rest = name; consumePrefix(rest, "aten.")) {
+    std::string_view stem = rest.substr(0, rest.find('.'));
+    dropSuffix(stem, "_");
+    for (auto [synonym, usual] : synonyms)
+      if (stem == synonym)
+        return format("aten.{}{}", usual, rest.substr(stem.size()));
+  }
+  return std::string(name);
+}
+
+const Definition *ops::findDefinition(std::string_view name) {
+  for (std::string_view prefix : {"torch.", "valsem.", "pseudo."})
+    consumePrefix(name, prefix);
+  for (std::string_view suffix : {".default", ".functional", ".hacked_twin", "_hacked_twin"})
+    dropSuffix(name, suffix);
+  return getRegistry().find(replaceSynonym(name));
+}

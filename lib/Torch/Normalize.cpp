@@ -54,9 +54,9 @@ static void markIfCutOff(func::FuncOp function) {
   if (function.empty() || function.back().empty() || !mlir::isa<CutOffOp>(function.back().back()))
     return;
   Operation *end = &function.back().back();
-  if (mlir::isa_and_present<func::ReturnOp>(end->getPrevNode()))
+  if (mlir::isa_and_present<func::ReturnOp, CutOffOp>(end->getPrevNode()))
     end->erase(); // Only the closing brace was lost.
-  else
+  if (mlir::isa<CutOffOp>(function.back().back()))
     function->setAttr(cutOffAttrName, mlir::UnitAttr::get(function.getContext()));
 }
 

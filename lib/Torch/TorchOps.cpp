@@ -45,7 +45,7 @@ static void printDefaultOp(Operation *op, OpAsmPrinter &printer) {
 }
 
 std::optional<mlir::Dialect::ParseOpHook>
-TorchDialect::getParseOperationHook(llvm::StringRef name) const {
+TorchDialect::getParseOperationHook(llvm::StringRef) const {
   return ParseOpHook(parseDefaultOp);
 }
 
@@ -74,6 +74,17 @@ static ParseResult parseArrowTypes(OpAsmParser &parser, llvm::SmallVectorImpl<Ty
 static void printArrowTypes(OpAsmPrinter &printer, Operation *, mlir::TypeRange types) {
   printer << "-> (" << types << ')';
 }
+
+/// The op stores keys and values as one list, so only its parser can see that they do not pair up.
+static ParseResult parseEqualCounts(OpAsmParser &parser,
+                                    llvm::ArrayRef<OpAsmParser::UnresolvedOperand> keys,
+                                    llvm::ArrayRef<OpAsmParser::UnresolvedOperand> values) {
+  if (keys.size() != values.size())
+    return parser.emitError(parser.getNameLoc(), "needs one value for each key");
+  return mlir::success();
+}
+
+static void printEqualCounts(OpAsmPrinter &, Operation *, mlir::ValueRange, mlir::ValueRange) {}
 
 static ParseResult parseInlineMap(OpAsmParser &parser, mlir::AffineMapAttr &map) {
   return parser.parseAttribute(map);

@@ -97,6 +97,9 @@ LogicalResult Optimizer::run(const std::string &inputPath, const std::string &ou
     mlir::printRegisteredPasses();
     return mlir::success();
   }
+  if (!config.getIrdlFile().empty() || config.shouldRunReproducer() ||
+      config.shouldVerifyRoundtrip())
+    return reportError("--irdl-file, --run-reproducer and --verify-roundtrip are not supported");
   std::string message;
   auto input = mlir::openInputFile(inputPath, &message);
   if (!input)

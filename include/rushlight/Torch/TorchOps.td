@@ -109,7 +109,7 @@ def Torch_PrimDictConstructOp : Torch_Op<"prim.DictConstruct", [SameVariadicOper
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
     `keys` `(` ($keys^ `:` type($keys))? `)` `values` `(` ($values^ `:` type($values))? `)`
-    attr-dict `->` type($result)
+    `` custom<EqualCounts>(ref($keys), ref($values)) attr-dict `->` type($result)
   }];
   let hasVerifier = 1;
 }

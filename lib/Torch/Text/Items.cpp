@@ -45,7 +45,8 @@ static bool startsOtherOp(Token first, Lexer lexer) {
     return false;
   if (first.hasSigil('"'))
     return token.is("(");
-  while (!token.startsLine && (token.isIdentifier() || Token{token.getUnquoted()}.isVisibility()))
+  while (Token{token.getUnquoted()}.isVisibility() ||
+         token.isAnyOf({"mutable", "constant", "internal", "attributes"}))
     token = lexer.next();
   return !token.startsLine && (token.hasSigil('@') || token.is("{"));
 }
@@ -73,7 +74,10 @@ static bool canStartCode(Token first, const Lexer &lexer) {
   bool isFollowedByWord = !second.startsLine && (second.isIdentifier() || second.is("."));
   if (first.isAnyOf({"return", "call", "call_indirect", "func", "module", "else", "attributes"}))
     return !isFollowedByWord || second.isVisibility() || second.is("attributes");
-  return isOpName(first) || (!second.startsLine && second.isAnyOf({"(", "<", "=", "{", ","})) ||
+  if (first.isAnyOf({"to", "into", "output_shape"}))
+    return second.isAnyOf({"tensor", "["}) || second.hasSigil('!') || second.hasSigil('#');
+  return isOpName(first) ||
+         (!second.startsLine && second.isAnyOf({"(", ")", "<", "=", "{", ","})) ||
          second.hasSigil('%') || second.hasSigil('!') || second.hasSigil('#');
 }
 
@@ -96,7 +100,7 @@ private:
   Token first, previous;
   Lexer lexer;
   int depth = 0;
-  int proseLines = 0;
+  /// The first line that cannot be MLIR.
   const char *endOfCode = nullptr;
 };
 
@@ -124,12 +128,14 @@ bool ItemScanner::endsBefore(Token token) const {
 /// One line of prose may be a typing error, which the parser should point out. But what follows may
 /// show that the item was left open, and that its brackets must not be matched any further.
 bool ItemScanner::isAbandonedAt(Token token) const {
-  constexpr int maxProseLines = 20;
-  if (proseLines == 0 || !token.startsLine)
+  if (!token.startsLine || !(token.is("`") || token.namesModule() || token.namesFunction()))
     return false;
   std::optional<Kind> next = recognize(token, lexer);
-  return proseLines > maxProseLines || token.is("`") || next == Kind::Module ||
-         (next == Kind::Function && (item.kind != Kind::Module || !item.hasBody));
+  if (next == Kind::Module)
+    return endOfCode || item.kind != Kind::Module;
+  if (next == Kind::Function)
+    return item.kind == Kind::Function || (endOfCode && item.kind != Kind::Module);
+  return token.is("`");
 }
 
 void ItemScanner::consume(Token token) {
@@ -147,9 +153,10 @@ Item ItemScanner::scan() {
     Token token = lexer.next();
     if (endsBefore(token))
       break;
-    if (token && token.startsLine && !token.is("#-}") && !canStartCode(token, lexer)) {
+    bool namesResource = item.kind == Kind::Resources && lexer.peek().is(":");
+    if (token && token.startsLine && !namesResource && !canStartCode(token, lexer)) {
       item.hasProse = true;
-      if (proseLines++ == 0)
+      if (!endOfCode)
         endOfCode = token.text.begin();
     }
     if (!token || isAbandonedAt(token)) {

@@ -25,7 +25,7 @@ const char *ParserInput::getOrigin(const char *position) const {
 /// Today's name for an op of the standard dialect, which MLIR split up in 2021 and 2022.
 static StringRef renameStandardOp(StringRef name, Token previous, Token next) {
   bool isGeneric = next.is("(");
-  if (name == "return" && !next.isAnyOf({"=", ","}))
+  if (name == "return" && !previous.is(",") && !next.isAnyOf({"=", ","}))
     return "func.return";
   if (name == "call" && (isGeneric || next.hasSigil('@')))
     return "func.call";

@@ -1,0 +1,102 @@
+# The steps that scripts/quickstart, scripts/test and .ci/run share. Sourcing this file moves to the
+# root of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/rushlight
+oracle=$cache/oracle
+
+build_packages=(
+  cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools liblld-22-dev
+  libmlir-22-dev mlir-22-tools zlib1g-dev libzstd-dev
+  libcli11-dev libgtest-dev libzip-dev nlohmann-json3-dev
+)
+# These have one name on conda-forge, on PyPI and in Python. PyTorch does not.
+python_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy)
+torch_version=2.10
+
+say() { printf '==> %s\n' "$*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+name_requirements() {
+  cat >&2 <<END
+
+Rushlight needs Linux, and what Debian 12 calls:
+  ${build_packages[*]}
+conda-forge has them all:
+  conda env create --file environment.yml && conda activate rushlight
+END
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    say "There is no sudo. Run this as root, then try again: $*"
+    exit 1
+  fi
+}
+
+# Installs those of the given Debian packages that are missing. It does nothing on other systems or
+# in the environment of environment.yml, where CMake finds out whether all is there.
+install_packages() {
+  if ! have apt-get || [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/lib/cmake/mlir ]]; then
+    return
+  fi
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null) =~ \
+      (^|$'\n')installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  as_root apt-get update -qq || say "Some package lists could not be updated; trying anyway"
+  if ! as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" </dev/null; then
+    name_requirements
+    exit 1
+  fi
+}
+
+# Builds the given targets, or all.
+build() {
+  install_packages "${build_packages[@]}"
+  say "Building in $PWD/build"
+  if ! cmake --preset release --log-level=WARNING >/dev/null; then
+    name_requirements
+    exit 1
+  fi
+  cmake --build --preset release ${1:+--target} "$@"
+}
+
+has_oracle() {
+  [[ -x $oracle/bin/python ]] && "$oracle/bin/python" - "$torch_version" "${python_packages[@]}" <<END
+import importlib.metadata, importlib.util, sys
+found = all(importlib.util.find_spec(name) for name in ["torch", *sys.argv[2:]])
+sys.exit(not (found and importlib.metadata.version("torch").startswith(sys.argv[1] + ".")))
+END
+}
+
+# Makes the Python environment in which the tests compare results with PyTorch's.
+install_oracle() {
+  has_oracle && return
+  say "Installing PyTorch $torch_version and ${python_packages[*]} in $oracle"
+  mkdir -p "$cache"
+  local conda action=create
+  [[ -d $oracle/conda-meta ]] && action=install
+  for conda in micromamba mamba conda; do
+    if have $conda && [[ ! -f $oracle/pyvenv.cfg ]]; then
+      $conda $action --yes --quiet --prefix "$oracle" --override-channels --channel conda-forge \
+        python=3.12 "pytorch-cpu=$torch_version" "${python_packages[@]}" </dev/null
+      return
+    fi
+  done
+  say "PyPI's PyTorch takes several gigabytes; with conda on the PATH a smaller one is used"
+  if [[ ! -x $oracle/bin/pip ]]; then
+    install_packages python3-venv
+    python3 -m venv "$oracle"
+  fi
+  "$oracle/bin/python" -m pip install --quiet "torch==$torch_version.*" "${python_packages[@]}"
+}

@@ -33,7 +33,7 @@ HostTensor makeTensor(HostType type, const std::vector<T> &elements) {
 template <typename T>
 std::vector<T> toVector(const HostTensor &tensor) {
   T *elements = tensor.getElements<T>();
-  return {elements, elements + tensor.type.getByteCount() / sizeof(T)};
+  return {elements, elements + tensor.type.getElementCount()};
 }
 
 } // namespace rushlight::test

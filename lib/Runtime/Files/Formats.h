@@ -27,7 +27,7 @@ public:
   template <typename T>
   T read() {
     T value;
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    take(sizeof(T)).copy(reinterpret_cast<char *>(&value), sizeof(T));
     return value;
   }
 

@@ -1,0 +1,26 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def executable():
+    return os.environ.get("RUSHLIGHT", str(ROOT / "build/bin/rushlight"))
+
+
+@pytest.fixture
+def rushlight(executable, tmp_path, monkeypatch):
+    """Runs the command in the test's own folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        done = subprocess.run([executable, *arguments], timeout=120, check=False, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return call

@@ -125,10 +125,13 @@ int main(int argc, char **argv) {
   llvm::InitLLVM initialization(argc, argv);
   llvm::cl::opt<bool> salvage("salvage",
                               llvm::cl::desc("Use what is whole in a file that is cut off"));
+  llvm::cl::opt<bool> keepNames(
+      "keep-result-names", llvm::cl::desc("Keep the names of values, for the trace's return="));
   mlir::DialectRegistry registry;
   rushlight::registerDialectsAndPasses(registry);
   auto [inputPath, outputPath] =
       mlir::registerAndParseCLIOptions(argc, argv, "Runs Rushlight's passes\n", registry);
   return mlir::asMainReturnCode(
-      Optimizer(registry, {.salvage = salvage}).run(inputPath, outputPath));
+      Optimizer(registry, {.salvage = salvage, .keepResultNames = keepNames})
+          .run(inputPath, outputPath));
 }

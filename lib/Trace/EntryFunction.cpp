@@ -1,0 +1,107 @@
+#include "EntryFunction.h"
+
+#include "Arguments.h"
+
+#include "rushlight/Torch/Reader.h"
+
+namespace rushlight::trace {
+
+namespace {
+struct FlatResults {
+  std::vector<mlir::Value> tensors;
+  std::vector<llvm::StringRef> kinds;
+};
+} // namespace
+
+static FlatResults flatten(const Values &values) {
+  FlatResults flat;
+  walkValue(makeList(values), [&](const Value &value) {
+    if (holds<List>(value) || holds<Tuple>(value) || holds<Dict>(value))
+      return;
+    bool isNone = holds<ops::None>(value);
+    if (!isNone && !holds<Tensor>(value) && !isNumber(value))
+      fail("a result is {}; results are tensors, numbers and None, and containers of those", value);
+    flat.kinds.emplace_back(isNone ? "none" : holds<Tensor>(value) ? "tensor" : "scalar");
+    if (!isNone)
+      flat.tensors.push_back(unwrap(toTensor(value).read()));
+  });
+  return flat;
+}
+
+static Values runEntry(Interpreter &interpreter, FuncOp function,
+                       const std::vector<Argument> &arguments) {
+  Values values;
+  for (const Argument &argument : arguments)
+    values.push_back(argument.value);
+  try {
+    values = interpreter.call(function, values);
+    for (auto [value, type] : llvm::zip(values, function.getResultTypes()))
+      value = toNumber(value, type);
+  } catch (const Probes::AllCaptured &) {
+    values.clear();
+  }
+  return interpreter.probes.areWanted() ? interpreter.probes.getCaptured() : values;
+}
+
+static void recordWrites(Interpreter &interpreter, const std::vector<Argument> &arguments) {
+  std::vector<State::Overwrite> overwrites = interpreter.state.commit();
+  for (const Argument &argument : arguments)
+    if (const auto *tensor = std::get_if<Tensor>(&argument.value); tensor && tensor->wasWritten())
+      overwrites.emplace_back(wrap(argument.traced), tensor->read());
+  for (auto [target, value] : overwrites)
+    if (target != value)
+      interpreter.graph.create<core::OverwriteOp>(unwrap(target), unwrap(value));
+}
+
+static void requireWhole(FuncOp function) {
+  if (function.isExternal())
+    fail("it is declared, but its body is not in the program");
+  if (!function->hasAttr(torch::cutOffAttrName))
+    return;
+  std::string probe = suggestProbe(function);
+  throw Failure{
+      function.front().back().getLoc(),
+      format("the file is cut off in '{}', before it returns{}", function.getName().str(),
+             probe.empty() ? "" : "; name a value to compute, such as --return=" + probe)};
+}
+
+static void traceBody(Session &session, FuncOp source, FuncOp traced) {
+  if (session.options.returns.empty() || source.isExternal())
+    requireWhole(source);
+  mlir::Block &block = *traced.addEntryBlock();
+  CoreGraph graph(block, source.getLoc());
+  ops::GraphScope scope(graph);
+  Interpreter interpreter(session, graph);
+  std::vector<Argument> arguments = declareArguments(interpreter, source, block);
+  Values results = runEntry(interpreter, source, arguments);
+
+  graph.source = {source.front().back().getLoc(), "return"};
+  FlatResults flat = flatten(results);
+  if (!interpreter.probes.areWanted())
+    recordWrites(interpreter, arguments);
+  graph.create<mlir::func::ReturnOp>(flat.tensors);
+
+  mlir::Builder builder(source);
+  traced.setFunctionType(
+      builder.getFunctionType(block.getArgumentTypes(), mlir::ValueRange(flat.tensors).getTypes()));
+  traced->setAttr(core::resultKindsAttrName, builder.getStrArrayAttr(flat.kinds));
+  std::vector<mlir::DictionaryAttr> attributes;
+  for (const Argument &argument : arguments)
+    if (argument.traced)
+      attributes.push_back(argument.attributes.getDictionary(source.getContext()));
+  traced.setAllArgAttrs(attributes);
+}
+
+mlir::OwningOpRef<FuncOp> traceEntry(Session &session, const Entry &entry) {
+  FuncOp source = entry.function;
+  mlir::OwningOpRef<FuncOp> traced = FuncOp::create(
+      source.getLoc(), entry.name, mlir::FunctionType::get(source.getContext(), {}, {}));
+  try {
+    traceBody(session, source, *traced);
+  } catch (const Error &error) {
+    throw Failure{source.getLoc(), format("in '{}': {}", entry.name, error.what())};
+  }
+  return traced;
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,153 @@
+/// The ops of `util`, `torch_c` and `flow`.
+#include "Slices.h"
+
+#include "rushlight/Torch/IREEDialects.h"
+
+#include <llvm/Support/SaveAndRestore.h>
+
+namespace rushlight::trace {
+
+using namespace iree;
+
+static Value getInitialValue(Interpreter &interpreter, llvm::StringRef name) {
+  auto global = mlir::dyn_cast_if_present<GlobalOp>(interpreter.session.program.findSymbol(name));
+  if (!global)
+    fail("there is no global @{}", name.str());
+  llvm::SaveAndRestore place(interpreter.graph.source.location, global.getLoc());
+  mlir::TypedAttr value = global.getInitialValueAttr();
+  if (auto parameter = mlir::dyn_cast_if_present<ParameterAttr>(value)) {
+    auto offset =
+        parameter.getConfig() ? parameter.getConfig().getAs<mlir::IntegerAttr>("offset") : nullptr;
+    if (offset && !offset.getValue().isZero())
+      fail("@{} is a part of a parameter, at an offset, which is not supported", name.str());
+  }
+  if (value)
+    return evaluateBuiltinConstant(interpreter, global, value);
+  // A mutable global without a value starts as zeros.
+  auto tensor = mlir::dyn_cast<mlir::RankedTensorType>(global.getType());
+  if (global.getIsMutable() && tensor && tensor.hasStaticShape())
+    return Tensor::fromNode(
+        makeEmpty(interpreter.graph, tensor, readSizes(interpreter, tensor, {})));
+  if (global.getIsMutable() && global.getType().isIntOrIndexOrFloat())
+    return evaluateBuiltinConstant(interpreter, global,
+                                   mlir::Builder(global).getZeroAttr(global.getType()));
+  fail("the global @{} has no value", name.str());
+}
+
+static Value readNumber(Interpreter &interpreter, mlir::Value value) {
+  return toNumber(interpreter.get(value), value.getType());
+}
+
+static void addUtilRules(Rules &rules) {
+  rules.addOp<GlobalLoadOp>([](Interpreter &interpreter, GlobalLoadOp op) {
+    interpreter.initializeGlobals();
+    return interpreter.state.getSlot("@" + op.getGlobal().str(),
+                                     [&] { return getInitialValue(interpreter, op.getGlobal()); });
+  });
+  rules.addOp<GlobalStoreOp>([](Interpreter &interpreter, GlobalStoreOp op) {
+    interpreter.initializeGlobals();
+    interpreter.state.setSlot("@" + op.getGlobal().str(), readNumber(interpreter, op.getValue()),
+                              [&] { return getInitialValue(interpreter, op.getGlobal()); });
+  });
+  rules.addOp<OptimizationBarrierOp>(
+      [](Interpreter &interpreter, Operation *op) { return interpreter.get(op->getOperands()); });
+}
+
+/// A bitcast keeps the bytes, of which each holds two i4s, the low half first.
+static Node bitcast(Interpreter &interpreter, TensorBitCastOp op) {
+  CoreGraph &graph = interpreter.graph;
+  if (op.getSource().getType().getElementType().isInteger(4))
+    fail("packing i4 elements into bytes is not supported");
+  Node input = readBuiltin(interpreter, op.getSource());
+  Shape sizes = readSizes(interpreter, op.getType(), op.getResultDims());
+  DType dtype = getStorageType(op.getType());
+  SymInt bytes = graph.getType(input).getByteCount();
+  if (!op.getType().getElementType().isInteger(4)) {
+    SymInt needed = product(sizes) * getByteSize(dtype);
+    graph.check(eq(bytes, needed),
+                {"the result takes {} bytes, but the source has {}", {needed, bytes}});
+    return graph.bitcast(input, dtype, sizes);
+  }
+  Node shifts = graph.cast(
+      apply(graph, MapKind::Mul, {makeIota(graph, 2, 1, 2), makeInteger(graph, 4)}), dtype);
+  Node shifted =
+      apply(graph, MapKind::ShiftRight, {graph.bitcast(input, dtype, {bytes, 1}), shifts});
+  return reshapeChecked(graph, apply(graph, MapKind::And, {shifted, makeInteger(graph, 15, dtype)}),
+                        sizes);
+}
+
+static Node transfer(Interpreter &interpreter, TensorTransferOp op) {
+  Node input = readBuiltin(interpreter, op.getSource());
+  return interpreter.graph.record<core::TransferOp>(CoreGraph::getType(input), unwrap(input),
+                                                    getDeviceName(op.getTarget()));
+}
+
+static Node slice(Interpreter &interpreter, TensorSliceOp op) {
+  Shape sizes = readSizes(interpreter, op.getLengths());
+  Node part = readSlice(interpreter.graph, readBuiltin(interpreter, op.getSource()),
+                        {interpreter.get(op.getStartIndices()), sizes, Shape(sizes.size(), 1)});
+  return reshapeChecked(interpreter.graph, part,
+                        readSizes(interpreter, op.getType(), op.getResultDims()));
+}
+
+static Node update(Interpreter &interpreter, TensorUpdateOp op) {
+  CoreGraph &graph = interpreter.graph;
+  Node target = readBuiltin(interpreter, op.getTarget()),
+       part = readBuiltin(interpreter, op.getUpdate());
+  Shape sizes = graph.getSizes(part);
+  if (sizes.size() != op.getStartIndices().size() || graph.getDType(part) != graph.getDType(target))
+    fail("the update must have the target's rank and element type");
+  return writeSlice(graph, target, part,
+                    {interpreter.get(op.getStartIndices()), sizes, Shape(sizes.size(), 1)});
+}
+
+static void addFlowRules(Rules &rules) {
+  rules.addOp<TensorCloneOp, TensorBarrierOp>(
+      [](Interpreter &interpreter, Operation *op) { return interpreter.get(op->getOperand(0)); });
+  rules.addOp<TensorTransferOp>(transfer);
+  rules.addOp<TensorBitCastOp>(bitcast);
+  rules.addOp<TensorReshapeOp>([](Interpreter &interpreter, TensorReshapeOp op) {
+    return reshapeChecked(interpreter.graph, readBuiltin(interpreter, op.getSource()),
+                          readSizes(interpreter, op.getType(), op.getResultDims()));
+  });
+  rules.addOp<TensorSliceOp>(slice);
+  rules.addOp<TensorUpdateOp>(update);
+  rules.addOp<TensorSplatOp>([](Interpreter &interpreter, TensorSplatOp op) {
+    return interpreter.graph.expand(readBuiltin(interpreter, op.getValue()),
+                                    readSizes(interpreter, op.getType(), op.getResultDims()));
+  });
+  rules.addOp<TensorEmptyOp>([](Interpreter &interpreter, TensorEmptyOp op) {
+    return makeEmpty(interpreter.graph, op.getType(),
+                     readSizes(interpreter, op.getType(), op.getResultDims()));
+  });
+  rules.addOp<TensorConstantOp>([](Interpreter &interpreter, TensorConstantOp op) {
+    return evaluateBuiltinConstant(interpreter, op, op.getValue());
+  });
+  rules.addOp<TensorLoadOp>([](Interpreter &interpreter, TensorLoadOp op) {
+    return readElement(interpreter, op.getSource(), op.getIndices());
+  });
+  rules.addOp<TensorStoreOp>([](Interpreter &interpreter, TensorStoreOp op) {
+    Nodes nodes = readAll(interpreter, {op.getTarget(), op.getValue()});
+    return writeSlice(interpreter.graph, nodes[0], nodes[1],
+                      Slice::at(interpreter.get(op.getIndices())));
+  });
+  rules.addOp<TensorTraceOp>([](Interpreter &, Operation *op) {
+    mlir::emitWarning(op->getLoc(),
+                      "flow.tensor.trace prints nothing; use --return to see a value");
+  });
+}
+
+void addIREERules(Rules &rules) {
+  addUtilRules(rules);
+  addFlowRules(rules);
+  rules.addOp<ToBuiltinTensorOp, FromBuiltinTensorOp>([](Interpreter &interpreter, auto op) {
+    return castTensor(interpreter.graph, as<Tensor>(interpreter.get(op.getOperand())),
+                      op.getType());
+  });
+  rules.addOp<ToI1Op, FromI1Op, ToI64Op, FromI64Op, ToF64Op, FromF64Op>(
+      [](Interpreter &interpreter, Operation *op) {
+        return readNumber(interpreter, op->getOperand(0));
+      });
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "CoreGraph.h"
+#include "Failure.h"
+#include "Literals.h"
+#include "Probes.h"
+#include "Rules.h"
+#include "SourceProgram.h"
+#include "State.h"
+
+#include "rushlight/Trace/Trace.h"
+
+#include <deque>
+
+namespace rushlight::trace {
+
+/// What the traces of all entry functions share.
+struct Session {
+  Session(mlir::ModuleOp module, const TraceOptions &options) : options(options), program(module) {}
+
+  const TraceOptions &options;
+  SourceProgram program;
+  Rules rules;
+  Literals literals;
+  StateUses stateUses;
+};
+
+/// Evaluates one call of an entry function. Rules throw Error; the interpreter adds the op and the
+/// calls that led to it, and throws Failure.
+class Interpreter {
+public:
+  Interpreter(Session &session, CoreGraph &graph)
+      : session(session), graph(graph), state(graph, session.stateUses),
+        probes(session.options.returns) {}
+
+  Session &session;
+  CoreGraph &graph;
+  State state;
+  Probes probes;
+
+  Values call(FuncOp function, const Values &arguments);
+  /// Runs a block in the current call, and gives the operands of its terminator.
+  Values run(mlir::Block &block, const Values &arguments = {});
+  void execute(Operation *op);
+
+  Value get(mlir::Value value);
+  Values get(mlir::ValueRange values);
+  bool has(mlir::Value value) const { return frames.back().values.contains(value); }
+  void set(mlir::Value value, Value held) { frames.back().values[value] = std::move(held); }
+
+  /// Evaluates a value that is declared directly in the module, once and only when it is needed.
+  Value getDeclared(mlir::Value value);
+  /// Runs the program's initializers, unless that has begun already.
+  void initializeGlobals();
+
+private:
+  struct Frame {
+    /// Null outside functions.
+    FuncOp function;
+    /// The op that made the call; null for the entry.
+    Operation *caller = nullptr;
+    /// The path of `self`, if the function is a method.
+    std::string path;
+    llvm::DenseMap<mlir::Value, Value> values;
+  };
+  class FrameScope;
+
+  Values evaluate(const Rule &rule, Operation *op);
+  void countStep();
+  Failure explain(const Rule &rule, Operation *op, std::string_view cause);
+
+  std::deque<Frame> frames;
+  llvm::DenseMap<mlir::Value, Value> declared;
+  Operation *currentOp = nullptr;
+  int64_t depth = 0, steps = 0;
+  bool areGlobalsInitialized = false;
+};
+
+} // namespace rushlight::trace

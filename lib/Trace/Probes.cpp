@@ -1,0 +1,85 @@
+#include "Probes.h"
+
+#include "SourceProgram.h"
+
+#include "rushlight/Torch/Reader.h"
+
+namespace rushlight::trace {
+
+Probes::Probes(const std::vector<std::string> &names) {
+  for (const std::string &name : names) {
+    Probe &probe = probes.emplace_back(Probe{name});
+    llvm::StringRef text = name;
+    if (text.consume_front("line:") && !text.getAsInteger(10, probe.line) && probe.line > 0)
+      continue;
+    size_t start = name.rfind('%');
+    if (start == std::string::npos || start + 1 == name.size() ||
+        (start != 0 && name[start - 1] != '/'))
+      fail("--return takes %N, %N#K, line:L or PATH/%N, not '{}'", name);
+    probe.call = name.substr(0, start == 0 ? 0 : start - 1);
+    probe.result = name.substr(start);
+  }
+}
+
+/// The leaves of a value, with tensors as they are now.
+static void appendSnapshot(const Value &value, Values &snapshot) {
+  walkValue(value, [&](const Value &part) {
+    if (const auto *tensor = std::get_if<Tensor>(&part))
+      snapshot.emplace_back(Tensor::fromNode(tensor->read()));
+    else if (!holds<List>(part) && !holds<Tuple>(part) && !holds<Dict>(part))
+      snapshot.push_back(part);
+  });
+}
+
+/// `%5` also names the whole group `%5#0`, `%5#1`, and `%5#0` a result that stands alone.
+static bool isNamed(mlir::OpResult result, llvm::StringRef wanted) {
+  llvm::StringRef name = torch::getResultName(result);
+  return name == wanted || name.split('#').first == wanted ||
+         (wanted.consume_back("#0") && name == wanted);
+}
+
+void Probes::observe(Operation *op, const Values &results, Call call) {
+  for (Probe &probe : probes) {
+    bool isInCall = probe.call.empty()
+                        ? call.isEntry
+                        : probe.call == call.path || probe.call == call.function.getName();
+    if (probe.captured || !(probe.line ? getLine(op) == probe.line : isInCall))
+      continue;
+    for (auto [result, value] : llvm::zip(op->getResults(), results))
+      if (probe.line || isNamed(result, probe.result))
+        appendSnapshot(value, probe.captured ? *probe.captured : probe.captured.emplace());
+  }
+  if (llvm::all_of(probes, [](const Probe &probe) { return probe.captured.has_value(); }))
+    throw AllCaptured();
+}
+
+Values Probes::getCaptured() const {
+  Values values;
+  for (const Probe &probe : probes) {
+    if (probe.captured)
+      llvm::append_range(values, *probe.captured);
+    else if (probe.line)
+      fail("--return={}: no op with a result runs on that line", probe.text);
+    else if (probe.call.empty())
+      fail("--return={}: the function computes no value of that name; for one inside a call, put "
+           "the module's path or the callee's name first, as in layers.0/{}",
+           probe.text, probe.result);
+    else
+      fail("--return={}: no call of a module or function '{}' computes {}", probe.text, probe.call,
+           probe.result);
+  }
+  return values;
+}
+
+std::string suggestProbe(FuncOp function) {
+  for (Operation &op : llvm::reverse(function.front())) {
+    if (op.getNumOperands() == 0 || op.getNumResults() != 1 ||
+        !mlir::isa<torch::TensorType>(op.getResult(0).getType()))
+      continue;
+    llvm::StringRef name = torch::getResultName(op.getResult(0));
+    return name.empty() ? format("line:{}", getLine(&op)) : name.str();
+  }
+  return "";
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,58 @@
+#include "Rules.h"
+
+namespace rushlight::trace {
+
+static llvm::StringRef shorten(llvm::StringRef name) {
+  name.consume_front("torch.");
+  return name;
+}
+
+static Rule &getOrAdd(llvm::StringMap<Rule> &table, llvm::StringRef name) {
+  auto &entry = *table.try_emplace(name).first;
+  entry.second.name = shorten(entry.getKey());
+  return entry.second;
+}
+
+Rules::Rules() {
+  addTorchRules(*this);
+  addObjectRules(*this);
+  addControlFlowRules(*this);
+  addNumberRules(*this);
+  addContainerRules(*this);
+  addStringRules(*this);
+  addIREERules(*this);
+  addIntegerRules(*this);
+  addFloatRules(*this);
+  addTensorRules(*this);
+  addLinalgRules(*this);
+  addLinalgExtRules(*this);
+}
+
+void Rules::addNamedOp(llvm::StringRef name, Evaluator evaluate) {
+  getOrAdd(opRules, name).evaluate = std::move(evaluate);
+}
+
+Rule &Rules::addVariadic(const llvm::Twine &name, std::function<Values(const Values &)> apply) {
+  Rule &rule = getOrAdd(functionRules, name.str());
+  rule.apply = std::move(apply);
+  return rule;
+}
+
+const Rule &Rules::find(Operation *op) {
+  auto wrapper = mlir::dyn_cast<torch::OperatorOp>(op);
+  mlir::StringAttr name = wrapper ? wrapper.getNameAttr() : op->getName().getIdentifier();
+  const Rule *&cached = (wrapper ? operatorCache : cache)[name];
+  if (cached)
+    return *cached;
+  for (const auto &[isMember, evaluate] : families)
+    if (isMember(op))
+      addNamedOp(name, evaluate);
+  if (auto found = opRules.find(name); !wrapper && found != opRules.end())
+    return *(cached = &found->second);
+  Rule &rule = getOrAdd(functionRules, shorten(name));
+  if (!rule.apply)
+    rule.definition = ops::findDefinition(name.getValue());
+  return *(cached = &rule);
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,144 @@
+#include "Slices.h"
+
+#include <mlir/IR/TypeUtilities.h>
+
+namespace rushlight::trace {
+
+Slice Slice::at(Values indices) {
+  Shape ones(indices.size(), 1);
+  return {std::move(indices), ones, ones};
+}
+
+namespace {
+/// A slice in two stages: indices for the axes up to the last start that depends on data, then a
+/// plain slice of what they gather.
+struct Selection {
+  Nodes indices;
+  Shape starts, steps;
+};
+} // namespace
+
+static void checkBounds(CoreGraph &graph, SymInt start, SymInt count, SymInt step, SymInt size) {
+  SymInt last = start + (count - 1) * step;
+  graph.check(ne(step, 0), {"a stride of 0 is not supported"});
+  graph.check(
+      eq(count, 0) || (start >= 0 && start < size && last >= 0 && last < size),
+      {"indices {} to {} are out of range for a dimension of size {}", {start, last, size}});
+}
+
+static Selection select(CoreGraph &graph, Node whole, const Slice &slice) {
+  Shape sizes = graph.getSizes(whole);
+  size_t gathered = sizes.size();
+  while (gathered > 0 && holds<SymInt>(slice.starts[gathered - 1]))
+    --gathered;
+  Selection selection{{}, Shape(gathered, 0), Shape(gathered, 1)};
+  for (auto [axis, start, count, step] : llvm::enumerate(slice.starts, slice.sizes, slice.steps)) {
+    if (axis >= gathered) {
+      checkBounds(graph, as<SymInt>(start), count, step, sizes[axis]);
+      selection.starts.push_back(as<SymInt>(start));
+      selection.steps.push_back(step);
+      continue;
+    }
+    Node first = graph.cast(toTensor(start).read(), DType::I64);
+    if (!graph.getSizes(first).empty())
+      fail("a slice that varies within a kernel is not supported");
+    Node offsets = apply(graph, MapKind::Mul,
+                         {makeIota(graph, count, axis, gathered), makeInteger(graph, step)});
+    selection.indices.push_back(
+        guardIndex(graph, apply(graph, MapKind::Add, {first, offsets}), sizes[axis]));
+  }
+  selection.indices = broadcastTogether(graph, selection.indices);
+  return selection;
+}
+
+Node readSlice(CoreGraph &graph, Node input, const Slice &slice) {
+  Selection selection = select(graph, input, slice);
+  if (!selection.indices.empty())
+    input = graph.gather(input, selection.indices);
+  return graph.slice(input, selection.starts, slice.sizes, selection.steps);
+}
+
+Node writeSlice(CoreGraph &graph, Node target, Node update, const Slice &slice) {
+  Selection selection = select(graph, target, slice);
+  update = reshapeChecked(graph, update, slice.sizes);
+  if (selection.indices.empty())
+    return graph.insert(target, update, selection.starts, selection.steps);
+  Node rows = graph.gather(target, selection.indices);
+  if (graph.getSizes(rows) != slice.sizes || selection.steps != Shape(slice.sizes.size(), 1))
+    update = graph.insert(rows, update, selection.starts, selection.steps);
+  return graph.scatter(Combiner::Replace, target, update, selection.indices);
+}
+
+Value readElement(Interpreter &interpreter, mlir::Value tensor, mlir::ValueRange indices) {
+  CoreGraph &graph = interpreter.graph;
+  Node input = readBuiltin(interpreter, tensor);
+  if (indices.empty() && mlir::getElementTypeOrSelf(tensor).isInteger(64))
+    return callAten("aten.item",
+                    {interpreter.get(tensor)}); // It may be known, and serve as a size.
+  if (Values known = interpreter.get(indices); llvm::all_of(known, holds<SymInt>))
+    return Tensor::fromNode(graph.reshape(readSlice(graph, input, Slice::at(known)), {}));
+  Nodes guarded;
+  for (auto [index, size] : llvm::zip(indices, graph.getSizes(input)))
+    guarded.push_back(guardIndex(graph, readBuiltin(interpreter, index), size));
+  return Tensor::fromNode(graph.gather(input, broadcastTogether(graph, guarded)));
+}
+
+Shape readSizes(Interpreter &interpreter, mlir::ValueRange values) {
+  Shape sizes;
+  for (const Value &value : interpreter.get(values)) {
+    if (holds<Tensor>(value))
+      fail("a size that depends on the data in a tensor is not supported yet");
+    SymInt size = sizes.emplace_back(as<SymInt>(value));
+    interpreter.graph.check(size >= 0 && size <= maxSize, {"{} is not a valid size", {size}});
+  }
+  return sizes;
+}
+
+Shape readSizes(Interpreter &interpreter, mlir::Type type, mlir::ValueRange dynamicSizes) {
+  Shape dynamic = readSizes(interpreter, dynamicSizes), sizes;
+  auto next = dynamic.begin();
+  HostType knownPart;
+  for (int64_t size : mlir::cast<mlir::RankedTensorType>(type).getShape()) {
+    sizes.push_back(mlir::ShapedType::isDynamic(size) ? *next++ : size);
+    knownPart.sizes.push_back(sizes.back().getConstant().value_or(1));
+  }
+  (void)knownPart.getElementCount(); // Rejects sizes that are too large.
+  return sizes;
+}
+
+Node reshapeChecked(CoreGraph &graph, Node input, const Shape &sizes) {
+  SymInt count = graph.getType(input).getElementCount();
+  graph.check(eq(count, product(sizes)), {"expected {} elements, got {}", {product(sizes), count}});
+  return graph.reshape(input, sizes);
+}
+
+Node makeEmpty(CoreGraph &graph, mlir::Type type, const Shape &sizes) {
+  DType dtype = getStorageType(type);
+  Node zero = graph.constant(getComponentType(dtype), 0);
+  return graph.expand(isComplex(dtype) ? graph.map(MapKind::Complex, {zero, zero}) : zero, sizes);
+}
+
+Tensor castTensor(CoreGraph &graph, const Tensor &tensor, mlir::Type type) {
+  std::optional<DType> dtype;
+  Shape sizes = tensor.getSizes();
+  if (auto declared = mlir::dyn_cast<torch::TensorType>(type)) {
+    // Like any Torch type this is only a hint, but it alone says what sign the bytes have.
+    if (tensor.getDType() == DType::I8 && declared.getDType() == DType::U8)
+      dtype = DType::U8;
+  } else {
+    dtype = getStorageType(type);
+    auto ranked = mlir::dyn_cast<mlir::RankedTensorType>(type);
+    bool isSignDropped = tensor.getDType() == DType::U8 && dtype == DType::I8;
+    if ((dtype != tensor.getDType() && !isSignDropped) ||
+        (ranked && ranked.getRank() != tensor.getRank()))
+      fail("{} is not a {}", tensor, print(type));
+    for (auto [axis, size] : llvm::enumerate(sizes))
+      if (ranked && !ranked.isDynamicDim(axis))
+        size = ranked.getDimSize(axis);
+  }
+  if (dtype.value_or(tensor.getDType()) == tensor.getDType() && sizes == tensor.getSizes())
+    return tensor;
+  return Tensor::fromNode(graph.bitcast(graph.conform(tensor.read(), sizes), *dtype, sizes));
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,114 @@
+#include "SourceProgram.h"
+
+#include "rushlight/Torch/IREEDialects.h"
+#include "rushlight/Torch/Reader.h"
+
+namespace rushlight::trace {
+
+llvm::StringRef getClassName(mlir::Type type) {
+  auto named = mlir::dyn_cast<torch::NamedType>(type);
+  return named ? named.getClassName() : "";
+}
+
+unsigned getLine(Operation *op) {
+  auto position = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
+  return position ? position.getLine() : 0;
+}
+
+SourceProgram::SourceProgram(mlir::ModuleOp module)
+    : module(module), root(torch::findRootObject(module)) {
+  for (auto [position, op] : llvm::enumerate(*module.getBody())) {
+    positions[&op] = position;
+    if (auto name = op.getAttrOfType<mlir::StringAttr>(mlir::SymbolTable::getSymbolAttrName()))
+      symbols[name] = &op;
+    if (mlir::isa<torch::GlobalSlotModuleInitializerOp, iree::InitializerOp>(op))
+      initializers.push_back(&op);
+  }
+  findObjectPaths();
+}
+
+/// An object that several slots hold takes the first of their paths.
+void SourceProgram::findObjectPaths() {
+  std::vector<std::pair<torch::NnModuleOp, std::string>> pending = {{root, ""}};
+  while (!pending.empty()) {
+    auto [object, path] = std::move(pending.back());
+    pending.pop_back();
+    if (!object || !objectPaths.try_emplace(object, path).second)
+      continue;
+    for (Operation &member : llvm::reverse(*object.getBody()))
+      if (auto slot = mlir::dyn_cast<torch::SlotOp>(member))
+        pending.emplace_back(slot.getValue().getDefiningOp<torch::NnModuleOp>(),
+                             (object == root ? "" : path + ".") + slot.getName().str());
+  }
+}
+
+torch::NnModuleOp SourceProgram::findInstance(llvm::StringRef className) const {
+  for (Operation *op : llvm::make_first_range(objectPaths))
+    if (auto object = mlir::cast<torch::NnModuleOp>(op); object.getClassName() == className)
+      return object;
+  return {};
+}
+
+FuncOp SourceProgram::findFunction(llvm::StringRef name) const {
+  return mlir::dyn_cast_if_present<FuncOp>(findSymbol(name));
+}
+
+FuncOp SourceProgram::findMethod(llvm::StringRef className, llvm::StringRef name) const {
+  if (auto type = mlir::dyn_cast_if_present<torch::ClassTypeOp>(findSymbol(className)))
+    for (auto method : type.getOps<torch::MethodOp>())
+      if (method.getName() == name)
+        return findFunction(method.getFunction());
+  // The importer names methods this way, which is all there is to go by once classes are cut off.
+  return findFunction((className + "." + name).str());
+}
+
+FuncOp SourceProgram::findCallee(Operation *op) const {
+  if (auto call = mlir::dyn_cast<mlir::func::CallOp>(op))
+    return findFunction(call.getCallee());
+  if (auto address = mlir::dyn_cast<mlir::func::ConstantOp>(op))
+    return findFunction(address.getValue());
+  if (auto call = mlir::dyn_cast<torch::PrimCallMethodOp>(op))
+    return findMethod(getClassName(call.getReceiver().getType()), call.getName());
+  return {};
+}
+
+std::string SourceProgram::listEntries() const {
+  mlir::ModuleOp program = module;
+  llvm::DenseSet<Operation *> called;
+  program.walk([&](Operation *op) { called.insert(findCallee(op)); });
+  std::vector<std::string> names;
+  for (FuncOp function : program.getOps<FuncOp>()) {
+    bool isWhole = !function.isExternal() && !function->hasAttr(torch::cutOffAttrName);
+    if (isWhole && (function.isPublic() || !called.contains(function)))
+      names.push_back(function.getName().str());
+  }
+  if (names.empty())
+    return "the program has no whole function that could be an entry";
+  return format("give --function with one of: {}", join(names, ", "));
+}
+
+Entry SourceProgram::selectDefaultEntry() const {
+  if (torch::NnModuleOp object = root)
+    if (FuncOp forward = findMethod(object.getClassName(), "forward"))
+      return {"forward", forward};
+  std::vector<FuncOp> candidates;
+  for (FuncOp function : mlir::ModuleOp(module).getOps<FuncOp>())
+    if (function.isPublic())
+      candidates.push_back(function);
+  if (candidates.size() != 1)
+    fail("there is no default function; {}", listEntries());
+  return {candidates.front().getName().str(), candidates.front()};
+}
+
+Entry SourceProgram::selectEntry(const std::string &name) const {
+  if (name.empty())
+    return selectDefaultEntry();
+  FuncOp function = findFunction(name);
+  if (torch::NnModuleOp object = root; object && !function)
+    function = findMethod(object.getClassName(), name);
+  if (!function)
+    fail("there is no function '{}'; {}", name, listEntries());
+  return {name, function};
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,110 @@
+/// What lasts from call to call: weights, and the slots of modules and globals.
+#pragma once
+
+#include "CoreGraph.h"
+#include "Values.h"
+
+#include "rushlight/Runtime/HostTensor.h"
+
+#include <deque>
+#include <map>
+#include <set>
+
+namespace rushlight::trace {
+
+/// What the entry functions have been seen to do with state. A trace treats anything that is not
+/// listed here as a constant, so all are traced again whenever `countChanging` has grown.
+struct StateUses {
+  /// Tensors that are written in place.
+  std::set<std::string> writtenTensors;
+  /// Slots that hold another value when a call ends, and slots that a call reads before it sets
+  /// them. Only a slot in both carries anything from one call to the next.
+  std::set<std::string> reboundSlots, inheritedSlots;
+
+  bool isCarried(const std::string &slot) const {
+    return reboundSlots.contains(slot) && inheritedSlots.contains(slot);
+  }
+  size_t countChanging() const;
+};
+
+class State {
+public:
+  /// Gives the value of a slot before the first call.
+  using Initial = llvm::function_ref<Value()>;
+
+  State(CoreGraph &graph, StateUses &uses) : graph(graph), uses(uses) {}
+
+  /// The same tensor each time.
+  Tensor getWeight(const std::string &scope, const std::string &key, const HostType &type,
+                   mlir::StringAttr device = {});
+
+  /// Notes that the tensors, lists and dicts in `value` outlive the call. `name` must be the same
+  /// in every trace.
+  void keep(const std::string &name, const Value &value);
+  bool lasts(const Value &container) const;
+
+  Value getSlot(const std::string &name, Initial initial);
+  void setSlot(const std::string &name, Value value, Initial initial);
+
+  /// Between these two, setting a slot gives it its initial value.
+  void beginInitializing() { isInitializing = true; }
+  void endInitializing();
+
+  /// Shows each write to a carried slot's tensor in the slots that are still tied to it.
+  void propagateWrites();
+
+  /// A state or an argument, and what it holds when the call ends.
+  using Overwrite = std::pair<Node, Node>;
+  /// What the call leaves for the next one. Throws Failure.
+  std::vector<Overwrite> commit();
+
+private:
+  struct KeptTensor {
+    std::string name;
+    Tensor tensor;
+    /// What it holds before the first call, and as this call begins if that may differ.
+    Node initial, state;
+  };
+
+  /// A slot whose value passes from call to call has a tensor of its own. Until it is first rebound
+  /// that stands for `origin`, which other slots may hold too.
+  struct Carrier {
+    Tensor tensor;
+    Node state;
+    const KeptTensor *origin = nullptr;
+    /// A state that is true until the slot is rebound; recorded on first use.
+    Node isTied;
+    Node seenContents, seenOrigin;
+  };
+
+  struct Slot {
+    Value value;
+    std::optional<Value> valueAtEntry;
+    std::optional<Carrier> carrier;
+    CoreGraph::Source lastSetter;
+  };
+
+  KeptTensor &keepTensor(const std::string &name, const Tensor &tensor);
+  const KeptTensor *findKept(const Tensor &tensor) const;
+  Value getInitial(const std::string &name, Initial initial);
+  Slot &load(const std::string &name, Initial initial);
+  Node makeState(const std::string &name, Node initial);
+  Node getIsTied(const std::string &name, Carrier &carrier);
+  void copyIfTied(const std::string &name, Carrier &carrier, const Tensor &from, const Tensor &to);
+  bool isWrittenInPlace(const Carrier &carrier) const;
+  void requireUnshared(const Slot &slot) const;
+  void commitSlot(const std::string &name, Slot &slot);
+
+  CoreGraph &graph;
+  StateUses &uses;
+  std::deque<KeptTensor> tensors;
+  llvm::StringMap<Tensor> weights;
+  Values containers;
+  std::map<std::string, Value> initialValues;
+  std::map<std::string, Slot> slots;
+  std::vector<std::string> carriedSlots;
+  std::vector<Overwrite> overwrites;
+  bool isInitializing = false;
+};
+
+} // namespace rushlight::trace

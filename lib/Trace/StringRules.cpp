@@ -1,0 +1,68 @@
+/// Strings, all of which are known at compile time, and devices, all of which are the CPU.
+#include "Interpreter.h"
+
+namespace rushlight::trace {
+
+static constexpr size_t maxStringLength = 1 << 20;
+
+static void append(std::string &text, std::string_view more) {
+  if (text.size() + more.size() > maxStringLength)
+    fail("a string may hold at most {} bytes", maxStringLength);
+  text += more;
+}
+
+/// Python's `str`. A value of run time is described instead, which is enough for messages.
+static std::string show(const Value &value) {
+  return holds<std::string>(value) ? as<std::string>(value) : toString(value);
+}
+
+static std::string formatString(const Values &operands) {
+  if (operands.empty())
+    fail("expected a format string");
+  std::string pattern = as<std::string>(operands.front()), text;
+  llvm::SmallVector<llvm::StringRef> pieces;
+  llvm::StringRef(pattern).split(pieces, "{}");
+  if (pieces.size() > operands.size())
+    fail("the format string takes {}, got {}", countOf(pieces.size() - 1, "value"),
+         operands.size() - 1);
+  for (auto [index, piece] : llvm::enumerate(pieces)) {
+    append(text, index == 0 ? "" : show(operands[index]));
+    append(text, piece);
+  }
+  return text;
+}
+
+static std::string joinStrings(const std::string &separator, const List &list) {
+  std::string text;
+  for (auto [index, item] : llvm::enumerate(*list)) {
+    append(text, index == 0 ? "" : separator);
+    append(text, as<std::string>(item));
+  }
+  return text;
+}
+
+void addStringRules(Rules &rules) {
+  using String = const std::string &;
+  rules.addOp<torch::AtenFormatOp>([](Interpreter &interpreter, auto op) {
+    return formatString(interpreter.get(op.getValues()));
+  });
+  rules.addVariadic("aten.format",
+                    [](const Values &operands) { return Values{formatString(operands)}; });
+  rules.addFunction("aten.str", show);
+  rules.addFunction("aten.join", joinStrings);
+  rules.addFunction("aten.add.str", [](std::string lhs, String rhs) {
+    append(lhs, rhs);
+    return lhs;
+  });
+  rules.addFunction("aten.len.str", [](String text) { return SymInt(text.size()); });
+  rules.addFunction("aten.eq.str", [](String lhs, String rhs) { return SymBool(lhs == rhs); });
+  rules.addFunction("aten.ne.str", [](String lhs, String rhs) { return SymBool(lhs != rhs); });
+  rules.addVariadic("aten.warn", [](const Values &) { return Values(); });
+
+  rules.addFunction("aten.device", [](String) { return ops::Device(); });
+  rules.addFunction("aten.eq.device", [](const Value &, const Value &) { return SymBool(true); });
+  rules.addFunction("aten.ne.device", [](const Value &, const Value &) { return SymBool(false); });
+  rules.addFunction("prim.type", [](const Value &) { return std::string("cpu"); });
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,109 @@
+#include "EntryFunction.h"
+#include "Unsupported.h"
+
+#include "rushlight/Torch/Reader.h"
+
+#include <mlir/Pass/Pass.h>
+
+namespace rushlight::trace {
+
+using TracedFunctions = std::vector<mlir::OwningOpRef<FuncOp>>;
+
+static std::vector<Entry> selectEntries(const Session &session) {
+  const std::vector<std::string> &names = session.options.functions;
+  if (names.empty())
+    return {session.program.selectEntry("")};
+  std::vector<Entry> entries;
+  for (const std::string &name : names) {
+    if (llvm::count(names, name) > 1)
+      fail("the function '{}' is asked for more than once", name);
+    entries.push_back(session.program.selectEntry(name));
+  }
+  return entries;
+}
+
+static TracedFunctions traceEntries(Session &session, llvm::ArrayRef<Entry> entries) {
+  while (true) {
+    size_t changing = session.stateUses.countChanging();
+    TracedFunctions functions;
+    for (const Entry &entry : entries)
+      functions.push_back(traceEntry(session, entry));
+    if (session.stateUses.countChanging() == changing)
+      return functions;
+  }
+}
+
+static void replaceContents(mlir::ModuleOp module, TracedFunctions functions) {
+  module.getBody()->clear();
+  module->removeAttr(torch::cutOffAttrName);
+  for (mlir::OwningOpRef<FuncOp> &function : functions)
+    module.push_back(function.release());
+}
+
+/// Unsupported ops come before any other fault, unless the trace may never have reached them. They
+/// are looked for only after a failure, so that one in a branch that is not taken stops nothing.
+static void report(const Failure &failure, Session &session, llvm::ArrayRef<Entry> entries) {
+  UnsupportedOps unsupported(session, entries);
+  if (unsupported.isCertain() || (failure.isUnsupportedOp && !unsupported.empty()))
+    unsupported.emit();
+  else
+    failure.emit();
+}
+
+static mlir::LogicalResult traceModule(mlir::ModuleOp module, const TraceOptions &options) {
+  Session session(module, options);
+  std::vector<Entry> entries = selectEntries(session);
+  try {
+    replaceContents(module, traceEntries(session, entries));
+    return mlir::success();
+  } catch (const Failure &failure) {
+    report(failure, session, entries);
+    return mlir::failure();
+  }
+}
+
+namespace {
+class TracePass : public mlir::PassWrapper<TracePass, mlir::OperationPass<mlir::ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TracePass)
+
+  explicit TracePass(TraceOptions options) : options(std::move(options)) {
+    functions = this->options.functions;
+    returns = this->options.returns;
+  }
+  TracePass(const TracePass &other) : PassWrapper(other), options(other.options) {}
+
+  llvm::StringRef getName() const override { return "Trace"; }
+  llvm::StringRef getArgument() const override { return "rushlight-trace"; }
+  llvm::StringRef getDescription() const override {
+    return "Evaluate the entry functions, leaving only core primitives";
+  }
+  void getDependentDialects(mlir::DialectRegistry &registry) const override {
+    registry.insert<core::CoreDialect, mlir::func::FuncDialect>();
+  }
+
+  void runOnOperation() override {
+    options.functions.assign(functions.begin(), functions.end());
+    options.returns.assign(returns.begin(), returns.end());
+    try {
+      if (succeeded(traceModule(getOperation(), options)))
+        return;
+    } catch (const std::exception &error) {
+      mlir::emitError(getOperation().getLoc(), error.what());
+    }
+    signalPassFailure();
+  }
+
+private:
+  TraceOptions options;
+  ListOption<std::string> functions{*this, "function", llvm::cl::desc("The entry functions")};
+  ListOption<std::string> returns{*this, "return",
+                                  llvm::cl::desc("Values to return in place of the results")};
+};
+} // namespace
+
+} // namespace rushlight::trace
+
+std::unique_ptr<mlir::Pass> rushlight::createTracePass(TraceOptions options) {
+  return std::make_unique<trace::TracePass>(std::move(options));
+}

@@ -1,0 +1,67 @@
+#include "Unsupported.h"
+
+namespace rushlight::trace {
+
+UnsupportedOps::UnsupportedOps(Session &session, llvm::ArrayRef<Entry> entries) : session(session) {
+  // A trace for --return may stop anywhere.
+  for (const Entry &entry : entries)
+    enqueue(entry.function, session.options.returns.empty());
+  for (Operation *initializer : session.program.getInitializers())
+    enqueue(initializer, false);
+  for (; !pending.empty(); pending.pop_front())
+    for (Operation &op : pending.front().first->getRegion(0).getOps())
+      scan(&op, pending.front().second);
+}
+
+void UnsupportedOps::enqueue(Operation *body, bool isCertain) {
+  if (body && visited.insert(body).second)
+    pending.emplace_back(body, isCertain);
+}
+
+void UnsupportedOps::scan(Operation *op, bool isCertain) {
+  if (op->hasTrait<mlir::OpTrait::IsTerminator>() && !op->hasSuccessors())
+    return;
+  const Rule &rule = session.rules.find(op);
+  if (!rule.isSupported()) {
+    Occurrences &occurrences = found.try_emplace(rule.name, Occurrences{op, 0}).first->second;
+    ++occurrences.count;
+    if (getLine(op) < getLine(occurrences.first))
+      occurrences.first = op;
+    hasCertainOp |= isCertain;
+    return;
+  }
+  enqueue(session.program.findCallee(op), isCertain && !mlir::isa<mlir::func::ConstantOp>(op));
+  bool isCalculation = mlir::isa<torch::ShapeCalculateOp, torch::DtypeCalculateOp>(op);
+  bool isConditional = mlir::isa<torch::PrimIfOp, torch::PrimLoopOp>(op);
+  for (mlir::Region &region : op->getRegions().take_front(isCalculation ? 1 : op->getNumRegions()))
+    for (Operation &nested : region.getOps())
+      scan(&nested, isCertain && !isConditional);
+}
+
+static std::string_view getAdvice(llvm::StringRef name) {
+  if (name.starts_with("onnx."))
+    return "the program was imported from ONNX; export the PyTorch model itself, or convert the "
+           "file with torch-mlir-opt --torch-onnx-to-torch-backend-pipeline";
+  if (name.starts_with("aten.") || name.starts_with("prims."))
+    return "decompose it when exporting (ExportedProgram.run_decompositions), or define it as "
+           "docs/adding-an-op.md shows";
+  return "replace it in the model with PyTorch's own ops, and export again";
+}
+
+void UnsupportedOps::emit() const {
+  std::set<std::string_view> givenAdvice;
+  for (const auto &[name, occurrences] : found) {
+    Operation *op = occurrences.first;
+    std::vector<std::string> types;
+    for (mlir::Type type : op->getOperandTypes())
+      types.push_back(print(type));
+    Failure failure{op->getLoc(),
+                    format("{}: this op is not supported ({}, first with operands ({}))",
+                           name.str(), countOf(occurrences.count, "use"), join(types, ", "))};
+    if (std::string_view advice = getAdvice(name); givenAdvice.insert(advice).second)
+      failure.notes.push_back({op->getLoc(), std::string(advice)});
+    failure.emit();
+  }
+}
+
+} // namespace rushlight::trace

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "Interpreter.h"
+
+namespace rushlight::trace {
+
+/// The ops without a rule that the entry functions can reach, going by the text alone.
+class UnsupportedOps {
+public:
+  UnsupportedOps(Session &session, llvm::ArrayRef<Entry> entries);
+
+  bool empty() const { return found.empty(); }
+  /// Whether one lies outside every branch and loop, so that no trace can get past it.
+  bool isCertain() const { return hasCertainOp; }
+  /// Emits one error for each name.
+  void emit() const;
+
+private:
+  struct Occurrences {
+    Operation *first;
+    int64_t count;
+  };
+
+  void scan(Operation *op, bool isCertain);
+  void enqueue(Operation *body, bool isCertain);
+
+  Session &session;
+  llvm::MapVector<llvm::StringRef, Occurrences> found;
+  llvm::DenseSet<Operation *> visited;
+  std::deque<std::pair<Operation *, bool>> pending;
+  bool hasCertainOp = false;
+};
+
+} // namespace rushlight::trace

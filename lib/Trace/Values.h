@@ -1,0 +1,87 @@
+/// The values that the tracer computes with, and conversions between them.
+#pragma once
+
+#include "rushlight/Ops/Value.h"
+#include "rushlight/Support/Error.h"
+#include "rushlight/Torch/TorchDialect.h"
+
+#include <llvm/ADT/StringMap.h>
+
+namespace rushlight::trace {
+
+using mlir::Operation;
+using mlir::func::FuncOp;
+using ops::Dict;
+using ops::isNumber;
+using ops::List;
+using ops::Node;
+using ops::RuntimeNumber;
+using ops::Tensor;
+using ops::Tuple;
+using ops::Value;
+using Values = std::vector<Value>;
+
+/// An instance of a TorchScript class.
+struct Module : ops::Object {
+  std::string className;
+  /// The dotted path from the root; empty for the root itself.
+  std::string path;
+  /// Null if the object graph was cut off, or the object is temporary.
+  torch::NnModuleOp definition;
+  /// Only an object that the call itself made holds its own slots.
+  std::optional<llvm::StringMap<Value>> temporarySlots;
+
+  std::string getPathTo(llvm::StringRef slot) const {
+    return (path.empty() ? "" : path + ".") + slot.str();
+  }
+};
+
+struct Function : ops::Object {
+  explicit Function(FuncOp op) : op(op) {}
+  FuncOp op;
+};
+
+template <typename T>
+bool holds(const Value &value) {
+  return std::holds_alternative<T>(value);
+}
+
+/// Null unless the value is an object of class `T`.
+template <typename T>
+T *findObject(const Value &value) {
+  auto *object = std::get_if<std::shared_ptr<ops::Object>>(&value);
+  return object ? dynamic_cast<T *>(object->get()) : nullptr;
+}
+
+/// The value as a `T`: one of its alternatives, or an int64_t or bool that is known now. Throws
+/// Error that says what was expected.
+template <typename T>
+T as(const Value &value);
+
+List makeList(Values items);
+
+/// Python's `is`; numbers and strings that are known to be equal count as the same.
+bool isSame(const Value &lhs, const Value &rhs);
+
+/// A tensor as it is, and a number as an i64, f64 or bool of rank 0.
+Tensor toTensor(const Value &value);
+
+/// A value of a builtin scalar type as a Python number; any other value as it is.
+Value toNumber(const Value &value, mlir::Type type);
+
+/// Calls `visit` on a value and then on all that its containers hold, leaving out a dict's keys.
+void walkValue(const Value &value, llvm::function_ref<void(const Value &)> visit);
+
+/// Calls the definition of an ATen op that gives one result.
+Value callAten(std::string_view name, const Values &operands,
+               std::optional<DType> declaredType = std::nullopt);
+
+/// A type or attribute as the text spells it.
+template <typename T>
+std::string print(T item) {
+  std::string text;
+  llvm::raw_string_ostream(text) << item;
+  return text;
+}
+
+} // namespace rushlight::trace

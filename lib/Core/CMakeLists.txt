@@ -9,6 +9,8 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
   "CoreOps.cpp.inc -gen-op-defs")
 
 rushlight_mlir_library(RushlightCore
-  SOURCES CoreDialect.cpp CoreOps.cpp Verifiers.cpp
+  SOURCES Analysis.cpp CoreDialect.cpp CoreOps.cpp HoistWeights.cpp InsertCopies.cpp MergeAxes.cpp
+          NoteUsage.cpp Partition.cpp PassSupport.cpp PlanMemory.cpp ShareKernels.cpp Simplify.cpp Verifiers.cpp
+          Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/Indexing.cpp Fusion/KernelBuilder.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

@@ -218,3 +218,20 @@ KernelForm KernelOp::getForm() {
       return form;
   return KernelForm::Loop;
 }
+
+Shape core::getVariables(llvm::StringRef prefix, llvm::ArrayRef<SymInt> extents) {
+  Shape variables;
+  for (auto [axis, extent] : llvm::enumerate(extents))
+    variables.push_back(
+        extent == 1 ? 0 : SymInt::symbol((prefix + llvm::Twine(axis)).str(), 0, extent - 1));
+  return variables;
+}
+
+SymInt core::getIndexSymbol(size_t number) { return SymInt::symbol(format("x{}", number)); }
+
+std::optional<size_t> core::getIntegerNumber(SymInt symbol) {
+  llvm::StringRef name = symbol.getName();
+  size_t number = 0;
+  return name.consume_front("p") && !name.getAsInteger(10, number) ? std::optional(number)
+                                                                   : std::nullopt;
+}

@@ -32,6 +32,14 @@ enum class KernelForm {
 };
 llvm::StringRef getName(KernelForm form);
 
+/// The variables of loops with these extents, named `<prefix>0`, `<prefix>1` and so on. That of a
+/// loop which runs once is the constant 0.
+Shape getVariables(llvm::StringRef prefix, llvm::ArrayRef<SymInt> extents);
+/// The symbol for index `number` of a load or store.
+SymInt getIndexSymbol(size_t number);
+/// For a kernel's symbol `pN`, which stands for integer N of the launch: N.
+std::optional<size_t> getIntegerNumber(SymInt symbol);
+
 /// Attributes of a traced function. Its arguments and results are all tensors.
 ///
 /// On an argument that is a Python int, float or bool, which travels as a tensor of rank 0.
@@ -42,8 +50,19 @@ constexpr llvm::StringLiteral valueAttrName = "core.value";
 constexpr llvm::StringLiteral noneAttrName = "core.none";
 /// On an argument or a weight that is placed on a device: the device's name.
 constexpr llvm::StringLiteral deviceAttrName = "core.device";
+/// On an argument or a weight: the SizeAttrs of its `Usage`.
+constexpr llvm::StringLiteral indexBoundAttrName = "core.index_bound";
+constexpr llvm::StringLiteral fanInAttrName = "core.fan_in";
+/// On an argument that the call updates, once copies are inserted.
+constexpr llvm::StringLiteral writtenAttrName = "core.written";
 /// On the function: "tensor", "scalar" or "none" for each flattened result. Nones are not returned.
 constexpr llvm::StringLiteral resultKindsAttrName = "core.results";
+
+/// On the function, once its memory is planned: the SizeAttr of its arena's bytes.
+constexpr llvm::StringLiteral arenaAttrName = "core.arena";
+
+/// On a guard in a kernel: the number of its message among the launch's faults.
+constexpr llvm::StringLiteral faultAttrName = "core.fault";
 
 /// Runs once, when the program is loaded. No Python function can have this name.
 constexpr llvm::StringLiteral loadFunctionName = "<load>";

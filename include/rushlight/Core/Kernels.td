@@ -22,7 +22,11 @@ def Core_KernelOp : Core_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
     attr-dict-with-keyword $bodies
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = "KernelForm getForm();";
+  let extraClassDeclaration = [{
+    KernelForm getForm();
+    Shape getParallelVariables() { return getVariables("i", getParallel()); }
+    Shape getInnerVariables() { return getVariables("r", getInner()); }
+  }];
 }
 
 class Core_BodyOp<string mnemonic, list<Trait> traits = []>
@@ -44,7 +48,7 @@ def Core_LoadOp : Core_BodyOp<"load", [Pure]> {
 
 def Core_StoreOp : Core_BodyOp<"store"> {
   let summary = "Combines a value into the element at `position`";
-  let description = [{ With `indices`, the inner axes run in order, as they may collide. }];
+  let description = [{ With `indices`, it runs at every point of the inner axes, in order. }];
   let arguments = (ins Core_Combiner:$combiner, Core_Tensor:$value, I64Attr:$pointer,
                        Core_Size:$position, Variadic<Core_Tensor>:$indices);
   let assemblyFormat = "$combiner $value `to` $pointer `at` $position (`with` $indices^)? " #
@@ -70,15 +74,17 @@ def Core_YieldOp : Core_BodyOp<"yield"> {
   let assemblyFormat = "$value attr-dict `:` qualified(type($value))";
 }
 
-def Core_LaunchOp : Core_Op<"launch", [Pure, AttrSizedOperandSegments]> {
+def Core_LaunchOp : Core_Op<"launch", [AttrSizedOperandSegments]> {
   let summary = "Runs a kernel";
   let description = [{
     Pointer i is `offsets[i]` bytes into tensor `tensors[i]`, counting the inputs and then the
     results. With a `target`, the first result starts out as that tensor, and takes its memory.
+    The memory plan adds `arena`: where each result lies in the call's arena, or -1 if elsewhere.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Core_Tensor>:$inputs,
                        Optional<Core_Tensor>:$target, DenseI64ArrayAttr:$tensors,
-                       Core_Sizes:$offsets, Core_Sizes:$integers, ArrayAttr:$faults);
+                       Core_Sizes:$offsets, Core_Sizes:$integers, ArrayAttr:$faults,
+                       OptionalAttr<Core_Sizes>:$arena);
   let results = (outs Variadic<Core_Tensor>:$outputs);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` (`into` $target^)? `pointers` $tensors `+` $offsets

@@ -180,7 +180,7 @@ def Core_MatmulOp : Core_Primitive<"matmul"> {
 }
 
 def Core_PackOp : Core_Primitive<"pack"> {
-  let summary = "Lays [batch..., k, n] out as [batch..., ceil(n / width), k, width], zero-padded";
+  let summary = "Lays [batch..., k, n] out as [batch..., ceil(n / width), k, width], padded";
   let arguments = (ins Core_Tensor:$input);
   let assemblyFormat = !strconcat("$input ", withAllTypes);
 }
@@ -209,8 +209,9 @@ def Core_OverwriteOp : Core_Op<"overwrite", [AllTypesMatch<["target", "value"]>]
 
 def Core_StoreGlobalOp : Core_Op<"store_global"> {
   let summary = "Keeps a tensor that the load function has made";
-  let arguments = (ins I64Attr:$index, Core_Tensor:$value);
-  let assemblyFormat = "$index `=` $value attr-dict `:` qualified(type($value))";
+  let arguments = (ins I64Attr:$index, Core_Tensor:$value, UnitAttr:$isState);
+  let assemblyFormat =
+      "$index (`state` $isState^)? `=` $value attr-dict `:` qualified(type($value))";
 }
 
 def Core_LoadGlobalOp : Core_Primitive<"load_global"> {

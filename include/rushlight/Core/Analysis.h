@@ -1,0 +1,28 @@
+/// Small questions about `core` values that several passes ask.
+#pragma once
+
+#include "rushlight/Core/CoreDialect.h"
+
+namespace rushlight::core {
+
+/// Whether `op` only rearranges the elements of its one operand. Null is allowed.
+bool isView(mlir::Operation *op);
+
+/// Whether `op` costs so little that each user should compute it again: a view, a cast that does
+/// not narrow, a constant or an iota. Null is allowed.
+bool isFree(mlir::Operation *op);
+
+/// Follows reshapes and bitcasts to the value whose bytes they name.
+mlir::Value skipAliases(mlir::Value value);
+
+/// After fusion: follows aliases and in-place launches to the value that brought the memory.
+mlir::Value getAllocation(mlir::Value value);
+
+/// After fusion: the last op that touches each allocation.
+llvm::DenseMap<mlir::Value, mlir::Operation *> findLastUsers(mlir::Block &body);
+
+/// Finds the values that are the same on every call and that may be kept from load time: those no
+/// larger than the weights they come from, and small tables.
+llvm::DenseSet<mlir::Value> findKeepableValues(mlir::Block &body);
+
+} // namespace rushlight::core

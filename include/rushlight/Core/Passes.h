@@ -1,0 +1,47 @@
+/// The passes from traced primitives to planned launches. None of them knows the target.
+#pragma once
+
+#include "mlir/Pass/Pass.h"
+
+namespace rushlight::core {
+
+/// Gives this process its part of a program that is placed on devices. One process is the case of
+/// one rank, which holds every device: its transfers vanish, and CSE then merges the work that
+/// each device repeats.
+std::unique_ptr<mlir::Pass> createPartitionPass();
+
+/// Folds chains of views and casts, merges equal ops and checks, and drops dead work. No value
+/// changes by a bit.
+std::unique_ptr<mlir::Pass> createSimplifyPass();
+
+/// Drops the ops that no result, write or check depends on.
+std::unique_ptr<mlir::Pass> createDropDeadOpsPass();
+
+/// Notes on arguments and weights how they are used, so that random values for them can keep
+/// indices in range and products near 1.
+std::unique_ptr<mlir::Pass> createNoteUsagePass();
+
+/// Adds the load function, which leaves weights, literals and states in globals that all functions
+/// share. With `withWork` it also takes over work that depends on no argument, if the result is no
+/// larger than the weights it replaces or is a small table.
+std::unique_ptr<mlir::Pass> createHoistWeightsPass(bool withWork = true);
+
+/// In:  Functions of primitives.
+/// Out: Functions of launches, reshapes and bitcasts, and one kernel for each launch. Without
+///      `merge`, every primitive that computes has a kernel to itself.
+std::unique_ptr<mlir::Pass> createFusePass(bool merge = true);
+
+/// Adds the copies that make in-place launches safe, give each result memory of its own, and leave
+/// new values in written arguments. Afterwards no `overwrite` remains.
+std::unique_ptr<mlir::Pass> createInsertCopiesPass();
+
+/// Keeps one of each set of equal kernels.
+std::unique_ptr<mlir::Pass> createShareKernelsPass();
+
+/// Merges adjacent axes of a loop kernel that all its accesses treat as one, for longer vectors.
+std::unique_ptr<mlir::Pass> createMergeAxesPass();
+
+/// Places the temporaries of each call in one arena, reusing the space of dead ones.
+std::unique_ptr<mlir::Pass> createPlanMemoryPass();
+
+} // namespace rushlight::core

@@ -1,0 +1,80 @@
+#include "rushlight/Core/Analysis.h"
+
+using namespace rushlight;
+using namespace rushlight::core;
+
+bool core::isView(mlir::Operation *op) {
+  return llvm::isa_and_present<ReshapeOp, BroadcastOp, PermuteOp, SliceOp, StridedOp>(op);
+}
+
+bool core::isFree(mlir::Operation *op) {
+  if (auto cast = llvm::dyn_cast_if_present<CastOp>(op))
+    return getByteSize(cast.getType().getDType()) >=
+           getByteSize(cast.getInput().getType().getDType());
+  return isView(op) || llvm::isa_and_present<ConstantOp, SizeOp, IotaOp, UndefinedOp>(op);
+}
+
+mlir::Value core::skipAliases(mlir::Value value) {
+  while (llvm::isa_and_present<ReshapeOp, BitcastOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+mlir::Value core::getAllocation(mlir::Value value) {
+  while (true) {
+    value = skipAliases(value);
+    auto launch = value.getDefiningOp<LaunchOp>();
+    if (!launch || !launch.getTarget() || value != launch.getResult(0))
+      return value;
+    value = launch.getTarget();
+  }
+}
+
+llvm::DenseMap<mlir::Value, mlir::Operation *> core::findLastUsers(mlir::Block &body) {
+  llvm::DenseMap<mlir::Value, mlir::Operation *> lastUsers;
+  for (mlir::Operation &op : body)
+    if (!mlir::isa<ReshapeOp, BitcastOp>(op))
+      for (mlir::ValueRange values :
+           {mlir::ValueRange(op.getOperands()), mlir::ValueRange(op.getResults())})
+        for (mlir::Value value : values)
+          lastUsers[getAllocation(value)] = &op;
+  return lastUsers;
+}
+
+static bool mentionsSymbols(mlir::Operation &op) {
+  auto isSymbolic = [](SymInt size) { return !size.isConstant(); };
+  auto isSymbolicAttr = [&](mlir::NamedAttribute named) {
+    mlir::Attribute attribute = named.getValue();
+    if (auto message = mlir::dyn_cast<MessageAttr>(attribute))
+      attribute = message.getValues();
+    if (auto sizes = mlir::dyn_cast<SizesAttr>(attribute))
+      return llvm::any_of(sizes.getValue(), isSymbolic);
+    auto size = mlir::dyn_cast<SizeAttr>(attribute);
+    return size && isSymbolic(size.getValue());
+  };
+  return llvm::any_of(getTensorType(op.getResult(0)).getSizes(), isSymbolic) ||
+         llvm::any_of(op.getAttrDictionary(), isSymbolicAttr);
+}
+
+llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
+  constexpr int64_t maxTableBytes = 4 << 20;
+  llvm::DenseSet<mlir::Value> keepable;
+  // For each constant value, the largest weight behind it. A sum would count some weights twice.
+  llvm::DenseMap<mlir::Value, int64_t> weightBytes;
+  auto isConstant = [&](mlir::Value value) { return weightBytes.contains(value); };
+  for (mlir::Operation &op : body) {
+    if (op.getNumResults() != 1 || mlir::isa<StateOp, LoadGlobalOp>(op) ||
+        !llvm::all_of(op.getOperands(), isConstant) || mentionsSymbols(op))
+      continue;
+    mlir::Value result = op.getResult(0);
+    int64_t bytes = *getTensorType(result).getByteCount().getConstant();
+    // Packing adds only padding.
+    int64_t replaced = mlir::isa<WeightOp, LiteralOp, PackOp>(op) ? bytes : 0;
+    for (mlir::Value operand : op.getOperands())
+      replaced = std::max(replaced, weightBytes[operand]);
+    weightBytes[result] = replaced;
+    if (bytes <= std::max(replaced, maxTableBytes))
+      keepable.insert(result);
+  }
+  return keepable;
+}

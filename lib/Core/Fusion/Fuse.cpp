@@ -1,0 +1,262 @@
+/// Replaces each group of primitives with a kernel and its launch.
+#include "../UniqueOps.h"
+#include "KernelBuilder.h"
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/Passes.h"
+#include "rushlight/Support/Error.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace rushlight;
+using namespace rushlight::core;
+using mlir::Operation;
+using mlir::Value;
+
+static std::vector<Axis> makeAxes(llvm::StringRef prefix, llvm::ArrayRef<SymInt> extents) {
+  std::vector<Axis> axes;
+  for (auto [variable, extent] : llvm::zip(getVariables(prefix, extents), extents))
+    axes.push_back({variable, extent});
+  return axes;
+}
+
+static Indices getVariables(llvm::ArrayRef<Axis> axes) {
+  Indices variables;
+  for (const Axis &axis : axes)
+    variables.push_back(axis.variable);
+  return variables;
+}
+
+/// Where the element at `indices` of a value of `sizes` ends up after `views`, which lose none.
+static Indices followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
+                           llvm::ArrayRef<Operation *> views) {
+  for (Operation *view : views) {
+    llvm::ArrayRef<SymInt> next = getTensorType(view->getResult(0)).getSizes();
+    if (auto permute = mlir::dyn_cast<PermuteOp>(view)) {
+      Indices before = indices;
+      for (auto [index, axis] : llvm::zip(indices, permute.getOrder()))
+        index = before[axis];
+    } else {
+      indices = reshapeIndices(indices, sizes, next);
+    }
+    sizes = next;
+  }
+  return indices;
+}
+
+namespace {
+/// Builds the bodies of one group by asking for elements, starting with the root's.
+class GroupEmitter {
+public:
+  GroupEmitter(const Group &group, const Grouping &grouping, KernelTable &kernels)
+      : group(group), grouping(grouping), kernels(kernels) {}
+
+  /// The launch's results are the root's and then those of the stored members.
+  LaunchOp emit() {
+    if (auto pack = mlir::dyn_cast<PackOp>(group.root))
+      emitPack(pack);
+    else if (group.matmul)
+      emitMatmul(group.matmul);
+    else
+      emitLoop();
+    Value target = mlir::isa<InsertOp, ScatterOp>(group.root) ? group.root->getOperand(0) : Value();
+    mlir::OpBuilder caller(group.root);
+    return kernel->finish(caller,
+                          target && !target.getDefiningOp<UndefinedOp>() ? target : Value());
+  }
+
+private:
+  void startKernel(KernelForm form, llvm::ArrayRef<Axis> parallel, llvm::ArrayRef<Axis> inner,
+                   size_t bodyCount) {
+    kernel.emplace(kernels, group.root->getLoc(), form, parallel, inner, bodyCount);
+  }
+
+  void emitLoop() {
+    startKernel(KernelForm::Loop, group.parallel, group.inner, 1);
+    emitResults(group.rootIndices);
+  }
+
+  void emitPack(PackOp op) {
+    Shape sizes = op.getInput().getType().getShape();
+    std::vector<Axis> inner = makeAxes(".r", sizes.end()[-2]);
+    sizes.erase(sizes.end() - 2);
+    std::vector<Axis> parallel = makeAxes(".i", sizes);
+    startKernel(KernelForm::Pack, parallel, inner, 1);
+    Indices indices = getVariables(parallel);
+    indices.insert(indices.end() - 1, inner[0].variable);
+    kernel->create<YieldOp>(getElement(op.getInput(), indices));
+    kernel->getKernel().setPanelWidth(*op.getType().getSizes().back().getConstant());
+    kernel->addWholeResult(op.getType());
+  }
+
+  void emitMatmul(MatmulOp op) {
+    std::vector<Axis> parallel = makeAxes(".i", op.getType().getSizes());
+    std::vector<Axis> inner = makeAxes(".r", op.getLhs().getType().getSizes().back());
+    startKernel(KernelForm::Matmul, parallel, inner, 3);
+    Indices result = getVariables(parallel), lhs = result, rhs = result;
+    lhs.back() = rhs.end()[-2] = inner[0].variable;
+    emitOperand(0, op.getLhs(), lhs);
+    if (op.getPacked())
+      emitPackedOperand(1, op.getRhs(), rhs);
+    else
+      emitOperand(1, op.getRhs(), rhs);
+    startBody(2);
+    emitResults(followViews(result, op.getType().getSizes(), group.viewsToRoot));
+  }
+
+  void startBody(size_t number) {
+    kernel->startBody(number);
+    elements.clear();
+  }
+
+  void emitOperand(size_t body, Value operand, const Indices &indices) {
+    startBody(body);
+    Value element = getElement(operand, indices);
+    DType wide = getComputeType(getTensorType(element).getDType());
+    if (wide != getTensorType(element).getDType())
+      element = kernel->create<CastOp>(kernel->getScalarType(wide), element);
+    kernel->create<YieldOp>(element);
+  }
+
+  void emitPackedOperand(size_t body, Value operand, Indices indices) {
+    startBody(body);
+    llvm::ArrayRef<SymInt> sizes = getTensorType(operand).getSizes();
+    indices.resize(indices.size() - 2);
+    for (auto [index, size] : llvm::zip(indices, sizes))
+      index = size == 1 ? 0 : index;
+    indices.resize(sizes.size(), 0);
+    kernel->create<YieldOp>(getElement(operand, indices));
+    kernel->getKernel().setPanelWidth(*sizes.back().getConstant());
+  }
+
+  void emitResults(const Indices &indices) {
+    TensorType type = getTensorType(group.root->getResult(0));
+    kernel->addResult(type);
+    for (Operation *op : group.stored)
+      kernel->addResult(getTensorType(op->getResult(0)));
+
+    if (auto insert = mlir::dyn_cast<InsertOp>(group.root)) {
+      Indices place = sliceIndices(indices, insert.getStarts(), insert.getSteps());
+      kernel->store(0, linearize(place, type.getSizes()), getElement(insert.getUpdate(), indices));
+    } else if (auto scatter = mlir::dyn_cast<ScatterOp>(group.root)) {
+      Indices place = getIndexed(type, scatter.getIndices(), indices);
+      kernel->store(0, linearize(place, type.getSizes()), getElement(scatter.getUpdate(), indices),
+                    scatter.getCombiner());
+    } else {
+      kernel->store(0, linearize(indices, type.getSizes()), compute(group.root, indices));
+    }
+    RUSHLIGHT_ASSERT(storedSoFar.size() == group.stored.size());
+  }
+
+  /// The indices into `whole` of the element that a gather or scatter pairs with `indices`.
+  Indices getIndexed(TensorType whole, mlir::ValueRange indexTensors, const Indices &indices) {
+    size_t rank = getTensorType(indexTensors[0]).getRank();
+    Indices leading(indices.begin(), indices.begin() + rank), result;
+    for (auto [tensor, size] : llvm::zip(indexTensors, whole.getSizes()))
+      result.push_back(kernel->bindIndex(getElement(tensor, leading), size));
+    result.insert(result.end(), indices.begin() + rank, indices.end());
+    return result;
+  }
+
+  Value getElement(Value value, const Indices &indices) {
+    for (auto &[known, element] : elements[value])
+      if (known == indices)
+        return element;
+    Operation *op = value.getDefiningOp();
+    TensorType type = getTensorType(value);
+    bool isComputed =
+        group.members.contains(op) || (isFree(op) && !grouping.materialized.contains(op));
+    Value element = isComputed
+                        ? compute(op, indices)
+                        : kernel->load(value, type.getDType(), linearize(indices, type.getSizes()));
+    const auto *stored = llvm::find(group.stored, op);
+    if (stored != group.stored.end() && storedSoFar.insert(op).second)
+      kernel->store(stored - group.stored.begin() + 1, linearize(indices, type.getSizes()),
+                    element);
+    elements[value].emplace_back(indices, element);
+    return element;
+  }
+
+  Value compute(Operation *op, const Indices &indices) {
+    if (isView(op))
+      return getElement(op->getOperand(0), getViewedIndices(op, indices));
+    DType dtype = getTensorType(op->getResult(0)).getDType();
+    TensorType type = kernel->getScalarType(dtype);
+    auto here = [&](Value operand) { return getElement(operand, indices); };
+    auto accumulate = [&](Combiner combiner, Value element, bool running) -> Value {
+      if (group.inner.empty())
+        return element;
+      return kernel->create<AccumulateOp>(type, combiner, element, running);
+    };
+    return llvm::TypeSwitch<Operation *, Value>(op)
+        .Case([&](ConstantOp constant) { return kernel->constant(dtype, constant.getBits()); })
+        .Case([&](UndefinedOp) { return kernel->constant(dtype, 0); })
+        .Case([&](SizeOp size) { return kernel->size(size.getValue()); })
+        .Case([&](IotaOp) { return kernel->size(indices[0]); })
+        .Case([&](CastOp cast) { return kernel->create<CastOp>(type, here(cast.getInput())); })
+        .Case([&](MapOp map) {
+          return kernel->create<MapOp>(map.getKind(), llvm::map_to_vector(map.getInputs(), here));
+        })
+        .Case([&](GuardOp guard) {
+          Value input = here(guard.getInput());
+          return kernel->guard(guard, input, here(guard.getValid()));
+        })
+        .Case([&](GatherOp gather) {
+          Value input = gather.getInput();
+          return getElement(input, getIndexed(getTensorType(input), gather.getIndices(), indices));
+        })
+        .Case([&](ReduceOp reduce) {
+          Indices all = getReducedIndices(reduce, indices, getVariables(group.inner));
+          return accumulate(reduce.getCombiner(), getElement(reduce.getInput(), all), false);
+        })
+        .Case([&](ScanOp scan) {
+          return accumulate(scan.getCombiner(), here(scan.getInput()), true);
+        })
+        .Case([&](MatmulOp) { return kernel->create<ProductOp>(type); })
+        .Default([](Operation *other) -> Value {
+          fail("'{}' cannot be part of a kernel; an earlier pass should have removed it",
+               other->getName().getStringRef().str());
+        });
+  }
+
+  const Group &group;
+  const Grouping &grouping;
+  KernelTable &kernels;
+  std::optional<KernelBuilder> kernel;
+  llvm::DenseMap<Value, llvm::SmallVector<std::pair<Indices, Value>, 1>> elements;
+  llvm::SmallPtrSet<Operation *, 4> storedSoFar;
+};
+} // namespace
+
+/// Moves each alias to just after its source, which may now be computed later than before.
+static void sinkAliases(mlir::Block &body) {
+  auto aliases =
+      llvm::filter_to_vector(llvm::make_pointer_range(body), llvm::IsaPred<ReshapeOp, BitcastOp>);
+  for (Operation *alias : aliases)
+    if (Operation *source = alias->getOperand(0).getDefiningOp())
+      alias->moveAfter(source);
+}
+
+static void fuse(mlir::Block &body, KernelTable &kernels, bool merge) {
+  Grouping grouping = groupOps(body, merge);
+  // Groups look through the primitives, so these stay until all launches are built.
+  llvm::SmallVector<LaunchOp> launches;
+  for (const std::unique_ptr<Group> &group : grouping.groups)
+    launches.push_back(GroupEmitter(*group, grouping, kernels).emit());
+  for (auto [group, launch] : llvm::zip(grouping.groups, launches)) {
+    group->root->getResult(0).replaceAllUsesWith(launch.getResult(0));
+    for (auto [op, result] : llvm::zip(group->stored, launch.getResults().drop_front()))
+      op->getResult(0).replaceAllUsesWith(result);
+  }
+  sinkAliases(body);
+  dropDeadOps(body);
+}
+
+std::unique_ptr<mlir::Pass> core::createFusePass(bool merge) {
+  return makePass("rushlight-fuse", "Group primitives into kernels", [=](mlir::ModuleOp module) {
+    KernelTable kernels(module);
+    for (auto function : llvm::to_vector(module.getOps<mlir::func::FuncOp>()))
+      fuse(function.front(), kernels, merge);
+  });
+}

@@ -1,0 +1,43 @@
+/// Decides which primitives share a kernel.
+#pragma once
+
+#include "Indexing.h"
+
+namespace rushlight::core {
+
+/// A loop of a group: its variable, and how many times it runs.
+struct Axis {
+  SymInt variable, extent;
+  bool operator==(const Axis &) const = default;
+};
+
+/// The primitives of one kernel. It runs where its root, the last of them, stood.
+struct Group {
+  mlir::Operation *root;
+  /// The element of the root that a point of the axes computes; for an insert or scatter, the
+  /// element of its update.
+  Indices rootIndices;
+  /// Axes of extent 1 are left out.
+  std::vector<Axis> parallel, inner;
+  /// The ops that it computes. Free ops are not listed: every group computes those it needs.
+  llvm::SmallPtrSet<mlir::Operation *, 8> members;
+  /// The members, other than the root, that it also leaves in memory.
+  llvm::SmallVector<mlir::Operation *> stored;
+
+  /// The matmul whose template it fills, if any, and the views that lead from there to the root.
+  MatmulOp matmul;
+  llvm::SmallVector<mlir::Operation *> viewsToRoot;
+};
+
+struct Grouping {
+  /// In the order in which they run.
+  std::vector<std::unique_ptr<Group>> groups;
+  /// The free ops that a group leaves in memory, for others to read from there.
+  llvm::DenseSet<mlir::Operation *> materialized;
+};
+
+/// Works from the last op to the first. An op joins the first group that reads it if that group
+/// needs each of its elements at most once; other readers then get it from memory.
+Grouping groupOps(mlir::Block &body, bool merge);
+
+} // namespace rushlight::core

@@ -1,0 +1,31 @@
+/// Views as arithmetic on indices.
+#pragma once
+
+#include "rushlight/Core/CoreDialect.h"
+
+namespace rushlight::core {
+
+/// One expression for each axis of a tensor.
+using Indices = std::vector<SymInt>;
+
+/// The element's position in row-major order.
+SymInt linearize(llvm::ArrayRef<SymInt> indices, llvm::ArrayRef<SymInt> sizes);
+
+/// The indices, in a tensor of sizes `to`, of the element with the same position.
+Indices reshapeIndices(const Indices &indices, llvm::ArrayRef<SymInt> from,
+                       llvm::ArrayRef<SymInt> to);
+
+Indices sliceIndices(const Indices &indices, llvm::ArrayRef<SymInt> starts,
+                     llvm::ArrayRef<SymInt> steps);
+
+/// The element of its operand that a view has at `indices`.
+Indices getViewedIndices(mlir::Operation *view, const Indices &indices);
+
+/// The elements that a reduction combines for `indices`, as `variables` run over those of its axes
+/// that are longer than 1.
+Indices getReducedIndices(ReduceOp op, const Indices &indices, llvm::ArrayRef<SymInt> variables);
+
+/// The sizes of the axes that a reduction combines, without those of 1.
+Shape getReducedExtents(ReduceOp op);
+
+} // namespace rushlight::core

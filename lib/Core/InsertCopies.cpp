@@ -1,0 +1,101 @@
+#include "Fusion/KernelBuilder.h"
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace rushlight;
+using namespace rushlight::core;
+using mlir::Operation;
+using mlir::Value;
+
+namespace {
+class CopyInserter {
+public:
+  CopyInserter(mlir::Block &body, KernelTable &kernels)
+      : body(body), kernels(kernels), overwrites(body.getOps<OverwriteOp>()) {
+    for (OverwriteOp overwrite : overwrites)
+      writable.insert(overwrite.getTarget());
+    for (Operation &op : body) {
+      // The target of an overwrite is not read, and an alias reads nothing.
+      size_t skipped = mlir::isa<OverwriteOp, ReshapeOp, BitcastOp>(op) ? 1 : 0;
+      for (Value operand : op.getOperands().drop_front(skipped))
+        lastReader[skipAliases(operand)] = &op;
+      if (auto store = mlir::dyn_cast<StoreGlobalOp>(op))
+        kept.insert(skipAliases(store.getValue()));
+    }
+  }
+
+  void run() {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body))) {
+      if (auto launch = mlir::dyn_cast<LaunchOp>(op); launch && !canRunInPlace(launch))
+        replaceWithCopy(launch.getTargetMutable()[0]);
+      else if (auto store = mlir::dyn_cast<StoreGlobalOp>(op); store && store.getIsState())
+        replaceWithCopy(store.getValueMutable());
+    }
+    llvm::DenseSet<Value> returned;
+    for (mlir::OpOperand &result : body.getTerminator()->getOpOperands()) {
+      Value allocation = getAllocation(result.get());
+      if (!allocation.getDefiningOp<LaunchOp>() || !returned.insert(allocation).second)
+        replaceWithCopy(result);
+    }
+    applyOverwrites();
+  }
+
+private:
+  bool canRunInPlace(LaunchOp launch) {
+    if (!launch.getTarget())
+      return true;
+    Value target = skipAliases(launch.getTarget());
+    auto isTarget = [&](Value input) { return skipAliases(input) == target; };
+    return (target.getDefiningOp<LaunchOp>() || writable.contains(target)) &&
+           !kept.contains(target) && lastReader.lookup(target) == launch &&
+           llvm::none_of(launch.getInputs(), isTarget);
+  }
+
+  /// These come last, when nothing reads the old values any more.
+  void applyOverwrites() {
+    for (OverwriteOp overwrite : overwrites)
+      overwrite->moveBefore(body.getTerminator());
+    mlir::OpBuilder atEnd(body.getTerminator());
+    for (OverwriteOp overwrite : overwrites) {
+      Value allocation = getAllocation(overwrite.getValue());
+      if (allocation == overwrite.getTarget())
+        continue;
+      // One argument may be overwritten with what another held.
+      if (writable.contains(allocation))
+        replaceWithCopy(overwrite.getValueMutable());
+      launchCopy(kernels, atEnd, overwrite.getValue(), overwrite.getTarget());
+    }
+    for (OverwriteOp overwrite : overwrites) {
+      if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(overwrite.getTarget()))
+        mlir::cast<mlir::func::FuncOp>(body.getParentOp())
+            .setArgAttr(argument.getArgNumber(), writtenAttrName, atEnd.getUnitAttr());
+      overwrite.erase();
+    }
+  }
+
+  void replaceWithCopy(mlir::OpOperand &use) {
+    mlir::OpBuilder builder(use.getOwner());
+    use.set(launchCopy(kernels, builder, use.get()));
+  }
+
+  mlir::Block &body;
+  KernelTable &kernels;
+  llvm::SmallVector<OverwriteOp> overwrites;
+  /// The arguments and states that end up overwritten, so that updates may use their memory.
+  llvm::DenseSet<Value> writable;
+  llvm::DenseSet<Value> kept;
+  llvm::DenseMap<Value, Operation *> lastReader;
+};
+} // namespace
+
+std::unique_ptr<mlir::Pass> core::createInsertCopiesPass() {
+  return makePass("rushlight-insert-copies", "Copy where memory cannot be shared or reused",
+                  [](mlir::ModuleOp module) {
+                    KernelTable kernels(module);
+                    for (auto function : llvm::to_vector(module.getOps<mlir::func::FuncOp>()))
+                      CopyInserter(function.front(), kernels).run();
+                  });
+}

@@ -1,0 +1,86 @@
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace rushlight;
+using namespace rushlight::core;
+using mlir::Value;
+
+static constexpr int64_t alignment = 64;
+
+namespace {
+/// An arena of slots that follow one another, so that sizes may be symbolic.
+class Slots {
+public:
+  /// Prefers the slot that was freed last, as it is the likeliest to be in cache.
+  size_t take(SymInt bytes) {
+    for (bool exactly : {true, false})
+      for (size_t &slot : llvm::reverse(idle))
+        if (exactly ? sizes[slot] == bytes : isNear(sizes[slot], bytes)) {
+          size_t taken = slot;
+          sizes[taken] = max(sizes[taken], bytes);
+          idle.erase(&slot);
+          return taken;
+        }
+    sizes.push_back(bytes);
+    return sizes.size() - 1;
+  }
+
+  void release(size_t slot) { idle.push_back(slot); }
+
+  /// The start of each slot, and then the end of the last.
+  Shape getOffsets() const {
+    Shape offsets = {0};
+    for (SymInt size : sizes)
+      offsets.push_back(offsets.back() + ceilDiv(size, alignment) * alignment);
+    return offsets;
+  }
+
+private:
+  /// A small tensor must not keep a large slot from the next large one.
+  static bool isNear(SymInt lhs, SymInt rhs) {
+    return (lhs <= rhs * 4).isTrue() && (rhs <= lhs * 4).isTrue();
+  }
+
+  Shape sizes;
+  llvm::SmallVector<size_t> idle;
+};
+} // namespace
+
+static void planMemory(mlir::func::FuncOp function) {
+  llvm::DenseMap<Value, mlir::Operation *> lastUser = findLastUsers(function.front());
+  Slots slots;
+  llvm::DenseMap<Value, size_t> slotOf;
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<size_t>> freedAfter;
+  for (LaunchOp launch : function.getOps<LaunchOp>()) {
+    for (Value result : launch.getResults().drop_front(launch.getTarget() ? 1 : 0)) {
+      if (!mlir::isa<LaunchOp>(lastUser[result]))
+        continue;
+      slotOf[result] = slots.take(getTensorType(result).getByteCount());
+      freedAfter[lastUser[result]].push_back(slotOf[result]);
+    }
+    for (size_t slot : freedAfter[launch])
+      slots.release(slot);
+  }
+
+  Shape offsets = slots.getOffsets();
+  for (LaunchOp launch : function.getOps<LaunchOp>()) {
+    Shape places;
+    for (Value result : launch.getResults())
+      places.push_back(slotOf.contains(result) ? offsets[slotOf[result]] : -1);
+    launch.setArenaAttr(SizesAttr::get(function.getContext(), places));
+  }
+  function->setAttr(arenaAttrName, SizeAttr::get(function.getContext(), offsets.back()));
+}
+
+std::unique_ptr<mlir::Pass> core::createPlanMemoryPass() {
+  return makePass("rushlight-plan-memory", "Place each call's temporaries in an arena",
+                  [](mlir::ModuleOp module) {
+                    // Loading frees each temporary at once, so that none adds to its peak.
+                    for (auto function : module.getOps<mlir::func::FuncOp>())
+                      if (function.getName() != loadFunctionName)
+                        planMemory(function);
+                  });
+}

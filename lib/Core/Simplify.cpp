@@ -1,0 +1,181 @@
+#include "UniqueOps.h"
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <unordered_set>
+
+using namespace rushlight;
+using namespace rushlight::core;
+using mlir::Operation;
+using mlir::Value;
+
+static bool isWholeSlice(llvm::ArrayRef<SymInt> starts, llvm::ArrayRef<SymInt> steps) {
+  return llvm::all_of(starts, [](SymInt start) { return start == 0; }) &&
+         llvm::all_of(steps, [](SymInt step) { return step == 1; });
+}
+
+/// The half-precision value that `value` widens, or null. Widening loses nothing.
+static Value getWidenedHalf(Value value) {
+  auto cast = value.getDefiningOp<CastOp>();
+  return cast && cast.getType().getDType() == DType::F32 &&
+                 isHalf(cast.getInput().getType().getDType())
+             ? cast.getInput()
+             : Value();
+}
+
+namespace {
+/// Visits ops in order, so each sees operands that are already in their simplest form.
+class Simplifier {
+public:
+  explicit Simplifier(mlir::MLIRContext *context) : builder(context) {}
+
+  void run(mlir::Block &body) {
+    std::unordered_set<SymInt> checked = {1};
+    for (Operation &op : llvm::make_early_inc_range(body)) {
+      if (auto check = mlir::dyn_cast<CheckOp>(op)) {
+        if (!checked.insert(check.getCondition()).second)
+          check.erase();
+      } else if (op.getNumResults() == 1) {
+        visit(&op);
+      }
+    }
+    dropDeadOps(body);
+  }
+
+private:
+  /// Returns what stands for the result of `op` from now on.
+  Value visit(Operation *op) {
+    mlir::OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPoint(op);
+    Value result = llvm::TypeSwitch<Operation *, Value>(op)
+                       .Case<ReshapeOp, BroadcastOp, PermuteOp, SliceOp, BitcastOp, CastOp,
+                             InsertOp, ReduceOp, MatmulOp>([&](auto typed) { return fold(typed); })
+                       .Default(Value());
+    if (!result && isView(op))
+      result = widenAfterView(op);
+    if (!result)
+      result = unique.findOrAdd(op)->getResult(0);
+    if (result != op->getResult(0)) {
+      op->getResult(0).replaceAllUsesWith(result);
+      op->erase();
+    }
+    return result;
+  }
+
+  template <typename Op, typename... Arguments>
+  Value make(Operation *source, Arguments... arguments) {
+    return visit(Op::create(builder, source->getLoc(), arguments...));
+  }
+
+  template <typename Op>
+  static Value foldIdentity(Op op) {
+    return op.getInput().getType() == op.getType() ? op.getInput() : Value();
+  }
+
+  template <typename Op>
+  Value foldRepeat(Op op) {
+    if (auto inner = op.getInput().template getDefiningOp<Op>())
+      return make<Op>(op, op.getType(), inner.getInput());
+    return foldIdentity(op);
+  }
+
+  Value fold(ReshapeOp op) { return foldRepeat(op); }
+  Value fold(BroadcastOp op) { return foldRepeat(op); }
+
+  Value fold(BitcastOp op) {
+    if (op.getInput().getType().getDType() == op.getType().getDType())
+      return make<ReshapeOp>(op, op.getType(), op.getInput());
+    Value source = skipAliases(op.getInput());
+    return source == op.getInput() ? Value() : make<BitcastOp>(op, op.getType(), source);
+  }
+
+  Value fold(PermuteOp op) {
+    llvm::SmallVector<int64_t> order(op.getOrder());
+    if (auto inner = op.getInput().getDefiningOp<PermuteOp>()) {
+      for (int64_t &axis : order)
+        axis = inner.getOrder()[axis];
+      return make<PermuteOp>(op, inner.getInput(), order);
+    }
+    llvm::erase_if(order,
+                   [&](int64_t axis) { return op.getInput().getType().getSizes()[axis] == 1; });
+    return llvm::is_sorted(order) ? make<ReshapeOp>(op, op.getType(), op.getInput()) : Value();
+  }
+
+  Value fold(SliceOp op) {
+    if (auto inner = op.getInput().getDefiningOp<SliceOp>()) {
+      Shape starts, steps;
+      for (auto [start, step, innerStart, innerStep] :
+           llvm::zip(op.getStarts(), op.getSteps(), inner.getStarts(), inner.getSteps())) {
+        starts.push_back(innerStart + innerStep * start);
+        steps.push_back(innerStep * step);
+      }
+      return make<SliceOp>(op, op.getType(), inner.getInput(), starts, steps);
+    }
+    return isWholeSlice(op.getStarts(), op.getSteps()) ? foldIdentity(op) : Value();
+  }
+
+  Value fold(CastOp op) {
+    if (Value half = getWidenedHalf(op.getInput()))
+      return make<CastOp>(op, op.getType(), half);
+    return foldIdentity(op);
+  }
+
+  static Value fold(InsertOp op) {
+    if (op.getUpdate().getType().getElementCount() == 0)
+      return op.getTarget();
+    bool coversAll =
+        op.getUpdate().getType() == op.getType() && isWholeSlice(op.getStarts(), op.getSteps());
+    return coversAll ? op.getUpdate() : Value();
+  }
+
+  Value fold(ReduceOp op) {
+    auto isUnit = [&](int64_t axis) { return op.getInput().getType().getSizes()[axis] == 1; };
+    return llvm::all_of(op.getAxes(), isUnit) ? make<ReshapeOp>(op, op.getType(), op.getInput())
+                                              : Value();
+  }
+
+  /// A matmul widens its operands itself, which lets packed weights stay half-precision.
+  Value fold(MatmulOp op) {
+    Value lhs = getWidenedHalf(op.getLhs()), rhs = getWidenedHalf(op.getRhs());
+    if (!lhs && !rhs)
+      return {};
+    return make<MatmulOp>(op, op.getType(), lhs ? lhs : op.getLhs(), rhs ? rhs : op.getRhs(),
+                          op.getPacked());
+  }
+
+  /// Moves a widening cast behind a view, next to the op that it serves.
+  Value widenAfterView(Operation *view) {
+    Value half = getWidenedHalf(view->getOperand(0));
+    if (!half)
+      return {};
+    TensorType type = getTensorType(view->getResult(0));
+    Operation *narrow = builder.clone(*view);
+    narrow->setOperand(0, half);
+    narrow->getResult(0).setType(type.with(getTensorType(half).getDType()));
+    return make<CastOp>(view, type, visit(narrow));
+  }
+
+  mlir::OpBuilder builder;
+  UniqueOps unique;
+};
+} // namespace
+
+std::unique_ptr<mlir::Pass> core::createSimplifyPass() {
+  return makePass("rushlight-simplify", "Fold views, merge equal ops and drop dead ones",
+                  [](mlir::ModuleOp module) {
+                    for (auto function : module.getOps<mlir::func::FuncOp>())
+                      Simplifier(module.getContext()).run(function.front());
+                  });
+}
+
+std::unique_ptr<mlir::Pass> core::createDropDeadOpsPass() {
+  return makePass("rushlight-drop-dead-ops", "Drop the ops that nothing depends on",
+                  [](mlir::ModuleOp module) {
+                    for (auto function : module.getOps<mlir::func::FuncOp>())
+                      dropDeadOps(function.front());
+                  });
+}

@@ -11,8 +11,6 @@
 
 using namespace rushlight;
 
-static constexpr int64_t hugePageBytes = 2 << 20;
-
 static int64_t roundUp(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }

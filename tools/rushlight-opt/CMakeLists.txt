@@ -1,2 +1,2 @@
-add_executable(rushlight-opt Main.cpp Registration.cpp)
-target_link_libraries(rushlight-opt PRIVATE RushlightTorch RushlightTrace)
+add_executable(rushlight-opt Main.cpp)
+target_link_libraries(rushlight-opt PRIVATE RushlightDriver)

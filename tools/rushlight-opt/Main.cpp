@@ -1,7 +1,7 @@
 // Runs passes on a program and prints the result. This takes mlir-opt's flags but has its own
 // driver, because MlirOptMain offers no way to replace the parser.
 
-#include "Registration.h"
+#include "rushlight/Driver/Pipeline.h"
 #include "rushlight/Torch/Reader.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -15,6 +15,7 @@
 #include <mlir/Support/FileUtilities.h>
 #include <mlir/Support/Timing.h>
 #include <mlir/Tools/mlir-opt/MlirOptMain.h>
+#include <mlir/Transforms/Passes.h>
 
 using mlir::LogicalResult;
 
@@ -128,7 +129,9 @@ int main(int argc, char **argv) {
   llvm::cl::opt<bool> keepNames(
       "keep-result-names", llvm::cl::desc("Keep the names of values, for the trace's return="));
   mlir::DialectRegistry registry;
-  rushlight::registerDialectsAndPasses(registry);
+  rushlight::registerDialects(registry);
+  rushlight::registerPasses();
+  mlir::registerTransformsPasses();
   auto [inputPath, outputPath] =
       mlir::registerAndParseCLIOptions(argc, argv, "Runs Rushlight's passes\n", registry);
   return mlir::asMainReturnCode(

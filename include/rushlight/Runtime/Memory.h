@@ -8,6 +8,7 @@ namespace rushlight {
 
 /// Every buffer that the runtime allocates starts on a cache line.
 constexpr int64_t bufferAlignment = 64;
+constexpr int64_t hugePageBytes = 2 << 20;
 
 using Buffer = std::shared_ptr<std::byte>;
 

@@ -44,6 +44,7 @@ enum class Opcode : uint8_t {
   Equal,       // r[x] = r[y] == r[z]
   Check,       // unless r[x], fail with messages[y]
   Allocate,    // b[x] = r[y] new bytes
+  Arena,       // b[x] = r[y] bytes that the call has to itself
   Input,       // b[x] = input y
   Weight,      // b[x] = weights[y]
   Literal,     // b[x] = literals[y]
@@ -87,6 +88,8 @@ struct Plan {
   std::vector<WeightSpec> weights;
   std::vector<Buffer> literals;
   int32_t globalCount = 0;
+  /// Whether calls write to globals, and so must take turns.
+  bool hasState = false;
   /// Runs once, and leaves what the functions share in globals.
   Routine load;
   std::vector<Function> functions;

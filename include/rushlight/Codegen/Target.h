@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace llvm {
+class TargetMachine;
+} // namespace llvm
+
+namespace rushlight::codegen {
+
+/// The CPU to generate code for. Tile and block sizes follow from these figures alone.
+struct Target {
+  /// What `get` was given.
+  std::string name;
+  std::string triple, cpu, features;
+  int64_t vectorBytes;
+  int64_t vectorRegisters;
+  /// The second-level cache of one core.
+  int64_t cacheBytes;
+
+  /// `host`, or one of LLVM's x86-64 or AArch64 names. Throws Error for any other.
+  static Target get(const std::string &name);
+
+  std::unique_ptr<llvm::TargetMachine> createMachine() const;
+
+  /// Throws Error, naming what is missing, unless this machine can run the target's code.
+  void requireRunnableHere() const;
+};
+
+} // namespace rushlight::codegen

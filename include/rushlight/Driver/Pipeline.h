@@ -1,0 +1,30 @@
+#pragma once
+
+#include "rushlight/Codegen/Target.h"
+#include "rushlight/Trace/Trace.h"
+
+#include "mlir/Pass/PassManager.h"
+
+namespace rushlight {
+
+/// The stages of a program, each named for what it is made of by then.
+enum class Phase { Torch, Core, Optimized, Kernels, Plan, Loops, LLVM };
+
+struct PipelineOptions {
+  TraceOptions trace;
+  codegen::Target target;
+  /// False turns off fusion and rewriting.
+  bool optimize = true;
+};
+
+/// Adds the passes that take a module from one phase to a later one.
+void buildPipeline(mlir::OpPassManager &passes, const PipelineOptions &options, Phase from,
+                   Phase to);
+
+/// Makes each pass, and `--rushlight-pipeline`, a flag of rushlight-opt.
+void registerPasses();
+
+/// The dialects of every phase.
+void registerDialects(mlir::DialectRegistry &registry);
+
+} // namespace rushlight

@@ -1,0 +1,129 @@
+/// The template for elementwise work, reductions, scans and scatters.
+#include "Sweeps.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+
+/// How many vectors of an elementwise row make one work item.
+static constexpr int64_t vectorsPerItem = 64;
+
+namespace {
+class LoopKernel {
+public:
+  explicit LoopKernel(KernelEmitter &emitter)
+      : emitter(emitter), body(emitter.getBody(0)), lanes(emitter.target.vectorBytes / 4),
+        parallel(emitter.kernel.getParallelVariables()), inner(emitter.kernel.getInnerVariables()),
+        parallelExtents(emitter.kernel.getParallel()), innerExtents(emitter.kernel.getInner()) {}
+
+  Workload emit() {
+    SymInt vectors = ceilDiv(product(parallelExtents) * max(product(innerExtents), 1), lanes);
+    return {emitItems(), vectors * KernelEmitter::estimateCycles(body)};
+  }
+
+private:
+  SymInt emitItems() {
+    if (inner.empty())
+      return parallel.empty() ? emitRows(1) : emitElementwise();
+    auto countScattered = [&](const Shape &variables, const Shape &extents) {
+      if (variables.empty())
+        return std::numeric_limits<int>::max();
+      return emitter.countScatteredAccesses(body, variables.back(), fit(lanes, extents.back()));
+    };
+    int alongRows = countScattered(inner, innerExtents);
+    int acrossRows = countScattered(parallel, parallelExtents);
+    bool isShort = (innerExtents.back() * 2 <= lanes).isTrue();
+    if (isOrdered() ? acrossRows == 0 : acrossRows < alongRows + isShort)
+      return emitColumns();
+    if (isOrdered())
+      return emitRows(1);
+    // Two vectors at a time hide the latency of the accumulators.
+    bool isLong = (innerExtents.back() >= 8 * lanes).isTrue();
+    return emitRows(chooseWidth(inner.back(), innerExtents.back(), isLong ? 2 : 1));
+  }
+
+  /// Whether the inner axes must run one element at a time.
+  bool isOrdered() {
+    return llvm::any_of(body.getOps<AccumulateOp>(), [](auto op) { return op.getRunning(); }) ||
+           llvm::any_of(body.getOps<StoreOp>(), [](auto op) { return !op.getIndices().empty(); });
+  }
+
+  /// No wider than the axis needs.
+  static int64_t fit(int64_t width, SymInt extent) {
+    return std::min<int64_t>(width,
+                             llvm::PowerOf2Ceil(std::max<int64_t>(extent.getRange().max, 1)));
+  }
+
+  /// The widest that keeps the most accesses contiguous: a reshape may split the axis finely.
+  int64_t chooseWidth(SymInt variable, SymInt extent, int64_t vectors) {
+    int64_t best = fit(lanes * vectors, extent);
+    for (int64_t width = best / 2; width >= 4; width /= 2)
+      if (emitter.countScatteredAccesses(body, variable, width) <
+          emitter.countScatteredAccesses(body, variable, best))
+        best = width;
+    return best;
+  }
+
+  /// Makes an item of each `chunk` points of the last parallel axis, and returns their number.
+  SymInt forEachChunk(int64_t chunk, llvm::function_ref<void(const Point &, Sweeps::Axis)> visit) {
+    SymInt extent = parallelExtents.back(), chunks = ceilDiv(extent, chunk);
+    Shape counts = parallelExtents;
+    counts.back() = chunks;
+    emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+      Point point = emitter.locate(emitter.begin + offset, parallel, counts);
+      SymInt first = chunks == 1 ? 0 : point.coordinates[parallel.back()] * chunk;
+      bool isEven = chunks * chunk == extent;
+      visit(point, {parallel.back(), first, isEven ? chunk : max(min(extent - first, chunk), 0)});
+    });
+    return product(counts);
+  }
+
+  SymInt emitElementwise() {
+    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), 1);
+    int64_t chunk = width * vectorsPerItem;
+    Sweeps sweeps(emitter, body, parallel.back(), SymInt(chunk), width);
+    bool hasTail = floorMod(parallelExtents.back(), width) != 0;
+    return forEachChunk(chunk, [&](const Point &point, Sweeps::Axis axis) {
+      if (!hasTail)
+        axis.count = emitter.let(floorDiv(axis.count, width), vectorsPerItem) * width;
+      sweeps.emit(point, axis);
+    });
+  }
+
+  std::vector<Sweeps::Axis> getInnerAxes() {
+    std::vector<Sweeps::Axis> axes;
+    for (auto [variable, extent] : llvm::zip(inner, innerExtents))
+      axes.push_back({variable, 0, extent});
+    return axes;
+  }
+
+  /// An item is one row, in vectors along the last inner axis.
+  SymInt emitRows(int64_t width) {
+    Sweeps sweeps(emitter, body, inner, innerExtents, width);
+    emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+      sweeps.emit(emitter.locate(emitter.begin + offset, parallel, parallelExtents),
+                  getInnerAxes());
+    });
+    return product(parallelExtents);
+  }
+
+  /// An item is as many neighbouring rows as there are lanes. Several cache lines at a time make
+  /// up for the distance between one step and the next.
+  SymInt emitColumns() {
+    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), 4);
+    Sweeps sweeps(emitter, body, inner, innerExtents, 1, width);
+    return forEachChunk(width, [&](const Point &point, Sweeps::Axis axis) {
+      emitter.vectorLoop(axis.count, width, [&](SymInt, Lanes some) {
+        sweeps.emit(point.along(axis.variable, axis.first, some), getInnerAxes());
+      });
+    });
+  }
+
+  KernelEmitter &emitter;
+  mlir::Block &body;
+  int64_t lanes;
+  Shape parallel, inner, parallelExtents, innerExtents;
+};
+} // namespace
+
+Workload codegen::emitLoopKernel(KernelEmitter &emitter) { return LoopKernel(emitter).emit(); }

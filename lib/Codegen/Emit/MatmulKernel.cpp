@@ -1,0 +1,222 @@
+/// The templates for a matmul and for packing its right operand.
+///
+/// A work item is one panel of columns in one block of rows. For a run of items in a block, a
+/// thread goes through the depth in blocks: it copies the block of the left operand to scratch
+/// memory, where it stays in the second-level cache, and streams the panels past it. Each product
+/// is summed in the same order however the items are divided, so its bits are the same too.
+#include "MicroKernel.h"
+
+#include <numeric>
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+using mlir::Value;
+
+static DType getYieldedType(mlir::Block &body) {
+  return getTensorType(body.back().getOperand(0)).getDType();
+}
+
+/// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
+/// `most`.
+static int64_t chooseBlockSize(SymInt extent, int64_t most, int64_t unit) {
+  int64_t units = llvm::divideCeil(std::max<int64_t>(extent.getRange().max, 1), unit);
+  int64_t mostUnits = std::max<int64_t>(most / unit, 1);
+  if (!extent.isConstant())
+    return std::min(units, mostUnits) * unit;
+  return llvm::divideCeil(units, llvm::divideCeil(units, mostUnits)) * unit;
+}
+
+namespace {
+class MatmulKernel {
+public:
+  explicit MatmulKernel(KernelEmitter &emitter)
+      : emitter(emitter), variables(emitter.kernel.getParallelVariables()),
+        extents(emitter.kernel.getParallel()), rows(extents.end()[-2]), columns(extents.back()),
+        depth(emitter.kernel.getInner()[0]), dtype(getYieldedType(emitter.getBody(0))),
+        panelType(getYieldedType(emitter.getBody(1))), isPacked(emitter.kernel.getPanelWidth() > 0),
+        lanes(choosePanelWidth(emitter.target, dtype, 1)),
+        panelWidth(isPacked ? emitter.kernel.getPanelWidth()
+                            : choosePanelWidth(emitter.target, dtype, columns)),
+        micro(emitter, panelType, panelWidth, rows) {
+    chooseBlocks();
+    int64_t bytes = getByteSize(dtype);
+    // An odd number of vectors keeps the rows of a tile in different cache sets.
+    int64_t leftStride = (blockDepth / lanes | 1) * lanes;
+    left = {emitter.reserveScratch(blockRows * leftStride * bytes), dtype, leftStride};
+    if (!isPacked)
+      panel = {emitter.reserveScratch(blockDepth * panelWidth * bytes), dtype, panelWidth};
+    int64_t keptRows = depthBlocks == 1 ? micro.tileRows : blockRows * groupPanels;
+    sums = {emitter.reserveScratch(keptRows * panelWidth * bytes), dtype, panelWidth};
+  }
+
+  Workload emit() {
+    SymInt panels = ceilDiv(columns, panelWidth);
+    Shape blockCounts(extents.begin(), extents.end() - 1);
+    blockCounts.back() = ceilDiv(rows, blockRows);
+    SymInt firstBlock = emitter.let(floorDiv(emitter.begin, panels));
+    emitter.loop(ceilDiv(emitter.end, panels) - firstBlock, [&](SymInt offset) {
+      SymInt block = firstBlock + offset;
+      Point point = emitter.locate(block, llvm::ArrayRef(variables).drop_back(), blockCounts);
+      SymInt rowVariable = variables.end()[-2];
+      Span rowSpan =
+          getBlock(emitter, rowVariable, rows, point.coordinates[rowVariable], blockRows);
+      SymInt first = emitter.let(max(emitter.begin - block * panels, 0));
+      SymInt count = emitter.let(min(emitter.end - block * panels, panels) - first);
+      if (depthBlocks == 1)
+        return emitPanels(point, rowSpan, first, count);
+      SymInt groups = emitter.let(ceilDiv(count, groupPanels));
+      emitter.loop(groups, [&](SymInt group) {
+        SymInt skipped = emitter.let(floorDiv(group * count, groups));
+        emitPanels(point, rowSpan, first + skipped,
+                   emitter.let(floorDiv((group + 1) * count, groups) - skipped));
+      });
+    });
+
+    SymInt items = product(blockCounts) * panels;
+    SymInt batches = product(Shape(extents.begin(), extents.end() - 2));
+    // A vector of the right operand costs half a cycle for each row, and a few to fetch.
+    SymInt vectors = batches * panels * (panelWidth / lanes);
+    return {items, vectors * (floorDiv(depth * (rows + 6), 2) +
+                              rows * KernelEmitter::estimateCycles(emitter.getBody(2)))};
+  }
+
+private:
+  /// Half of the cache holds the left block, and the rest two panels and what passes through.
+  void chooseBlocks() {
+    int64_t cache = emitter.target.cacheBytes / getByteSize(dtype);
+    int64_t leftElements = cache * 50 / 100;
+    int64_t fewRows = std::clamp<int64_t>(rows.getRange().max, 1, leftElements);
+    int64_t mostDepth = std::clamp<int64_t>(leftElements / fewRows, 256,
+                                            cache * 20 / 100 / (emitter.target.vectorBytes));
+    blockDepth = chooseBlockSize(depth, mostDepth, lanes);
+    depthBlocks = max(ceilDiv(depth, blockDepth), 1);
+    int64_t mostRows = leftElements / blockDepth;
+    blockRows = chooseBlockSize(rows, mostRows,
+                                (rows <= mostRows).isTrue() ? micro.tileRows
+                                                            : std::lcm(micro.tileRows, lanes));
+    if ((rows <= mostRows).isTrue())
+      blockRows = llvm::alignTo(fewRows, micro.tileRows);
+    groupPanels =
+        std::clamp<int64_t>(cache * 200 / 100 / (blockRows * panelWidth), 1,
+                            std::max<int64_t>(ceilDiv(columns, panelWidth).getRange().max, 1));
+    if (isPacked) {
+      int64_t tiles = rows.isConstant() ? blockRows / micro.tileRows : 1;
+      micro.prefetchLines = llvm::divideCeil(panelWidth * getByteSize(panelType), 64 * tiles);
+    }
+  }
+
+  void emitPanels(const Point &point, const Span &rowSpan, SymInt first, SymInt count) {
+    SymInt depthVariable = emitter.kernel.getInnerVariables()[0];
+    SymInt tiles = ceilDiv(rowSpan.count, micro.tileRows);
+    emitter.loop(depthBlocks, [&](SymInt depthBlock) {
+      Span depthSpan = getBlock(emitter, depthVariable, depth, depthBlock, blockDepth);
+      SymBool isLast = eq(depthBlock, depthBlocks - 1);
+      emitMatrixCopy(emitter, emitter.getBody(0), point, rowSpan, depthSpan, left, lanes);
+      emitter.loop(count, [&](SymInt offset) {
+        Span columnSpan = getBlock(emitter, variables.back(), columns, first + offset, panelWidth);
+        Value current = panel.pointer, upcoming = panel.pointer;
+        if (isPacked) {
+          current = getPackedPanel(point, first + offset, depthSpan.first);
+          SymBool hasNext = offset + 1 < count;
+          upcoming =
+              getPackedPanel(point, first + where(hasNext, offset + 1, where(isLast, offset, 0)),
+                             depthSpan.first + where(hasNext || isLast, 0, blockDepth));
+        } else {
+          emitMatrixCopy(emitter, emitter.getBody(1), point, depthSpan, columnSpan, panel, lanes);
+        }
+        // The tiles share the work of fetching the next panel.
+        SymInt share = emitter.let(ceilDiv(panelWidth * getByteSize(panelType), tiles));
+        emitter.loop(tiles, [&](SymInt tile) {
+          SymInt row = tile * micro.tileRows;
+          SymInt tileRows = emitter.let(min(rowSpan.count - row, micro.tileRows), micro.tileRows);
+          Matrix tileSums = skipRows(sums, depthBlocks == 1 ? 0 : offset * blockRows + row);
+          Value fetched = emitter.getAddress(upcoming, DType::U8, tile * share * depthSpan.count);
+          micro.multiply(tileRows, depthSpan.count, skipRows(left, row), current, tileSums,
+                         depthBlock > 0, {fetched, share});
+          emitter.when(isLast, [&] {
+            emitEpilogue(point, {rowSpan.variable, rowSpan.first + row, tileRows}, columnSpan,
+                         tileSums);
+          });
+        });
+      });
+    });
+  }
+
+  Matrix skipRows(Matrix matrix, SymInt count) {
+    matrix.pointer = emitter.getAddress(matrix.pointer, matrix.dtype, count * matrix.rowStride);
+    return matrix;
+  }
+
+  Value getPackedPanel(const Point &point, SymInt number, SymInt firstStep) {
+    auto start = mlir::cast<LoadOp>(emitter.getBody(1).front());
+    return emitter.getAddress(emitter.getPointer(start.getPointer()), panelType,
+                              emitter.place(start.getPosition(), point) +
+                                  (number * depth + firstStep) * panelWidth);
+  }
+
+  /// Runs on a tile that is still in the first-level cache. It is a loop, not part of the unrolled
+  /// micro-kernel, so that a long body costs neither registers nor compile time there.
+  void emitEpilogue(const Point &point, const Span &rowSpan, const Span &columnSpan,
+                    const Matrix &tile) {
+    mlir::Block &body = emitter.getBody(2);
+    Lanes whole{lanes};
+    emitter.loop(rowSpan.count, [&](SymInt row) {
+      Point inRow = point.with(rowSpan.variable, rowSpan.first + row);
+      forEachVector(emitter, columnSpan, lanes, [&](SymInt column, Lanes some) {
+        bool isScalar = columnSpan.variable.isConstant();
+        Point at =
+            isScalar ? inRow : inRow.along(columnSpan.variable, columnSpan.first + column, some);
+        SymInt position = row * tile.rowStride + column + at.lanes.getLane();
+        for (ProductOp product : body.getOps<ProductOp>())
+          at.values[product] = emitter.load(tile.pointer, dtype, position, whole);
+        emitter.run(body, at);
+      });
+    });
+  }
+
+  KernelEmitter &emitter;
+  Shape variables, extents;
+  SymInt rows, columns, depth;
+  DType dtype, panelType;
+  bool isPacked;
+  int64_t lanes, panelWidth;
+  MicroKernel micro;
+  int64_t blockRows = 0, blockDepth = 0;
+  SymInt depthBlocks;
+  /// How many panels' partial sums are kept while the depth is gone through.
+  int64_t groupPanels = 0;
+  Matrix left, panel, sums;
+};
+} // namespace
+
+Workload codegen::emitMatmulKernel(KernelEmitter &emitter) { return MatmulKernel(emitter).emit(); }
+
+Workload codegen::emitPackKernel(KernelEmitter &emitter) {
+  KernelOp kernel = emitter.kernel;
+  mlir::Block &body = emitter.getBody(0);
+  DType dtype = getYieldedType(body);
+  int64_t width = kernel.getPanelWidth(), lanes = choosePanelWidth(emitter.target, dtype, 1);
+  Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
+  SymInt depth = kernel.getInner()[0], columns = counts.back();
+  counts.back() = ceilDiv(columns, width);
+  emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+    SymInt item = emitter.begin + offset;
+    Point point = emitter.locate(item, variables, counts);
+    Span columnSpan =
+        getBlock(emitter, variables.back(), columns, point.coordinates[variables.back()], width);
+    Value panel = emitter.getAddress(emitter.getPointer(kernel.getPointerCount() - 1), dtype,
+                                     item * depth * width);
+    // The padding is multiplied too, and stray subnormal numbers would be slow.
+    emitter.when(columnSpan.count < width, [&] {
+      emitter.vectorLoop(depth * width, lanes, [&](SymInt first, Lanes some) {
+        emitter.store(emitter.constant(emitter.getElementType(dtype), 0), panel, dtype,
+                      first + some.getLane(), some);
+      });
+    });
+    emitMatrixCopy(emitter, body, point,
+                   getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth), columnSpan,
+                   {panel, dtype, width}, lanes);
+  });
+  return {product(counts), product(counts) * depth * width};
+}

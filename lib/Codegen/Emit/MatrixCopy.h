@@ -1,0 +1,34 @@
+#pragma once
+
+#include "KernelEmitter.h"
+
+namespace rushlight::codegen {
+
+/// The stretch [first, first + count) of one axis of a kernel. `first` should plainly be a multiple
+/// of the vector width, so that accesses through reshapes can be seen to be contiguous.
+struct Span {
+  SymInt variable, first, count;
+  /// What `count` is known to be a multiple of.
+  int64_t multiple = 1;
+};
+
+/// Rows of elements in memory. Each has room for a whole number of vectors.
+struct Matrix {
+  mlir::Value pointer;
+  DType dtype;
+  SymInt rowStride;
+};
+
+/// Writes what `body` yields over a rectangle at `point` to `destination`, in vectors of `width`.
+/// A body that is contiguous down the columns is read that way, and transposed in registers.
+void emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point, Span rows,
+                    Span columns, const Matrix &destination, int64_t width);
+
+/// Like `CodeBuilder::vectorLoop`, with no code for a tail that the span is known not to have.
+void forEachVector(KernelEmitter &emitter, const Span &span, int64_t width,
+                   llvm::function_ref<void(SymInt, Lanes)> body);
+
+/// Block `number` of an axis that is cut into blocks of `size`, of which the last may be short.
+Span getBlock(KernelEmitter &emitter, SymInt variable, SymInt extent, SymInt number, SymInt size);
+
+} // namespace rushlight::codegen

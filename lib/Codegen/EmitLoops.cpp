@@ -1,0 +1,49 @@
+#include "Emit/KernelEmitter.h"
+#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Core/PassSupport.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+
+static Workload emitTemplate(KernelEmitter &emitter) {
+  switch (emitter.kernel.getForm()) {
+  case KernelForm::Matmul:
+    return emitMatmulKernel(emitter);
+  case KernelForm::Pack:
+    return emitPackKernel(emitter);
+  default:
+    return emitLoopKernel(emitter);
+  }
+}
+
+static void emitLoops(mlir::ModuleOp program, const Target &target) {
+  program->setAttr(targetAttrName, mlir::StringAttr::get(program.getContext(), target.name));
+  for (KernelOp kernel : llvm::make_early_inc_range(program.getOps<KernelOp>())) {
+    mlir::OpBuilder builder(kernel);
+    auto module = mlir::ModuleOp::create(builder, kernel.getLoc(), kernel.getSymName());
+    KernelEmitter emitter(kernel, module, target);
+    Workload workload = emitTemplate(emitter);
+    for (auto [name, value] :
+         {std::pair(itemsAttrName, workload.items), std::pair(cyclesAttrName, workload.cycles),
+          std::pair(scratchAttrName, emitter.getScratchBytes())})
+      module->setAttr(name, SizeAttr::get(module.getContext(), value));
+    kernel.erase();
+  }
+}
+
+std::unique_ptr<mlir::Pass> codegen::createEmitLoopsPass(const Target &target) {
+  return makePass(
+      "rushlight-emit-loops", "Turn each kernel into vector loops",
+      [=](mlir::ModuleOp module) { emitLoops(module, target); },
+      [](mlir::DialectRegistry &registry) {
+        registry.insert<mlir::arith::ArithDialect, mlir::LLVM::LLVMDialect, mlir::math::MathDialect,
+                        mlir::scf::SCFDialect, mlir::vector::VectorDialect>();
+      });
+}

@@ -1,0 +1,138 @@
+/// From the LLVM dialect to a shared library.
+#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Support/Error.h"
+
+#include "lld/Common/Driver.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
+
+LLD_HAS_DRIVER(elf)
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+
+/// The loops are already vectorised and tiled, so the rest of -O2 only costs time.
+static constexpr llvm::StringLiteral optimizations =
+    "function(simplifycfg,early-cse,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
+    "early-cse,simplifycfg)";
+
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, optimizations));
+  passes.run(module, modules);
+}
+
+/// Returns the empty string on failure, as it runs on MLIR's threads and must not throw.
+static std::string compileKernel(mlir::ModuleOp kernel, const Target &target,
+                                 llvm::CodeGenFileType fileType) {
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  std::unique_ptr<llvm::Module> module = mlir::translateModuleToLLVMIR(kernel, context);
+  if (!module)
+    return {};
+  std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
+  module->setTargetTriple(machine->getTargetTriple());
+  module->setDataLayout(machine->createDataLayout());
+  for (llvm::Function &function : *module) {
+    if (function.isDeclaration())
+      continue;
+    function.setDoesNotThrow();
+    // Some CPUs are tuned to split 512-bit vectors, which would spill the micro-kernel's tile.
+    function.addFnAttr("prefer-vector-width", toString(target.vectorBytes * 8));
+    if (function.getName() != kernel.getName())
+      function.setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
+  optimize(*module, *machine);
+
+  llvm::SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  llvm::legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr, fileType))
+    return {};
+  passes.run(*module);
+  return std::string(code);
+}
+
+static std::vector<std::string> compileKernels(mlir::ModuleOp program,
+                                               llvm::CodeGenFileType fileType) {
+  auto name = program->getAttrOfType<mlir::StringAttr>(targetAttrName);
+  if (!name)
+    fail("the kernels have not been emitted for a target");
+  Target target = Target::get(name.str());
+  auto kernels = llvm::to_vector(program.getOps<mlir::ModuleOp>());
+  std::vector<std::string> outputs(kernels.size());
+  mlir::parallelFor(program.getContext(), 0, kernels.size(), [&](size_t number) {
+    outputs[number] = compileKernel(kernels[number], target, fileType);
+  });
+  RUSHLIGHT_ASSERT(!llvm::is_contained(outputs, ""));
+  return outputs;
+}
+
+static void check(std::error_code error, llvm::StringRef path) {
+  if (error)
+    fail("cannot link the kernels in '{}': {}. Set TMPDIR to a folder with free space", path.str(),
+         error.message());
+}
+
+static std::string link(const std::vector<std::string> &objects) {
+  llvm::SmallString<128> folder;
+  check(llvm::sys::fs::createUniqueDirectory("rushlight", folder), folder);
+  llvm::scope_exit cleanUp([&] { (void)llvm::sys::fs::remove_directories(folder); });
+  std::string library = (folder + "/kernels.so").str();
+  std::vector<std::string> words = {"ld.lld", "-shared", "--threads=1", "-o", library};
+  for (auto [number, object] : llvm::enumerate(objects)) {
+    words.push_back((folder + "/" + llvm::Twine(number) + ".o").str());
+    check(llvm::errorToErrorCode(llvm::writeToOutput(words.back(),
+                                                     [&](llvm::raw_ostream &file) {
+                                                       file << object;
+                                                       return llvm::Error::success();
+                                                     })),
+          folder);
+  }
+
+  std::string log;
+  llvm::raw_string_ostream stream(log);
+  static std::mutex lldIsNotReentrant;
+  std::lock_guard lock(lldIsNotReentrant);
+  auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
+  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    fail("cannot link the kernels: {}", log);
+  llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>> linked = llvm::MemoryBuffer::getFile(library);
+  check(linked.getError(), folder);
+  return (*linked)->getBuffer().str();
+}
+
+std::string codegen::generateMachineCode(mlir::ModuleOp module) {
+  std::vector<std::string> objects = compileKernels(module, llvm::CodeGenFileType::ObjectFile);
+  return objects.empty() ? std::string() : link(objects);
+}
+
+std::string codegen::generateAssembly(mlir::ModuleOp module) {
+  return join(compileKernels(module, llvm::CodeGenFileType::AssemblyFile), "");
+}
+
+void codegen::registerTranslations(mlir::DialectRegistry &registry) {
+  mlir::registerBuiltinDialectTranslation(registry);
+  mlir::registerLLVMDialectTranslation(registry);
+}

@@ -1,0 +1,46 @@
+#include "Emit/MicroKernel.h"
+#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/PassSupport.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+
+/// A weight that serves every batch is packed once.
+static mlir::Value skipBatchBroadcast(mlir::Value operand) {
+  auto broadcast = operand.getDefiningOp<BroadcastOp>();
+  if (!broadcast)
+    return operand;
+  llvm::ArrayRef<SymInt> from = broadcast.getInput().getType().getSizes(),
+                         to = broadcast.getType().getSizes();
+  bool isPlain =
+      llvm::all_of_zip(from, to, [](SymInt in, SymInt out) { return in == 1 || in == out; });
+  return isPlain && from.take_back(2) == to.take_back(2) ? broadcast.getInput() : operand;
+}
+
+static void packWeights(mlir::Block &body, const Target &target) {
+  llvm::DenseSet<mlir::Value> keepable = findKeepableValues(body);
+  for (MatmulOp matmul : body.getOps<MatmulOp>()) {
+    mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
+    TensorType type = getTensorType(weight);
+    if (matmul.getPacked() || !keepable.contains(weight) || type.getElementCount() == 0)
+      continue;
+    Shape sizes = type.getShape();
+    SymInt columns = sizes.back(), depth = sizes.end()[-2];
+    int64_t width = choosePanelWidth(target, type.getDType(), columns);
+    sizes.resize(sizes.size() - 2);
+    sizes.insert(sizes.end(), {ceilDiv(columns, width), depth, width});
+    mlir::OpBuilder builder(matmul);
+    matmul.getRhsMutable().set(PackOp::create(builder, matmul.getLoc(), type.with(sizes), weight));
+    matmul.setPacked(true);
+  }
+}
+
+std::unique_ptr<mlir::Pass> codegen::createPackWeightsPass(const Target &target) {
+  return makePass("rushlight-pack-weights", "Lay constant matmul operands out in panels",
+                  [=](mlir::ModuleOp module) {
+                    for (auto function : module.getOps<mlir::func::FuncOp>())
+                      packWeights(function.front(), target);
+                  });
+}

@@ -1,0 +1,88 @@
+/// The listing of a plan.
+#include "rushlight/Runtime/Plan.h"
+#include "rushlight/Support/Format.h"
+
+using namespace rushlight;
+
+namespace {
+class RoutinePrinter {
+public:
+  RoutinePrinter(const Plan &plan, const Routine &routine, const Shape &symbols)
+      : plan(plan), routine(routine) {
+    // A register that nothing writes is shown as its constant.
+    for (int64_t value : routine.registers)
+      names.push_back(toString(value));
+    for (size_t number = 0; number < symbols.size(); ++number)
+      names[number] = toString(symbols[number]);
+    for (const Instruction &instruction : routine.code)
+      if (instruction.opcode < Opcode::Check)
+        names[instruction.x] = format("r{}", instruction.x);
+  }
+
+  std::string print() {
+    std::string text;
+    for (const Instruction &instruction : routine.code)
+      text += format("  {}\n", print(instruction));
+    for (const Routine::Result &result : routine.results)
+      text += format("  return b{} as {}{}\n", result.buffer, result.dtype, getNames(result.sizes));
+    return text;
+  }
+
+private:
+  std::vector<std::string> getNames(const std::vector<Register> &registers) {
+    std::vector<std::string> list;
+    for (Register number : registers)
+      list.push_back(names[number]);
+    return list;
+  }
+
+  std::string print(const Launch &launch) {
+    std::vector<std::string> pointers;
+    for (Launch::Pointer pointer : launch.pointers)
+      pointers.push_back(format("b{}+{}", pointer.buffer, names[pointer.byteOffset]));
+    return format("launch {} pointers {} integers {} items {}", plan.kernels[launch.kernel],
+                  pointers, getNames(launch.integers), names[launch.itemCount]);
+  }
+
+  std::string print(Instruction instruction) {
+    auto [opcode, x, y, z] = instruction;
+    auto binary = [&](const char *name) {
+      return format("r{} = {} {}, {}", x, name, names[y], names[z]);
+    };
+    // clang-format off
+    switch (opcode) {
+    case Opcode::Add:         return binary("add");
+    case Opcode::Multiply:    return binary("multiply");
+    case Opcode::FloorDivide: return binary("floor_divide");
+    case Opcode::Min:         return binary("min");
+    case Opcode::Max:         return binary("max");
+    case Opcode::AtLeast:     return binary("at_least");
+    case Opcode::Equal:       return binary("equal");
+    case Opcode::Check:       return format("check {} else {}", names[x], routine.messages[y].pattern);
+    case Opcode::Allocate:    return format("b{} = allocate {}", x, names[y]);
+    case Opcode::Arena:       return format("b{} = arena {}", x, names[y]);
+    case Opcode::Input:       return format("b{} = input {}", x, y);
+    case Opcode::Weight:      return format("b{} = weight {}", x, plan.weights[y].key);
+    case Opcode::Literal:     return format("b{} = literal {}", x, y);
+    case Opcode::LoadGlobal:  return format("b{} = global {}", x, y);
+    case Opcode::StoreGlobal: return format("global {} = b{}", y, x);
+    case Opcode::Release:     return format("release b{}", x);
+    case Opcode::Launch:      return print(routine.launches[x]);
+    }
+    // clang-format on
+    return {};
+  }
+
+  const Plan &plan;
+  const Routine &routine;
+  std::vector<std::string> names;
+};
+} // namespace
+
+std::string rushlight::toString(const Plan &plan) {
+  std::string text = "load:\n" + RoutinePrinter(plan, plan.load, {}).print();
+  for (const auto &[signature, routine] : plan.functions)
+    text += format("function {}:\n{}", signature.name,
+                   RoutinePrinter(plan, routine, signature.getSymbols()).print());
+  return text;
+}

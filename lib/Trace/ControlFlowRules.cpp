@@ -52,7 +52,8 @@ static Values evaluateIf(Interpreter &interpreter, PrimIfOp op) {
       if (!raise)
         continue;
       interpreter.graph.source = {raise->getLoc(), raiseName};
-      interpreter.graph.check(eq(as<SymInt>(condition), !taken), readMessage(raise));
+      interpreter.graph.check(taken ? !as<SymBool>(condition) : as<SymBool>(condition),
+                              readMessage(raise));
       return interpreter.run(getBranch(!taken));
     }
   }
@@ -78,10 +79,21 @@ static Values evaluateLoop(Interpreter &interpreter, PrimLoopOp op) {
   }
 }
 
-static void require(Interpreter &interpreter, const Value &condition, llvm::StringRef message) {
+static void require(const Value &condition, llvm::StringRef message) {
   if (holds<RuntimeNumber>(condition) || holds<Tensor>(condition))
     fail("an assertion on the data in a tensor is not supported yet");
-  interpreter.graph.check(as<SymBool>(condition), quote(message));
+  ops::getGraph().check(holds<SymBool>(condition) ? as<SymBool>(condition)
+                                                  : ne(as<SymInt>(condition), 0),
+                        quote(message));
+}
+
+static void requireRange(SymInt size, const Value &least, const Value &most) {
+  if (!holds<ops::None>(least))
+    ops::getGraph().check(size >= as<SymInt>(least),
+                          {"{} is less than {}", {size, as<SymInt>(least)}});
+  if (!holds<ops::None>(most))
+    ops::getGraph().check(size <= as<SymInt>(most),
+                          {"{} is more than {}", {size, as<SymInt>(most)}});
 }
 
 static Values raise(const Values &operands) {
@@ -103,11 +115,16 @@ void addControlFlowRules(Rules &rules) {
   rules.addOp<ShapeCalculateOp, DtypeCalculateOp>(
       [](Interpreter &interpreter, auto op) { return interpreter.run(op.getBody().front()); });
   rules.addOp<RuntimeAssertOp>([](Interpreter &interpreter, auto op) {
-    require(interpreter, interpreter.get(op.getCondition()), op.getMessage());
+    require(interpreter.get(op.getCondition()), op.getMessage());
   });
   rules.addOp<mlir::cf::AssertOp>([](Interpreter &interpreter, auto op) {
-    require(interpreter, interpreter.get(op.getArg()), op.getMsg());
+    require(interpreter.get(op.getArg()), op.getMsg());
   });
+  rules.addFunction("aten._assert_scalar", [](const Value &condition, const std::string &message) {
+    require(condition, message);
+  });
+  rules.addFunction("aten.sym_constrain_range", requireRange);
+  rules.addFunction("aten.sym_constrain_range_for_size", requireRange);
   rules.addVariadic(raiseName, raise);
   rules.addOp<CutOffOp>(reachCutOff);
 }

@@ -131,10 +131,7 @@ static void addFlowRules(Rules &rules) {
     return writeSlice(interpreter.graph, nodes[0], nodes[1],
                       Slice::at(interpreter.get(op.getIndices())));
   });
-  rules.addOp<TensorTraceOp>([](Interpreter &, Operation *op) {
-    mlir::emitWarning(op->getLoc(),
-                      "flow.tensor.trace prints nothing; use --return to see a value");
-  });
+  rules.addOp<TensorTraceOp>(skipPrinting);
 }
 
 void addIREERules(Rules &rules) {

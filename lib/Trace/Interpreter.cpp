@@ -118,8 +118,9 @@ void Interpreter::execute(Operation *op) {
 
 Failure Interpreter::explain(const Rule &rule, Operation *op, std::string_view cause) {
   Failure failure{op->getLoc(), format("{}: {}", rule.name.str(), cause), {}, !rule.isSupported()};
-  auto isKnown = [&](mlir::Value operand) { return has(operand); };
-  if (op->getNumOperands() != 0 && llvm::all_of(op->getOperands(), isKnown)) {
+  auto isKnown = [&](mlir::Value operand) { return frames.back().values.contains(operand); };
+  auto isModule = [](mlir::Type type) { return !getClassName(type).empty(); };
+  if (llvm::all_of(op->getOperands(), isKnown) && !llvm::all_of(op->getOperandTypes(), isModule)) {
     Values operands = get(op->getOperands());
     failure.notes.push_back(
         {op->getLoc(),

@@ -23,6 +23,8 @@ struct Session {
   Rules rules;
   Literals literals;
   StateUses stateUses;
+  /// An op may run many times, and warns only once.
+  llvm::DenseSet<Operation *> warnedOps;
 };
 
 /// Evaluates one call of an entry function. Rules throw Error; the interpreter adds the op and the
@@ -45,7 +47,7 @@ public:
 
   Value get(mlir::Value value);
   Values get(mlir::ValueRange values);
-  bool has(mlir::Value value) const { return frames.back().values.contains(value); }
+
   void set(mlir::Value value, Value held) { frames.back().values[value] = std::move(held); }
 
   /// Evaluates a value that is declared directly in the module, once and only when it is needed.

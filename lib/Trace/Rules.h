@@ -91,6 +91,9 @@ private:
   llvm::DenseMap<mlir::StringAttr, const Rule *> cache, operatorCache;
 };
 
+/// The rule for an op that would print a value.
+void skipPrinting(Interpreter &interpreter, Operation *op);
+
 // Each file of rules has one of these.
 void addTorchRules(Rules &rules);
 void addObjectRules(Rules &rules);

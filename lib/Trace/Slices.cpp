@@ -21,8 +21,9 @@ struct Selection {
 static void checkBounds(CoreGraph &graph, SymInt start, SymInt count, SymInt step, SymInt size) {
   SymInt last = start + (count - 1) * step;
   graph.check(ne(step, 0), {"a stride of 0 is not supported"});
+  SymBool isInside = where(step > 0, start, last) >= 0 && where(step > 0, last, start) < size;
   graph.check(
-      eq(count, 0) || (start >= 0 && start < size && last >= 0 && last < size),
+      isInside || eq(count, 0),
       {"indices {} to {} are out of range for a dimension of size {}", {start, last, size}});
 }
 

@@ -41,7 +41,14 @@ static std::string joinStrings(const std::string &separator, const List &list) {
   return text;
 }
 
+void skipPrinting(Interpreter &interpreter, Operation *op) {
+  if (interpreter.session.warnedOps.insert(op).second)
+    mlir::emitWarning(op->getLoc())
+        << interpreter.graph.source.opName << " prints nothing; use --return to see a value";
+}
+
 void addStringRules(Rules &rules) {
+  rules.addOp<torch::PrimPrintOp>(skipPrinting);
   using String = const std::string &;
   rules.addOp<torch::AtenFormatOp>([](Interpreter &interpreter, auto op) {
     return formatString(interpreter.get(op.getValues()));

@@ -124,11 +124,11 @@ void walkValue(const Value &value, llvm::function_ref<void(const Value &)> visit
   walkValue(value, visit, 0);
 }
 
-Value callAten(std::string_view name, const Values &operands, std::optional<DType> declaredType) {
+Value callAten(std::string_view name, const Values &operands) {
   const ops::Definition *definition = ops::findDefinition(name);
   if (!definition)
     fail("this needs {}, which is not supported yet", name);
-  return ops::call(*definition, operands, declaredType).front();
+  return ops::call(*definition, operands).front();
 }
 
 } // namespace rushlight::trace

@@ -73,8 +73,7 @@ Value toNumber(const Value &value, mlir::Type type);
 void walkValue(const Value &value, llvm::function_ref<void(const Value &)> visit);
 
 /// Calls the definition of an ATen op that gives one result.
-Value callAten(std::string_view name, const Values &operands,
-               std::optional<DType> declaredType = std::nullopt);
+Value callAten(std::string_view name, const Values &operands);
 
 /// A type or attribute as the text spells it.
 template <typename T>

@@ -8,11 +8,11 @@ using namespace rushlight::tool;
 using Words = std::vector<std::string>;
 
 TEST(CommandLine, TakesValuesEitherWay) {
-  Options options = *parseCommandLine({"run", "--input", "-3.5", "--input=[1,2]", "a_b.mlir",
+  Options options = *parseCommandLine({"run", "--input", "-3.5", "--input=2xi32=[1,2]", "a_b.mlir",
                                        "--output=", "--output", "-", "--expected_f32_threshold=0.5",
                                        "--return=%1,%2#0", "-O0", "--threads", "3"});
   EXPECT_EQ(options.program, "a_b.mlir");
-  EXPECT_EQ(options.inputs, (Words{"-3.5", "[1,2]"}));
+  EXPECT_EQ(options.inputs, (Words{"-3.5", "2xi32=[1,2]"}));
   EXPECT_EQ(options.outputs, (Words{"", "-"}));
   EXPECT_EQ(options.tolerances.absolute.at(DType::F32), 0.5);
   EXPECT_EQ(options.compile.returns, (Words{"%1", "%2#0"}));

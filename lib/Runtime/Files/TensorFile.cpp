@@ -65,7 +65,7 @@ std::vector<StoredTensor> rushlight::readTensorFile(const InputFile &file) {
     return readGguf(file);
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6"))
     return readNpz(file);
-  if (isJsonObject(bytes))
+  if (isJsonObject(bytes) || file.getPath().ends_with(".json"))
     return readSafetensorsIndex(file);
   if (bytes.size() > 8 && bytes[8] == '{')
     return readSafetensors(file);

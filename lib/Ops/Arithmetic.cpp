@@ -203,8 +203,12 @@ Tensor ops::pow(const Operand &base, const Operand &exponent) {
     require(!known || *known >= 0, "integers cannot be raised to a negative integer power");
     return raiseIntegers(base.to(dtype), exponent.to(dtype));
   }
-  if (OptionalTensor result =
-          known ? raiseToSimplePower(widenAs(base, dtype), *known) : std::nullopt)
-    return result->to(dtype);
-  return apply(MapKind::Pow, {base, exponent});
+  if (!known)
+    return apply(MapKind::Pow, {base, exponent});
+  Tensor x = widenAs(base, dtype);
+  // For f16 alone PyTorch keeps to pow, which unlike sqrt drops the sign of -0 and -infinity.
+  if (dtype == DType::F16 && (*known == 0.5 || *known == -0.5))
+    x = where(equal(x, 0) | equal(x, -infinity), abs(x), x);
+  OptionalTensor result = raiseToSimplePower(x, *known);
+  return result ? result->to(dtype) : apply(MapKind::Pow, {base, exponent});
 }

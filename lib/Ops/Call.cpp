@@ -82,6 +82,14 @@ static std::vector<Value> invoke(const Definition &definition, const std::vector
   return definition.function.invoke(definition.function.pointer, arguments.data());
 }
 
+static void requireNoRepeats(const Tensor &self) {
+  Shape strides = self.getLayout().strides;
+  for (int64_t axis = 0; axis < self.getRank(); ++axis)
+    if (strides[axis] == 0)
+      require(self.getSize(axis) <= 1 || eq(self.getElementCount(), 0),
+              "dimension {} repeats one element, so it cannot be updated in place", axis);
+}
+
 static void writeInPlace(const Tensor &self, const Tensor &result) {
   require(canCast(result.getDType(), self.getDType()),
           "a result of dtype {} cannot be stored in a tensor of dtype {}", result.getDType(),
@@ -130,6 +138,8 @@ std::vector<Value> ops::call(const Definition &definition, const std::vector<Val
     const auto *self = std::get_if<Tensor>(&operands[0]);
     if (!self)
       fail("an in-place op needs a tensor to write to, got {}", operands[0]);
+    if (definition.trait == Trait::Pointwise)
+      requireNoRepeats(*self);
     writeInPlace(*self, std::get<Tensor>(results[0]));
     return {*self};
   }

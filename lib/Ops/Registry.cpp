@@ -46,6 +46,9 @@ void OpRegistry::addFunction(std::string_view text, const binding::Function &fun
   if (schema.returnsTensor && schema.parameters[0].base + schema.parameters[0].suffix == "Tensor") {
     definition.isInPlace = true;
     insert(getInPlaceName(schema.name));
+  } else if (schema.returnsAlias) {
+    definition.schema.returnsAlias = false;
+    insert(schema.name + "_copy");
   }
 }
 
@@ -59,9 +62,9 @@ static const OpRegistry &getRegistry() {
     AllOps() {
       for (auto add :
            {registerActivationOps, registerAttentionOps, registerBinaryOps, registerComparisonOps,
-            registerConversionOps, registerFactoryOps, registerIndexingOps, registerLossOps,
-            registerMatmulOps, registerNormalizationOps, registerQueryOps, registerRearrangementOps,
-            registerReductionOps, registerUnaryOps, registerViewOps})
+            registerConversionOps, registerEinsumOps, registerFactoryOps, registerIndexingOps,
+            registerLossOps, registerMatmulOps, registerNormalizationOps, registerQueryOps,
+            registerRearrangementOps, registerReductionOps, registerUnaryOps, registerViewOps})
         add(*this);
     }
   } registry;

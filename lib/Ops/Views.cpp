@@ -172,3 +172,43 @@ Tensor ops::asStrided(const Tensor &tensor, const Shape &sizes, const Layout &la
   return storage.makeView(
       {View::Strided, tensor.getDType(), sizes, {layout.offset}, layout.strides}, layout);
 }
+
+/// A view whose strides follow from its operand's by `derive`, whatever those are.
+template <typename Derive>
+static Tensor restride(const Tensor &tensor, const Shape &sizes, Derive derive) {
+  Layout logical = derive(Layout{getRowMajorStrides(tensor.getSizes()), 0});
+  return tensor.makeView(
+      {View::Strided, tensor.getDType(), sizes, {logical.offset}, logical.strides},
+      derive(tensor.getLayout()));
+}
+
+Tensor ops::diagonal(const Tensor &tensor, SymInt offset, int64_t dim1, int64_t dim2) {
+  int64_t row = tensor.getAxis(dim1), column = tensor.getAxis(dim2);
+  Axes axes = tensor.getAxes({row, column});
+  auto dropAxes = [&](Shape values) {
+    values.erase(values.begin() + axes[1]);
+    values.erase(values.begin() + axes[0]);
+    return values;
+  };
+  SymInt top = max(-max(offset, -maxSize), 0), left = max(offset, 0);
+  SymInt length = max(min(tensor.getSize(row) - top, tensor.getSize(column) - left), 0);
+  return restride(tensor, concat(dropAxes(tensor.getSizes()), {length}), [&](const Layout &old) {
+    return Layout{concat(dropAxes(old.strides), {old.strides[row] + old.strides[column]}),
+                  old.offset + top * old.strides[row] + left * old.strides[column]};
+  });
+}
+
+Tensor ops::unfold(const Tensor &tensor, int64_t dim, SymInt window, SymInt step) {
+  Tensor x = atLeast1D(tensor);
+  int64_t axis = x.getAxis(dim);
+  require(step > 0 && window >= 0 && window <= x.getSize(axis),
+          "windows of size {} and step {} do not fit a size of {}", window, step, x.getSize(axis));
+  SymInt count = floorDiv(x.getSize(axis) - window, step) + 1;
+  Shape sizes = concat(withSize(x.getSizes(), axis, count), {window});
+  requireValidSizes(sizes);
+  Tensor windows = restride(x, sizes, [&](const Layout &old) {
+    SymInt stride = old.strides[axis];
+    return Layout{concat(withSize(old.strides, axis, stride * step), {stride}), old.offset};
+  });
+  return tensor.getRank() ? windows : select(windows, 0, 0);
+}

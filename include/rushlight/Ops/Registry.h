@@ -147,6 +147,7 @@ void registerAttentionOps(OpRegistry &ops);
 void registerBinaryOps(OpRegistry &ops);
 void registerComparisonOps(OpRegistry &ops);
 void registerConversionOps(OpRegistry &ops);
+void registerEinsumOps(OpRegistry &ops);
 void registerFactoryOps(OpRegistry &ops);
 void registerIndexingOps(OpRegistry &ops);
 void registerLossOps(OpRegistry &ops);

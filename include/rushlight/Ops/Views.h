@@ -33,6 +33,9 @@ Tensor slice(const Tensor &tensor, int64_t dim, SymInt start, SymInt length, Sym
 Tensor sliceRange(const Tensor &tensor, int64_t dim, std::optional<SymInt> start,
                   std::optional<SymInt> end, SymInt step);
 Tensor select(const Tensor &tensor, int64_t dim, SymInt index);
+Tensor diagonal(const Tensor &tensor, SymInt offset, int64_t dim1, int64_t dim2);
+/// Sliding windows along `dim`, each of which lies along a new last axis.
+Tensor unfold(const Tensor &tensor, int64_t dim, SymInt window, SymInt step);
 Tensor bitcast(const Tensor &tensor, DType dtype, const Shape &sizes, Layout layout);
 /// PyTorch's `as_strided`: `layout` counts in the whole storage.
 Tensor asStrided(const Tensor &tensor, const Shape &sizes, const Layout &layout);

@@ -37,45 +37,90 @@ static Operand getDefaultScale(const Tensor &query) {
   return rsqrt(Tensor::fromInteger(depth, DType::F64));
 }
 
-/// The output, and the softmax that weighed the values.
-static std::pair<Tensor, Softmax> attend(const Tensor &query, Tensor key, Tensor value,
-                                         const OptionalTensor &mask, double dropout, bool isCausal,
-                                         const std::optional<Operand> &factor, bool hasGroups) {
-  require(dropout == 0, "attention with dropout is not supported; export in eval mode");
-  requireFloat(query);
-  for (const Tensor &operand : {query, key, value}) {
-    requireSameDType(query, operand);
-    require(operand.getRank() >= 2 + hasGroups, "{} has too few dimensions for attention", operand);
+namespace {
+/// The operands of attention, with a head of keys and values for each head of queries.
+struct Attention {
+  Attention(const Tensor &query, const Tensor &key, const Tensor &value, double dropout,
+            const std::optional<Operand> &factor, bool hasGroups)
+      : query(query), key(key), value(value), factor(factor ? *factor : getDefaultScale(query)) {
+    require(dropout == 0, "attention with dropout is not supported; export in eval mode");
+    requireFloat(query);
+    for (const Tensor &operand : {query, key, value}) {
+      requireSameDType(query, operand);
+      require(operand.getRank() >= 2 + hasGroups, "{} has too few dimensions for attention",
+              operand);
+    }
+    if (hasGroups) {
+      this->key = repeatHeads(key, query.getSize(-3));
+      this->value = repeatHeads(value, query.getSize(-3));
+    }
   }
-  if (hasGroups) {
-    key = repeatHeads(key, query.getSize(-3));
-    value = repeatHeads(value, query.getSize(-3));
+
+  Tensor getScores(const OptionalTensor &mask, bool isCausal) const {
+    Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)), factor);
+    if (mask)
+      scores = applyMask(scores, *mask);
+    return isCausal ? applyMask(scores, getCausalMask(scores)) : scores;
   }
-  Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)),
-                        factor ? *factor : getDefaultScale(query));
-  if (mask)
-    scores = applyMask(scores, *mask);
-  if (isCausal)
-    scores = applyMask(scores, getCausalMask(scores));
-  Softmax softmax(scores, scores.getAxes({-1}));
-  return {multiplyMatrices(softmax.getSafeProbabilities(), value).to(query.getDType()), softmax};
-}
+
+  /// The output, and the softmax that weighed the values.
+  std::pair<Tensor, Softmax> attend(const OptionalTensor &mask, bool isCausal) const {
+    Tensor scores = getScores(mask, isCausal);
+    Softmax softmax(scores, scores.getAxes({-1}));
+    return {multiplyMatrices(softmax.getSafeProbabilities(), value).to(query.getDType()), softmax};
+  }
+
+  Tensor query, key, value;
+  Operand factor;
+};
+} // namespace
 
 static Tensor attention(const Tensor &query, const Tensor &key, const Tensor &value,
                         const OptionalTensor &mask, double dropout, bool isCausal,
                         const std::optional<Operand> &factor, bool hasGroups) {
-  return attend(query, key, value, mask, dropout, isCausal, factor, hasGroups).first;
+  return Attention(query, key, value, dropout, factor, hasGroups).attend(mask, isCausal).first;
 }
 
 static TensorPair flashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
                                  double dropout, bool isCausal, const OptionalTensor &mask,
                                  const std::optional<Operand> &factor) {
   requireRank(query, 4, "the query");
-  auto [output, softmax] = attend(query, key, value, mask, dropout, isCausal, factor, true);
+  auto [output, softmax] =
+      Attention(query, key, value, dropout, factor, true).attend(mask, isCausal);
   Tensor logSum = where(equal(softmax.max, -infinity), 0, softmax.max + log(softmax.total));
   return {output.copy(getStridesOfCopy(output.getSizes() == query.getSizes() ? query : output,
                                        MemoryFormat::Preserve)),
           squeeze(logSum, logSum.getAxes({-1}))};
+}
+
+/// Adds up the gradients of the heads that `repeatHeads` made of each head of `original`.
+static Tensor sumHeads(const Tensor &grad, const Tensor &original) {
+  SymInt heads = original.getSize(1), group = floorDiv(grad.getSize(1), heads);
+  Tensor split = reshape(grad, {grad.getSize(0), heads, group, grad.getSize(2), grad.getSize(3)});
+  return (group == 1 ? squeeze(split, {2}) : sum(split, {2})).to(original.getDType());
+}
+
+static TensorTriple flashAttentionBackward(const Tensor &given, const Tensor &query,
+                                           const Tensor &key, const Tensor &value,
+                                           const Tensor &output, const Tensor &logSum,
+                                           double dropout, bool isCausal,
+                                           const OptionalTensor &mask,
+                                           const std::optional<Operand> &factor) {
+  for (const Tensor &operand : {query, key, value})
+    requireRank(operand, 4, "the query, key and value");
+  Attention heads(query, key, value, dropout, factor, true);
+  Tensor scores = heads.getScores(mask, isCausal);
+  DType wide = scores.getDType();
+  Shape rows = getSizeRange(scores, 0, 3), sizes = concat(rows, {value.getSize(3)});
+  Tensor grad = matchSizes(given, sizes, "the gradient").to(query.getDType());
+  Tensor probabilities = exp(scores - unsqueeze(matchSizes(logSum, rows, "logsumexp"), 3).to(wide));
+  Tensor expected =
+      sum(widen(grad) * matchSizes(output, sizes, "the output").to(wide), {3}, KeepDim);
+  Tensor weightGrad = multiplyMatrices(grad, transpose(heads.value, 2, 3));
+  Tensor scoreGrad = scale(probabilities * (weightGrad - expected), heads.factor);
+  return {multiplyMatrices(scoreGrad, heads.key).to(query.getDType()),
+          sumHeads(multiplyMatrices(transpose(scoreGrad, 2, 3), query), key),
+          sumHeads(multiplyMatrices(transpose(probabilities, 2, 3), grad), value)};
 }
 
 /// The spelling for GPUs. Its further results serve only their backward kernel.
@@ -106,4 +151,9 @@ void ops::registerAttentionOps(OpRegistry &ops) {
           "-> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, "
           "SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
           deviceFlashAttention);
+  ops.add("aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor "
+          "query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool "
+          "is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, Tensor "
+          "grad_key, Tensor grad_value)",
+          flashAttentionBackward);
 }

@@ -89,12 +89,11 @@ void ops::registerConversionOps(OpRegistry &ops) {
                    [](const Tensor &self, DType dtype) { return self.to(dtype); });
 
   ops.add("aten::alias(Tensor(a) self) -> Tensor(a)", identity);
+  ops.add("prims::view_of(Tensor(a) a) -> Tensor(a)", identity);
   ops.add("aten::cpu(Tensor(a) self) -> Tensor(b|a)", identity);
   ops.add("aten::detach(Tensor(a) self) -> Tensor(a)", identity);
   ops.add("aten::detach_(Tensor(a!) self) -> Tensor(a!)", identity);
   ops.add("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", identity);
-  ops.add("aten::lift_fresh_copy(Tensor self) -> Tensor",
-          [](const Tensor &self) { return self.copy(); });
 
   ops.add("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy);
   ops.add("aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", fill);

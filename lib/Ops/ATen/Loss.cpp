@@ -128,12 +128,31 @@ static Tensor nllLossBackward(const Tensor &grad, const Tensor &self, const Tens
   return moveAxis(where(isTarget, perSample, 0), -1, self.getRank() > 1).to(self.getDType());
 }
 
+/// For targets that give each class a probability.
+static Tensor softCrossEntropy(const Tensor &logProbabilities, const Tensor &target,
+                               const OptionalTensor &weight, int64_t reduction, double smoothing) {
+  int64_t axis = logProbabilities.getRank() > 1;
+  Tensor scores = moveAxis(logProbabilities, axis, -1);
+  SymInt classCount = scores.getSize(-1);
+  Tensor wanted =
+      widen(moveAxis(matchSizes(target, logProbabilities.getSizes(), "the target"), axis, -1));
+  if (smoothing > 0)
+    wanted =
+        wanted * (1 - smoothing) + smoothing / Tensor::fromInteger(classCount, wanted.getDType());
+  if (weight)
+    wanted = wanted * matchSizes(*weight, {classCount}, "the weight");
+  Tensor losses = -sum(scores * wanted, scores.getAxes({-1}));
+  return reduceLosses(losses, reduction, losses.getElementCount());
+}
+
 static Tensor crossEntropy(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
                            int64_t reduction, SymInt ignored, double smoothing) {
-  require(!isFloat(target.getDType()), "class probabilities as targets are not supported");
   require(smoothing >= 0 && smoothing <= 1, "label smoothing must lie between 0 and 1");
   DType dtype = self.getDType();
   Softmax softmax(self, {self.getAxis(self.getRank() > 1)});
+  if (isFloat(target.getDType()))
+    return softCrossEntropy(softmax.getLogProbabilities(), target, weight, reduction, smoothing)
+        .to(dtype);
   Targets targets(softmax.getLogProbabilities().to(dtype), target, weight, ignored);
   Tensor losses = targets.getLosses();
   if (smoothing > 0) {

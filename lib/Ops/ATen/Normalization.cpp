@@ -164,6 +164,7 @@ static TensorTriple nativeBatchNorm(const Tensor &input, const OptionalTensor &w
     Tensor rstd = rsqrt(alignParameter(*runningVar, x, channels, trailing) + eps);
     return {finish(centered * rstd), full({0}, 0, dtype), full({0}, 0, dtype)};
   }
+  require(x.getElementCount() > 0, "training needs at least one sample, got {}", input);
   Axes axes = getAxisRange(x.getRank());
   axes.erase(axes.begin() + 1);
   Moments moments(x, axes);
@@ -186,6 +187,13 @@ static TensorTriple evalBatchNorm(const Tensor &input, const OptionalTensor &wei
                                   const OptionalTensor &bias, const Tensor &runningMean,
                                   const Tensor &runningVar, double momentum, const Operand &eps) {
   return nativeBatchNorm(input, weight, bias, runningMean, runningVar, false, momentum, eps);
+}
+
+static TensorTriple trackedBatchNorm(const Tensor &input, const OptionalTensor &weight,
+                                     const OptionalTensor &bias, const Tensor &runningMean,
+                                     const Tensor &runningVar, bool training, double momentum,
+                                     const Operand &eps) {
+  return nativeBatchNorm(input, weight, bias, runningMean, runningVar, training, momentum, eps);
 }
 
 void ops::registerNormalizationOps(OpRegistry &ops) {
@@ -220,4 +228,8 @@ void ops::registerNormalizationOps(OpRegistry &ops) {
           "Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, "
           "Tensor)",
           evalBatchNorm);
+  ops.add("aten::_native_batch_norm_legit(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) "
+          "running_mean, Tensor(b!) running_var, bool training, float momentum, float eps) -> "
+          "(Tensor, Tensor, Tensor)",
+          trackedBatchNorm);
 }

@@ -147,6 +147,26 @@ static Tensor spreadOfAll(const Tensor &self, bool unbiased) {
   return spreadDims<Kind>(self, std::nullopt, unbiased, DropDim);
 }
 
+/// The `prims` reductions take an empty list to mean no axes, which a new one of size 1 stands for.
+static std::pair<Tensor, Axes> getPrimsOperands(const Tensor &self, const OptionalDims &dims,
+                                                OptionalDType dtype) {
+  Tensor x = self.to(dtype.value_or(self.getDType()));
+  if (dims && dims->empty())
+    return {unsqueeze(x, 0), {0}};
+  return {x, getReducedAxes(x, dims)};
+}
+
+static Tensor primsSum(const Tensor &self, const OptionalDims &dims, OptionalDType dtype) {
+  auto [x, axes] = getPrimsOperands(self, dims, dtype);
+  return sum(x, axes);
+}
+
+static Tensor primsVar(const Tensor &self, const OptionalDims &dims,
+                       const std::optional<Operand> &correction, OptionalDType dtype) {
+  auto [x, axes] = getPrimsOperands(self, dims, dtype);
+  return spread<Spread::Variance>(x, axes, correction, DropDim);
+}
+
 static Tensor vectorNorm(const Tensor &self, double order, const OptionalDims &dims, bool keepDim,
                          OptionalDType dtype) {
   DType result = dtype.value_or(self.getDType());
@@ -243,4 +263,9 @@ void ops::registerReductionOps(OpRegistry &ops) {
   ops.add(
       "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
       normDims);
+  ops.add("prims::sum(Tensor inp, int[]? dims, *, ScalarType? output_dtype=None) -> Tensor",
+          primsSum);
+  ops.add("prims::var(Tensor inp, int[]? dims, float? correction=1, *, ScalarType? "
+          "output_dtype=None) -> Tensor",
+          primsVar);
 }

@@ -6,17 +6,14 @@ using namespace rushlight::ops;
 
 /// Replaces a size of -1 with what makes `count` elements.
 static Shape inferSizes(const Shape &given, SymInt count) {
-  const char *message = "the sizes {} do not fit {} elements";
   auto unknown = std::ranges::find(given, SymInt(-1));
   Shape sizes = unknown == given.end() ? given : withSize(given, unknown - given.begin(), 1);
-  if (!std::ranges::all_of(sizes, [](SymInt size) { return size.getRange().min >= 0; }) ||
-      product(sizes) != count || count.isConstant())
-    requireValidSizes(sizes);
+  requireValidSizes(sizes);
   if (unknown != given.end()) {
     require(product(sizes) > 0, "the size -1 in {} could be anything", given);
     sizes[unknown - given.begin()] = floorDiv(count, product(sizes));
   }
-  require(eq(product(sizes), count), message, given, count);
+  require(eq(product(sizes), count), "the sizes {} do not fit {} elements", given, count);
   return sizes;
 }
 
@@ -91,6 +88,17 @@ static Tensor expand(const Tensor &self, const Shape &given) {
   return broadcastTo(self, sizes);
 }
 
+static Tensor broadcastInDim(const Tensor &self, const Shape &sizes, const Axes &places) {
+  Shape spaced(sizes.size(), 1);
+  require(places.size() == self.getRank(), "expected a place for each dimension of {}", self);
+  for (int64_t axis = 0, least = 0; axis < self.getRank(); least = places[axis++] + 1) {
+    require(least <= places[axis] && places[axis] < int64_t(sizes.size()),
+            "expected ascending dimensions of the sizes {}", sizes);
+    spaced[places[axis]] = self.getSize(axis);
+  }
+  return expand(reshape(self, spaced), sizes);
+}
+
 static Tensor narrow(const Tensor &self, int64_t dim, SymInt start, SymInt length) {
   SymInt size = self.getSize(dim), first = where(start < 0, start + size, start);
   require(first >= 0 && length >= 0 && first <= size && length <= size - first,
@@ -157,45 +165,6 @@ static Tensor asStridedOp(const Tensor &self, const Shape &sizes, const Shape &s
   return asStrided(self, sizes, {strides, offset.value_or(self.getLayout().offset)});
 }
 
-/// A view whose strides follow from its operand's by `derive`, whatever those are.
-template <typename Derive>
-static Tensor restride(const Tensor &self, const Shape &sizes, Derive derive) {
-  Layout logical = derive(Layout{getRowMajorStrides(self.getSizes()), 0});
-  return self.makeView({View::Strided, self.getDType(), sizes, {logical.offset}, logical.strides},
-                       derive(self.getLayout()));
-}
-
-static Tensor diagonal(const Tensor &self, SymInt offset, int64_t dim1, int64_t dim2) {
-  int64_t row = self.getAxis(dim1), column = self.getAxis(dim2);
-  Axes axes = self.getAxes({row, column});
-  auto dropAxes = [&](Shape values) {
-    values.erase(values.begin() + axes[1]);
-    values.erase(values.begin() + axes[0]);
-    return values;
-  };
-  SymInt top = max(-max(offset, -maxSize), 0), left = max(offset, 0);
-  SymInt length = max(min(self.getSize(row) - top, self.getSize(column) - left), 0);
-  return restride(self, concat(dropAxes(self.getSizes()), {length}), [&](const Layout &old) {
-    return Layout{concat(dropAxes(old.strides), {old.strides[row] + old.strides[column]}),
-                  old.offset + top * old.strides[row] + left * old.strides[column]};
-  });
-}
-
-static Tensor unfold(const Tensor &self, int64_t dim, SymInt window, SymInt step) {
-  Tensor x = atLeast1D(self);
-  int64_t axis = x.getAxis(dim);
-  require(step > 0 && window >= 0 && window <= x.getSize(axis),
-          "windows of size {} and step {} do not fit a size of {}", window, step, x.getSize(axis));
-  SymInt count = floorDiv(x.getSize(axis) - window, step) + 1;
-  Shape sizes = concat(withSize(x.getSizes(), axis, count), {window});
-  requireValidSizes(sizes);
-  Tensor windows = restride(x, sizes, [&](const Layout &old) {
-    SymInt stride = old.strides[axis];
-    return Layout{concat(withSize(old.strides, axis, stride * step), {stride}), old.offset};
-  });
-  return self.getRank() ? windows : select(windows, 0, 0);
-}
-
 /// The tensor's layout, counted in elements of `dtype`.
 static Layout rescaleLayout(const Tensor &self, DType dtype) {
   auto rescale = [&](SymInt count) {
@@ -254,6 +223,11 @@ void ops::registerViewOps(OpRegistry &ops) {
   ops.add("aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)",
           flattenDims);
   ops.add("aten::unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)", unflatten);
+  ops.add("prims::collapse(Tensor a, int start, int end) -> Tensor", flattenDims);
+  ops.add("prims::split_dim(Tensor(a) a, int dim, SymInt outer_length) -> Tensor(a)",
+          [](const Tensor &self, int64_t dim, SymInt outer) {
+            return unflatten(self, dim, {outer, -1});
+          });
   ops.add("aten::unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", unsqueeze);
   ops.add("aten::squeeze(Tensor(a) self) -> Tensor(a)",
           [](const Tensor &self) { return squeezeDims(self, getAxisRange(self.getRank())); });
@@ -272,6 +246,9 @@ void ops::registerViewOps(OpRegistry &ops) {
 
   ops.add("aten::expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)",
           expand);
+  ops.add("prims::broadcast_in_dim(Tensor(a) a, SymInt[] shape, int[] broadcast_dimensions) -> "
+          "Tensor(a)",
+          broadcastInDim);
   ops.add("aten::broadcast_to(Tensor(a) self, SymInt[] size) -> Tensor(a)", expand);
   ops.add(
       "aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",

@@ -24,7 +24,7 @@ static int64_t clampBound(int64_t bound, int64_t length, int64_t least = 0) {
   return std::clamp(bound < 0 ? bound + length : bound, least, least + length);
 }
 
-static const Value &checkNoCycle(const Value &container, const Value &item) {
+static Value checkNoCycle(const Value &container, const Value &item) {
   walkValue(item, [&](const Value &part) {
     if (isSame(part, container))
       fail("a list or dict cannot hold itself");

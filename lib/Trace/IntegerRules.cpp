@@ -119,6 +119,11 @@ static std::optional<SymInt> fold(SymInt lhs, SymInt rhs) {
   return Function(lhs, rhs);
 }
 
+template <typename Operator>
+static std::optional<SymInt> foldWith(SymInt lhs, SymInt rhs) {
+  return Operator()(lhs, rhs);
+}
+
 /// Truncating and flooring agree on these operands.
 template <SymInt (*Function)(SymInt, SymInt)>
 static std::optional<SymInt> foldNonNegative(SymInt lhs, SymInt rhs) {
@@ -222,9 +227,9 @@ static Value convertFromFloat(Interpreter &interpreter, Operation *op) {
 }
 
 void addIntegerRules(Rules &rules) {
-  addBinary<AddIOp>(rules, Signed, fold<(rushlight::operator+)>, compute<Add>);
-  addBinary<SubIOp>(rules, Signed, fold<(rushlight::operator-)>, compute<Sub>);
-  addBinary<MulIOp>(rules, Signed, fold<(rushlight::operator*)>, compute<Mul>);
+  addBinary<AddIOp>(rules, Signed, foldWith<std::plus<>>, compute<Add>);
+  addBinary<SubIOp>(rules, Signed, foldWith<std::minus<>>, compute<Sub>);
+  addBinary<MulIOp>(rules, Signed, foldWith<std::multiplies<>>, compute<Mul>);
   addBinary<DivSIOp>(rules, Signed, foldNonNegative<floorDiv>, compute<Div>);
   addBinary<RemSIOp>(rules, Signed, foldNonNegative<floorMod>, compute<Rem>);
   addBinary<FloorDivSIOp>(rules, Signed, fold<floorDiv>, divideRounding<-1>);

@@ -18,6 +18,8 @@ static Workload emitTemplate(KernelEmitter &emitter) {
     return emitMatmulKernel(emitter);
   case KernelForm::Pack:
     return emitPackKernel(emitter);
+  case KernelForm::Attention:
+    return emitAttentionKernel(emitter);
   default:
     return emitLoopKernel(emitter);
   }

@@ -46,6 +46,9 @@ public:
   SymInt begin, end;
 
   mlir::Block &getBody(size_t number) { return kernel.getBodies()[number].front(); }
+  DType getYieldedType(size_t body) {
+    return core::getTensorType(getBody(body).back().getOperand(0)).getDType();
+  }
   mlir::Value getPointer(size_t number) { return pointers[number]; }
 
   /// Memory that this thread has to itself.
@@ -88,5 +91,6 @@ private:
 Workload emitLoopKernel(KernelEmitter &emitter);
 Workload emitMatmulKernel(KernelEmitter &emitter);
 Workload emitPackKernel(KernelEmitter &emitter);
+Workload emitAttentionKernel(KernelEmitter &emitter);
 
 } // namespace rushlight::codegen

@@ -13,10 +13,6 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
-static DType getYieldedType(mlir::Block &body) {
-  return getTensorType(body.back().getOperand(0)).getDType();
-}
-
 /// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
 /// `most`.
 static int64_t chooseBlockSize(SymInt extent, int64_t most, int64_t unit) {
@@ -33,8 +29,8 @@ public:
   explicit MatmulKernel(KernelEmitter &emitter)
       : emitter(emitter), variables(emitter.kernel.getParallelVariables()),
         extents(emitter.kernel.getParallel()), rows(extents.end()[-2]), columns(extents.back()),
-        depth(emitter.kernel.getInner()[0]), dtype(getYieldedType(emitter.getBody(0))),
-        panelType(getYieldedType(emitter.getBody(1))), isPacked(emitter.kernel.getPanelWidth() > 0),
+        depth(emitter.kernel.getInner()[0]), dtype(emitter.getYieldedType(0)),
+        panelType(emitter.getYieldedType(1)), isPacked(emitter.kernel.getPanelWidth() > 0),
         lanes(choosePanelWidth(emitter.target, dtype, 1)),
         panelWidth(isPacked ? emitter.kernel.getPanelWidth()
                             : choosePanelWidth(emitter.target, dtype, columns)),
@@ -130,10 +126,11 @@ private:
         emitter.loop(tiles, [&](SymInt tile) {
           SymInt row = tile * micro.tileRows;
           SymInt tileRows = emitter.let(min(rowSpan.count - row, micro.tileRows), micro.tileRows);
-          Matrix tileSums = skipRows(sums, depthBlocks == 1 ? 0 : offset * blockRows + row);
+          Matrix tileSums =
+              getSubmatrix(emitter, sums, depthBlocks == 1 ? 0 : offset * blockRows + row);
           Value fetched = emitter.getAddress(upcoming, DType::U8, tile * share * depthSpan.count);
-          micro.multiply(tileRows, depthSpan.count, skipRows(left, row), current, tileSums,
-                         depthBlock > 0, {fetched, share});
+          micro.multiply(tileRows, depthSpan.count, getSubmatrix(emitter, left, row), current,
+                         tileSums, depthBlock > 0, {fetched, share});
           emitter.when(isLast, [&] {
             emitEpilogue(point, {rowSpan.variable, rowSpan.first + row, tileRows}, columnSpan,
                          tileSums);
@@ -141,11 +138,6 @@ private:
         });
       });
     });
-  }
-
-  Matrix skipRows(Matrix matrix, SymInt count) {
-    matrix.pointer = emitter.getAddress(matrix.pointer, matrix.dtype, count * matrix.rowStride);
-    return matrix;
   }
 
   Value getPackedPanel(const Point &point, SymInt number, SymInt firstStep) {
@@ -159,19 +151,9 @@ private:
   /// micro-kernel, so that a long body costs neither registers nor compile time there.
   void emitEpilogue(const Point &point, const Span &rowSpan, const Span &columnSpan,
                     const Matrix &tile) {
-    mlir::Block &body = emitter.getBody(2);
-    Lanes whole{lanes};
     emitter.loop(rowSpan.count, [&](SymInt row) {
-      Point inRow = point.with(rowSpan.variable, rowSpan.first + row);
-      forEachVector(emitter, columnSpan, lanes, [&](SymInt column, Lanes some) {
-        bool isScalar = columnSpan.variable.isConstant();
-        Point at =
-            isScalar ? inRow : inRow.along(columnSpan.variable, columnSpan.first + column, some);
-        SymInt position = row * tile.rowStride + column + at.lanes.getLane();
-        for (ProductOp product : body.getOps<ProductOp>())
-          at.values[product] = emitter.load(tile.pointer, dtype, position, whole);
-        emitter.run(body, at);
-      });
+      emitProductRow(emitter, emitter.getBody(2), point.with(rowSpan.variable, rowSpan.first + row),
+                     columnSpan, getSubmatrix(emitter, tile, row), lanes);
     });
   }
 
@@ -195,7 +177,7 @@ Workload codegen::emitMatmulKernel(KernelEmitter &emitter) { return MatmulKernel
 Workload codegen::emitPackKernel(KernelEmitter &emitter) {
   KernelOp kernel = emitter.kernel;
   mlir::Block &body = emitter.getBody(0);
-  DType dtype = getYieldedType(body);
+  DType dtype = emitter.getYieldedType(0);
   int64_t width = kernel.getPanelWidth(), lanes = choosePanelWidth(emitter.target, dtype, 1);
   Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
   SymInt depth = kernel.getInner()[0], columns = counts.back();

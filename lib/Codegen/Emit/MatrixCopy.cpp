@@ -9,8 +9,13 @@
 using namespace rushlight;
 using namespace rushlight::codegen;
 
-/// The greatest number that divides all coefficients.
-static int64_t getKnownDivisor(SymInt value) {
+Matrix codegen::getSubmatrix(KernelEmitter &emitter, Matrix matrix, SymInt row, SymInt column) {
+  matrix.pointer =
+      emitter.getAddress(matrix.pointer, matrix.dtype, row * matrix.rowStride + column);
+  return matrix;
+}
+
+int64_t codegen::getKnownDivisor(SymInt value) {
   int64_t divisor = 0;
   for (const sym::Term &term : sym::toTerms(value))
     divisor = std::gcd(divisor, term.coefficient);
@@ -33,6 +38,19 @@ void codegen::forEachVector(KernelEmitter &emitter, const Span &span, int64_t wi
                             llvm::function_ref<void(SymInt, Lanes)> body) {
   bool hasTail = span.multiple % width != 0;
   emitter.vectorLoop(hasTail ? span.count : floorDiv(span.count, width) * width, width, body);
+}
+
+void codegen::emitProductRow(KernelEmitter &emitter, mlir::Block &body, const Point &row,
+                             const Span &columns, const Matrix &products, int64_t width) {
+  forEachVector(emitter, columns, width, [&](SymInt column, Lanes lanes) {
+    Point at = columns.variable.isConstant()
+                   ? row
+                   : row.along(columns.variable, columns.first + column, lanes);
+    for (core::ProductOp product : body.getOps<core::ProductOp>())
+      at.values[product] =
+          emitter.load(products.pointer, products.dtype, column + at.lanes.getLane(), {width});
+    emitter.run(body, at);
+  });
 }
 
 /// Transposes a square of vectors: each round interleaves the first half with the second.

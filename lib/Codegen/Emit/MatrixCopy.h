@@ -19,10 +19,20 @@ struct Matrix {
   SymInt rowStride;
 };
 
+/// The part of `matrix` that starts at an element.
+Matrix getSubmatrix(KernelEmitter &emitter, Matrix matrix, SymInt row, SymInt column = 0);
+
+/// The greatest number that `value` is plainly a multiple of.
+int64_t getKnownDivisor(SymInt value);
+
 /// Writes what `body` yields over a rectangle at `point` to `destination`, in vectors of `width`.
 /// A body that is contiguous down the columns is read that way, and transposed in registers.
 void emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point, Span rows,
                     Span columns, const Matrix &destination, int64_t width);
+
+/// Runs `body` on a stretch of one row of a matmul's result, which starts at `products`.
+void emitProductRow(KernelEmitter &emitter, mlir::Block &body, const Point &row,
+                    const Span &columns, const Matrix &products, int64_t width);
 
 /// Like `CodeBuilder::vectorLoop`, with no code for a tail that the span is known not to have.
 void forEachVector(KernelEmitter &emitter, const Span &span, int64_t width,

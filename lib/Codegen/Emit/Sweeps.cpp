@@ -51,7 +51,10 @@ void Sweeps::assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables) {
       getSweep(number).accumulations.push_back(accumulate);
       varies = accumulate.getRunning();
       number += !varies;
-    } else if (KernelEmitter::isEffect(&op) || mlir::isa<YieldOp>(op)) {
+    } else if (mlir::isa<YieldOp>(op)) {
+      // In the last sweep, so that what it yields may take the place of the product.
+      getSweep(std::max(number + 1, sweeps.size()) - 1).effects.push_back(&op);
+    } else if (KernelEmitter::isEffect(&op)) {
       (varies ? getSweep(number).effects : finalEffects).push_back(&op);
     } else if (mlir::isa<ProductOp>(op)) {
       product = mlir::cast<ProductOp>(op);
@@ -70,9 +73,8 @@ void Sweeps::findNeeds(Value value, size_t sweep, llvm::DenseSet<Value> &visited
     sweeps[sweep].invariants.insert(value);
     return;
   }
-  auto map = mlir::dyn_cast<MapOp>(op);
   size_t first = firstSweep.try_emplace(value, sweep).first->second;
-  if (first != sweep && map && isCostly(map.getKind())) {
+  if (first != sweep && isWorthKeeping(op)) {
     sweeps[sweep].restored.insert(value);
     if (!keptRows.contains(value)) {
       keptRows[value] = emitter.reserveScratch(steps * stepWidth * getByteSize(getDType(value)));
@@ -82,6 +84,21 @@ void Sweeps::findNeeds(Value value, size_t sweep, llvm::DenseSet<Value> &visited
   }
   for (Value operand : op->getOperands())
     findNeeds(operand, sweep, visited);
+}
+
+/// Whether computing `op` again takes more than the store and the load that keeping it does.
+bool Sweeps::isWorthKeeping(Operation *op) const {
+  constexpr size_t maxRepeatedOps = 3;
+  llvm::SetVector<Operation *> repeated;
+  repeated.insert(op);
+  for (size_t next = 0; next < repeated.size() && repeated.size() <= maxRepeatedOps; ++next) {
+    if (auto map = mlir::dyn_cast<MapOp>(repeated[next]); map && isCostly(map.getKind()))
+      return true;
+    for (Value operand : repeated[next]->getOperands())
+      if (varying.contains(operand.getDefiningOp()))
+        repeated.insert(operand.getDefiningOp());
+  }
+  return repeated.size() > maxRepeatedOps;
 }
 
 DType Sweeps::getAccumulatorType(AccumulateOp op) const {

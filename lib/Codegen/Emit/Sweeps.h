@@ -41,6 +41,7 @@ private:
 
   void assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables);
   void findNeeds(mlir::Value value, size_t sweep, llvm::DenseSet<mlir::Value> &visited);
+  bool isWorthKeeping(mlir::Operation *op) const;
   DType getAccumulatorType(core::AccumulateOp op) const;
   void emitSweep(const Sweep &sweep, Point &outer, llvm::ArrayRef<Axis> axes);
   Values emitLoops(const Sweep &sweep, const Point &point, llvm::ArrayRef<Axis> axes, SymInt step,

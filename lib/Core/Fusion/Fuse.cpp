@@ -50,12 +50,20 @@ namespace {
 class GroupEmitter {
 public:
   GroupEmitter(const Group &group, const Grouping &grouping, KernelTable &kernels)
-      : group(group), grouping(grouping), kernels(kernels) {}
+      : group(group), grouping(grouping), kernels(kernels), results({group.root}) {
+    llvm::append_range(results, group.stored);
+    if (group.rows)
+      llvm::append_range(results, group.rows->stored);
+  }
 
-  /// The launch's results are the root's and then those of the stored members.
+  /// The ops that the launch's results stand for.
+  llvm::ArrayRef<Operation *> getResults() const { return results; }
+
   LaunchOp emit() {
     if (auto pack = mlir::dyn_cast<PackOp>(group.root))
       emitPack(pack);
+    else if (group.rows)
+      emitAttention(group.rows->matmul, group.matmul);
     else if (group.matmul)
       emitMatmul(group.matmul);
     else
@@ -70,6 +78,8 @@ private:
   void startKernel(KernelForm form, llvm::ArrayRef<Axis> parallel, llvm::ArrayRef<Axis> inner,
                    size_t bodyCount) {
     kernel.emplace(kernels, group.root->getLoc(), form, parallel, inner, bodyCount);
+    for (Operation *op : results)
+      kernel->addResult(getTensorType(op->getResult(0)));
   }
 
   void emitLoop() {
@@ -87,7 +97,7 @@ private:
     indices.insert(indices.end() - 1, inner[0].variable);
     kernel->create<YieldOp>(getElement(op.getInput(), indices));
     kernel->getKernel().setPanelWidth(*op.getType().getSizes().back().getConstant());
-    kernel->addWholeResult(op.getType());
+    kernel->addPointerToResult(0);
   }
 
   void emitMatmul(MatmulOp op) {
@@ -101,17 +111,37 @@ private:
       emitPackedOperand(1, op.getRhs(), rhs);
     else
       emitOperand(1, op.getRhs(), rhs);
-    startBody(2);
+    startBody(2, &group);
     emitResults(followViews(result, op.getType().getSizes(), group.viewsToRoot));
   }
 
-  void startBody(size_t number) {
+  void emitAttention(MatmulOp first, MatmulOp second) {
+    std::vector<Axis> parallel = makeAxes(".i", second.getType().getSizes());
+    std::vector<Axis> inner = makeAxes(
+        ".r", {first.getType().getSizes().back(), first.getLhs().getType().getSizes().back()});
+    startKernel(KernelForm::Attention, parallel, inner, 5);
+    emitOperand(2, second.getLhs(), group.rows->rootIndices, group.rows.get());
+    Indices query = productIndices, key = productIndices;
+    query.back() = key.end()[-2] = inner[1].variable;
+    emitOperand(0, first.getLhs(), query);
+    emitOperand(1, first.getRhs(), key);
+    Indices result = getVariables(parallel), value = result;
+    value.end()[-2] = inner[0].variable;
+    emitOperand(3, second.getRhs(), value);
+    startBody(4, &group);
+    emitResults(followViews(result, second.getType().getSizes(), group.viewsToRoot));
+  }
+
+  /// The body computes the members of `owner`, if there is one.
+  void startBody(size_t number, const Group *owner) {
+    current = owner;
     kernel->startBody(number);
     elements.clear();
   }
 
-  void emitOperand(size_t body, Value operand, const Indices &indices) {
-    startBody(body);
+  void emitOperand(size_t body, Value operand, const Indices &indices,
+                   const Group *owner = nullptr) {
+    startBody(body, owner);
     Value element = getElement(operand, indices);
     DType wide = getComputeType(getTensorType(element).getDType());
     if (wide != getTensorType(element).getDType())
@@ -120,7 +150,7 @@ private:
   }
 
   void emitPackedOperand(size_t body, Value operand, Indices indices) {
-    startBody(body);
+    startBody(body, nullptr);
     llvm::ArrayRef<SymInt> sizes = getTensorType(operand).getSizes();
     indices.resize(indices.size() - 2);
     for (auto [index, size] : llvm::zip(indices, sizes))
@@ -132,10 +162,6 @@ private:
 
   void emitResults(const Indices &indices) {
     TensorType type = getTensorType(group.root->getResult(0));
-    kernel->addResult(type);
-    for (Operation *op : group.stored)
-      kernel->addResult(getTensorType(op->getResult(0)));
-
     if (auto insert = mlir::dyn_cast<InsertOp>(group.root)) {
       Indices place = sliceIndices(indices, insert.getStarts(), insert.getSteps());
       kernel->store(0, linearize(place, type.getSizes()), getElement(insert.getUpdate(), indices));
@@ -146,7 +172,7 @@ private:
     } else {
       kernel->store(0, linearize(indices, type.getSizes()), compute(group.root, indices));
     }
-    RUSHLIGHT_ASSERT(storedSoFar.size() == group.stored.size());
+    RUSHLIGHT_ASSERT(storedSoFar.size() + 1 == results.size());
   }
 
   /// The indices into `whole` of the element that a gather or scatter pairs with `indices`.
@@ -166,14 +192,13 @@ private:
     Operation *op = value.getDefiningOp();
     TensorType type = getTensorType(value);
     bool isComputed =
-        group.members.contains(op) || (isFree(op) && !grouping.materialized.contains(op));
+        (current && current->members.contains(op)) || grouping.recomputed.contains(op);
     Value element = isComputed
                         ? compute(op, indices)
                         : kernel->load(value, type.getDType(), linearize(indices, type.getSizes()));
-    const auto *stored = llvm::find(group.stored, op);
-    if (stored != group.stored.end() && storedSoFar.insert(op).second)
-      kernel->store(stored - group.stored.begin() + 1, linearize(indices, type.getSizes()),
-                    element);
+    const auto *stored = llvm::find(results, op);
+    if (stored != results.end() && storedSoFar.insert(op).second)
+      kernel->store(stored - results.begin(), linearize(indices, type.getSizes()), element);
     elements[value].emplace_back(indices, element);
     return element;
   }
@@ -185,7 +210,7 @@ private:
     TensorType type = kernel->getScalarType(dtype);
     auto here = [&](Value operand) { return getElement(operand, indices); };
     auto accumulate = [&](Combiner combiner, Value element, bool running) -> Value {
-      if (group.inner.empty())
+      if (current->inner.empty())
         return element;
       return kernel->create<AccumulateOp>(type, combiner, element, running);
     };
@@ -207,13 +232,16 @@ private:
           return getElement(input, getIndexed(getTensorType(input), gather.getIndices(), indices));
         })
         .Case([&](ReduceOp reduce) {
-          Indices all = getReducedIndices(reduce, indices, getVariables(group.inner));
+          Indices all = getReducedIndices(reduce, indices, getVariables(current->inner));
           return accumulate(reduce.getCombiner(), getElement(reduce.getInput(), all), false);
         })
         .Case([&](ScanOp scan) {
           return accumulate(scan.getCombiner(), here(scan.getInput()), true);
         })
-        .Case([&](MatmulOp) { return kernel->create<ProductOp>(type); })
+        .Case([&](MatmulOp) {
+          productIndices = indices;
+          return kernel->create<ProductOp>(type);
+        })
         .Default([](Operation *other) -> Value {
           fail("'{}' cannot be part of a kernel; an earlier pass should have removed it",
                other->getName().getStringRef().str());
@@ -223,6 +251,10 @@ private:
   const Group &group;
   const Grouping &grouping;
   KernelTable &kernels;
+  llvm::SmallVector<Operation *> results;
+  const Group *current = &group;
+  /// Where the last body asked for its matmul's product.
+  Indices productIndices;
   std::optional<KernelBuilder> kernel;
   llvm::DenseMap<Value, llvm::SmallVector<std::pair<Indices, Value>, 1>> elements;
   llvm::SmallPtrSet<Operation *, 4> storedSoFar;
@@ -241,14 +273,14 @@ static void sinkAliases(mlir::Block &body) {
 static void fuse(mlir::Block &body, KernelTable &kernels, bool merge) {
   Grouping grouping = groupOps(body, merge);
   // Groups look through the primitives, so these stay until all launches are built.
-  llvm::SmallVector<LaunchOp> launches;
-  for (const std::unique_ptr<Group> &group : grouping.groups)
-    launches.push_back(GroupEmitter(*group, grouping, kernels).emit());
-  for (auto [group, launch] : llvm::zip(grouping.groups, launches)) {
-    group->root->getResult(0).replaceAllUsesWith(launch.getResult(0));
-    for (auto [op, result] : llvm::zip(group->stored, launch.getResults().drop_front()))
-      op->getResult(0).replaceAllUsesWith(result);
+  llvm::SmallVector<std::pair<Operation *, Value>> replacements;
+  for (const std::unique_ptr<Group> &group : grouping.groups) {
+    GroupEmitter emitter(*group, grouping, kernels);
+    for (auto [op, result] : llvm::zip(emitter.getResults(), emitter.emit().getResults()))
+      replacements.emplace_back(op, result);
   }
+  for (auto [op, result] : replacements)
+    op->getResult(0).replaceAllUsesWith(result);
   sinkAliases(body);
   dropDeadOps(body);
 }

@@ -123,7 +123,8 @@ static Value getTarget(Operation *op) {
 namespace {
 class Grouper {
 public:
-  Grouper(mlir::Block &body, bool merge) : merge(merge) {
+  Grouper(mlir::Block &body, bool merge, const OpSet &attentions, const OpSet &spreading)
+      : merge(merge), attentions(attentions), spreading(spreading) {
     for (Operation &op : body) {
       positions.try_emplace(&op, positions.size());
       if (Value target = getTarget(&op))
@@ -162,7 +163,7 @@ private:
       for (const Demand &demand : own.demands)
         own.inMemoryAt = std::min(own.inMemoryAt, positions[demand.group->root]);
       needInMemory(op->getOperand(0), own.inMemoryAt);
-    } else if (isFree(op)) {
+    } else if (isFree(op) || spreading.contains(op)) {
       placeFree(op, own);
     } else if (!merge || !join(op, own)) {
       startGroup(op);
@@ -177,10 +178,9 @@ private:
              (mlir::isa<IotaOp>(op) && demand.cover == Cover::Gathered) ||
              (mlir::isa<SliceOp>(op) && !runsInTime(op, *demand.group));
     };
-    if ((own.inMemoryAt != never && !isAlias) || llvm::any_of(own.demands, needsMemory)) {
-      grouping.materialized.insert(op);
+    if ((own.inMemoryAt != never && !isAlias) || llvm::any_of(own.demands, needsMemory))
       return startGroup(op);
-    }
+    grouping.recomputed.insert(op);
     if (isAlias)
       needInMemory(op->getOperand(0), own.inMemoryAt);
     for (const Demand &demand : own.demands)
@@ -203,7 +203,7 @@ private:
     });
     Group &group = *first.group;
     auto conflicts = [&](const Demand &other) {
-      return other.group == &group && !other.isSameAs(first);
+      return other.group->root == group.root && !other.isSameAs(first);
     };
     if (!first.isComputable() || llvm::any_of(own.demands, conflicts) ||
         group.members.size() >= maxMembers || first.depth > maxDepth ||
@@ -214,7 +214,7 @@ private:
     if (mustStore && first.cover != Cover::Exact)
       return false;
     if (auto matmul = mlir::dyn_cast<MatmulOp>(op)) {
-      if (!anchor(matmul, first))
+      if (!(group.isRows ? addScores(matmul, first) : anchor(matmul, first)))
         return false;
     } else if (auto reduce = mlir::dyn_cast<ReduceOp>(op)) {
       if (!addReduction(reduce, first))
@@ -290,6 +290,28 @@ private:
     return true;
   }
 
+  /// Each row of the group must be a row of the product, and all must meet the same keys.
+  static bool addScores(MatmulOp op, const Demand &demand) {
+    Group &group = *demand.group;
+    llvm::ArrayRef<SymInt> indices = demand.indices;
+    Axis key = group.inner[0], row = {group.rootIndices.end()[-2]};
+    if (group.matmul || op.getPacked() || indices.back() != key.variable ||
+        op.getType().getSizes().back() != key.extent || uses(indices.drop_back(), key) ||
+        (!row.variable.isConstant() && uses(indices.drop_back(2), row)) || !usesAllAxes(demand))
+      return false;
+    group.matmul = op;
+    return true;
+  }
+
+  void startRows(MatmulOp op, Group &whole) {
+    whole.rows.reset(new Group{.root = whole.root, .isRows = true});
+    Group &rows = *whole.rows;
+    llvm::ArrayRef<SymInt> sizes = op.getLhs().getType().getSizes();
+    rows.rootIndices = addAxes(rows.parallel, ".i", sizes.drop_back());
+    rows.rootIndices.push_back(addAxes(rows.inner, ".r", sizes.back())[0]);
+    add(op.getLhs(), {&rows, Cover::Exact, rows.rootIndices});
+  }
+
   void startGroup(Operation *op) {
     Group &group = *grouping.groups.emplace_back(new Group{.root = op});
     group.members.insert(op);
@@ -345,6 +367,9 @@ private:
       if (variables.empty())
         demand.cover = Cover::Other;
       add(reduce.getInput(), demand);
+    } else if (attentions.contains(op) && !demand.group->isRows) {
+      startRows(mlir::cast<MatmulOp>(op), *demand.group);
+      add(op->getOperand(1), {demand.group, Cover::Other});
     } else {
       // A template reads its operands in an order of its own, and more than once.
       if (mlir::isa<MatmulOp, PackOp>(op))
@@ -373,6 +398,7 @@ private:
   }
 
   bool merge;
+  const OpSet &attentions, &spreading;
   llvm::DenseMap<Operation *, int64_t> positions;
   /// The position of the last in-place update of each value.
   llvm::DenseMap<Value, int64_t> overwrittenAt;
@@ -383,5 +409,17 @@ private:
 } // namespace
 
 Grouping core::groupOps(mlir::Block &body, bool merge) {
-  return std::move(Grouper(body, merge).grouping);
+  OpSet attentions = merge ? findAttentionCandidates(body) : OpSet();
+  OpSet spreading = merge ? findSpreadingOps(body) : OpSet();
+  // A candidate whose scores turn out to be needed elsewhere first is an ordinary matmul.
+  while (true) {
+    Grouping grouping = std::move(Grouper(body, merge, attentions, spreading).grouping);
+    size_t candidateCount = attentions.size();
+    for (const std::unique_ptr<Group> &group : grouping.groups)
+      if (group->rows && !(group->rows->matmul && group->rows->matmul.getType().getDType() ==
+                                                      group->matmul.getType().getDType()))
+        attentions.erase(group->matmul);
+    if (attentions.size() == candidateCount)
+      return grouping;
+  }
 }

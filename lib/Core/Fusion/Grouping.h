@@ -1,6 +1,7 @@
 /// Decides which primitives share a kernel.
 #pragma once
 
+#include "Candidates.h"
 #include "Indexing.h"
 
 namespace rushlight::core {
@@ -19,7 +20,7 @@ struct Group {
   Indices rootIndices;
   /// Axes of extent 1 are left out.
   std::vector<Axis> parallel, inner;
-  /// The ops that it computes. Free ops are not listed: every group computes those it needs.
+  /// The ops that it computes. Those in `Grouping::recomputed` are not listed.
   llvm::SmallPtrSet<mlir::Operation *, 8> members;
   /// The members, other than the root, that it also leaves in memory.
   llvm::SmallVector<mlir::Operation *> stored;
@@ -27,13 +28,18 @@ struct Group {
   /// The matmul whose template it fills, if any, and the views that lead from there to the root.
   MatmulOp matmul;
   llvm::SmallVector<mlir::Operation *> viewsToRoot;
+
+  /// In attention, the part of the kernel that computes the rows of the matmul's left operand. It
+  /// has the same root, and its own matmul is the one that gives the scores.
+  std::unique_ptr<Group> rows;
+  bool isRows = false;
 };
 
 struct Grouping {
   /// In the order in which they run.
   std::vector<std::unique_ptr<Group>> groups;
-  /// The free ops that a group leaves in memory, for others to read from there.
-  llvm::DenseSet<mlir::Operation *> materialized;
+  /// The ops that every group computes where it needs them.
+  OpSet recomputed;
 };
 
 /// Works from the last op to the first. An op joins the first group that reads it if that group

@@ -113,8 +113,8 @@ void KernelBuilder::store(size_t result, SymInt position, Value value, Combiner 
   create<StoreOp>(combiner, value, access.pointer, access.position, access.indices);
 }
 
-void KernelBuilder::addWholeResult(TensorType type) {
-  pointers.push_back({/*isResult=*/true, addResult(type), 0});
+void KernelBuilder::addPointerToResult(size_t result) {
+  pointers.push_back({/*isResult=*/true, result, 0});
 }
 
 LaunchOp KernelBuilder::finish(mlir::OpBuilder &caller, Value target) {

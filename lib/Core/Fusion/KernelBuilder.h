@@ -59,7 +59,7 @@ public:
   void store(size_t result, SymInt position, mlir::Value value,
              Combiner combiner = Combiner::Replace);
   /// Makes a result the last pointer, for a template that writes it itself.
-  void addWholeResult(TensorType type);
+  void addPointerToResult(size_t result);
 
   LaunchOp finish(mlir::OpBuilder &caller, mlir::Value target = {});
 

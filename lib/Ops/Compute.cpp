@@ -155,7 +155,7 @@ Softmax::Softmax(const Tensor &input, const Axes &axes) {
   total = sum(exponentials, axes, KeepDim);
 }
 
-Tensor Softmax::getProbabilities() const { return exponentials / total; }
+Tensor Softmax::getProbabilities() const { return exponentials * (1 / total); }
 Tensor Softmax::getLogProbabilities() const { return shifted - log(total); }
 
 Tensor Softmax::getSafeProbabilities() const {

@@ -137,13 +137,13 @@ private:
     });
   }
 
-  void multiplyBlock(MicroKernel &micro, SymInt steps, const Matrix &left, const Matrix &panel,
+  void multiplyBlock(MicroKernel &micro, const Span &steps, const Matrix &left, const Matrix &panel,
                      const Matrix &result, SymBool accumulates) {
     emitter.loop(ceilDiv(block.count, micro.tileRows), [&](SymInt tile) {
       SymInt row = tile * micro.tileRows;
-      micro.multiply(emitter.let(min(block.count - row, micro.tileRows), micro.tileRows), steps,
-                     getSubmatrix(emitter, left, row), panel.pointer,
-                     getSubmatrix(emitter, result, row), accumulates);
+      micro.multiply({emitter.let(min(block.count - row, micro.tileRows), micro.tileRows), steps,
+                      getSubmatrix(emitter, left, row), panel.pointer,
+                      getSubmatrix(emitter, result, row), accumulates});
     });
   }
 
@@ -159,7 +159,7 @@ private:
         emitMatrixCopy(emitter, emitter.getBody(Key), batch, depthSpan,
                        getBlock(emitter, inner[0], keys, number, keyWidth), panel, lanes);
       });
-      multiplyBlock(scoring, depth, queries, panel,
+      multiplyBlock(scoring, depthSpan, queries, panel,
                     getSubmatrix(emitter, scores, 0, number * keyWidth), false);
     });
   }
@@ -176,8 +176,8 @@ private:
                          getBlock(emitter, variables.back(), columns, number, valueWidth), panel,
                          lanes);
         });
-        multiplyBlock(weighing, keySpan.count, getSubmatrix(emitter, scores, 0, keySpan.first),
-                      panel, getSubmatrix(emitter, sums, 0, number * valueWidth), keyBlock > 0);
+        multiplyBlock(weighing, keySpan, getSubmatrix(emitter, scores, 0, keySpan.first), panel,
+                      getSubmatrix(emitter, sums, 0, number * valueWidth), keyBlock > 0);
       });
     });
   }

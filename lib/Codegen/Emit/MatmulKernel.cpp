@@ -96,45 +96,54 @@ private:
     groupPanels =
         std::clamp<int64_t>(cache * 200 / 100 / (blockRows * panelWidth), 1,
                             std::max<int64_t>(ceilDiv(columns, panelWidth).getRange().max, 1));
-    if (isPacked) {
-      int64_t tiles = rows.isConstant() ? blockRows / micro.tileRows : 1;
-      micro.prefetchLines = llvm::divideCeil(panelWidth * getByteSize(panelType), 64 * tiles);
-    }
   }
 
   void emitPanels(const Point &point, const Span &rowSpan, SymInt first, SymInt count) {
-    SymInt depthVariable = emitter.kernel.getInnerVariables()[0];
+    auto getDepthSpan = [&](SymInt number) {
+      return getBlock(emitter, emitter.kernel.getInnerVariables()[0], depth, number, blockDepth);
+    };
+    auto getColumnSpan = [&](SymInt offset) {
+      return getBlock(emitter, variables.back(), columns, first + offset, panelWidth);
+    };
     SymInt tiles = ceilDiv(rowSpan.count, micro.tileRows);
+    // The tiles share the work of fetching the next panel.
+    int64_t panelBytes = panelWidth * getByteSize(panelType);
+    SymInt pace = !isPacked           ? 0
+                  : rows.isConstant() ? ceilDiv(panelBytes, blockRows / micro.tileRows)
+                                      : emitter.let(ceilDiv(panelBytes, tiles), panelBytes);
     emitter.loop(depthBlocks, [&](SymInt depthBlock) {
-      Span depthSpan = getBlock(emitter, depthVariable, depth, depthBlock, blockDepth);
+      Span depthSpan = getDepthSpan(depthBlock);
       SymBool isLast = eq(depthBlock, depthBlocks - 1);
       emitMatrixCopy(emitter, emitter.getBody(0), point, rowSpan, depthSpan, left, lanes);
       emitter.loop(count, [&](SymInt offset) {
-        Span columnSpan = getBlock(emitter, variables.back(), columns, first + offset, panelWidth);
+        SymBool hasNext = offset + 1 < count;
+        Span columnSpan = getColumnSpan(offset);
+        SymInt nextOffset = emitter.let(where(hasNext, offset + 1, where(isLast, offset, 0)));
+        Span nextDepthSpan = getDepthSpan(emitter.let(depthBlock + (!(hasNext || isLast)).asInt()));
         Value current = panel.pointer, upcoming = panel.pointer;
         if (isPacked) {
           current = getPackedPanel(point, first + offset, depthSpan.first);
-          SymBool hasNext = offset + 1 < count;
-          upcoming =
-              getPackedPanel(point, first + where(hasNext, offset + 1, where(isLast, offset, 0)),
-                             depthSpan.first + where(hasNext || isLast, 0, blockDepth));
+          upcoming = getPackedPanel(point, first + nextOffset, nextDepthSpan.first);
         } else {
           emitMatrixCopy(emitter, emitter.getBody(1), point, depthSpan, columnSpan, panel, lanes);
         }
-        // The tiles share the work of fetching the next panel.
-        SymInt share = emitter.let(ceilDiv(panelWidth * getByteSize(panelType), tiles));
         emitter.loop(tiles, [&](SymInt tile) {
           SymInt row = tile * micro.tileRows;
-          SymInt tileRows = emitter.let(min(rowSpan.count - row, micro.tileRows), micro.tileRows);
+          Span tileSpan = {rowSpan.variable, rowSpan.first + row,
+                           emitter.let(min(rowSpan.count - row, micro.tileRows), micro.tileRows)};
           Matrix tileSums =
               getSubmatrix(emitter, sums, depthBlocks == 1 ? 0 : offset * blockRows + row);
-          Value fetched = emitter.getAddress(upcoming, DType::U8, tile * share * depthSpan.count);
-          micro.multiply(tileRows, depthSpan.count, getSubmatrix(emitter, left, row), current,
-                         tileSums, depthBlock > 0, {fetched, share});
+          if (!isPacked)
+            emitMatrixPrefetch(emitter, emitter.getBody(1), point, nextDepthSpan,
+                               getColumnSpan(nextOffset), tile, tiles);
           emitter.when(isLast, [&] {
-            emitEpilogue(point, {rowSpan.variable, rowSpan.first + row, tileRows}, columnSpan,
-                         tileSums);
+            emitMatrixPrefetch(emitter, emitter.getBody(2), point, tileSpan, columnSpan);
           });
+          micro.multiply({tileSpan.count, depthSpan, getSubmatrix(emitter, left, row), current,
+                          tileSums, depthBlock > 0,
+                          emitter.getAddress(upcoming, DType::U8, tile * pace * depthSpan.count),
+                          pace});
+          emitter.when(isLast, [&] { emitEpilogue(point, tileSpan, columnSpan, tileSums); });
         });
       });
     });

@@ -4,6 +4,8 @@
 
 namespace rushlight::codegen {
 
+constexpr int64_t cacheLineBytes = 64;
+
 /// The stretch [first, first + count) of one axis of a kernel. `first` should plainly be a multiple
 /// of the vector width, so that accesses through reshapes can be seen to be contiguous.
 struct Span {
@@ -29,6 +31,11 @@ int64_t getKnownDivisor(SymInt value);
 /// A body that is contiguous down the columns is read that way, and transposed in registers.
 void emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point, Span rows,
                     Span columns, const Matrix &destination, int64_t width);
+
+/// Brings what `body` reads and writes over a rectangle into the second-level cache: share `part`
+/// of it, out of `parts`.
+void emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &point,
+                        const Span &rows, const Span &columns, SymInt part = 0, SymInt parts = 1);
 
 /// Runs `body` on a stretch of one row of a matmul's result, which starts at `products`.
 void emitProductRow(KernelEmitter &emitter, mlir::Block &body, const Point &row,

@@ -10,9 +10,12 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
 
-static constexpr int64_t cacheLineBytes = 64;
 /// More rows than this would need more address registers than x86 has.
 static constexpr int64_t maxTileRows = 8;
+/// The steps of the depth in one turn of the loop.
+static constexpr int64_t unrolledSteps = 4;
+/// How far ahead a panel is brought from the second-level cache to the first.
+static constexpr int64_t panelPrefetchBytes = 2048;
 
 static int64_t getLanes(const Target &target, DType dtype) {
   return target.vectorBytes / std::max<int64_t>(getByteSize(getComputeType(dtype)), 4);
@@ -45,55 +48,56 @@ MicroKernel::MicroKernel(KernelEmitter &emitter, DType panelType, int64_t panelW
   variants.push_back(tileRows);
 }
 
-void MicroKernel::multiply(SymInt rows, SymInt depth, const Matrix &left, Value panel,
-                           const Matrix &result, SymBool accumulates, const Prefetch &prefetch) {
-  auto integer = [&](SymInt value) { return emitter.evaluate(value); };
-  Values operands = {integer(depth),
-                     left.pointer,
-                     integer(left.rowStride),
-                     panel,
-                     result.pointer,
-                     integer(result.rowStride),
-                     integer(accumulates.asInt()),
-                     prefetch.address ? prefetch.address : panel,
-                     integer(prefetch.bytesPerStep)};
+void MicroKernel::multiply(const Tile &tile) {
+  Values operands = {tile.left.pointer, tile.panel, tile.result.pointer,
+                     tile.upcoming ? tile.upcoming : tile.panel};
+  for (SymInt value : {tile.depth.count, tile.left.rowStride, tile.result.rowStride,
+                       tile.accumulates.asInt(), tile.upcomingBytesPerStep})
+    operands.push_back(emitter.evaluate(value));
   int64_t smaller = 0;
   for (int64_t variant : variants) {
-    SymBool isNeeded = smaller == 0 ? SymBool(true) : rows > smaller;
-    emitter.when(isNeeded && (variant == tileRows ? SymBool(true) : rows <= variant),
-                 [&] { mlir::func::CallOp::create(emitter, getFunction(variant), operands); });
+    SymBool isNeeded = smaller == 0 ? SymBool(true) : tile.rows > smaller;
+    emitter.when(isNeeded && (variant == tileRows ? SymBool(true) : tile.rows <= variant), [&] {
+      mlir::func::CallOp::create(emitter, emitFunction(variant, tile), operands);
+    });
     smaller = variant;
   }
 }
 
-mlir::func::FuncOp MicroKernel::getFunction(int64_t rows) {
-  if (functions.contains(rows))
-    return functions[rows];
+/// A function of its own keeps the kernel's other values out of the registers.
+mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   CodeBuilder b(emitter.getLoc(), emitter.getContext());
   b.setInsertionPointToEnd(emitter.module.getBody());
-  mlir::Type pointer = b.getPointerType(), integer = b.getI64Type();
-  auto function = mlir::func::FuncOp::create(
-      b,
-      format("{}.tile{}", emitter.kernel.getSymName().str(),
-             emitter.module.getBody()->getOperations().size()),
-      b.getFunctionType(
-          {integer, pointer, integer, pointer, pointer, integer, integer, pointer, integer}, {}));
+  llvm::SmallVector<mlir::Type> types(4, b.getPointerType());
+  types.append(5, b.getI64Type());
+  auto function =
+      mlir::func::FuncOp::create(b,
+                                 format("{}.tile{}", emitter.kernel.getSymName().str(),
+                                        emitter.module.getBody()->getOperations().size()),
+                                 b.getFunctionType(types, {}));
   function.setPrivate();
   b.setInsertionPointToStart(function.addEntryBlock());
-  SymInt depth = b.name(function.getArgument(0)), leftStride = b.name(function.getArgument(2)),
-         resultStride = b.name(function.getArgument(5)),
-         accumulates = b.name(function.getArgument(6), 1),
-         prefetchStep = b.name(function.getArgument(8));
-  Value left = function.getArgument(1), panel = function.getArgument(3),
-        result = function.getArgument(4), upcoming = function.getArgument(7);
+  llvm::ArrayRef<mlir::BlockArgument> arguments = function.getArguments();
+  Value left = arguments[0], panel = arguments[1], result = arguments[2], upcoming = arguments[3];
+  auto receive = [&](size_t number, SymInt given) {
+    return given.isConstant() ? given : b.name(arguments[number], given.getRange().max);
+  };
+  SymInt depth = receive(4, tile.depth.count), leftStride = receive(5, tile.left.rowStride),
+         resultStride = receive(6, tile.result.rowStride),
+         pace = receive(8, tile.upcomingBytesPerStep);
+  SymBool accumulates = SymBool::fromBit(receive(7, tile.accumulates.asInt()));
 
   DType dtype = getComputeType(panelType);
   Lanes whole{lanes};
-  int64_t vectors = panelWidth / lanes;
-  Values zeros(rows * vectors, b.splat(emitIdentity(b, Combiner::Sum, dtype), lanes));
-  Values sums = b.loop(depth, zeros, [&](SymInt step, Values sums) {
-    for (int64_t line = 0; line < prefetchLines; ++line)
-      b.prefetch(b.getAddress(upcoming, DType::U8, step * prefetchStep + line * cacheLineBytes), 2);
+  int64_t vectors = panelWidth / lanes, stepBytes = panelWidth * getByteSize(panelType);
+  auto getResultPosition = [&](int64_t number) {
+    return resultStride * (number / vectors) + number % vectors * lanes;
+  };
+  auto fetch = [&](Value pointer, SymInt offset, int64_t bytes, int level) {
+    for (int64_t line = 0; line < bytes; line += cacheLineBytes)
+      b.prefetch(b.getAddress(pointer, DType::U8, offset + line), level);
+  };
+  auto addStep = [&](SymInt step, Values sums) {
     Values right;
     for (int64_t vector = 0; vector < vectors; ++vector) {
       SymInt position = step * panelWidth + vector * lanes + whole.getLane();
@@ -107,19 +111,39 @@ mlir::func::FuncOp MicroKernel::getFunction(int64_t rows) {
                                            emitCombine(b, Combiner::Product, dtype, factor, other));
     }
     return sums;
+  };
+
+  b.when(accumulates, [&] {
+    for (int64_t row = 0; row < rows; ++row)
+      fetch(result, row * resultStride * getByteSize(dtype), panelWidth * getByteSize(dtype), 2);
   });
+  Values sums(rows * vectors, b.splat(emitIdentity(b, Combiner::Sum, dtype), lanes));
+  SymInt turns = b.let(floorDiv(depth, unrolledSteps));
+  sums = b.loop(turns, sums, [&](SymInt turn, Values carried) {
+    SymInt first = turn * unrolledSteps;
+    fetch(upcoming, first * pace, pace.getRange().max * unrolledSteps, 2);
+    for (int64_t step = 0; step < unrolledSteps; ++step) {
+      if (step * stepBytes % cacheLineBytes == 0)
+        fetch(panel, (first + step) * stepBytes + panelPrefetchBytes, stepBytes, 1);
+      carried = addStep(first + step, carried);
+    }
+    return carried;
+  });
+  if (tile.depth.multiple % unrolledSteps != 0)
+    sums = b.loop(depth - turns * unrolledSteps, sums, [&](SymInt step, const Values &carried) {
+      return addStep(turns * unrolledSteps + step, carried);
+    });
 
   auto writeSums = [&](bool addsOld) {
     for (auto [number, sum] : llvm::enumerate(sums)) {
-      SymInt position =
-          resultStride * (number / vectors) + number % vectors * lanes + whole.getLane();
+      SymInt position = getResultPosition(number) + whole.getLane();
       Value total = addsOld ? emitCombine(b, Combiner::Sum, dtype,
                                           b.load(result, dtype, position, whole), sum)
                             : sum;
       b.store(total, result, dtype, position, whole);
     }
   };
-  b.when(SymBool::fromBit(accumulates), [&] { writeSums(true); }, [&] { writeSums(false); });
+  b.when(accumulates, [&] { writeSums(true); }, [&] { writeSums(false); });
   mlir::func::ReturnOp::create(b);
-  return functions[rows] = function;
+  return function;
 }

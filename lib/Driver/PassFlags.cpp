@@ -55,9 +55,10 @@ void rushlight::registerPasses() {
   mlir::PassPipelineRegistration<Flags>(
       "rushlight-pipeline", "Take a program from one phase to a later one", addPipeline);
   mlir::registerPass([] { return createTracePass(); });
-  for (auto create : {createPartitionPass, createSimplifyPass, createDropDeadOpsPass,
-                      createNoteUsagePass, createInsertCopiesPass, createMergeAxesPass,
-                      createShareKernelsPass, createPlanMemoryPass, createLowerToLLVMPass})
+  for (auto create :
+       {createPartitionPass, createSimplifyPass, createDropDeadOpsPass, createNoteUsagePass,
+        createNarrowPass, createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass,
+        createPlanMemoryPass, createLowerToLLVMPass})
     mlir::registerPass(create);
   for (auto create : {createHoistWeightsPass, createFusePass})
     mlir::registerPass([=] { return create(true); });

@@ -19,8 +19,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   // Partitioning comes first: it is what makes the devices' repeated work equal.
   phase(Phase::Optimized, createPartitionPass());
   if (options.optimize)
-    phase(Phase::Optimized, createSimplifyPass(), createNoteUsagePass(),
-          createPackWeightsPass(options.target), createHoistWeightsPass());
+    phase(Phase::Optimized, createSimplifyPass(), createNoteUsagePass(), createNarrowPass(),
+          createSimplifyPass(), createPackWeightsPass(options.target), createHoistWeightsPass());
   else
     phase(Phase::Optimized, createDropDeadOpsPass(), createNoteUsagePass(),
           createHoistWeightsPass(/*withWork=*/false));

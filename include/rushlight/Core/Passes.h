@@ -14,6 +14,10 @@ std::unique_ptr<mlir::Pass> createPartitionPass();
 /// changes by a bit.
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 
+/// Where only a slice or a gather of a value is used, computes just that part: the last token's row
+/// of a classifier, or this call's rows of a rotary table. It leaves views for Simplify to fold.
+std::unique_ptr<mlir::Pass> createNarrowPass();
+
 /// Drops the ops that no result, write or check depends on.
 std::unique_ptr<mlir::Pass> createDropDeadOpsPass();
 

@@ -50,8 +50,7 @@ private:
 
   /// No wider than the axis needs.
   static int64_t fit(int64_t width, SymInt extent) {
-    return std::min<int64_t>(width,
-                             llvm::PowerOf2Ceil(std::max<int64_t>(extent.getRange().max, 1)));
+    return llvm::PowerOf2Ceil(std::clamp<int64_t>(extent.getRange().max, 1, width));
   }
 
   /// The widest that keeps the most accesses contiguous: a reshape may split the axis finely.

@@ -11,6 +11,6 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
 rushlight_mlir_library(RushlightCore
   SOURCES Analysis.cpp CoreDialect.cpp CoreOps.cpp HoistWeights.cpp InsertCopies.cpp MergeAxes.cpp
           Narrow.cpp NoteUsage.cpp Partition.cpp PassSupport.cpp PlanMemory.cpp ShareKernels.cpp Simplify.cpp Verifiers.cpp
-          Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/Indexing.cpp Fusion/KernelBuilder.cpp
+          Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/Indexing.cpp Fusion/KernelBuilder.cpp Fusion/Updates.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

@@ -18,6 +18,18 @@ static bool isWholeSlice(llvm::ArrayRef<SymInt> starts, llvm::ArrayRef<SymInt> s
          llvm::all_of(steps, [](SymInt step) { return step == 1; });
 }
 
+/// The starts and steps of the slice that `second` picks from the one that `first` picks.
+template <typename Op>
+static std::pair<Shape, Shape> compose(Op first, Op second) {
+  Shape starts, steps;
+  for (auto [start, step, secondStart, secondStep] :
+       llvm::zip(first.getStarts(), first.getSteps(), second.getStarts(), second.getSteps())) {
+    starts.push_back(start + step * secondStart);
+    steps.push_back(step * secondStep);
+  }
+  return {starts, steps};
+}
+
 /// The half-precision value that `value` widens, or null. Widening loses nothing.
 static Value getWidenedHalf(Value value) {
   auto cast = value.getDefiningOp<CastOp>();
@@ -107,12 +119,7 @@ private:
 
   Value fold(SliceOp op) {
     if (auto inner = op.getInput().getDefiningOp<SliceOp>()) {
-      Shape starts, steps;
-      for (auto [start, step, innerStart, innerStep] :
-           llvm::zip(op.getStarts(), op.getSteps(), inner.getStarts(), inner.getSteps())) {
-        starts.push_back(innerStart + innerStep * start);
-        steps.push_back(innerStep * step);
-      }
+      auto [starts, steps] = compose(inner, op);
       return make<SliceOp>(op, op.getType(), inner.getInput(), starts, steps);
     }
     return isWholeSlice(op.getStarts(), op.getSteps()) ? foldIdentity(op) : Value();
@@ -124,7 +131,15 @@ private:
     return foldIdentity(op);
   }
 
-  static Value fold(InsertOp op) {
+  Value fold(InsertOp op) {
+    // A slice that is put back with only a slice of its own changed.
+    auto inner = op.getUpdate().getDefiningOp<InsertOp>();
+    auto slice = inner ? inner.getTarget().getDefiningOp<SliceOp>() : nullptr;
+    if (slice && inner->hasOneUse() && slice.getInput() == op.getTarget() &&
+        slice.getStarts() == op.getStarts() && slice.getSteps() == op.getSteps()) {
+      auto [starts, steps] = compose(op, inner);
+      return make<InsertOp>(op, op.getType(), op.getTarget(), inner.getUpdate(), starts, steps);
+    }
     if (op.getUpdate().getType().getElementCount() == 0)
       return op.getTarget();
     bool coversAll =

@@ -161,16 +161,21 @@ private:
   }
 
   void emitResults(const Indices &indices) {
-    TensorType type = getTensorType(group.root->getResult(0));
-    if (auto insert = mlir::dyn_cast<InsertOp>(group.root)) {
-      Indices place = sliceIndices(indices, insert.getStarts(), insert.getSteps());
-      kernel->store(0, linearize(place, type.getSizes()), getElement(insert.getUpdate(), indices));
-    } else if (auto scatter = mlir::dyn_cast<ScatterOp>(group.root)) {
-      Indices place = getIndexed(type, scatter.getIndices(), indices);
-      kernel->store(0, linearize(place, type.getSizes()), getElement(scatter.getUpdate(), indices),
-                    scatter.getCombiner());
+    Operation *writer = group.update.writer;
+    auto store = [&](Indices place, Value element, Combiner combiner = Combiner::Replace) {
+      for (Operation *view : group.update.views)
+        place = getViewedIndices(view, place);
+      kernel->store(0, linearize(place, getTensorType(group.root->getResult(0)).getSizes()),
+                    element, combiner);
+    };
+    if (auto insert = mlir::dyn_cast<InsertOp>(writer)) {
+      store(sliceIndices(indices, insert.getStarts(), insert.getSteps()),
+            getElement(insert.getUpdate(), indices));
+    } else if (auto scatter = mlir::dyn_cast<ScatterOp>(writer)) {
+      Indices place = getIndexed(scatter.getType(), scatter.getIndices(), indices);
+      store(place, getElement(scatter.getUpdate(), indices), scatter.getCombiner());
     } else {
-      kernel->store(0, linearize(indices, type.getSizes()), compute(group.root, indices));
+      store(indices, compute(group.root, indices));
     }
     RUSHLIGHT_ASSERT(storedSoFar.size() + 1 == results.size());
   }

@@ -42,6 +42,13 @@ struct Demand {
   }
 };
 
+/// What is known before grouping starts. It is all empty if ops are not to be merged.
+struct Findings {
+  bool merge = false;
+  llvm::DenseMap<Operation *, Update> updates;
+  OpSet attentions, spreading;
+};
+
 struct Needs {
   std::vector<Demand> demands;
   /// The position of the first op that needs the whole value in memory.
@@ -123,8 +130,7 @@ static Value getTarget(Operation *op) {
 namespace {
 class Grouper {
 public:
-  Grouper(mlir::Block &body, bool merge, const OpSet &attentions, const OpSet &spreading)
-      : merge(merge), attentions(attentions), spreading(spreading) {
+  Grouper(mlir::Block &body, const Findings &findings) : findings(findings) {
     for (Operation &op : body) {
       positions.try_emplace(&op, positions.size());
       if (Value target = getTarget(&op))
@@ -163,9 +169,9 @@ private:
       for (const Demand &demand : own.demands)
         own.inMemoryAt = std::min(own.inMemoryAt, positions[demand.group->root]);
       needInMemory(op->getOperand(0), own.inMemoryAt);
-    } else if (isFree(op) || spreading.contains(op)) {
+    } else if (isFree(op) || findings.spreading.contains(op)) {
       placeFree(op, own);
-    } else if (!merge || !join(op, own)) {
+    } else if (!findings.merge || !join(op, own)) {
       startGroup(op);
     }
   }
@@ -243,7 +249,7 @@ private:
   }
 
   static bool canChangeForm(const Group &group) {
-    return !group.matmul && !mlir::isa<ScatterOp, ScanOp, PackOp>(group.root);
+    return !group.matmul && !mlir::isa<ScatterOp, ScanOp, PackOp>(group.update.writer);
   }
 
   /// Arranges that the demanded value has one element for each point of the parallel axes.
@@ -319,6 +325,8 @@ private:
     Value target = getTarget(op);
     if (target && !target.getDefiningOp<UndefinedOp>())
       needInMemory(target, positions[op]);
+    group.update = findings.updates.lookup_or(op, group.update);
+    op = group.update.writer;
     // Loop variables start with a dot, which keeps them apart from the program's symbols.
     llvm::ArrayRef<SymInt> sizes =
         getTensorType(target ? op->getOperand(1) : op->getResult(0)).getSizes();
@@ -367,7 +375,7 @@ private:
       if (variables.empty())
         demand.cover = Cover::Other;
       add(reduce.getInput(), demand);
-    } else if (attentions.contains(op) && !demand.group->isRows) {
+    } else if (findings.attentions.contains(op) && !demand.group->isRows) {
       startRows(mlir::cast<MatmulOp>(op), *demand.group);
       add(op->getOperand(1), {demand.group, Cover::Other});
     } else {
@@ -397,8 +405,7 @@ private:
     first = std::min(first, position);
   }
 
-  bool merge;
-  const OpSet &attentions, &spreading;
+  const Findings &findings;
   llvm::DenseMap<Operation *, int64_t> positions;
   /// The position of the last in-place update of each value.
   llvm::DenseMap<Value, int64_t> overwrittenAt;
@@ -409,11 +416,13 @@ private:
 } // namespace
 
 Grouping core::groupOps(mlir::Block &body, bool merge) {
-  OpSet attentions = merge ? findAttentionCandidates(body) : OpSet();
-  OpSet spreading = merge ? findSpreadingOps(body) : OpSet();
+  Findings findings;
+  if (merge)
+    findings = {merge, gatherUpdates(body), findAttentionCandidates(body), findSpreadingOps(body)};
+  OpSet &attentions = findings.attentions;
   // A candidate whose scores turn out to be needed elsewhere first is an ordinary matmul.
   while (true) {
-    Grouping grouping = std::move(Grouper(body, merge, attentions, spreading).grouping);
+    Grouping grouping = std::move(Grouper(body, findings).grouping);
     size_t candidateCount = attentions.size();
     for (const std::unique_ptr<Group> &group : grouping.groups)
       if (group->rows && !(group->rows->matmul && group->rows->matmul.getType().getDType() ==

@@ -3,6 +3,7 @@
 
 #include "Candidates.h"
 #include "Indexing.h"
+#include "Updates.h"
 
 namespace rushlight::core {
 
@@ -15,6 +16,8 @@ struct Axis {
 /// The primitives of one kernel. It runs where its root, the last of them, stood.
 struct Group {
   mlir::Operation *root;
+  /// The root itself, unless that ends a write through views.
+  Update update = {root};
   /// The element of the root that a point of the axes computes; for an insert or scatter, the
   /// element of its update.
   Indices rootIndices;

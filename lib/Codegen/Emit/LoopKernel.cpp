@@ -1,4 +1,5 @@
 /// The template for elementwise work, reductions, scans and scatters.
+#include "MatrixCopy.h"
 #include "Sweeps.h"
 
 using namespace rushlight;
@@ -7,6 +8,8 @@ using namespace rushlight::core;
 
 /// How many vectors of an elementwise row make one work item.
 static constexpr int64_t vectorsPerItem = 64;
+/// How many steps ahead a walk down columns asks for memory. The CPU does not foresee such strides.
+static constexpr int64_t prefetchSteps = 12;
 
 namespace {
 class LoopKernel {
@@ -110,7 +113,15 @@ private:
   /// up for the distance between one step and the next.
   SymInt emitColumns() {
     int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), 4);
-    Sweeps sweeps(emitter, body, inner, innerExtents, 1, width);
+    Sweeps::Hooks hooks;
+    if (innerExtents.back().getRange().max > 4 * prefetchSteps)
+      hooks.prefetch = [&](const Point &at) {
+        SymInt column = at.coordinates.at(parallel.back()).substitute(at.lanes.getLane(), 0);
+        emitMatrixPrefetch(emitter, body, at,
+                           {inner.back(), at.coordinates.at(inner.back()) + prefetchSteps, 1},
+                           {parallel.back(), column, width});
+      };
+    Sweeps sweeps(emitter, body, inner, innerExtents, 1, width, hooks);
     return forEachChunk(width, [&](const Point &point, Sweeps::Axis axis) {
       emitter.vectorLoop(axis.count, width, [&](SymInt, Lanes some) {
         sweeps.emit(point.along(axis.variable, axis.first, some), getInnerAxes());

@@ -13,6 +13,9 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
+/// With fewer steps than this, storing and reloading the partial sums takes too much of the time.
+static constexpr int64_t minBlockDepth = 256;
+
 /// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
 /// `most`.
 static int64_t chooseBlockSize(SymInt extent, int64_t most, int64_t unit) {
@@ -78,24 +81,20 @@ public:
   }
 
 private:
-  /// Half of the cache holds the left block, and the rest two panels and what passes through.
+  /// The left block takes at most half of the cache, and with two panels at most three quarters.
   void chooseBlocks() {
-    int64_t cache = emitter.target.cacheBytes / getByteSize(dtype);
-    int64_t leftElements = cache * 50 / 100;
-    int64_t fewRows = std::clamp<int64_t>(rows.getRange().max, 1, leftElements);
-    int64_t mostDepth = std::clamp<int64_t>(leftElements / fewRows, 256,
-                                            cache * 20 / 100 / (emitter.target.vectorBytes));
-    blockDepth = chooseBlockSize(depth, mostDepth, lanes);
+    int64_t cache = emitter.target.cacheBytes, bytes = getByteSize(dtype);
+    int64_t mostRows = std::clamp<int64_t>(rows.getRange().max, 1, cache);
+    int64_t stepBytes = mostRows * bytes + 2 * panelWidth * getByteSize(panelType);
+    blockDepth = chooseBlockSize(depth, std::max(cache * 3 / 4 / stepBytes, minBlockDepth), lanes);
     depthBlocks = max(ceilDiv(depth, blockDepth), 1);
-    int64_t mostRows = leftElements / blockDepth;
-    blockRows = chooseBlockSize(rows, mostRows,
-                                (rows <= mostRows).isTrue() ? micro.tileRows
-                                                            : std::lcm(micro.tileRows, lanes));
-    if ((rows <= mostRows).isTrue())
-      blockRows = llvm::alignTo(fewRows, micro.tileRows);
-    groupPanels =
-        std::clamp<int64_t>(cache * 200 / 100 / (blockRows * panelWidth), 1,
-                            std::max<int64_t>(ceilDiv(columns, panelWidth).getRange().max, 1));
+    int64_t fittingRows = cache / 2 / (blockDepth * bytes);
+    // Blocks start on whole vectors, in case the left operand is read down its columns.
+    blockRows = mostRows * blockDepth * bytes <= cache * 3 / 4
+                    ? llvm::alignTo(mostRows, micro.tileRows)
+                    : chooseBlockSize(rows, fittingRows, std::lcm(micro.tileRows, lanes));
+    int64_t mostPanels = std::max<int64_t>(ceilDiv(columns, panelWidth).getRange().max, 1);
+    groupPanels = std::clamp<int64_t>(2 * cache / (blockRows * panelWidth * bytes), 1, mostPanels);
   }
 
   void emitPanels(const Point &point, const Span &rowSpan, SymInt first, SymInt count) {
@@ -175,7 +174,8 @@ private:
   MicroKernel micro;
   int64_t blockRows = 0, blockDepth = 0;
   SymInt depthBlocks;
-  /// How many panels' partial sums are kept while the depth is gone through.
+  /// How many panels' partial sums are kept while the depth is gone through. They pass through the
+  /// cache in order, so they may exceed it; each further group copies the left operand again.
   int64_t groupPanels = 0;
   Matrix left, panel, sums;
 };

@@ -151,6 +151,8 @@ Values Sweeps::emitStep(const Sweep &sweep, Point point, SymInt step, Values acc
   SymInt keptAt = step * stepWidth + whole.getLane();
   for (Value value : sweep.restored)
     point.values[value] = emitter.load(keptRows[value], getDType(value), keptAt, whole);
+  if (hooks.prefetch && &sweep == &sweeps.front())
+    hooks.prefetch(point);
   if (product)
     point.values[product] = hooks.getProduct(point);
 

@@ -21,6 +21,8 @@ public:
     std::function<mlir::Value(Point &)> getProduct;
     /// Takes what the body yields.
     std::function<void(mlir::Value, Point &)> takeYield;
+    /// Asks for the memory that later steps of the first sweep will need.
+    std::function<void(const Point &)> prefetch;
   };
 
   /// `extents` bound the counts that `emit` is given. With `width` above 1, the last variable is

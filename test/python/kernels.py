@@ -1,0 +1,31 @@
+"""Tells which kernels a recorded program compiles to."""
+
+import math
+import re
+import subprocess
+from pathlib import Path
+
+from harness import EXECUTABLE
+
+
+def lower(program, phase="kernels"):
+    """The text of the program's function at a phase of the pipeline."""
+    command = [Path(EXECUTABLE).with_name("rushlight-opt"), f"--rushlight-pipeline=to={phase}"]
+    done = subprocess.run(command, input=program.text, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return re.search(r"func\.func @main.*?\n  }", done.stdout, re.DOTALL)[0]
+
+
+def get_forms(program):
+    """The template of each launch of a call, in order."""
+    return re.findall(r"core\.launch @rushlight\.([a-z]+)", lower(program))
+
+
+def count_largest_temporary(program):
+    """The elements of the largest tensor that a call allocates. Its sizes must be static."""
+    counts = [0]
+    for launch in re.findall(r"core\.launch .*", lower(program)):
+        results = re.findall(r"tensor<\[([\d, ]*)\]", launch.rpartition(" -> ")[2])
+        for sizes in results[" into " in launch :]:
+            counts.append(math.prod(map(int, re.findall(r"\d+", sizes))))
+    return max(counts)

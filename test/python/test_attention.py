@@ -1,0 +1,90 @@
+"""Attention runs as one kernel, however it is spelled, and never holds all of its scores."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import Program, argument, check
+from kernels import count_largest_temporary, get_forms
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-5}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def make_heads(queries, keys, heads=4, key_heads=4, depth=24, dtype=torch.float32):
+    sizes = [(heads, queries, depth), (key_heads, keys, depth), (key_heads, keys, depth)]
+    return [torch.randn(2, *each, dtype=dtype) for each in sizes]
+
+
+def spelled_out(q, k, v):
+    scores = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).unflatten(0, q.shape[:2]) / 5
+    is_past = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    weights = torch.where(is_past, scores.tanh(), -1e4).softmax(-1)
+    return (weights @ v).transpose(1, 2).flatten(2)
+
+
+def causal(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+@pytest.mark.parametrize("sizes", ["static", "symbolic", "unknown"])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 300), (7, 5), (131, 131)])
+def test_causal_grouped_heads(queries, keys, sizes):
+    check(causal, *make_heads(queries, keys, heads=6, key_heads=2), sizes=sizes, **CLOSE)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_dtypes(dtype):
+    q, k, v = make_heads(20, 70, dtype=dtype)
+    tolerance = 4 * torch.finfo(dtype).eps
+    program = check(causal, q, k, v, rtol=tolerance, atol=tolerance)
+    assert get_forms(program) == ["attention"]
+
+
+def test_masks_and_rows_that_attend_to_nothing():
+    def masked(q, k, v, keep, bias):
+        return [F.scaled_dot_product_attention(q, k, v, mask) for mask in (keep, bias)]
+
+    keep = torch.rand(2, 1, 9, 70) > 0.5
+    keep[0, 0, 3] = False
+    check(masked, *make_heads(9, 70), keep, torch.randn(4, 9, 70), **CLOSE)
+
+
+def test_wide_values_and_no_keys():
+    def attend(q, k):
+        yield (q @ k.mT).softmax(-1) @ argument(torch.randn, 3, 10, 150)
+        yield (q @ k[:, :0].mT).softmax(-1) @ argument(torch.randn, 3, 0, 8)
+
+    check(attend, torch.randn(3, 60, 130) / 8, torch.randn(3, 10, 130), **CLOSE)
+
+
+@pytest.mark.parametrize("attend", [causal, spelled_out])
+def test_long_sequences_hold_no_square(attend):
+    q, k, v = make_heads(2500, 2500, heads=1, key_heads=1)
+    program = Program(attend, q, k, v)
+    program.compare(**CLOSE)
+    assert get_forms(program) == ["attention"]
+    assert count_largest_temporary(program) == q.numel()
+
+
+def test_probabilities_may_be_results_too():
+    def attend(q, k, v):
+        scores = q @ k.mT
+        weights = scores.softmax(-1)
+        return weights @ v, weights, scores.logsumexp(-1)
+
+    assert get_forms(check(attend, *make_heads(50, 33), **CLOSE))[0] == "attention"
+
+
+def test_lookalikes_stay_apart():
+    def attend(q, k, v):
+        scores = q @ k.mT
+        yield (scores + scores.mT).softmax(-1) @ v
+        yield (k @ q.mT).softmax(-2) @ v
+        exponentials = (v @ k.mT / 9).exp()
+        yield (exponentials / exponentials.amax(-1, True)) @ v / exponentials.sum(-1, True)
+
+    check(attend, *make_heads(20, 20), **CLOSE)

@@ -1,0 +1,128 @@
+"""What the optimiser merges, narrows and does in place. Each result is compared with PyTorch's."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import Program, argument, check
+from kernels import count_largest_temporary, get_forms, lower
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
+def test_a_chain_of_row_reductions_is_one_loop(sizes):
+    def chain(x, y):
+        return F.layer_norm(F.gelu(x + y), x.shape[-1:]).softmax(-1) * y
+
+    program = check(chain, torch.randn(3, 5, 77), torch.randn(77), sizes=sizes)
+    assert get_forms(program) == ["loop"]
+
+
+def test_reductions_along_any_axis():
+    def reduce(x):
+        return [x.sum(0), x.amax(1), x.mean((0, 2)), x.softmax(0), x.cumsum(1), x.mT.var(-1)]
+
+    check(reduce, torch.randn(70, 9, 131), **CLOSE)
+
+
+def test_long_sums_stay_accurate():
+    check(lambda x: (x.sum(), x.view(-1, 2).sum(0)), torch.rand(4_000_000), rtol=1e-6, atol=0)
+
+
+def test_sizes_whose_product_has_no_bound():
+    check(lambda x: x.flatten(0, 1).neg(), torch.randn(3, 5, 6), sizes="unknown")
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_only_the_last_token_goes_through_the_head(batch):
+    up, down = torch.randn(90, 30) / 5, torch.randn(30, 90) / 9
+
+    def last_token(x):
+        x = x + F.linear(F.gelu(F.linear(F.layer_norm(x, [30]), up)), down)
+        return x[:, -1]
+
+    program = check(last_token, torch.randn(batch, 200, 30), **CLOSE)
+    assert count_largest_temporary(program) == batch * 90
+
+
+def test_parts_of_products():
+    def parts(a, b):
+        yield (a @ b).relu()[1:, 2::3]
+        yield (a @ b * 2).mT.softmax(0)[:, :, -2:]
+        yield (a @ (b + 1)).sum(1)[torch.tensor([2, 2])]
+        both = (a * 3) @ b
+        yield both[:, 1], both[:, 2]
+
+    for sizes in ["static", "symbolic"]:
+        check(parts, torch.randn(6, 11, 7), torch.randn(6, 7, 13), sizes=sizes, **CLOSE)
+
+
+def test_a_large_table_is_computed_where_it_is_read():
+    def rotate(x, positions):
+        angles = torch.arange(100_000.0)[:, None] * torch.linspace(0, 1, 17)[:16]
+        table = angles.cos()
+        return x * table[:5], x * table[positions]
+
+    program = check(rotate, torch.randn(5, 16), torch.tensor([0, 99_999, 7, -2, 7]), **CLOSE)
+    assert count_largest_temporary(program) <= 5 * 16
+
+
+def write_slice_of_slice(cache, new, positions):
+    cache[1:3][:, 1:, 4:6] = new[:, 1:]
+
+
+def write_one_layer(cache, new, positions):
+    cache[2, :, 10:12] = new[0]
+
+
+def write_positions(cache, new, positions):
+    cache[1][:, positions] = new[0]
+
+
+def write_twice_along_a_middle_axis(cache, new, positions):
+    cache.index_copy_(2, positions, new.repeat(2, 1, 1, 1))
+    cache.index_add_(2, positions + 1, new.repeat(2, 1, 1, 1))
+
+
+def write_through_a_flattened_layer(cache, new, positions):
+    cache[3].view(-1, 8)[positions + 100] = new[0, 0]
+
+
+def write_through_a_transpose(cache, new, positions):
+    cache.transpose(1, 2)[0, 7:9] = new[0].transpose(0, 1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        write_slice_of_slice,
+        write_one_layer,
+        write_positions,
+        write_twice_along_a_middle_axis,
+        write_through_a_flattened_layer,
+        write_through_a_transpose,
+    ],
+)
+def test_a_cache_is_written_in_place(write):
+    def step(cache, new, positions):
+        before = cache[:, :, 4].sum()
+        write(cache, new, positions)
+        return before, cache[:, :, :12].sum(2)
+
+    new = torch.randn(2, 3, 2, 8)
+    program = check(step, torch.randn(4, 3, 500, 8), new, torch.tensor([9, 4]), **CLOSE)
+    assert count_largest_temporary(program) <= 2 * new.numel()
+    assert lower(program).count(" into ") <= 2
+
+
+def test_an_index_out_of_range_is_an_error():
+    program = Program(lambda ids: F.embedding(ids, argument(torch.randn, 10, 4)), torch.arange(10))
+    program.inputs[0][7] = 10**12
+    done, _ = program.run()
+    assert done.returncode == 1
+    assert "aten.embedding: dimension 0 has size 10, so index 1000000000000 is out" in done.stderr

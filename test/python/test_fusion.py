@@ -122,7 +122,7 @@ def test_a_cache_is_written_in_place(write):
 
 def test_an_index_out_of_range_is_an_error():
     program = Program(lambda ids: F.embedding(ids, argument(torch.randn, 10, 4)), torch.arange(10))
-    program.inputs[0][7] = 10**12
+    program.inputs[0] = torch.tensor([0, 1, 2, 3, 4, 5, 6, 10**12, 8, 9])
     done, _ = program.run()
     assert done.returncode == 1
     assert "aten.embedding: dimension 0 has size 10, so index 1000000000000 is out" in done.stderr

@@ -21,7 +21,9 @@ def list_parameters(model):
 @pytest.mark.skipif(not PROGRAM.exists(), reason="needs the reference programs")
 def test_distilgpt2_agrees_with_transformers(rushlight):
     torch.manual_seed(0)  # The classifier's head is not published.
-    model = GPT2ForSequenceClassification.from_pretrained("distilbert/distilgpt2").eval()
+    model = GPT2ForSequenceClassification.from_pretrained(
+        "distilbert/distilgpt2", num_labels=2
+    ).eval()
     text = "A rushlight is a candle made by soaking the dried pith of a rush in fat. " * 9
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     tokens = torch.tensor([tokenizer(text).input_ids[:128]])

@@ -47,7 +47,7 @@ static llvm::SmallVector<Step> findSteps(Operation *writer) {
     Operation *undoing = updated ? findUndoing(view, updated) : nullptr;
     // Writing early would force a copy of the whole for any reader that is still to come.
     auto readsLater = [&](Operation *user) {
-      return user != undoing && writer->isBeforeInBlock(user);
+      return user != undoing && !mlir::isa<OverwriteOp>(user) && writer->isBeforeInBlock(user);
     };
     if (mlir::isa<SliceOp>(view) &&
         (!undoing || llvm::any_of(view->getOperand(0).getUsers(), readsLater)))

@@ -161,8 +161,9 @@ private:
         .Case([&](LaunchOp launch) { translate(launch); })
         .Case([&](WeightOp weight) { translate(weight); })
         .Case([&](LiteralOp literal) {
-          plan.literals.push_back(allocateBuffer(literal.getData().getNumElements()));
-          literal.copyBytes(plan.literals.back().get());
+          plan.literals.push_back(
+              HostTensor::allocate({DType::U8, {literal.getData().getNumElements()}}));
+          literal.copyBytes(plan.literals.back().data.get());
           define(literal, Opcode::Literal, plan.literals.size() - 1);
         })
         .Case([&](LoadGlobalOp load) { define(load, Opcode::LoadGlobal, load.getIndex()); })

@@ -89,23 +89,3 @@ std::unique_ptr<llvm::TargetMachine> Target::createMachine() const {
   return std::unique_ptr<llvm::TargetMachine>(getBackend(triple).createTargetMachine(
       llvm::Triple(triple), cpu, features, llvm::TargetOptions(), llvm::Reloc::PIC_));
 }
-
-void Target::requireRunnableHere() const {
-  if (llvm::Triple(triple).getArch() != llvm::Triple(llvm::sys::getProcessTriple()).getArch())
-    fail("code for the CPU '{}' cannot run on this machine, which has another architecture", cpu);
-  // Only instruction sets that compilers choose by themselves matter.
-  auto isGenerated = [](llvm::StringRef name) {
-    return llvm::any_of(std::array{"avx", "sse", "ssse", "fma", "f16c", "bmi", "lzcnt", "movbe",
-                                   "xop", "tbm", "gfni", "egpr", "sve", "bf16", "fullfp16"},
-                        [&](const char *prefix) { return name.starts_with(prefix); });
-  };
-  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  std::vector<std::string> missing;
-  for (const llvm::SubtargetFeatureKV &feature :
-       describeSubtarget(*this)->getEnabledProcessorFeatures())
-    if (isGenerated(feature.Key) && host.contains(feature.Key) && !host[feature.Key])
-      missing.emplace_back(feature.Key);
-  if (!missing.empty())
-    fail("code for the CPU '{}' cannot run on this machine, which lacks {}", cpu,
-         join(missing, ", "));
-}

@@ -1,3 +1,4 @@
 rushlight_mlir_library(RushlightDriver
-  SOURCES Compile.cpp PassFlags.cpp Pipeline.cpp
-  LINKS RushlightCodegen RushlightTrace)
+  SOURCES Build.cpp CodeCache.cpp Compile.cpp CpuNeeds.cpp Diagnostics.cpp PassFlags.cpp
+          Pipeline.cpp
+  LINKS RushlightCodegen RushlightFiles RushlightTrace)

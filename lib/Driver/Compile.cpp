@@ -1,92 +1,102 @@
+/// Decides where a program's code comes from: its own file, the cache, or the compiler.
 #include "rushlight/Driver/Compile.h"
 
-#include "rushlight/Codegen/Passes.h"
-#include "rushlight/Driver/Pipeline.h"
-#include "rushlight/Support/Error.h"
-#include "rushlight/Torch/Reader.h"
+#include "Build.h"
+#include "CodeCache.h"
+#include "CpuNeeds.h"
+#include "rushlight/Ops/Call.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 
 using namespace rushlight;
 
-static std::unique_ptr<llvm::MemoryBuffer> readFile(const std::string &path) {
-  llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>> file =
-      llvm::MemoryBuffer::getFileOrSTDIN(path);
-  if (!file)
-    fail("cannot read '{}': {}", path, file.getError().message());
-  return std::move(*file);
+ProgramFile rushlight::openProgram(const std::string &path) {
+  if (path != "-" && isRushFile(path))
+    return readRushFile(InputFile(path));
+  // A volatile file is copied, not mapped: the source is kept, and may outlive an edit of it.
+  llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>> read =
+      path == "-" ? llvm::MemoryBuffer::getSTDIN()
+                  : llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+                                                /*RequiresNullTerminator=*/true,
+                                                /*IsVolatile=*/true, llvm::Align(bufferAlignment));
+  if (!read)
+    fail("cannot read '{}': {}", path, read.getError().message());
+  std::shared_ptr<llvm::MemoryBuffer> file = std::move(*read);
+  if (startsLikeRushFile(file->getBuffer()))
+    fail("a .rush file cannot be read from a pipe; give its name");
+  auto *start = reinterpret_cast<std::byte *>(const_cast<char *>(file->getBufferStart()));
+  return {{file->getBufferIdentifier().str(), Buffer(file, start), file->getBufferSize()}};
 }
 
-/// Exports hold lines of megabytes, so only the neighbourhood of the place is quoted.
-static std::string quote(const llvm::SourceMgr &sources, mlir::FileLineColLoc place) {
-  constexpr size_t mostColumns = 200;
-  for (unsigned id = sources.getNumBuffers(); id > 0; --id) {
-    const llvm::MemoryBuffer &file = *sources.getMemoryBuffer(id);
-    const char *start = sources.getBufferInfo(id).getPointerForLineNumber(place.getLine());
-    if (file.getBufferIdentifier() != place.getFilename() || !start || place.getLine() == 0)
-      continue;
-    llvm::StringRef line = llvm::StringRef(start, file.getBufferEnd() - start).split('\n').first;
-    size_t skipped = place.getColumn() > mostColumns ? place.getColumn() - mostColumns / 2 : 0;
-    std::string text = line.substr(skipped, mostColumns).trim().str();
-    llvm::erase_if(text, std::not_fn(llvm::isPrint));
-    return format("    {}{}{}\n", skipped ? "... " : "", text,
-                  line.size() > skipped + mostColumns ? " ..." : "");
+/// The options that a file was built with, changed only where `wanted` asks for something else.
+static BuildOptions merge(BuildOptions saved, const BuildOptions &wanted) {
+  auto isSaved = [&](const std::string &name) { return llvm::is_contained(saved.functions, name); };
+  bool hasReturns = !wanted.returns.empty();
+  if (saved.functions.empty() ||
+      (!wanted.functions.empty() && (hasReturns || !llvm::all_of(wanted.functions, isSaved)))) {
+    saved.functions = wanted.functions;
+    saved.inputTypes = wanted.inputTypes;
+    saved.returns.clear();
   }
-  return {};
+  if (hasReturns)
+    saved.returns = wanted.returns;
+  if (!wanted.cpu.empty() || saved.cpu.empty())
+    saved.cpu = wanted.cpu.empty() ? "host" : wanted.cpu;
+  saved.optimize &= wanted.optimize;
+  saved.salvage |= wanted.salvage;
+  saved.pointsAtOrigins |= wanted.pointsAtOrigins;
+  return saved;
 }
 
-static std::string render(const mlir::Diagnostic &diagnostic, const llvm::SourceMgr &sources) {
-  std::vector<mlir::FileLineColLoc> places;
-  diagnostic.getLocation()->walk([&](mlir::Location location) {
-    if (auto place = mlir::dyn_cast<mlir::FileLineColLoc>(location))
-      places.push_back(place);
-    return mlir::WalkResult::advance();
+static bool hasSameWeightTypes(const ProgramFile &built, const CompileOptions &options) {
+  return llvm::all_of(built.options.weightTypes, [&](const auto &entry) {
+    return options.findWeightType(entry.first) == entry.second;
   });
-  auto prefix = [](mlir::FileLineColLoc place) {
-    return format("{}:{}:{}: ", place.getFilename().str(), place.getLine(), place.getColumn());
-  };
-  bool isNote = diagnostic.getSeverity() == mlir::DiagnosticSeverity::Note;
-  std::string text = format("{}{}: {}\n", places.empty() ? "" : prefix(places[0]),
-                            isNote ? "note" : "error", diagnostic.str());
-  if (!isNote && !places.empty())
-    text += quote(sources, places[0]);
-  if (!isNote && places.size() > 1)
-    text += prefix(places[1]) + "note: exported from here\n";
-  for (const mlir::Diagnostic &note : diagnostic.getNotes())
-    text += render(note, sources);
-  return text;
 }
 
-CompiledProgram rushlight::compileFile(const std::string &path, const CompileOptions &options) {
-  PipelineOptions pipeline{
-      {options.functions, options.returns, options.inputTypes, options.findWeightType},
-      codegen::Target::get(options.cpu),
-      options.optimize};
-  pipeline.target.requireRunnableHere();
-
-  mlir::DialectRegistry registry;
-  registerDialects(registry);
-  mlir::MLIRContext context(registry);
-  context.printOpOnDiagnostic(false);
-  llvm::SourceMgr sources;
-  std::string errors;
-  mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
-      errors += render(diagnostic, sources);
-  });
-
-  mlir::OwningOpRef<mlir::ModuleOp> module =
-      torch::readProgram(readFile(path), sources, context,
-                         {.salvage = options.salvage, .keepResultNames = !options.returns.empty()});
-  auto advance = [&](Phase from, Phase to) {
-    mlir::PassManager passes(&context);
-    // The trace is verified, as programs shape it. Later phases are verified by the tests.
-    passes.enableVerifier(to == Phase::Core);
-    buildPipeline(passes, pipeline, from, to);
-    if (!module || failed(passes.run(*module)))
-      throw Error(llvm::StringRef(errors).rtrim().str());
-  };
-  advance(Phase::Torch, Phase::Core);
-  advance(Phase::Core, Phase::LLVM);
-  return {codegen::buildPlan(*module), codegen::generateMachineCode(*module)};
+static ProgramFile findOrBuild(const Source &source, const CompileOptions &options) {
+  auto target = codegen::Target::get(options.cpu);
+  CpuNeeds needs = getNeeds(target);
+  if (std::string shortfall = findShortfall(needs); options.runsHere && !shortfall.empty())
+    fail("code for the CPU '{}' cannot run on this machine, which {}; use --cpu=host", target.cpu,
+         shortfall);
+  std::optional<CacheEntry> entry;
+  if (options.usesCache)
+    entry = CacheEntry::find(source, options, target);
+  if (std::optional<ProgramFile> cached = entry ? entry->load() : std::nullopt;
+      cached && hasSameWeightTypes(*cached, options))
+    return std::move(*cached);
+  ProgramFile built = build(source, options, target);
+  built.cpu = needs;
+  if (entry)
+    entry->store(built);
+  return built;
 }
+
+void rushlight::compileProgram(ProgramFile &program, const CompileOptions &options) {
+  BuildOptions merged = merge(program.options, options);
+  if (program.compiled && merged == program.options) {
+    std::string shortfall = options.runsHere ? findShortfall(program.cpu) : "";
+    if (shortfall.empty())
+      return;
+    if (options.cpu != "host")
+      fail("the code in this .rush file cannot run on this machine, which {}. --cpu=host compiles "
+           "it again, and 'rushlight compile FILE --cpu=host -o FILE' does so for good",
+           shortfall);
+  }
+
+  CompileOptions full = options;
+  static_cast<BuildOptions &>(full) = merged;
+  full.weightTypes.clear();
+  full.findWeightType = [&](const std::string &key) {
+    std::optional<HostType> type = merged.weightTypes[key];
+    return type || !options.findWeightType ? type : options.findWeightType(key);
+  };
+  ProgramFile built = findOrBuild(program.source, full);
+  program.options = std::move(built.options);
+  program.compiled = std::move(built.compiled);
+  program.cpu = std::move(built.cpu);
+  program.inputNames = std::move(built.inputNames);
+}
+
+bool rushlight::isOpDefined(const std::string &name) { return ops::findDefinition(name); }

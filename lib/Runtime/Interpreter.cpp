@@ -84,7 +84,7 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     case Opcode::Arena:       arena.reserve(r[y]); buffers[x] = arena.buffer; break;
     case Opcode::Input:       buffers[x] = inputs[y].data; break;
     case Opcode::Weight:      buffers[x] = weights(environment.plan.weights[y]).data; break;
-    case Opcode::Literal:     buffers[x] = environment.plan.literals[y]; break;
+    case Opcode::Literal:     buffers[x] = environment.plan.literals[y].data; break;
     case Opcode::LoadGlobal:  buffers[x] = environment.globals[y]; break;
     case Opcode::StoreGlobal: environment.globals[y] = buffers[x]; break;
     case Opcode::Release:     buffers[x] = nullptr; break;

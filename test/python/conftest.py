@@ -7,6 +7,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_code_cache(tmp_path_factory):
+    os.environ["RUSHLIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("code-cache"))
+
+
 @pytest.fixture(scope="session")
 def executable():
     return os.environ.get("RUSHLIGHT", str(ROOT / "build/bin/rushlight"))

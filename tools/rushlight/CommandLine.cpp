@@ -15,6 +15,7 @@ static constexpr const char *examples = R"(Examples:
   rushlight run model.mlir --parameters=model.safetensors --input=@ids.npy --output=@logits.npy
   rushlight run model.mlir --random-weights --random-inputs --size=s0=128
   rushlight bench model.mlir --threads=4 --json
+  rushlight compile model.mlir --parameters=model.safetensors --weights=inline -o model.rush
 
 In flag names, _ and - are alike. The exit status is 0 for success, 1 for a fault in the program or
 its data, and 2 for wrong usage.)";
@@ -119,8 +120,8 @@ static void addProgramFlags(CLI::App &command, Options &options) {
     options.program = path;
   };
   CompileOptions &compile = options.compile;
-  command.add_option_function<std::string>("PROGRAM", setProgram,
-                                           "A Torch-dialect file, or - for standard input");
+  command.add_option_function<std::string>(
+      "PROGRAM", setProgram, "A Torch-dialect or .rush file, or - for standard input");
   Flags flags(command, "Program");
   flags.addValue("--module", "PROGRAM", "Another way to name the program", setProgram);
   flags.addValue("--function", "NAME", "Default: forward, or the only public function",
@@ -136,12 +137,16 @@ static void addProgramFlags(CLI::App &command, Options &options) {
       ->check(CLI::IsMember({"0", "1", "2", "3"}));
 }
 
-static void addDataFlags(CLI::App &command, Options &options) {
-  Flags flags(command, "Inputs and weights");
+static void addInputFlags(CLI::App &command, Options &options) {
+  Flags flags(command, "Inputs");
   flags.addList("--input", "VALUE", "The next input, in one of the forms below", options.inputs);
   flags.addSeed("--random-inputs", "Make up inputs that are not given", options.inputSeed);
   flags.addList("--size", "NAME=N", "A size for random inputs: a symbol, or INPUT.DIM",
                 options.sizes);
+}
+
+static void addWeightFlags(CLI::App &command, Options &options) {
+  Flags flags(command, "Weights");
   flags.addList("--parameters", "[SCOPE=]FILE",
                 "Weights: .safetensors, its .index.json, .irpa, .gguf or .npz", options.parameters);
   flags.addSeed("--random-weights", "Make up weights that are not given", options.weightSeed);
@@ -151,14 +156,18 @@ static void addDataFlags(CLI::App &command, Options &options) {
       ->check(CLI::IsMember({"file", "mmap", "preload"}));
 }
 
+static void addCpuFlag(CLI::App &command, Options &options) {
+  Flags(command, "Machine")
+      .addValue("--cpu", "NAME", "host (default), x86-64-v3, x86-64-v4 or another LLVM name",
+                [&](const std::string &cpu) { options.compile.cpu = cpu; });
+}
+
 static void addMachineFlags(CLI::App &command, Options &options,
                             std::vector<std::string> &devices) {
   Flags flags(command, "Machine");
   flags.addNumber("--threads,--task-topology-group-count",
                   "Default: RUSHLIGHT_THREADS, or the physical cores allowed", options.threads, 1,
                   ThreadPool::maxThreads);
-  flags.addValue("--cpu", "NAME", "host (default), x86-64-v3, x86-64-v4 or another LLVM name",
-                 [&](const std::string &cpu) { options.compile.cpu = cpu; });
   flags.addList("--device", "URI", "local-task (default), or local-sync for one thread", devices);
   flags.addValue("--device-allocator", "NAME", "Has no effect: buffers are always reused",
                  [](const std::string &) {});
@@ -196,6 +205,23 @@ static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
   flags.addSwitch("--json", "Print one JSON object", options.printsJson);
 }
 
+static void addCompileFlags(CLI::App &command, Options &options) {
+  Flags flags(command, "Output");
+  flags.addValue("-o", "FILE", "The file to write",
+                 [&](const std::string &path) { options.compiledPath = path; });
+  flags.addValue("--emit", "rush", "What to write", [](const std::string &) {})
+      ->check(CLI::IsMember({"rush"}));
+  flags
+      .addValue("--weights", "external|inline", "Leave weights in their files (default), or embed",
+                [&](const std::string &mode) { options.embedsWeights = mode == "inline"; })
+      ->check(CLI::IsMember({"external", "inline"}));
+  flags.addValue("--externalize", "FILE", "Save the weights that are needed as safetensors",
+                 [&](const std::string &path) { options.externalizedPath = path; });
+  Flags(command, "Program")
+      .addList("--input", "VALUE", "The next input, if the program leaves out its type",
+               options.inputs);
+}
+
 static int chooseThreadCount(const std::vector<std::string> &devices, int requested) {
   bool isSerial = !devices.empty();
   for (const std::string &device : devices) {
@@ -229,7 +255,7 @@ static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
       throw UsageError(error.what());
   }
   if (app.get_subcommands().empty())
-    failUsage("{}the commands are 'run' and 'bench'",
+    failUsage("{}the commands are 'run', 'bench' and 'compile'",
               arguments.empty() ? "" : format("'{}' is not a command; ", arguments.front()));
   return true;
 }
@@ -244,14 +270,20 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
   CLI::App *run = app.add_subcommand("run", "Compile, call once, and print or save the results");
   CLI::App *bench = app.add_subcommand(
       "bench", "Time calls after a warm-up, with random values for what is not given");
-  for (CLI::App *command : {&app, run, bench})
+  CLI::App *compile =
+      app.add_subcommand("compile", "Write a .rush file, which runs without being compiled again");
+  for (CLI::App *command : {&app, run, bench, compile})
     command->set_version_flag("--version", "rushlight " RUSHLIGHT_VERSION);
-  for (CLI::App *command : {run, bench}) {
+  for (CLI::App *command : {run, bench, compile}) {
     command->footer(std::string(valueForms) + examples);
     addProgramFlags(*command, options);
-    addDataFlags(*command, options);
+    addWeightFlags(*command, options);
+    addCpuFlag(*command, options);
     addMachineFlags(*command, options, devices);
   }
+  for (CLI::App *command : {run, bench})
+    addInputFlags(*command, options);
+  addCompileFlags(*compile, options);
   addResultFlags(*run, options);
   addTimingFlags(*bench, options.benchmark);
 
@@ -264,6 +296,11 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     options.command = Command::Bench;
     options.inputSeed = options.inputSeed.value_or(0);
     options.weightSeed = options.weightSeed.value_or(0);
+  }
+  if (compile->parsed()) {
+    options.command = Command::Compile;
+    if (options.compiledPath.empty())
+      failUsage("name the file to write, as in -o model.rush");
   }
   return options;
 }

@@ -6,7 +6,7 @@
 
 namespace rushlight::tool {
 
-enum class Command { Run, Bench };
+enum class Command { Run, Bench, Compile };
 
 struct Options {
   Command command = Command::Run;
@@ -19,6 +19,11 @@ struct Options {
   /// Present if what is not given may be random.
   std::optional<uint64_t> inputSeed, weightSeed;
   bool preloadsWeights = false;
+
+  /// The files that `compile` writes.
+  std::string compiledPath, externalizedPath;
+  /// Missing if a `.rush` file keeps what it has, and any other program leaves its weights outside.
+  std::optional<bool> embedsWeights;
 
   int64_t maxPrintedElements = 1024;
   Tolerances tolerances;

@@ -6,6 +6,8 @@
 #include "rushlight/Runtime/Program.h"
 #include "rushlight/Runtime/ThreadPool.h"
 
+#include <algorithm>
+
 using namespace rushlight;
 using namespace rushlight::tool;
 
@@ -13,11 +15,14 @@ namespace {
 /// The steps that lead up to a call. Each checks what it can before the next and slower one.
 class Session {
 public:
-  /// Reads the inputs and opens the weight files.
+  /// Reads the inputs, and opens the weight files and the program.
   explicit Session(const Options &options)
       : options(options), pool(std::make_shared<ThreadPool>(options.threads)),
         inputs(options.inputs, options.sizes, options.inputSeed),
-        weights(options.parameters, options.weightSeed, options.preloadsWeights, *pool) {}
+        weights(options.parameters, options.weightSeed, options.preloadsWeights, *pool),
+        file(openProgram(options.program)) {
+    weights.addEmbedded(file);
+  }
 
   std::vector<std::string> getReadOnlyPaths() const {
     std::vector<std::string> paths = weights.getPaths();
@@ -25,17 +30,35 @@ public:
     return paths;
   }
 
-  CompiledProgram compile() const {
+  void compile() {
     CompileOptions compile = options.compile;
     compile.inputTypes = inputs.getTypes();
     compile.findWeightType = [&](const std::string &key) {
       return weights.getStore().findType(key);
     };
-    return compileFile(options.program, compile);
+    compile.usesCache = options.command == Command::Run;
+    if (options.command == Command::Compile) {
+      compile.takesAllPublicFunctions = true;
+      compile.runsHere = false;
+      file.compiled.reset();
+    }
+    compileProgram(file, compile);
+  }
+
+  const Plan &getPlan() const { return file.compiled->plan; }
+
+  /// The number of the function to call, of which a `.rush` file may hold several.
+  size_t selectFunction() const {
+    const std::vector<std::string> &held = file.options.functions,
+                                   &named = options.compile.functions;
+    auto found = std::ranges::find(held, named.empty() ? "forward" : named.front());
+    if (found == held.end() && held.size() > 1)
+      fail("there is no default function; give --function with one of: {}", join(held, ", "));
+    return found == held.end() ? 0 : found - held.begin();
   }
 
   /// Checks the weights too, so that one run reports all that is missing.
-  std::vector<HostTensor> takeInputs(const Plan &plan) {
+  std::vector<HostTensor> takeInputs(const Signature &signature) {
     std::vector<HostTensor> tensors;
     std::vector<std::string> faults;
     auto attempt = [&](auto step) {
@@ -45,20 +68,41 @@ public:
         faults.push_back(asDiagnostic(error.what()));
       }
     };
-    attempt([&] { weights.check(plan.weights); });
-    attempt([&] { tensors = std::move(inputs).bind(plan.functions.front().signature, *pool); });
+    attempt([&] { weights.check(getPlan().weights); });
+    attempt([&] { tensors = std::move(inputs).bind(signature, *pool); });
     if (!faults.empty())
       throw Error(join(faults, ""));
     return tensors;
   }
 
-  Program load(CompiledProgram compiled) const {
-    LoadingProgress progress(compiled.plan.weights);
+  /// Uses up the plan.
+  Program load() {
+    LoadingProgress progress(getPlan().weights);
+    file.source = {};
     auto loadWeight = [&](const WeightSpec &weight) {
       progress.begin(weight);
       return weights.load(weight);
     };
-    return {std::move(compiled), loadWeight, pool};
+    return {std::move(*file.compiled), loadWeight, pool};
+  }
+
+  void save() {
+    bool embedsWeights = options.embedsWeights.value_or(!file.weights.empty());
+    if (!file.weights.empty() && !embedsWeights && options.externalizedPath.empty())
+      failUsage("--weights=external would lose the weights inside {}; add --externalize=FILE",
+                options.program);
+    if (embedsWeights || !options.externalizedPath.empty()) {
+      weights.check(getPlan().weights);
+      file.weights =
+          collectWeights(getPlan(), [&](const WeightSpec &weight) { return weights.load(weight); });
+    }
+    OutputFiles files;
+    if (!options.externalizedPath.empty())
+      writeWeights(files.create(options.externalizedPath), file.weights);
+    if (!embedsWeights)
+      file.weights.clear();
+    writeRushFile(files.create(options.compiledPath), file);
+    files.commit();
   }
 
 private:
@@ -66,6 +110,7 @@ private:
   std::shared_ptr<ThreadPool> pool;
   Inputs inputs;
   Weights weights;
+  ProgramFile file;
 };
 } // namespace
 
@@ -78,12 +123,13 @@ static ExitStatus run(const Options &options) {
   Outputs outputs(isComparing ? std::vector<std::string>() : options.outputs,
                   session.getReadOnlyPaths());
 
-  CompiledProgram compiled = session.compile();
-  Signature signature = compiled.plan.functions.front().signature;
+  session.compile();
+  size_t function = session.selectFunction();
+  Signature signature = session.getPlan().functions[function].signature;
   outputs.check(signature);
-  Outcome outcome{signature, session.takeInputs(compiled.plan)};
-  Program program = session.load(std::move(compiled));
-  outcome.results = program.call(0, outcome.inputs);
+  Outcome outcome{signature, session.takeInputs(signature)};
+  Program program = session.load();
+  outcome.results = program.call(function, outcome.inputs);
 
   if (!isComparing) {
     outputs.write(outcome, options.maxPrintedElements);
@@ -98,27 +144,47 @@ static ExitStatus run(const Options &options) {
 static ExitStatus bench(const Options &options) {
   Session session(options);
   Stopwatch compiling;
-  CompiledProgram compiled = session.compile();
-  BenchmarkReport report{.function = compiled.plan.functions.front().signature.name,
+  session.compile();
+  size_t function = session.selectFunction();
+  Signature signature = session.getPlan().functions[function].signature;
+  BenchmarkReport report{.function = signature.name,
                          .threads = options.threads,
-                         .kernels = int(compiled.plan.kernels.size()),
+                         .kernels = int(session.getPlan().kernels.size()),
                          .compileMs = compiling.getMilliseconds()};
 
   printNote("bench implies --random-inputs and --random-weights for whatever is not given");
-  std::vector<HostTensor> inputs = session.takeInputs(compiled.plan);
+  std::vector<HostTensor> inputs = session.takeInputs(signature);
   // Mapped files have small pages and may be unaligned, unlike a caller's own arrays.
   for (HostTensor &input : inputs)
     if (input.data)
       input = copyToFreshMemory(input);
 
   Stopwatch loading;
-  Program program = session.load(std::move(compiled));
+  Program program = session.load();
   report.loadMs = loading.getMilliseconds();
-  report.callMs = timeCalls([&] { program.call(0, inputs); }, options.benchmark);
+  report.callMs = timeCalls([&] { program.call(function, inputs); }, options.benchmark);
   printResult(formatReport(std::move(report), options.benchmark.printsJson));
   return Success;
 }
 
+static ExitStatus compile(const Options &options) {
+  Session session(options);
+  for (const std::string &path : {options.compiledPath, options.externalizedPath}) {
+    if (path.empty())
+      continue;
+    for (const std::string &other : session.getReadOnlyPaths())
+      // A `.rush` file may be rebuilt in place, as the new one holds all that the old one did.
+      if (isSameFile(path, other) && !(path == options.compiledPath && isRushFile(other)))
+        failUsage("writing {} would overwrite the program or its weights", path);
+    OutputFiles::checkWritable(path);
+  }
+  session.compile();
+  session.save();
+  return Success;
+}
+
 ExitStatus tool::execute(const Options &options) {
+  if (options.command == Command::Compile)
+    return compile(options);
   return options.command == Command::Run ? run(options) : bench(options);
 }

@@ -39,7 +39,7 @@ int main(int argc, char **argv) {
     return options ? execute(*options) : Success;
   } catch (const UsageError &error) {
     std::cerr << asDiagnostic(error.what())
-              << "See 'rushlight run --help' and 'rushlight bench --help'.\n";
+              << "See 'rushlight run --help', or that of another command.\n";
     return WrongUsage;
   } catch (const std::bad_alloc &) {
     std::cerr << "rushlight: error: out of memory\n";

@@ -10,8 +10,7 @@
 using namespace rushlight;
 using namespace rushlight::tool;
 
-/// Unlike std::filesystem::equivalent, this also compares pipes and devices.
-static bool isSameFile(const std::string &lhs, const std::string &rhs) {
+bool tool::isSameFile(const std::string &lhs, const std::string &rhs) {
   struct stat left, right;
   return stat(lhs.c_str(), &left) == 0 && stat(rhs.c_str(), &right) == 0 &&
          left.st_dev == right.st_dev && left.st_ino == right.st_ino;

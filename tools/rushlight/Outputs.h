@@ -39,6 +39,9 @@ private:
   bool writesDataToStdout = false;
 };
 
+/// Unlike std::filesystem::equivalent, this also compares pipes and devices.
+bool isSameFile(const std::string &lhs, const std::string &rhs);
+
 /// The lines that `iree-run-module` prints for a result.
 std::string formatResult(size_t number, ValueKind kind, const HostTensor &result,
                          int64_t maxElements);

@@ -26,6 +26,11 @@ Weights::Weights(const std::vector<std::string> &specs, std::optional<uint64_t> 
   }
 }
 
+void Weights::addEmbedded(const ProgramFile &program) {
+  for (const auto &[scope, tensor] : program.weights)
+    store.add(scope, tensor);
+}
+
 void Weights::check(const std::vector<WeightSpec> &weights) const {
   std::vector<WeightSpec> required, madeUp;
   for (const WeightSpec &weight : weights)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Runtime/Files/ProgramFile.h"
 #include "rushlight/Runtime/Files/WeightStore.h"
 #include "rushlight/Runtime/Random.h"
 
@@ -13,6 +14,9 @@ public:
   /// A seed allows weights to be left out.
   Weights(const std::vector<std::string> &specs, std::optional<uint64_t> seed, bool preloads,
           ThreadPool &pool);
+
+  /// Adds those inside a `.rush` file, which the files override.
+  void addEmbedded(const ProgramFile &program);
 
   const WeightStore &getStore() const { return store; }
   const std::vector<std::string> &getPaths() const { return paths; }

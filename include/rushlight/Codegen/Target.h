@@ -24,9 +24,6 @@ struct Target {
   static Target get(const std::string &name);
 
   std::unique_ptr<llvm::TargetMachine> createMachine() const;
-
-  /// Throws Error, naming what is missing, unless this machine can run the target's code.
-  void requireRunnableHere() const;
 };
 
 } // namespace rushlight::codegen

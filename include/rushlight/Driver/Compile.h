@@ -1,31 +1,33 @@
 #pragma once
 
-#include "rushlight/Runtime/Plan.h"
+#include "rushlight/Runtime/Files/ProgramFile.h"
 
-#include <functional>
-#include <map>
+#include <atomic>
 
 namespace rushlight {
 
-struct CompileOptions {
-  /// The functions to compile, in the order of `Plan::functions`. Empty means the default one.
-  std::vector<std::string> functions;
-  /// False turns off fusion and rewriting.
-  bool optimize = true;
-  /// `host`, or one of LLVM's names.
-  std::string cpu = "host";
-  /// Use what is whole in a file that is cut off.
-  bool salvage = false;
-  /// Values to return in place of the results: `%N`, `%N#K`, `line:L` or `path/%N`.
-  std::vector<std::string> returns;
-  /// Types, by input number, for inputs whose rank or dtype the program leaves out.
-  std::map<int, HostType> inputTypes;
+struct CompileOptions : BuildOptions {
   /// The type of a weight that the program declares none for, if a weight file has it.
   std::function<std::optional<HostType>(const std::string &key)> findWeightType;
+  /// Whether naming no function means all public ones, where none of them is the default.
+  bool takesAllPublicFunctions = false;
+  /// Whether it is an error that this machine cannot run the code.
+  bool runsHere = true;
+  bool usesCache = true;
+  /// Another thread may set it to make the compiler give up after its current phase.
+  const std::atomic<bool> *isCancelled = nullptr;
 };
 
-/// Compiles the program in a file, or on standard input for `-`. Throws Error, whose message is
-/// the complete diagnostics, each line starting `file:line:column: error:` where there is a place.
-CompiledProgram compileFile(const std::string &path, const CompileOptions &options);
+/// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Throws Error.
+ProgramFile openProgram(const std::string &path);
+
+/// Sets `program.compiled`, and in `program.options` the functions that it holds. The code of a
+/// `.rush` file is kept unless the options ask for other code; what they leave out is taken from
+/// the file. Throws Error, whose message is the complete diagnostics, each line starting
+/// `file:line:column: error:` where there is a place.
+void compileProgram(ProgramFile &program, const CompileOptions &options);
+
+/// Whether an op, such as `aten.add.Tensor`, has a definition.
+bool isOpDefined(const std::string &name);
 
 } // namespace rushlight

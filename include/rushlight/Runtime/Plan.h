@@ -86,7 +86,7 @@ struct Plan {
   std::vector<std::string> kernels;
   /// Only the weights that some result depends on.
   std::vector<WeightSpec> weights;
-  std::vector<Buffer> literals;
+  std::vector<HostTensor> literals;
   int32_t globalCount = 0;
   /// Whether calls write to globals, and so must take turns.
   bool hasState = false;

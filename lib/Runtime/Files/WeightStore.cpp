@@ -15,7 +15,11 @@ void WeightStore::addFile(const std::string &path, const std::string &scope) {
   if (isNpy(file.getBytes()))
     file.reject("an npy file has no keys for weights; save them with numpy.savez or safetensors");
   for (const StoredTensor &tensor : readTensorFile(file))
-    entries.emplace(tensor.key, Entry{scope, tensor});
+    add(scope, tensor);
+}
+
+void WeightStore::add(const std::string &scope, const StoredTensor &tensor) {
+  entries.emplace(tensor.key, Entry{scope, tensor});
 }
 
 const StoredTensor *WeightStore::find(const std::string &scope, const std::string &key) const {

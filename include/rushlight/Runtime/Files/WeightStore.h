@@ -12,6 +12,7 @@ class WeightStore {
 public:
   /// A file with an empty scope serves every scope. Throws Error.
   void addFile(const std::string &path, const std::string &scope = "");
+  void add(const std::string &scope, const StoredTensor &tensor);
 
   bool contains(const WeightSpec &weight) const { return find(weight.scope, weight.key); }
 

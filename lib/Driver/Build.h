@@ -1,0 +1,13 @@
+#pragma once
+
+#include "rushlight/Codegen/Target.h"
+#include "rushlight/Driver/Compile.h"
+
+namespace rushlight {
+
+/// Takes a source through the whole pipeline. Of the result, it sets what follows from that: the
+/// code, the names of inputs, and the options with the functions and weight types that were used.
+ProgramFile build(const Source &source, const CompileOptions &options,
+                  const codegen::Target &target);
+
+} // namespace rushlight

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace rushlight {
+
+/// Whole lines for people: the message, the line that it is about, and its notes.
+std::string render(const mlir::Diagnostic &diagnostic, const llvm::SourceMgr &sources);
+
+} // namespace rushlight

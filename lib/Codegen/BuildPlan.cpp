@@ -216,6 +216,7 @@ private:
     Launch launch{.kernel = kernel.number,
                   .itemCount = getWorkload(itemsAttrName),
                   .cycles = getWorkload(cyclesAttrName),
+                  .setupCycles = getWorkload(setupAttrName),
                   .scratchBytes = getWorkload(scratchAttrName)};
     llvm::SmallVector<Value> tensors(op.getInputs());
     llvm::append_range(tensors, op.getResults());

@@ -34,6 +34,7 @@ static void emitLoops(mlir::ModuleOp program, const Target &target) {
     Workload workload = emitTemplate(emitter);
     for (auto [name, value] :
          {std::pair(itemsAttrName, workload.items), std::pair(cyclesAttrName, workload.cycles),
+          std::pair(setupAttrName, workload.setupCycles),
           std::pair(scratchAttrName, emitter.getScratchBytes())})
       module->setAttr(name, SizeAttr::get(module.getContext(), value));
     kernel.erase();

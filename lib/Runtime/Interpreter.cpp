@@ -4,14 +4,8 @@
 #include "rushlight/Support/Error.h"
 
 #include <algorithm>
-#include <atomic>
 
 using namespace rushlight;
-
-/// Less work than this does not repay handing it to another core.
-static constexpr int64_t minCyclesPerThread = 6'000;
-/// Nor does less than this repay what a kernel sets up for each run of items.
-static constexpr int64_t minCyclesPerChunk = 1'500'000;
 
 /// A size that overflows must be refused, never allocated too small.
 static int64_t multiply(int64_t lhs, int64_t rhs) {
@@ -94,38 +88,6 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
   }
 }
 
-namespace {
-/// Deals the items of a launch out. Each thread starts with a fixed share, the same as in the last
-/// call and so likely in its cache. Long launches hold some back for whoever finishes first.
-class Dealer {
-public:
-  Dealer(int64_t items, int64_t cycles, int threads)
-      : items(items), parts(std::clamp<int64_t>(cycles / minCyclesPerThread, 1,
-                                                std::min<int64_t>(threads, items))),
-        leastChunk(std::max<int64_t>(double(items) * minCyclesPerChunk / double(cycles + 1), 1)),
-        fixedItems(parts > 1 && items / 8 / parts >= leastChunk ? items - items / 8 : items),
-        next(fixedItems) {}
-
-  int getParts() const { return parts; }
-
-  template <typename Work>
-  void deal(int part, Work work) {
-    work(fixedItems * part / parts, fixedItems * (part + 1) / parts);
-    for (int64_t first = next.load(); first < items;) {
-      int64_t end = std::min(items, first + std::max(leastChunk, (items - first) / (2 * parts)));
-      if (next.compare_exchange_weak(first, end)) {
-        work(first, end);
-        first = end;
-      }
-    }
-  }
-
-private:
-  int64_t items, parts, leastChunk, fixedItems;
-  std::atomic<int64_t> next;
-};
-} // namespace
-
 void Interpreter::launch(const Launch &launch) {
   int64_t items = registers[launch.itemCount];
   if (items <= 0)
@@ -136,7 +98,8 @@ void Interpreter::launch(const Launch &launch) {
   for (Register integer : launch.integers)
     arguments.push_back(registers[integer]);
 
-  Dealer dealer(items, registers[launch.cycles], environment.threads->getThreadCount());
+  dealer.start(items, registers[launch.cycles], registers[launch.setupCycles],
+               environment.threads->getThreadCount());
   scratch.reserve(multiply(registers[launch.scratchBytes], dealer.getParts()));
   // A thread's scratch memory stays where it is from kernel to kernel, and so stays in its cache.
   int64_t share =

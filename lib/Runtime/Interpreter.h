@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Dealer.h"
 #include "KernelLibrary.h"
 #include "rushlight/Runtime/Program.h"
 
@@ -41,6 +42,7 @@ private:
   std::vector<Buffer> buffers;
   std::vector<Fault> faults;
   Workspace arena, scratch;
+  Dealer dealer;
 };
 
 } // namespace rushlight

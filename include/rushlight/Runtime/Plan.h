@@ -27,6 +27,8 @@ struct Launch {
   std::vector<Register> integers;
   /// How many independent work items there are, and roughly the cycles that all of them take.
   Register itemCount, cycles;
+  /// Roughly what each run of items adds to those.
+  Register setupCycles;
   /// Memory that each thread needs for itself.
   Register scratchBytes;
   /// One for each fault that the kernel can report. The last `{}` is the offending value.

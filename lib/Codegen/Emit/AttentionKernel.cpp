@@ -97,8 +97,9 @@ public:
     SymInt batches = product(Shape(counts.begin(), counts.end() - 1));
     SymInt rowCycles =
         floorDiv(depth + columns, 2) + KernelEmitter::estimateCycles(emitter.getBody(Softmax));
-    return {product(counts),
-            batches * ceilDiv(keys, lanes) * (rows * rowCycles + (depth + columns) * 4)};
+    SymInt vectors = ceilDiv(keys, lanes), packingCycles = vectors * (depth + columns) * 4;
+    return {product(counts), batches * (vectors * rows * rowCycles + packingCycles),
+            keepsPanels ? packingCycles : 0};
   }
 
 private:

@@ -26,11 +26,14 @@ struct Workload {
   SymInt items;
   /// A rough estimate for all items, which decides how many threads are worth waking.
   SymInt cycles;
+  /// What a run of items costs beyond them, which decides how finely they are dealt out.
+  SymInt setupCycles;
 };
 
 /// The attributes of an emitted kernel's module: SizeAttrs in terms of its integers.
 constexpr llvm::StringLiteral itemsAttrName = "core.items";
 constexpr llvm::StringLiteral cyclesAttrName = "core.cycles";
+constexpr llvm::StringLiteral setupAttrName = "core.setup";
 constexpr llvm::StringLiteral scratchAttrName = "core.scratch";
 
 /// Emits the function of one kernel. The templates supply the loops, and it supplies the bodies.

@@ -1,9 +1,9 @@
 /// The templates for a matmul and for packing its right operand.
 ///
 /// A work item is one panel of columns in one block of rows. For a run of items in a block, a
-/// thread goes through the depth in blocks: it copies the block of the left operand to scratch
-/// memory, where it stays in the second-level cache, and streams the panels past it. Each product
-/// is summed in the same order however the items are divided, so its bits are the same too.
+/// thread goes through the depth in blocks: a block of the left operand, copied to scratch memory
+/// if need be, stays in the second-level cache while the panels stream past it. Each product is
+/// summed in the same order however the items are divided, so its bits are the same too.
 #include "MicroKernel.h"
 
 #include <numeric>
@@ -15,6 +15,10 @@ using mlir::Value;
 
 /// With fewer steps than this, storing and reloading the partial sums takes too much of the time.
 static constexpr int64_t minBlockDepth = 256;
+/// Rows that are read in place need longer stretches, for the CPU to fetch them ahead.
+static constexpr int64_t minInPlaceDepth = 768;
+/// A panel that is copied on each call should serve more rows than such long ones leave room for.
+static constexpr int64_t maxInPlaceRows = 192;
 
 /// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
 /// `most`.
@@ -37,12 +41,13 @@ public:
         lanes(choosePanelWidth(emitter.target, dtype, 1)),
         panelWidth(isPacked ? emitter.kernel.getPanelWidth()
                             : choosePanelWidth(emitter.target, dtype, columns)),
-        micro(emitter, panelType, panelWidth, rows) {
+        micro(emitter, panelType, panelWidth, rows), inPlaceStride(findInPlaceStride()) {
     chooseBlocks();
     int64_t bytes = getByteSize(dtype);
     // An odd number of vectors keeps the rows of a tile in different cache sets.
     int64_t leftStride = (blockDepth / lanes | 1) * lanes;
-    left = {emitter.reserveScratch(blockRows * leftStride * bytes), dtype, leftStride};
+    if (!inPlaceStride)
+      leftCopy = {emitter.reserveScratch(blockRows * leftStride * bytes), dtype, leftStride};
     if (!isPacked)
       panel = {emitter.reserveScratch(blockDepth * panelWidth * bytes), dtype, panelWidth};
     int64_t keptRows = depthBlocks == 1 ? micro.tileRows : blockRows * groupPanels;
@@ -76,17 +81,47 @@ public:
     SymInt batches = product(Shape(extents.begin(), extents.end() - 2));
     // A vector of the right operand costs half a cycle for each row, and a few to fetch.
     SymInt vectors = batches * panels * (panelWidth / lanes);
-    return {items, vectors * (floorDiv(depth * (rows + 6), 2) +
-                              rows * KernelEmitter::estimateCycles(emitter.getBody(2)))};
+    return {items,
+            vectors * (floorDiv(depth * (rows + 6), 2) +
+                       rows * KernelEmitter::estimateCycles(emitter.getBody(2))),
+            inPlaceStride ? 0 : min(rows, blockRows) * ceilDiv(depth, lanes) * 4};
   }
 
 private:
+  /// The distance between the rows of the left operand, if it is best read where it lies.
+  std::optional<SymInt> findInPlaceStride() {
+    auto load = emitter.getBody(0).back().getOperand(0).getDefiningOp<LoadOp>();
+    if (!load || !load.getIndices().empty() ||
+        !(isPacked || (rows <= maxInPlaceRows || depth <= minBlockDepth).isTrue()))
+      return std::nullopt;
+    SymInt row = variables.end()[-2], step = emitter.kernel.getInnerVariables()[0];
+    SymInt inRow = load.getPosition().substitute(step, 0), first = inRow.substitute(row, 0);
+    SymInt stride = inRow.substitute(row, 1) - first;
+    bool isPlain = load.getPosition() == first + row * stride + step && (stride >= 0).isTrue();
+    return isPlain ? std::optional(stride) : std::nullopt;
+  }
+
+  Matrix getLeftBlock(const Point &point, const Span &rowSpan, const Span &depthSpan) {
+    if (!inPlaceStride) {
+      emitMatrixCopy(emitter, emitter.getBody(0), point, rowSpan, depthSpan, leftCopy, lanes);
+      return leftCopy;
+    }
+    auto load = emitter.getBody(0).back().getOperand(0).getDefiningOp<LoadOp>();
+    Point corner =
+        point.with(rowSpan.variable, rowSpan.first).with(depthSpan.variable, depthSpan.first);
+    return {emitter.getAddress(emitter.getPointer(load.getPointer()), dtype,
+                               emitter.place(load.getPosition(), corner)),
+            dtype, emitter.place(*inPlaceStride, point)};
+  }
+
   /// The left block takes at most half of the cache, and with two panels at most three quarters.
   void chooseBlocks() {
     int64_t cache = emitter.target.cacheBytes, bytes = getByteSize(dtype);
     int64_t mostRows = std::clamp<int64_t>(rows.getRange().max, 1, cache);
     int64_t stepBytes = mostRows * bytes + 2 * panelWidth * getByteSize(panelType);
-    blockDepth = chooseBlockSize(depth, std::max(cache * 3 / 4 / stepBytes, minBlockDepth), lanes);
+    int64_t wantedDepth =
+        std::max(cache * 3 / 4 / stepBytes, inPlaceStride ? minInPlaceDepth : minBlockDepth);
+    blockDepth = chooseBlockSize(depth, wantedDepth, lanes);
     depthBlocks = max(ceilDiv(depth, blockDepth), 1);
     int64_t fittingRows = cache / 2 / (blockDepth * bytes);
     // Blocks start on whole vectors, in case the left operand is read down its columns.
@@ -113,12 +148,15 @@ private:
     emitter.loop(depthBlocks, [&](SymInt depthBlock) {
       Span depthSpan = getDepthSpan(depthBlock);
       SymBool isLast = eq(depthBlock, depthBlocks - 1);
-      emitMatrixCopy(emitter, emitter.getBody(0), point, rowSpan, depthSpan, left, lanes);
+      Matrix left = getLeftBlock(point, rowSpan, depthSpan);
       emitter.loop(count, [&](SymInt offset) {
         SymBool hasNext = offset + 1 < count;
         Span columnSpan = getColumnSpan(offset);
-        SymInt nextOffset = emitter.let(where(hasNext, offset + 1, where(isLast, offset, 0)));
-        Span nextDepthSpan = getDepthSpan(emitter.let(depthBlock + (!(hasNext || isLast)).asInt()));
+        // The next run is likely this thread's too, but a wrong guess slows a memory-bound matmul.
+        SymInt advance = (hasNext || tiles > 4).asInt();
+        SymInt nextOffset = emitter.let(where(hasNext || isLast, offset + advance, 0));
+        Span nextDepthSpan = getDepthSpan(emitter.let(
+            where(hasNext, depthBlock, where(isLast, depthBlock * (1 - advance), depthBlock + 1))));
         Value current = panel.pointer, upcoming = panel.pointer;
         if (isPacked) {
           current = getPackedPanel(point, first + offset, depthSpan.first);
@@ -172,12 +210,13 @@ private:
   bool isPacked;
   int64_t lanes, panelWidth;
   MicroKernel micro;
+  std::optional<SymInt> inPlaceStride;
   int64_t blockRows = 0, blockDepth = 0;
   SymInt depthBlocks;
   /// How many panels' partial sums are kept while the depth is gone through. They pass through the
   /// cache in order, so they may exceed it; each further group copies the left operand again.
   int64_t groupPanels = 0;
-  Matrix left, panel, sums;
+  Matrix leftCopy, panel, sums;
 };
 } // namespace
 

@@ -33,7 +33,7 @@ int64_t codegen::choosePanelWidth(const Target &target, DType dtype, SymInt colu
 
 MicroKernel::MicroKernel(KernelEmitter &emitter, DType panelType, int64_t panelWidth, SymInt rows)
     : emitter(emitter), panelType(panelType), panelWidth(panelWidth),
-      lanes(getLanes(emitter.target, panelType)) {
+      lanes(getLanes(emitter.target, panelType)), isExact(rows.isConstant()) {
   int64_t vectors = panelWidth / lanes;
   tileRows = std::min((emitter.target.vectorRegisters - 1) / vectors - 1, maxTileRows);
   if (std::optional<int64_t> known = rows.getConstant()) {
@@ -52,7 +52,7 @@ void MicroKernel::multiply(const Tile &tile) {
   Values operands = {tile.left.pointer, tile.panel, tile.result.pointer,
                      tile.upcoming ? tile.upcoming : tile.panel};
   for (SymInt value : {tile.depth.count, tile.left.rowStride, tile.result.rowStride,
-                       tile.accumulates.asInt(), tile.upcomingBytesPerStep})
+                       tile.accumulates.asInt(), tile.upcomingBytesPerStep, tile.rows})
     operands.push_back(emitter.evaluate(value));
   int64_t smaller = 0;
   for (int64_t variant : variants) {
@@ -69,7 +69,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   CodeBuilder b(emitter.getLoc(), emitter.getContext());
   b.setInsertionPointToEnd(emitter.module.getBody());
   llvm::SmallVector<mlir::Type> types(4, b.getPointerType());
-  types.append(5, b.getI64Type());
+  types.append(6, b.getI64Type());
   auto function =
       mlir::func::FuncOp::create(b,
                                  format("{}.tile{}", emitter.kernel.getSymName().str(),
@@ -90,6 +90,11 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   DType dtype = getComputeType(panelType);
   Lanes whole{lanes};
   int64_t vectors = panelWidth / lanes, stepBytes = panelWidth * getByteSize(panelType);
+  // A function that is given fewer rows than it has reads the last one again.
+  Shape rowStarts;
+  for (int64_t row = 0; row < rows; ++row)
+    rowStarts.push_back(
+        b.let((isExact || row == 0 ? row : min(receive(9, tile.rows) - 1, row)) * leftStride));
   auto getResultPosition = [&](int64_t number) {
     return resultStride * (number / vectors) + number % vectors * lanes;
   };
@@ -104,7 +109,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
       right.push_back(emitCast(b, b.load(panel, panelType, position, whole), panelType, dtype));
     }
     for (int64_t row = 0; row < rows; ++row) {
-      Value factor = b.splat(b.load(left, dtype, row * leftStride + step), lanes);
+      Value factor = b.splat(b.load(left, dtype, rowStarts[row] + step), lanes);
       for (auto [other, sum] : llvm::zip(right, llvm::drop_begin(sums, row * vectors)))
         sum = isFloat(dtype) ? b.make<mlir::vector::FMAOp>(factor, other, sum)
                              : emitCombine(b, Combiner::Sum, dtype, sum,

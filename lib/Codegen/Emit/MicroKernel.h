@@ -16,7 +16,7 @@ class MicroKernel {
 public:
   /// result[rows, panel's width] = left[rows, depth] * panel, plus the old result if `accumulates`.
   struct Tile {
-    /// `tileRows`, or what is left at the end of the axis. The matrices have room for `tileRows`.
+    /// `tileRows`, or what is left at the end of the axis. `result` has room for `tileRows`.
     SymInt rows;
     Span depth;
     Matrix left;
@@ -42,6 +42,8 @@ private:
   KernelEmitter &emitter;
   DType panelType;
   int64_t panelWidth, lanes;
+  /// Whether each number of rows that occurs has a function of its own.
+  bool isExact;
   /// The numbers of rows that there is a function for, in ascending order.
   llvm::SmallVector<int64_t> variants;
 };

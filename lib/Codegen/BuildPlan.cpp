@@ -2,6 +2,7 @@
 #include "Emit/KernelEmitter.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Polynomial.h"
@@ -62,7 +63,30 @@ class Registers {
 public:
   Registers(Routine &routine, const Shape &symbols) : routine(routine) {
     for (SymInt symbol : symbols)
-      known[symbol] = create(0);
+      define(symbol);
+  }
+
+  Register define(SymInt symbol) { return known[symbol] = create(0); }
+
+  bool canCompute(SymInt value) const {
+    return llvm::all_of(value.getSymbols(), [&](SymInt symbol) { return known.contains(symbol); });
+  }
+
+  /// All at once, as the values may depend on the symbols.
+  void assign(llvm::ArrayRef<SymInt> symbols, llvm::ArrayRef<SymInt> values) {
+    Register zero = get(0);
+    std::vector<Register> sources;
+    for (SymInt value : values)
+      sources.push_back(llvm::is_contained(symbols, value) ? add(get(value), zero) : get(value));
+    for (auto [symbol, source] : llvm::zip(symbols, sources))
+      routine.code.push_back({Opcode::Add, get(symbol), source, zero});
+  }
+
+  /// What code that may not run has computed is forgotten after it.
+  void inScope(llvm::function_ref<void()> emitCode) {
+    std::unordered_map<SymInt, Register> before = known;
+    emitCode();
+    known = std::move(before);
   }
 
   Register get(SymInt value) {
@@ -109,28 +133,15 @@ public:
       : plan(plan), kernels(kernels), routine(routine), registers(routine, symbols) {}
 
   void build(FuncOp function) {
-    // Checks and allocations come first, so that a call that fails them has changed nothing.
-    for (CheckOp check : function.getOps<CheckOp>()) {
-      Register condition = registers.get(check.getCondition());
-      routine.messages.push_back(translate(placeMessage(check.getMessage(), check.getLoc())));
-      emit(Opcode::Check, condition, routine.messages.size() - 1);
-    }
     for (mlir::BlockArgument argument : function.getArguments())
       if (!argument.use_empty())
         define(argument, Opcode::Input, argument.getArgNumber());
-    if (std::optional<SymInt> bytes = findSize(function->getAttrDictionary(), arenaAttrName)) {
-      emit(Opcode::Arena, arena = routine.bufferCount++, registers.get(*bytes));
-      for (LaunchOp launch : function.getOps<LaunchOp>())
-        allocateResults(launch);
-    }
-
-    llvm::DenseMap<Value, Operation *> lastUsers = findLastUsers(function.front());
-    for (Operation &op : function.front()) {
-      translate(&op);
-      if (arena < 0 && mlir::isa<LaunchOp, StoreGlobalOp>(op))
-        for (Value operand : op.getOperands())
-          if (lastUsers[getAllocation(operand)] == &op)
-            emit(Opcode::Release, getPlace(operand).buffer);
+    translateBlock(function);
+    for (Value value : function.front().back().getOperands()) {
+      Routine::Result result{getPlace(value).buffer, getTensorType(value).getDType()};
+      for (SymInt size : getTensorType(value).getSizes())
+        result.sizes.push_back(registers.get(size));
+      routine.results.push_back(result);
     }
   }
 
@@ -143,11 +154,81 @@ private:
   void emit(Opcode opcode, int32_t x, int32_t y = 0) { routine.code.push_back({opcode, x, y}); }
 
   void define(Value value, Opcode opcode, int32_t source) {
+    emit(opcode, addBuffer(value), source);
+    if (opcode == Opcode::Input || opcode == Opcode::LoadGlobal)
+      releasable.erase(value);
+  }
+
+  BufferId addBuffer(Value value) {
     places[value] = {routine.bufferCount};
-    emit(opcode, routine.bufferCount++, source);
+    releasable.insert(value);
+    return routine.bufferCount++;
   }
 
   Place getPlace(Value value) { return places.at(getAllocation(value)); }
+
+  /// Translates all but the terminator.
+  void translateBlock(FuncOp function) {
+    // Checks and allocations come as early as they can, so that most calls that fail them have
+    // changed nothing.
+    auto checks = llvm::to_vector(function.getOps<CheckOp>());
+    emitReadyChecks(checks);
+    BufferId arena = placeInArena(function);
+    for (Value result : function.front().back().getOperands())
+      if (Value allocation = getAllocation(result);
+          allocation.getDefiningOp<LaunchOp>() &&
+          registers.canCompute(getTensorType(allocation).getByteCount()))
+        allocate(allocation);
+
+    llvm::DenseMap<Value, Operation *> lastUsers = findLastUsers(function.front());
+    for (Operation &op : function.front().without_terminator()) {
+      translate(&op);
+      if (!getDefinedSymbols(&op).empty())
+        emitReadyChecks(checks);
+      llvm::SmallVector<Value> touched(op.getOperands());
+      llvm::append_range(touched, op.getResults());
+      for (Value value : touched)
+        if (Value allocation = getAllocation(value);
+            lastUsers.lookup(allocation) == &op && releasable.erase(allocation))
+          emit(Opcode::Release, getPlace(allocation).buffer);
+    }
+    RUSHLIGHT_ASSERT(checks.empty());
+    if (arena >= 0 && isBody(function))
+      emit(Opcode::Release, arena);
+  }
+
+  /// Emits and removes those whose symbols are all defined.
+  void emitReadyChecks(llvm::SmallVector<CheckOp> &checks) {
+    llvm::erase_if(checks, [&](CheckOp check) {
+      bool isReady = true;
+      forEachExpression(check, [&](SymInt value) { isReady &= registers.canCompute(value); });
+      if (!isReady)
+        return false;
+      Register condition = registers.get(check.getCondition());
+      routine.messages.push_back(translate(placeMessage(check.getMessage(), check.getLoc())));
+      emit(Opcode::Check, condition, routine.messages.size() - 1);
+      return true;
+    });
+  }
+
+  /// Returns the arena, or -1 if the function needs none. That of a body comes from the pool.
+  BufferId placeInArena(FuncOp function) {
+    std::optional<SymInt> bytes = findSize(function->getAttrDictionary(), arenaAttrName);
+    if (!bytes || *bytes == 0)
+      return -1;
+    BufferId arena = routine.bufferCount++;
+    emit(isBody(function) ? Opcode::Allocate : Opcode::Arena, arena, registers.get(*bytes));
+    for (LaunchOp launch : function.getOps<LaunchOp>())
+      for (auto [result, offset] : llvm::zip(launch.getResults(), *launch.getArena()))
+        if (offset != -1)
+          places[result] = {arena, offset};
+    return arena;
+  }
+
+  void allocate(Value result) {
+    if (!places.contains(result))
+      define(result, Opcode::Allocate, registers.get(getTensorType(result).getByteCount()));
+  }
 
   Message translate(MessageAttr message) {
     Message result{message.getPattern().str()};
@@ -158,8 +239,13 @@ private:
 
   void translate(Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case([&](LaunchOp launch) { translate(launch); })
-        .Case([&](WeightOp weight) { translate(weight); })
+        .Case<LaunchOp, WeightOp, BranchOp, LoopOp>([&](auto typed) { translate(typed); })
+        .Case([&](ReadOp read) {
+          Place place = getPlace(read.getInput());
+          Register offset = registers.get(place.byteOffset);
+          routine.code.push_back(
+              {Opcode::Read, registers.define(read.getSymbol()), place.buffer, offset});
+        })
         .Case([&](LiteralOp literal) {
           plan.literals.push_back(
               HostTensor::allocate({DType::U8, {literal.getData().getNumElements()}}));
@@ -171,14 +257,6 @@ private:
           plan.globalCount = std::max<int32_t>(plan.globalCount, store.getIndex() + 1);
           plan.hasState |= store.getIsState();
           emit(Opcode::StoreGlobal, getPlace(store.getValue()).buffer, store.getIndex());
-        })
-        .Case([&](mlir::func::ReturnOp results) {
-          for (Value value : results.getOperands()) {
-            Routine::Result result{getPlace(value).buffer, getTensorType(value).getDType()};
-            for (SymInt size : getTensorType(value).getSizes())
-              result.sizes.push_back(registers.get(size));
-            routine.results.push_back(result);
-          }
         })
         .Default([](Operation *other) {
           RUSHLIGHT_ASSERT((mlir::isa<CheckOp, ReshapeOp, BitcastOp>(other)));
@@ -194,19 +272,66 @@ private:
     define(weight, Opcode::Weight, plan.weights.size() - 1);
   }
 
-  void allocateResults(LaunchOp launch) {
-    for (mlir::OpResult result : launch.getResults().drop_front(launch.getTarget() ? 1 : 0)) {
-      SymInt offset = launch.getArena() ? (*launch.getArena())[result.getResultNumber()] : -1;
-      if (offset == -1)
-        define(result, Opcode::Allocate, registers.get(getTensorType(result).getByteCount()));
-      else
-        places[result] = {arena, offset};
+  /// Emits a jump whose target `land` will set.
+  size_t leave(Opcode opcode, Register condition = 0) {
+    emit(opcode, 0, condition);
+    return routine.code.size() - 1;
+  }
+  void land(size_t jump) { routine.code[jump].x = routine.code.size(); }
+
+  /// Runs a body on `inputs`, and leaves what it gives in the results and symbols of `op`.
+  void translateBody(Operation *op, FuncOp body, mlir::ValueRange inputs) {
+    for (auto [argument, input] : llvm::zip(body.getArguments(), inputs)) {
+      Place place = getPlace(input);
+      places[argument] = place;
+      if (body.getArgAttr(argument.getArgNumber(), ownedAttrName))
+        releasable.insert(argument);
     }
+    registers.inScope([&] {
+      translateBlock(body);
+      // By way of spare buffers, as a loop's values may trade places.
+      BufferId spare = routine.bufferCount;
+      for (Value value : body.front().back().getOperands())
+        emit(Opcode::Move, routine.bufferCount++, getPlace(value).buffer);
+      for (Value result : op->getResults())
+        emit(Opcode::Move, getPlace(result).buffer, spare++);
+      registers.assign(getDefinedSymbols(op), getIntegers(body));
+    });
+  }
+
+  void translate(BranchOp op) {
+    for (Value result : op.getResults())
+      addBuffer(result);
+    for (SymInt symbol : op.getSymbols())
+      registers.define(symbol);
+    llvm::SmallVector<FuncOp, 2> bodies = getBodies(op);
+    size_t toSecond = leave(Opcode::JumpUnless, registers.get(op.getCondition()));
+    translateBody(op, bodies[0], op.getInputs());
+    size_t toEnd = leave(Opcode::Jump);
+    land(toSecond);
+    translateBody(op, bodies[1], op.getInputs());
+    land(toEnd);
+  }
+
+  void translate(LoopOp op) {
+    llvm::SmallVector<Value> inputs(op.getInputs());
+    for (auto [input, result] : llvm::zip(inputs, op.getResults())) {
+      define(result, Opcode::Move, getPlace(input).buffer);
+      input = result;
+    }
+    for (SymInt symbol : op.getSymbols())
+      registers.define(symbol);
+    registers.assign(op.getSymbols(), op.getInitial());
+    size_t head = routine.code.size();
+    size_t toEnd = leave(Opcode::JumpUnless, registers.get(op.getCondition()));
+    translateBody(op, getBodies(op)[0], inputs);
+    emit(Opcode::Jump, head);
+    land(toEnd);
   }
 
   void translate(LaunchOp op) {
-    if (arena < 0)
-      allocateResults(op);
+    for (Value result : op.getResults().drop_front(op.getTarget() ? 1 : 0))
+      allocate(result);
     const KernelEntry &kernel = kernels.at(op.getKernel());
     auto getWorkload = [&](llvm::StringRef name) {
       return registers.get(findSize(kernel.workload, name)->substitute([&](SymInt symbol) {
@@ -237,8 +362,8 @@ private:
   Routine &routine;
   Registers registers;
   llvm::DenseMap<Value, Place> places;
-  /// The load function has none.
-  BufferId arena = -1;
+  /// The values whose buffers are dropped after their last use.
+  llvm::DenseSet<Value> releasable;
 };
 } // namespace
 
@@ -250,6 +375,8 @@ Plan codegen::buildPlan(mlir::ModuleOp module) {
     plan.kernels.push_back(kernel.getName()->str());
   }
   for (FuncOp function : module.getOps<FuncOp>()) {
+    if (isBody(function))
+      continue;
     if (function.getName() == loadFunctionName) {
       RoutineBuilder(plan, kernels, plan.load, {}).build(function);
       continue;

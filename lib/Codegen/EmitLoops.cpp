@@ -20,6 +20,8 @@ static Workload emitTemplate(KernelEmitter &emitter) {
     return emitPackKernel(emitter);
   case KernelForm::Attention:
     return emitAttentionKernel(emitter);
+  case KernelForm::Sort:
+    return emitSortKernel(emitter);
   default:
     return emitLoopKernel(emitter);
   }

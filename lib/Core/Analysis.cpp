@@ -1,5 +1,7 @@
 #include "rushlight/Core/Analysis.h"
 
+#include "rushlight/Core/Control.h"
+
 using namespace rushlight;
 using namespace rushlight::core;
 
@@ -42,18 +44,9 @@ llvm::DenseMap<mlir::Value, mlir::Operation *> core::findLastUsers(mlir::Block &
 }
 
 static bool mentionsSymbols(mlir::Operation &op) {
-  auto isSymbolic = [](SymInt size) { return !size.isConstant(); };
-  auto isSymbolicAttr = [&](mlir::NamedAttribute named) {
-    mlir::Attribute attribute = named.getValue();
-    if (auto message = mlir::dyn_cast<MessageAttr>(attribute))
-      attribute = message.getValues();
-    if (auto sizes = mlir::dyn_cast<SizesAttr>(attribute))
-      return llvm::any_of(sizes.getValue(), isSymbolic);
-    auto size = mlir::dyn_cast<SizeAttr>(attribute);
-    return size && isSymbolic(size.getValue());
-  };
-  return llvm::any_of(getTensorType(op.getResult(0)).getSizes(), isSymbolic) ||
-         llvm::any_of(op.getAttrDictionary(), isSymbolicAttr);
+  bool isSymbolic = false;
+  forEachExpression(&op, [&](SymInt expression) { isSymbolic |= !expression.isConstant(); });
+  return isSymbolic;
 }
 
 llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
@@ -62,9 +55,12 @@ llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
   // For each constant value, the largest weight behind it. A sum would count some weights twice.
   llvm::DenseMap<mlir::Value, int64_t> weightBytes;
   auto isConstant = [&](mlir::Value value) { return weightBytes.contains(value); };
+  // A guard in a branch that is never taken must not fail the load.
+  bool isConditional = isBody(mlir::cast<mlir::func::FuncOp>(body.getParentOp()));
   for (mlir::Operation &op : body) {
-    if (op.getNumResults() != 1 || mlir::isa<StateOp, LoadGlobalOp>(op) ||
-        !llvm::all_of(op.getOperands(), isConstant) || mentionsSymbols(op))
+    if (op.getNumResults() != 1 || mlir::isa<StateOp, LoadGlobalOp>(op) || isControl(&op) ||
+        (isConditional && mlir::isa<GuardOp>(op)) || !llvm::all_of(op.getOperands(), isConstant) ||
+        mentionsSymbols(op))
       continue;
     mlir::Value result = op.getResult(0);
     int64_t bytes = *getTensorType(result).getByteCount().getConstant();

@@ -33,7 +33,7 @@ public:
     llvm::DenseSet<Value> neededInCall;
     llvm::SmallVector<Operation *> moved;
     for (Operation &op : llvm::reverse(body)) {
-      if (op.getNumResults() > 0 && !neededInCall.contains(op.getResult(0)))
+      if (op.getNumResults() > 0 && !isControl(&op) && !neededInCall.contains(op.getResult(0)))
         continue;
       if (isWorthKeeping(op))
         moved.push_back(&op);

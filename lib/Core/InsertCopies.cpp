@@ -1,5 +1,6 @@
 #include "Fusion/KernelBuilder.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
@@ -33,25 +34,54 @@ public:
         replaceWithCopy(launch.getTargetMutable()[0]);
       else if (auto store = mlir::dyn_cast<StoreGlobalOp>(op); store && store.getIsState())
         replaceWithCopy(store.getValueMutable());
+      else if (isControl(op))
+        handOver(op);
     }
     llvm::DenseSet<Value> returned;
     for (mlir::OpOperand &result : body.getTerminator()->getOpOperands()) {
       Value allocation = getAllocation(result.get());
-      if (!allocation.getDefiningOp<LaunchOp>() || !returned.insert(allocation).second)
+      if (!isOwned(allocation) || !returned.insert(allocation).second)
         replaceWithCopy(result);
     }
     applyOverwrites();
   }
 
 private:
+  /// Whether the function made the value, or was given its memory.
+  bool isOwned(Value value) {
+    if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(value))
+      return mlir::cast<mlir::func::FuncOp>(body.getParentOp())
+                 .getArgAttr(argument.getArgNumber(), ownedAttrName) != nullptr;
+    return mlir::isa<LaunchOp, BranchOp, LoopOp>(value.getDefiningOp());
+  }
+
+  /// A loop owns what it carries, and a branch owns the inputs that nothing needs after it.
+  void handOver(Operation *op) {
+    llvm::SmallVector<mlir::func::FuncOp, 2> bodies = getBodies(op);
+    bool isLoop = mlir::isa<LoopOp>(op);
+    for (mlir::OpOperand &input :
+         op->getOpOperands().take_front(isLoop ? op->getNumResults() : op->getNumOperands())) {
+      Value value = skipAliases(input.get());
+      auto isSame = [&](Value other) { return skipAliases(other) == value; };
+      if (!isOwned(getAllocation(value)) || lastReader.lookup(value) != op ||
+          llvm::count_if(op->getOperands(), isSame) > 1) {
+        if (!isLoop)
+          continue;
+        replaceWithCopy(input);
+      }
+      for (mlir::func::FuncOp function : bodies)
+        function.setArgAttr(input.getOperandNumber(), ownedAttrName,
+                            mlir::UnitAttr::get(op->getContext()));
+    }
+  }
+
   bool canRunInPlace(LaunchOp launch) {
     if (!launch.getTarget())
       return true;
     Value target = skipAliases(launch.getTarget());
     auto isTarget = [&](Value input) { return skipAliases(input) == target; };
-    return (target.getDefiningOp<LaunchOp>() || writable.contains(target)) &&
-           !kept.contains(target) && lastReader.lookup(target) == launch &&
-           llvm::none_of(launch.getInputs(), isTarget);
+    return (isOwned(target) || writable.contains(target)) && !kept.contains(target) &&
+           lastReader.lookup(target) == launch && llvm::none_of(launch.getInputs(), isTarget);
   }
 
   /// These come last, when nothing reads the old values any more.

@@ -1,4 +1,5 @@
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
@@ -52,8 +53,22 @@ struct Usages {
         limitIndices(scatter.getIndices(), scatter.getTarget());
       else if (auto matmul = mlir::dyn_cast<MatmulOp>(op))
         fanIns[skipViewsAndCasts(matmul.getRhs())] = matmul.getLhs().getType().getSizes().back();
-      if (op.getNumResults() == 1 && indexBounds.contains(op.getResult(0)))
+      if (isControl(&op))
+        inherit(&op);
+      else if (op.getNumResults() == 1 && indexBounds.contains(op.getResult(0)))
         limitOperands(&op, indexBounds[op.getResult(0)]);
+    }
+  }
+
+  void inherit(Operation *control) {
+    for (mlir::func::FuncOp body : getBodies(control)) {
+      Usages inner(body.front());
+      for (auto [input, argument] : llvm::zip(control->getOperands(), body.getArguments())) {
+        if (inner.indexBounds.contains(argument))
+          limit(input, inner.indexBounds[argument]);
+        if (inner.fanIns.contains(argument))
+          fanIns[skipViewsAndCasts(input)] = inner.fanIns[argument];
+      }
     }
   }
 
@@ -80,9 +95,12 @@ struct Usages {
 
   template <typename SetAttr>
   void note(Value value, SetAttr setAttr) {
+    // A bound that the call itself works out is taken at its least.
+    if (indexBounds.contains(value) && usesDefinedSymbol(indexBounds[value]))
+      indexBounds[value] = indexBounds[value].getRange().min;
     if (indexBounds.contains(value))
       setAttr(indexBoundAttrName, SizeAttr::get(value.getContext(), max(indexBounds[value], 1)));
-    if (fanIns.contains(value))
+    if (fanIns.contains(value) && !usesDefinedSymbol(fanIns[value]))
       setAttr(fanInAttrName, SizeAttr::get(value.getContext(), fanIns[value]));
   }
 };

@@ -1,4 +1,5 @@
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
@@ -54,14 +55,22 @@ static void planMemory(mlir::func::FuncOp function) {
   Slots slots;
   llvm::DenseMap<Value, size_t> slotOf;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<size_t>> freedAfter;
-  for (LaunchOp launch : function.getOps<LaunchOp>()) {
-    for (Value result : launch.getResults().drop_front(launch.getTarget() ? 1 : 0)) {
-      if (!mlir::isa<LaunchOp>(lastUser[result]))
-        continue;
-      slotOf[result] = slots.take(getTensorType(result).getByteCount());
-      freedAfter[lastUser[result]].push_back(slotOf[result]);
-    }
-    for (size_t slot : freedAfter[launch])
+  // The arena is laid out on entry, when these are still unknown.
+  Shape laterSymbols;
+  auto fitsArena = [&](Value result) {
+    SymInt bytes = getTensorType(result).getByteCount();
+    return mlir::isa<LaunchOp, ReadOp>(lastUser[result]) &&
+           llvm::none_of(laterSymbols, [&](SymInt symbol) { return bytes.dependsOn(symbol); });
+  };
+  for (mlir::Operation &op : function.front()) {
+    llvm::append_range(laterSymbols, getDefinedSymbols(&op));
+    if (auto launch = mlir::dyn_cast<LaunchOp>(op))
+      for (Value result : launch.getResults().drop_front(launch.getTarget() ? 1 : 0))
+        if (fitsArena(result)) {
+          slotOf[result] = slots.take(getTensorType(result).getByteCount());
+          freedAfter[lastUser[result]].push_back(slotOf[result]);
+        }
+    for (size_t slot : freedAfter.lookup(&op))
       slots.release(slot);
   }
 

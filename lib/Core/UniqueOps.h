@@ -1,5 +1,7 @@
 #pragma once
 
+#include "rushlight/Core/Control.h"
+
 #include "mlir/IR/Operation.h"
 #include "llvm/ADT/DenseSet.h"
 
@@ -34,7 +36,7 @@ private:
 /// Erases the pure ops of `body` that nothing uses.
 inline void dropDeadOps(mlir::Block &body) {
   for (mlir::Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (op.getNumResults() > 0 && op.use_empty())
+    if (op.getNumResults() > 0 && op.use_empty() && !isControl(&op))
       op.erase();
 }
 

@@ -181,6 +181,15 @@ LogicalResult ScanOp::verify() {
                 "an axis of the input, and a dtype that combines");
 }
 
+LogicalResult SortOp::verify() {
+  TensorType keys = getKeys().getType();
+  return expect(*this,
+                keys.getDType() == DType::I64 && hasSameDType(getKeys(), *this) &&
+                    keys.getRank() > 0 && keys.getRank() == getType().getRank() &&
+                    keys.getSizes().drop_back() == getType().getSizes().drop_back(),
+                "i64 tensors that differ only in their last size");
+}
+
 LogicalResult MatmulOp::verify() {
   TensorType lhs = getLhs().getType(), rhs = getRhs().getType();
   int64_t rank = getType().getRank();
@@ -213,8 +222,8 @@ LogicalResult KernelOp::verify() {
   struct Layout {
     size_t bodies, leastParallel, inner;
   };
-  Layout layout = std::array<Layout, 4>{
-      {{1, 0, getInner().size()}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}}}[size_t(getForm())];
+  Layout layout = std::array<Layout, 5>{
+      {{1, 0, getInner().size()}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}, {1, 1, 1}}}[size_t(getForm())];
   return expect(*this,
                 core::getName(getForm()) == getFormName() && getBodies().size() == layout.bodies &&
                     getParallel().size() >= layout.leastParallel &&

@@ -105,6 +105,8 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
   advance(Phase::Torch, Phase::Core);
   built.options.functions.clear();
   for (FuncOp function : module->getOps<FuncOp>()) {
+    if (function.isPrivate()) // The body of a branch or a loop.
+      continue;
     built.options.functions.push_back(function.getName().str());
     // The first argument of a method is not an input.
     std::vector<std::string> names = argumentNames.lookup(function.getLoc());

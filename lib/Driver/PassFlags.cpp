@@ -56,9 +56,9 @@ void rushlight::registerPasses() {
       "rushlight-pipeline", "Take a program from one phase to a later one", addPipeline);
   mlir::registerPass([] { return createTracePass(); });
   for (auto create :
-       {createPartitionPass, createSimplifyPass, createDropDeadOpsPass, createNoteUsagePass,
-        createNarrowPass, createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass,
-        createPlanMemoryPass, createLowerToLLVMPass})
+       {createPartitionPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,
+        createNoteUsagePass, createNarrowPass, createInsertCopiesPass, createMergeAxesPass,
+        createShareKernelsPass, createPlanMemoryPass, createLowerToLLVMPass})
     mlir::registerPass(create);
   for (auto create : {createHoistWeightsPass, createFusePass})
     mlir::registerPass([=] { return create(true); });

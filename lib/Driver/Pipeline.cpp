@@ -17,7 +17,7 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   };
   phase(Phase::Core, createTracePass(options.trace));
   // Partitioning comes first: it is what makes the devices' repeated work equal.
-  phase(Phase::Optimized, createPartitionPass());
+  phase(Phase::Optimized, createPartitionPass(), createPruneControlPass());
   if (options.optimize)
     phase(Phase::Optimized, createSimplifyPass(), createNoteUsagePass(), createNarrowPass(),
           createSimplifyPass(), createPackWeightsPass(options.target), createHoistWeightsPass());

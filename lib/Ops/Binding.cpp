@@ -47,7 +47,7 @@ static SymInt convert(As<SymInt>, Argument argument) {
     return *integer;
   if (const auto *condition = std::get_if<SymBool>(&argument.value))
     return condition->asInt();
-  fail("'{}' depends on the contents of a tensor, which is not supported", argument.name);
+  return getGraph().readInteger(std::get<RuntimeNumber>(argument.value).tensor.read(), anyInteger);
 }
 
 static int64_t convert(As<int64_t>, Argument argument) {

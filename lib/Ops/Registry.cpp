@@ -64,7 +64,8 @@ static const OpRegistry &getRegistry() {
            {registerActivationOps, registerAttentionOps, registerBinaryOps, registerComparisonOps,
             registerConversionOps, registerEinsumOps, registerFactoryOps, registerIndexingOps,
             registerLossOps, registerMatmulOps, registerNormalizationOps, registerQueryOps,
-            registerRearrangementOps, registerReductionOps, registerUnaryOps, registerViewOps})
+            registerRearrangementOps, registerReductionOps, registerSelectionOps,
+            registerSortingOps, registerUnaryOps, registerViewOps})
         add(*this);
     }
   } registry;

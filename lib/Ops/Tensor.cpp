@@ -271,6 +271,13 @@ Tensor Tensor::getBase() const {
   return base;
 }
 
+Tensor Tensor::getRoot() const {
+  Tensor root = *this;
+  while (root.isView())
+    root.state = root.state->parent;
+  return root;
+}
+
 Tensor Tensor::asNumber() const {
   Tensor number = copy();
   number.state->isNumber = true;

@@ -4,6 +4,7 @@
 #include "rushlight/Support/Error.h"
 
 #include <algorithm>
+#include <cstring>
 
 using namespace rushlight;
 
@@ -62,7 +63,8 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
                       const WeightSource &weights) {
   buffers.assign(routine.bufferCount, nullptr);
   std::vector<int64_t> &r = registers;
-  for (auto [opcode, x, y, z] : routine.code) {
+  for (size_t next = 0; next < routine.code.size();) {
+    auto [opcode, x, y, z] = routine.code[next++];
     // clang-format off
     switch (opcode) {
     case Opcode::Add:         r[x] = int64_t(uint64_t(r[y]) + uint64_t(r[z])); break;
@@ -72,6 +74,7 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     case Opcode::Max:         r[x] = std::max(r[y], r[z]); break;
     case Opcode::AtLeast:     r[x] = r[y] >= r[z]; break;
     case Opcode::Equal:       r[x] = r[y] == r[z]; break;
+    case Opcode::Read:        std::memcpy(&r[x], buffers[y].get() + r[z], sizeof(int64_t)); break;
     case Opcode::Check:       if (!r[x]) raise(routine.messages[y]); break;
     case Opcode::Allocate:    buffers[x] = weights ? allocateBuffer(r[y])
                                                    : environment.results.allocate(r[y]); break;
@@ -83,6 +86,9 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     case Opcode::StoreGlobal: environment.globals[y] = buffers[x]; break;
     case Opcode::Release:     buffers[x] = nullptr; break;
     case Opcode::Launch:      launch(routine.launches[x]); break;
+    case Opcode::Move:        buffers[x] = std::move(buffers[y]); break;
+    case Opcode::Jump:        next = x; break;
+    case Opcode::JumpUnless:  if (!r[y]) next = x; break;
     }
     // clang-format on
   }

@@ -21,8 +21,16 @@ public:
 
   std::string print() {
     std::string text;
+    std::vector<bool> isTarget(routine.code.size() + 1);
     for (const Instruction &instruction : routine.code)
-      text += format("  {}\n", print(instruction));
+      if (instruction.opcode == Opcode::Jump || instruction.opcode == Opcode::JumpUnless)
+        isTarget[instruction.x] = true;
+    for (size_t position = 0; position <= routine.code.size(); ++position) {
+      if (isTarget[position])
+        text += format(" {}:\n", position);
+      if (position < routine.code.size())
+        text += format("  {}\n", print(routine.code[position]));
+    }
     for (const Routine::Result &result : routine.results)
       text += format("  return b{} as {}{}\n", result.buffer, result.dtype, getNames(result.sizes));
     return text;
@@ -58,6 +66,7 @@ private:
     case Opcode::Max:         return binary("max");
     case Opcode::AtLeast:     return binary("at_least");
     case Opcode::Equal:       return binary("equal");
+    case Opcode::Read:        return format("r{} = read b{}+{}", x, y, names[z]);
     case Opcode::Check:       return format("check {} else {}", names[x], routine.messages[y].pattern);
     case Opcode::Allocate:    return format("b{} = allocate {}", x, names[y]);
     case Opcode::Arena:       return format("b{} = arena {}", x, names[y]);
@@ -68,6 +77,9 @@ private:
     case Opcode::StoreGlobal: return format("global {} = b{}", y, x);
     case Opcode::Release:     return format("release b{}", x);
     case Opcode::Launch:      return print(routine.launches[x]);
+    case Opcode::Move:        return format("b{} = move b{}", x, y);
+    case Opcode::Jump:        return format("jump {}", x);
+    case Opcode::JumpUnless:  return format("jump {} unless {}", x, names[y]);
     }
     // clang-format on
     return {};

@@ -244,6 +244,10 @@ static void addDictRules(Rules &rules, const std::string &key) {
 }
 
 static SymBool isIdentical(const Value &lhs, const Value &rhs) {
+  for (auto [one, other] : {std::tie(lhs, rhs), std::tie(rhs, lhs)})
+    if (const Maybe *maybe = findObject<Maybe>(one))
+      return holds<ops::None>(other) ? !maybe->isPresent
+                                     : maybe->isPresent && isIdentical(maybe->value, other);
   if (isNumber(lhs) && isNumber(rhs))
     return isEqual(lhs, rhs);
   return isSame(lhs, rhs);

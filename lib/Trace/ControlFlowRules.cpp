@@ -1,5 +1,5 @@
-/// Branches and loops, which are followed at compile time, and the ops that stop a program.
-#include "Interpreter.h"
+/// Branches and loops, followed at compile time where they can be, and the ops that stop a program.
+#include "RuntimeControl.h"
 
 #include <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
 
@@ -7,25 +7,9 @@ namespace rushlight::trace {
 
 using namespace torch;
 
-static constexpr int64_t maxTrips = 100'000;
+/// A longer loop is left to run time, even if its trips are known.
+static constexpr int64_t maxUnrolledTrips = 1024;
 static constexpr llvm::StringLiteral raiseName = "prim.RaiseException";
-
-static bool decide(const Value &condition, std::string_view construct) {
-  if (holds<RuntimeNumber>(condition))
-    fail("a {} that depends on the data in a tensor is not supported yet", construct);
-  SymBool known = as<SymBool>(condition);
-  if (!known.isTrue() && !known.isFalse())
-    fail("a {} that depends on run-time values ({}) is not supported yet", construct,
-         join(known.asInt().getSymbols(), ", "));
-  return known.isTrue();
-}
-
-/// The program's own words, whose braces are no placeholders of ours.
-static ops::Message quote(llvm::StringRef text) {
-  llvm::SmallVector<llvm::StringRef> pieces;
-  text.split(pieces, "{}");
-  return {llvm::join(pieces, "...")};
-}
 
 static Operation *findRaise(Interpreter &interpreter, mlir::Block &block) {
   for (Operation &op : block)
@@ -44,34 +28,34 @@ static ops::Message readMessage(Operation *raise) {
 }
 
 static Values evaluateIf(Interpreter &interpreter, PrimIfOp op) {
-  Value condition = interpreter.get(op.getCondition());
+  auto condition = as<SymBool>(interpreter.get(op.getCondition()));
   auto getBranch = [&](bool taken) -> mlir::Block & { return op->getRegion(!taken).front(); };
-  if (holds<SymBool>(condition) && !as<SymInt>(condition).isConstant()) {
-    for (bool taken : {true, false}) {
-      Operation *raise = findRaise(interpreter, getBranch(taken));
-      if (!raise)
-        continue;
+  if (condition.isTrue() || condition.isFalse())
+    return interpreter.run(getBranch(condition.isTrue()));
+  for (bool taken : {true, false})
+    if (Operation *raise = findRaise(interpreter, getBranch(taken))) {
       interpreter.graph.source = {raise->getLoc(), raiseName};
-      interpreter.graph.check(taken ? !as<SymBool>(condition) : as<SymBool>(condition),
-                              readMessage(raise));
+      interpreter.graph.check(taken ? !condition : condition, readMessage(raise));
       return interpreter.run(getBranch(!taken));
     }
-  }
-  return interpreter.run(getBranch(decide(condition, "branch")));
+  return traceBranch(interpreter, op, condition);
 }
 
 static Values evaluateLoop(Interpreter &interpreter, PrimLoopOp op) {
-  Value limit = interpreter.get(op.getMaxTripCount());
+  auto limit = as<SymInt>(interpreter.get(op.getMaxTripCount()));
+  // A `while` has the greatest int for a limit.
+  bool isLong = limit.isConstant() && (limit > maxUnrolledTrips && limit <= maxSize).isTrue();
   // The condition, then the carried values. The trip number takes the condition's place.
   Values values = interpreter.get(op.getOperands().drop_front());
   for (int64_t trip = 0;; ++trip) {
-    bool isStopped = holds<SymBool>(values.front()) && as<SymBool>(values.front()).isFalse();
-    if (isStopped ||
-        !decide(holds<RuntimeNumber>(limit) ? limit : trip < as<SymInt>(limit), "loop") ||
-        !decide(values.front(), "loop"))
+    SymBool isDue = trip < limit;
+    if (!isDue.isFalse())
+      isDue = isDue && as<SymBool>(values.front());
+    if (isDue.isFalse())
       return {values.begin() + 1, values.end()};
-    if (trip == maxTrips)
-      fail("the loop runs more than {} times, which is the limit for unrolling", maxTrips);
+    // A first trip that is sure to run is traced apart, as it often settles ranks and dtypes.
+    if (!isDue.isTrue() || trip == (isLong || !limit.isConstant() ? 1 : maxUnrolledTrips))
+      return traceLoop(interpreter, op, trip, limit, std::move(values));
     values.front() = SymInt(trip);
     values = interpreter.run(op.getRegion().front(), values);
     if (values.empty())
@@ -80,14 +64,24 @@ static Values evaluateLoop(Interpreter &interpreter, PrimLoopOp op) {
 }
 
 static void require(const Value &condition, llvm::StringRef message) {
-  if (holds<RuntimeNumber>(condition) || holds<Tensor>(condition))
-    fail("an assertion on the data in a tensor is not supported yet");
-  ops::getGraph().check(holds<SymBool>(condition) ? as<SymBool>(condition)
-                                                  : ne(as<SymInt>(condition), 0),
+  Value number = holds<Tensor>(condition) ? callAten("aten.Bool.Tensor", {condition}) : condition;
+  SymInt value = as<SymInt>(number);
+  ops::getGraph().check(getNumberType(number) == DType::Bool ? SymBool::fromBit(value)
+                                                             : ne(value, 0),
                         quote(message));
 }
 
-static void requireRange(SymInt size, const Value &least, const Value &most) {
+static void requireRange(const Value &number, const Value &least, const Value &most) {
+  Range range = ops::anyInteger;
+  if (!holds<ops::None>(least))
+    range.min = std::clamp(as<int64_t>(least), range.min, range.max);
+  if (!holds<ops::None>(most))
+    range.max = std::clamp(as<int64_t>(most), range.min, range.max);
+  // A number that is read here for the first time has these bounds from now on.
+  const auto *runtime = std::get_if<RuntimeNumber>(&number);
+  SymInt size = runtime && getNumberType(number) == DType::I64
+                    ? ops::getGraph().readInteger(runtime->tensor.read(), range)
+                    : as<SymInt>(number);
   if (!holds<ops::None>(least))
     ops::getGraph().check(size >= as<SymInt>(least),
                           {"{} is less than {}", {size, as<SymInt>(least)}});
@@ -120,11 +114,17 @@ void addControlFlowRules(Rules &rules) {
   rules.addOp<mlir::cf::AssertOp>([](Interpreter &interpreter, auto op) {
     require(interpreter.get(op.getArg()), op.getMsg());
   });
-  rules.addFunction("aten._assert_scalar", [](const Value &condition, const std::string &message) {
-    require(condition, message);
-  });
+  for (const char *name : {"aten._assert_scalar", "aten._assert_async.msg"})
+    rules.addFunction(name, [](const Value &condition, const std::string &message) {
+      require(condition, message);
+    });
   rules.addFunction("aten.sym_constrain_range", requireRange);
-  rules.addFunction("aten.sym_constrain_range_for_size", requireRange);
+  rules.addFunction("aten.sym_constrain_range_for_size",
+                    [](const Value &number, const Value &least, const Value &most) {
+                      requireRange(number, holds<ops::None>(least) ? SymInt(0) : least, most);
+                    });
+  rules.addFunction("aten._assert_async",
+                    [](const Value &condition) { require(condition, "an assertion fails"); });
   rules.addVariadic(raiseName, raise);
   rules.addOp<CutOffOp>(reachCutOff);
 }

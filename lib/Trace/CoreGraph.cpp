@@ -14,7 +14,8 @@ static llvm::SmallVector<mlir::Value> unwrapAll(const std::vector<Node> &nodes) 
 
 core::MessageAttr CoreGraph::convert(const ops::Message &message) const {
   mlir::MLIRContext *context = builder.getContext();
-  return core::MessageAttr::get(context, source.opName.str() + ": " + message.pattern,
+  std::string prefix = source.opName.empty() ? "" : source.opName.str() + ": ";
+  return core::MessageAttr::get(context, prefix + message.pattern,
                                 core::SizesAttr::get(context, message.values));
 }
 
@@ -101,6 +102,12 @@ Node CoreGraph::scan(Combiner combiner, Node input, int64_t axis) {
   return record<core::ScanOp>(getType(input), combiner, unwrap(input), axis);
 }
 
+Node CoreGraph::sort(Node keys, SymInt count) {
+  Shape sizes = getSizes(keys);
+  sizes.back() = count;
+  return record<core::SortOp>(getType(DType::I64, sizes), unwrap(keys));
+}
+
 Node CoreGraph::matmul(Node lhs, Node rhs) {
   Shape sizes = getSizes(lhs);
   sizes.back() = getType(rhs).getSizes().back();
@@ -117,6 +124,80 @@ void CoreGraph::check(SymBool condition, const ops::Message &message) {
   }
   if (!condition.isTrue())
     create<core::CheckOp>(condition.asInt(), convert(message));
+}
+
+SymInt CoreGraph::readInteger(Node input, Range range) {
+  for (Body *body = current; body; body = body->parent)
+    if (auto found = body->reads.find(unwrap(input)); found != body->reads.end())
+      return found->second;
+  Node value = cast(input, DType::I64);
+  if (getDType(input) == DType::Bool) {
+    range = {0, 1};
+  } else {
+    Node valid =
+        map(MapKind::And, {map(MapKind::LessEqual, {constant(DType::I64, range.min), value}),
+                           map(MapKind::LessEqual, {value, constant(DType::I64, range.max)})});
+    value = guard(value, valid, {"expected an int from {} to {}, got {}", {range.min, range.max}});
+  }
+  SymInt symbol = addSymbol(range);
+  create<core::ReadOp>(symbol, unwrap(value));
+  return current->reads[unwrap(input)] = symbol;
+}
+
+Node CoreGraph::state(llvm::StringRef name, Node initial) {
+  mlir::OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToEnd(&bodies.getEntry().getBlock());
+  return record<core::StateOp>(getType(initial), name, unwrap(initial));
+}
+
+void CoreGraph::enter(Body &body) {
+  current = &body;
+  builder.setInsertionPointToEnd(&body.getBlock());
+}
+
+void CoreGraph::endBody(mlir::ValueRange results, const Shape &integers) {
+  create<mlir::func::ReturnOp>(results);
+  core::setIntegers(current->function, integers);
+}
+
+mlir::ValueRange CoreGraph::branch(SymBool condition, Body &ifTrue, Body &ifFalse,
+                                   mlir::TypeRange types, const Shape &symbols) {
+  auto op = create<core::BranchOp>(types, condition.asInt(), ifTrue.function.getName(),
+                                   ifFalse.function.getName(), mlir::ValueRange(), symbols);
+  bodies.attach(op, {&ifTrue, &ifFalse});
+  return op.getResults();
+}
+
+mlir::ValueRange CoreGraph::loop(SymBool condition, Body &body, mlir::ValueRange carried,
+                                 const Shape &symbols, const Shape &initial) {
+  auto op = create<core::LoopOp>(body.getBlock().getArgumentTypes(), condition.asInt(),
+                                 body.function.getName(), carried, symbols, initial);
+  bodies.attach(op, {&body});
+  return op.getResults();
+}
+
+Node CoreGraph::choose(SymBool condition, llvm::function_ref<Node()> ifTrue,
+                       llvm::function_ref<Node()> ifFalse) {
+  if (condition.isTrue() || condition.isFalse())
+    return condition.isTrue() ? ifTrue() : ifFalse();
+  Body &outer = *current, &first = addBody(outer), &second = addBody(outer);
+  enter(first);
+  Node firstResult = ifTrue();
+  enter(second);
+  Node secondResult = ifFalse();
+
+  Shape sizes = getSizes(firstResult), symbols, firstSizes, secondSizes;
+  for (auto [size, other] : llvm::zip(sizes, getType(secondResult).getSizes()))
+    if (size != other) {
+      firstSizes.push_back(size);
+      secondSizes.push_back(other);
+      size = symbols.emplace_back(addSymbol({0, maxSize}));
+    }
+  endBody(unwrap(secondResult), secondSizes);
+  enter(first);
+  endBody(unwrap(firstResult), firstSizes);
+  enter(outer);
+  return wrap(branch(condition, first, second, getType(firstResult).with(sizes), symbols).front());
 }
 
 Node CoreGraph::expand(Node input, const Shape &sizes) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "rushlight/Core/CoreDialect.h"
+#include "Bodies.h"
+
 #include "rushlight/Ops/Graph.h"
 
 #include <mlir/IR/Builders.h>
@@ -10,7 +11,7 @@ namespace rushlight::trace {
 inline mlir::Value unwrap(ops::Node node) { return mlir::Value::getFromOpaquePointer(node.handle); }
 inline ops::Node wrap(mlir::Value value) { return {value.getAsOpaquePointer()}; }
 
-/// Records primitives as `core` ops at the end of a block.
+/// Records primitives as `core` ops at the end of a function, or of a body within it.
 class CoreGraph final : public ops::Graph {
 public:
   using Node = ops::Node;
@@ -23,9 +24,10 @@ public:
   Source source;
   bool isStrict = false;
 
-  CoreGraph(mlir::Block &block, mlir::Location location)
-      : source{location}, builder(location.getContext()) {
-    builder.setInsertionPointToEnd(&block);
+  /// `entry` has a block.
+  explicit CoreGraph(mlir::func::FuncOp entry)
+      : source{entry.getLoc()}, bodies(entry), builder(entry.getContext()) {
+    enter(bodies.getEntry());
   }
 
   template <typename Op, typename... Arguments>
@@ -69,20 +71,48 @@ public:
 
   Node reduce(Combiner combiner, Node input, const ops::Axes &axes) override;
   Node scan(Combiner combiner, Node input, int64_t axis) override;
+  Node sort(Node keys, SymInt count) override;
   Node matmul(Node lhs, Node rhs) override;
 
   /// Throws Error at once if the condition is known to be false.
   void check(SymBool condition, const ops::Message &message) override;
+  SymInt readInteger(Node input, Range range) override;
   bool hasStrictShapes() const override { return isStrict; }
 
   /// Broadcasts a tensor of rank 0, or of the same rank, to `sizes`.
   Node expand(Node input, const Shape &sizes);
   /// Checks that a tensor has these sizes, and gives it a type that says so.
   Node conform(Node input, const Shape &sizes);
+  /// Records a state in the entry function, whatever the current body.
+  Node state(llvm::StringRef name, Node initial);
+
+  SymInt addSymbol(Range range) { return core::makeDefinedSymbol(symbolCount++, range); }
+  size_t getSymbolCount() const { return symbolCount; }
+
+  Body &addBody(Body &parent) { return bodies.add(parent, source.location); }
+  Body &getBody() const { return *current; }
+  bool isInBody() const { return current->parent != nullptr; }
+  void enter(Body &body);
+  void endBody(mlir::ValueRange results, const Shape &integers);
+
+  mlir::ValueRange branch(SymBool condition, Body &ifTrue, Body &ifFalse, mlir::TypeRange types,
+                          const Shape &symbols);
+  /// `body` has an argument for each of `carried`.
+  mlir::ValueRange loop(SymBool condition, Body &body, mlir::ValueRange carried,
+                        const Shape &symbols, const Shape &initial);
+  /// A branch between two tensors of one rank and dtype. The functions must write to no tensor.
+  Node choose(SymBool condition, llvm::function_ref<Node()> ifTrue,
+              llvm::function_ref<Node()> ifFalse);
+
+  /// Once the entry function is whole: the bodies that it calls, directly or not.
+  Functions finish() { return bodies.finish(); }
 
 private:
   core::MessageAttr convert(const ops::Message &message) const;
 
+  Bodies bodies;
+  Body *current = nullptr;
+  size_t symbolCount = 0;
   mlir::OpBuilder builder;
 };
 

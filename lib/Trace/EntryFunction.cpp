@@ -15,6 +15,7 @@ struct FlatResults {
 
 static FlatResults flatten(const Values &values) {
   FlatResults flat;
+  requireFixedStructure(makeList(values));
   walkValue(makeList(values), [&](const Value &value) {
     if (holds<List>(value) || holds<Tuple>(value) || holds<Dict>(value))
       return;
@@ -65,11 +66,11 @@ static void requireWhole(FuncOp function) {
              probe.empty() ? "" : "; name a value to compute, such as --return=" + probe)};
 }
 
-static void traceBody(Session &session, FuncOp source, FuncOp traced) {
+static Functions traceBody(Session &session, FuncOp source, FuncOp traced) {
   if (session.options.returns.empty() || source.isExternal())
     requireWhole(source);
   mlir::Block &block = *traced.addEntryBlock();
-  CoreGraph graph(block, source.getLoc());
+  CoreGraph graph(traced);
   ops::GraphScope scope(graph);
   Interpreter interpreter(session, graph);
   std::vector<Argument> arguments = declareArguments(interpreter, source, block);
@@ -90,18 +91,20 @@ static void traceBody(Session &session, FuncOp source, FuncOp traced) {
     if (argument.traced)
       attributes.push_back(argument.attributes.getDictionary(source.getContext()));
   traced.setAllArgAttrs(attributes);
+  return graph.finish();
 }
 
-mlir::OwningOpRef<FuncOp> traceEntry(Session &session, const Entry &entry) {
+Functions traceEntry(Session &session, const Entry &entry) {
   FuncOp source = entry.function;
   mlir::OwningOpRef<FuncOp> traced = FuncOp::create(
       source.getLoc(), entry.name, mlir::FunctionType::get(source.getContext(), {}, {}));
   try {
-    traceBody(session, source, *traced);
+    Functions functions = traceBody(session, source, *traced);
+    functions.insert(functions.begin(), std::move(traced));
+    return functions;
   } catch (const Error &error) {
     throw Failure{source.getLoc(), format("in '{}': {}", entry.name, error.what())};
   }
-  return traced;
 }
 
 } // namespace rushlight::trace

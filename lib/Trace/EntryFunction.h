@@ -4,7 +4,8 @@
 
 namespace rushlight::trace {
 
-/// Traces one entry into a function that is in no module yet. Throws Failure.
-mlir::OwningOpRef<FuncOp> traceEntry(Session &session, const Entry &entry);
+/// Traces one entry into a function, followed by the bodies of its branches and loops. They are in
+/// no module yet. Throws Failure.
+Functions traceEntry(Session &session, const Entry &entry);
 
 } // namespace rushlight::trace

@@ -1,8 +1,22 @@
 #pragma once
 
+#include "rushlight/Support/Error.h"
+
 #include <mlir/IR/Diagnostics.h>
 
 namespace rushlight::trace {
+
+/// Something that the program may do and the trace cannot. Any other error in a branch that is
+/// decided at run time is the program's own, and is raised only if that branch is taken.
+class LimitError : public Error {
+public:
+  using Error::Error;
+};
+
+template <typename... Values>
+[[noreturn]] void failAtLimit(std::string_view pattern, const Values &...values) {
+  throw LimitError(format(pattern, values...));
+}
 
 /// An error with its place. It is thrown to the pass, which emits it.
 struct Failure {
@@ -16,6 +30,8 @@ struct Failure {
   std::vector<Note> notes;
   /// Whether the trace stopped at an op that has no rule.
   bool isUnsupportedOp = false;
+  /// Whether it comes from a LimitError.
+  bool isLimit = false;
 
   void emit() const {
     mlir::InFlightDiagnostic error = mlir::emitError(location, message);

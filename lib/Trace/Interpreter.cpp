@@ -23,7 +23,8 @@ private:
 
 static void checkDepth(int64_t depth) {
   if (depth > maxDepth)
-    fail("calls and regions are nested more than {} deep; is a recursion endless?", maxDepth);
+    failAtLimit("calls and regions are nested more than {} deep; is a recursion endless?",
+                maxDepth);
 }
 
 Value Interpreter::get(mlir::Value value) {
@@ -71,9 +72,10 @@ Values Interpreter::run(mlir::Block &block, const Values &arguments) {
 
 void Interpreter::countStep() {
   if (++steps > maxSteps)
-    fail("the program runs more than {} ops once its loops and calls are unrolled, which is the "
-         "limit",
-         maxSteps);
+    failAtLimit(
+        "the program runs more than {} ops once its loops and calls are unrolled, which is the "
+        "limit",
+        maxSteps);
 }
 
 static std::optional<DType> getDeclaredDType(Operation *op) {
@@ -88,11 +90,20 @@ Values Interpreter::evaluate(const Rule &rule, Operation *op) {
   if (!rule.isSupported())
     fail("this op is not supported");
   Values operands = get(op->getOperands());
-  if (rule.definition)
-    return ops::call(*rule.definition, operands, getDeclaredDType(op));
-  if (rule.changesContainer && !operands.empty() && state.lasts(operands.front()))
-    fail("changing a list or dict that lasts from call to call is not supported yet");
-  return rule.apply(operands);
+  if (rule.changesContainer && !operands.empty()) {
+    if (state.lasts(operands.front()))
+      failAtLimit("changing a list or dict that lasts from call to call is not supported yet");
+    if (aliases.isFrozen(operands.front()))
+      failAtLimit("changing a list or dict that a run-time branch or loop may have given a second "
+                  "name is not supported; copy it first");
+  }
+  if (rule.specialCase)
+    if (std::optional<Values> results = rule.specialCase(*this, op, operands))
+      return *results;
+  if (!rule.definition)
+    return rule.apply(operands);
+  llvm::for_each(operands, requireFixedStructure);
+  return ops::call(*rule.definition, operands, getDeclaredDType(op));
 }
 
 void Interpreter::execute(Operation *op) {
@@ -109,10 +120,15 @@ void Interpreter::execute(Operation *op) {
     for (auto [result, value] : llvm::zip(op->getResults(), results))
       set(result, std::move(value));
     state.propagateWrites();
-    if (const Frame &frame = frames.back(); frame.function && probes.areWanted())
+    aliases.propagateWrites();
+    state.propagateWrites();
+    if (const Frame &frame = frames.back();
+        frame.function && probes.areWanted() && !graph.isInBody())
       probes.observe(op, get(op->getResults()), {frame.function, frame.path, !frame.caller});
   } catch (const Error &error) {
-    throw explain(rule, op, error.what());
+    Failure failure = explain(rule, op, error.what());
+    failure.isLimit = dynamic_cast<const LimitError *>(&error) != nullptr;
+    throw std::move(failure);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Aliases.h"
 #include "CoreGraph.h"
 #include "Failure.h"
 #include "Literals.h"
@@ -32,12 +33,13 @@ struct Session {
 class Interpreter {
 public:
   Interpreter(Session &session, CoreGraph &graph)
-      : session(session), graph(graph), state(graph, session.stateUses),
+      : session(session), graph(graph), state(graph, session.stateUses), aliases(graph),
         probes(session.options.returns) {}
 
   Session &session;
   CoreGraph &graph;
   State state;
+  Aliases aliases;
   Probes probes;
 
   Values call(FuncOp function, const Values &arguments);

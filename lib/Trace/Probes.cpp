@@ -59,7 +59,9 @@ Values Probes::getCaptured() const {
     if (probe.captured)
       llvm::append_range(values, *probe.captured);
     else if (probe.line)
-      fail("--return={}: no op with a result runs on that line", probe.text);
+      fail(
+          "--return={}: no op with a result runs on that line, outside run-time branches and loops",
+          probe.text);
     else if (probe.call.empty())
       fail("--return={}: the function computes no value of that name; for one inside a call, put "
            "the module's path or the callee's name first, as in layers.0/{}",

@@ -19,6 +19,7 @@ Rules::Rules() {
   addControlFlowRules(*this);
   addNumberRules(*this);
   addContainerRules(*this);
+  addRuntimeListRules(*this);
   addStringRules(*this);
   addIREERules(*this);
   addIntegerRules(*this);
@@ -36,6 +37,10 @@ Rule &Rules::addVariadic(const llvm::Twine &name, std::function<Values(const Val
   Rule &rule = getOrAdd(functionRules, name.str());
   rule.apply = std::move(apply);
   return rule;
+}
+
+void Rules::addSpecialCase(llvm::StringRef name, SpecialCase specialCase) {
+  getOrAdd(functionRules, name).specialCase = std::move(specialCase);
 }
 
 const Rule &Rules::find(Operation *op) {

@@ -10,6 +10,8 @@ namespace rushlight::trace {
 class Interpreter;
 
 using Evaluator = std::function<Values(Interpreter &, Operation *)>;
+using SpecialCase =
+    std::function<std::optional<Values>(Interpreter &, Operation *, const Values &operands)>;
 
 struct Rule {
   /// As diagnostics give it: without `torch.`, and for a `torch.operator` the name that it holds.
@@ -18,6 +20,8 @@ struct Rule {
   Evaluator evaluate;
   std::function<Values(const Values &)> apply;
   const ops::Definition *definition = nullptr;
+  /// Tried before the last two of those.
+  SpecialCase specialCase;
   /// Whether the op changes the list or dict that is its first operand.
   bool changesContainer = false;
 
@@ -72,6 +76,7 @@ public:
     return addVariadic(name, convertOperands(std::function(std::move(function))));
   }
   Rule &addVariadic(const llvm::Twine &name, std::function<Values(const Values &)> apply);
+  void addSpecialCase(llvm::StringRef name, SpecialCase specialCase);
 
 private:
   template <typename Result, typename... Parameters>
@@ -100,6 +105,7 @@ void addObjectRules(Rules &rules);
 void addControlFlowRules(Rules &rules);
 void addNumberRules(Rules &rules);
 void addContainerRules(Rules &rules);
+void addRuntimeListRules(Rules &rules);
 void addStringRules(Rules &rules);
 void addIREERules(Rules &rules);
 void addIntegerRules(Rules &rules);

@@ -11,14 +11,11 @@ size_t StateUses::countChanging() const {
          llvm::count_if(reboundSlots, [&](const std::string &slot) { return isCarried(slot); });
 }
 
-Node State::makeState(const std::string &name, Node initial) {
-  return graph.record<core::StateOp>(graph.getType(initial), name, unwrap(initial));
-}
-
 State::KeptTensor &State::keepTensor(const std::string &name, const Tensor &tensor) {
   KeptTensor &kept = tensors.emplace_back(KeptTensor{name, tensor, tensor.read()});
   if (uses.writtenTensors.contains(name))
-    tensor.write(kept.state = makeState(name, kept.initial));
+    tensor.write(kept.state = graph.state(name, kept.initial));
+  kept.loadedRoot = tensor.getRoot().read();
   return kept;
 }
 
@@ -76,11 +73,12 @@ State::Slot &State::load(const std::string &name, Initial initial) {
   std::optional<Carrier> carrier;
   if (uses.isCarried(name)) {
     if (!holds<Tensor>(value) && !isNumber(value))
-      fail("'{}' starts as {} and changes from call to call, which is supported only for tensors "
-           "and numbers",
-           name, value);
+      failAtLimit(
+          "'{}' starts as {} and changes from call to call, which is supported only for tensors "
+          "and numbers",
+          name, value);
     const KeptTensor *origin = holds<Tensor>(value) ? findKept(as<Tensor>(value)) : nullptr;
-    Node state = makeState("slot " + name, origin ? origin->initial : toTensor(value).read());
+    Node state = graph.state("slot " + name, origin ? origin->initial : toTensor(value).read());
     carrier = {Tensor::fromNode(state),          state, origin, {}, state,
                origin ? origin->initial : Node()};
     value = origin ? Value(carrier->tensor) : Value(RuntimeNumber{carrier->tensor});
@@ -105,7 +103,10 @@ void State::setSlot(const std::string &name, Value value, Initial initial) {
     initialValues[name] = std::move(value);
     return;
   }
-  if (!slots.contains(name) && uses.isCarried(name))
+  // A path that does not come here leaves the slot as it was.
+  if (graph.isInBody())
+    getSlot(name, initial);
+  else if (!slots.contains(name) && uses.isCarried(name))
     load(name, initial);
   Slot &slot = slots.emplace(name, Slot{.lastSetter = graph.source}).first->second;
   slot.value = std::move(value);
@@ -114,7 +115,7 @@ void State::setSlot(const std::string &name, Value value, Initial initial) {
 
 Node State::getIsTied(const std::string &name, Carrier &carrier) {
   if (!carrier.isTied.handle)
-    carrier.isTied = makeState("tie " + name, graph.constant(DType::Bool, 1));
+    carrier.isTied = graph.state("tie " + name, graph.constant(DType::Bool, 1));
   return carrier.isTied;
 }
 
@@ -138,6 +139,27 @@ void State::propagateWrites() {
         carrier.origin->tensor.read() != carrier.seenOrigin)
       copyIfTied(name, carrier, carrier.origin->tensor, carrier.tensor);
   }
+}
+
+void State::retie() {
+  for (const std::string &name : carriedSlots) {
+    Carrier &carrier = *slots.at(name).carrier;
+    carrier.seenContents = carrier.tensor.read();
+    carrier.seenOrigin = {};
+  }
+  propagateWrites();
+}
+
+void State::forEachTensor(llvm::function_ref<void(const Tensor &, Node)> visit) const {
+  for (const KeptTensor &kept : tensors)
+    visit(kept.tensor, kept.loadedRoot);
+  for (const std::string &name : carriedSlots)
+    visit(slots.at(name).carrier->tensor, slots.at(name).carrier->state);
+}
+
+void State::forEachSlot(llvm::function_ref<void(Value &, const std::optional<Value> &)> visit) {
+  for (Slot &slot : llvm::make_second_range(slots))
+    visit(slot.value, slot.valueAtEntry);
 }
 
 bool State::isWrittenInPlace(const Carrier &carrier) const {

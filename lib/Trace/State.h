@@ -53,6 +53,13 @@ public:
   /// Shows each write to a carried slot's tensor in the slots that are still tied to it.
   void propagateWrites();
 
+  /// Brings tied slots up to date after a branch or a loop has replaced the contents of tensors.
+  void retie();
+
+  /// Each visits what has been loaded so far, with what it held when it was.
+  void forEachTensor(llvm::function_ref<void(const Tensor &, Node rootContents)> visit) const;
+  void forEachSlot(llvm::function_ref<void(Value &, const std::optional<Value> &)> visit);
+
   /// A state or an argument, and what it holds when the call ends.
   using Overwrite = std::pair<Node, Node>;
   /// What the call leaves for the next one. Throws Failure.
@@ -64,6 +71,7 @@ private:
     Tensor tensor;
     /// What it holds before the first call, and as this call begins if that may differ.
     Node initial, state;
+    Node loadedRoot;
   };
 
   /// A slot whose value passes from call to call has a tensor of its own. Until it is first rebound
@@ -88,7 +96,6 @@ private:
   const KeptTensor *findKept(const Tensor &tensor) const;
   Value getInitial(const std::string &name, Initial initial);
   Slot &load(const std::string &name, Initial initial);
-  Node makeState(const std::string &name, Node initial);
   Node getIsTied(const std::string &name, Carrier &carrier);
   void copyIfTied(const std::string &name, Carrier &carrier, const Tensor &from, const Tensor &to);
   bool isWrittenInPlace(const Carrier &carrier) const;

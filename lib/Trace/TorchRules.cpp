@@ -24,6 +24,14 @@ static void addConstants(Rules &rules) {
   });
 }
 
+static Value unwrapOptional(const Value &value) {
+  const Maybe *maybe = findObject<Maybe>(value);
+  if (!maybe)
+    return value;
+  ops::getGraph().check(maybe->isPresent, {"the value is None"});
+  return maybe->value;
+}
+
 void addTorchRules(Rules &rules) {
   addConstants(rules);
 
@@ -31,8 +39,8 @@ void addTorchRules(Rules &rules) {
       [](Interpreter &interpreter, auto op) { return interpreter.get(op.getOperand()); });
   for (const char *name :
        {"prim.unchecked_cast", "aten._unwrap_optional", "prim.unchecked_unwrap_optional"})
-    rules.addFunction(name, [](const Value &value) { return value; });
-  rules.addFunction("prim.Uninitialized", [] { return ops::None(); });
+    rules.addFunction(name, unwrapOptional);
+  rules.addFunction("prim.Uninitialized", [] { return std::make_shared<Uninitialized>(); });
 
   rules.addOp<CopyToNonValueTensorOp, CopyToValueTensorOp>([](Interpreter &interpreter, auto op) {
     return callAten("aten.clone", {interpreter.get(op.getOperand())});

@@ -7,8 +7,6 @@
 
 namespace rushlight::trace {
 
-using TracedFunctions = std::vector<mlir::OwningOpRef<FuncOp>>;
-
 static std::vector<Entry> selectEntries(const Session &session) {
   const std::vector<std::string> &names = session.options.functions;
   if (names.empty())
@@ -22,18 +20,18 @@ static std::vector<Entry> selectEntries(const Session &session) {
   return entries;
 }
 
-static TracedFunctions traceEntries(Session &session, llvm::ArrayRef<Entry> entries) {
+static Functions traceEntries(Session &session, llvm::ArrayRef<Entry> entries) {
   while (true) {
     size_t changing = session.stateUses.countChanging();
-    TracedFunctions functions;
+    Functions functions;
     for (const Entry &entry : entries)
-      functions.push_back(traceEntry(session, entry));
+      llvm::move(traceEntry(session, entry), std::back_inserter(functions));
     if (session.stateUses.countChanging() == changing)
       return functions;
   }
 }
 
-static void replaceContents(mlir::ModuleOp module, TracedFunctions functions) {
+static void replaceContents(mlir::ModuleOp module, Functions functions) {
   module.getBody()->clear();
   module->removeAttr(torch::cutOffAttrName);
   for (mlir::OwningOpRef<FuncOp> &function : functions)

@@ -1,6 +1,10 @@
 #include "Values.h"
 
+#include "Failure.h"
+#include "RuntimeList.h"
+
 #include "rushlight/Ops/Call.h"
+#include "rushlight/Ops/Require.h"
 
 namespace rushlight::trace {
 
@@ -11,11 +15,11 @@ static T expect(const Value &value, std::string_view kind) {
   fail("expected {}, got {}", kind, value);
 }
 
-template <typename T>
-static T expectKnown(const Value &value, std::string_view kind) {
-  if (holds<RuntimeNumber>(value))
-    fail("{} that depends on the data in a tensor is not supported yet here", kind);
-  return expect<T>(value, kind);
+static std::optional<SymInt> readIfRuntime(const Value &value) {
+  const auto *number = std::get_if<RuntimeNumber>(&value);
+  if (!number || !isIntegerOrBool(number->tensor.getDType()))
+    return std::nullopt;
+  return ops::getGraph().readInteger(number->tensor.read(), ops::anyInteger);
 }
 
 template <>
@@ -25,19 +29,23 @@ Value as<Value>(const Value &value) {
 
 template <>
 SymBool as<SymBool>(const Value &value) {
-  return expectKnown<SymBool>(value, "a bool");
+  if (holds<RuntimeNumber>(value) && getNumberType(value) == DType::Bool)
+    return SymBool::fromBit(*readIfRuntime(value));
+  return expect<SymBool>(value, "a bool");
 }
 
 template <>
 SymInt as<SymInt>(const Value &value) {
-  return holds<SymBool>(value) ? as<SymBool>(value).asInt() : expectKnown<SymInt>(value, "an int");
+  if (std::optional<SymInt> symbol = readIfRuntime(value))
+    return *symbol;
+  return holds<SymBool>(value) ? as<SymBool>(value).asInt() : expect<SymInt>(value, "an int");
 }
 
 template <>
 int64_t as<int64_t>(const Value &value) {
   if (std::optional<int64_t> constant = as<SymInt>(value).getConstant())
     return *constant;
-  fail("a value that is known only at run time ({}) is not supported yet here", value);
+  failAtLimit("a value that is known only at run time ({}) is not supported yet here", value);
 }
 
 template <>
@@ -57,7 +65,9 @@ Tensor as<Tensor>(const Value &value) {
 
 template <>
 List as<List>(const Value &value) {
-  return expect<List>(value, "a list");
+  if (findRuntimeList(value))
+    requireFixedStructure(value);
+  return asAnyList(value);
 }
 
 template <>
@@ -70,7 +80,47 @@ Dict as<Dict>(const Value &value) {
   return expect<Dict>(value, "a dict");
 }
 
+List asAnyList(const Value &value) { return expect<List>(value, "a list"); }
 List makeList(Values items) { return std::make_shared<Values>(std::move(items)); }
+
+SymInt wrapListIndex(SymInt index, SymInt length) {
+  ops::require(-length <= index && index < length, "index {} is out of range for {} items", index,
+               length);
+  return where(index < 0, index + length, index);
+}
+
+void requireFixedStructure(const Value &value) {
+  walkValue(value, [](const Value &part) {
+    if (findObject<RuntimeList>(part))
+      failAtLimit("a list whose length is known only at run time is not supported here; stack or "
+                  "concatenate it first");
+    if (findObject<Maybe>(part))
+      failAtLimit("a value that may or may not be None at run time is not supported here; test it "
+                  "with 'is None' first");
+  });
+}
+
+const void *getIdentity(const Value &value) {
+  auto getAddress = []<typename T>(const T &held) -> const void * {
+    if constexpr (std::is_same_v<T, Tensor>)
+      return held.getIdentity();
+    else if constexpr (std::is_same_v<T, RuntimeNumber>)
+      return held.tensor.getIdentity();
+    else if constexpr (std::is_same_v<T, Tuple>)
+      return held.items.get();
+    else if constexpr (requires { held.get(); })
+      return held.get();
+    else
+      return nullptr;
+  };
+  return std::visit(getAddress, value);
+}
+
+DType getNumberType(const Value &number) {
+  if (const auto *runtime = std::get_if<RuntimeNumber>(&number))
+    return runtime->tensor.getDType();
+  return holds<double>(number) ? DType::F64 : holds<SymBool>(number) ? DType::Bool : DType::I64;
+}
 
 bool isSame(const Value &lhs, const Value &rhs) {
   auto isSameAsRhs = [&]<typename T>(const T &held) {
@@ -116,7 +166,7 @@ static void walkValue(const Value &value, llvm::function_ref<void(const Value &)
     for (const auto &entry : **dict)
       walkValue(entry.second, visit, depth + 1);
   if (holds<List>(value) || holds<Tuple>(value))
-    for (const Value &item : holds<List>(value) ? *as<List>(value) : *as<Tuple>(value).items)
+    for (const Value &item : holds<List>(value) ? *asAnyList(value) : *as<Tuple>(value).items)
       walkValue(item, visit, depth + 1);
 }
 

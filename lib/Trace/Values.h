@@ -41,6 +41,16 @@ struct Function : ops::Object {
   FuncOp op;
 };
 
+/// What TorchScript gives on a path that never uses the value.
+struct Uninitialized : ops::Object {};
+
+/// A value or None, as is decided at run time.
+struct Maybe : ops::Object {
+  Maybe(SymBool isPresent, Value value) : isPresent(isPresent), value(std::move(value)) {}
+  SymBool isPresent;
+  Value value;
+};
+
 template <typename T>
 bool holds(const Value &value) {
   return std::holds_alternative<T>(value);
@@ -53,12 +63,26 @@ T *findObject(const Value &value) {
   return object ? dynamic_cast<T *>(object->get()) : nullptr;
 }
 
-/// The value as a `T`: one of its alternatives, or an int64_t or bool that is known now. Throws
-/// Error that says what was expected.
+/// The value as a `T`: one of its alternatives, or an int64_t or bool that is known now. A
+/// number that depends on data becomes a symbol. Throws Error that says what was expected.
 template <typename T>
 T as(const Value &value);
 
+/// Unlike `as<List>`, accepts a list of run-time length.
+List asAnyList(const Value &value);
 List makeList(Values items);
+
+/// Checks an index that may count from the end, and returns one that counts from the start.
+SymInt wrapListIndex(SymInt index, SymInt length);
+
+/// Throws Error if the value is a run-time list, or may be None, or holds such a value.
+void requireFixedStructure(const Value &value);
+
+/// The address of a tensor, run-time number, container or object; null for any other value.
+const void *getIdentity(const Value &value);
+
+/// i64, f64 or bool.
+DType getNumberType(const Value &number);
 
 /// Python's `is`; numbers and strings that are known to be equal count as the same.
 bool isSame(const Value &lhs, const Value &rhs);

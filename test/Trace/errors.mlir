@@ -74,65 +74,22 @@ func.func @recursion() {
 
 // -----
 
-func.func @long_loop() {
-  %true = torch.constant.bool true
-  %many = torch.constant.int 9223372036854775807
-  // expected-error @+1 {{prim.Loop: the loop runs more than 100000 times}}
-  torch.prim.Loop %many, %true, init() {
-  ^bb0(%i: !torch.int):
-    torch.prim.Loop.condition %true, iter()
-  } : (!torch.int, !torch.bool) -> ()
-  return
-}
-
-// -----
-
 func.func @nested_loops() {
   %true = torch.constant.bool true
-  %many = torch.constant.int 99999
+  %many = torch.constant.int 1000
   torch.prim.Loop %many, %true, init() {
   ^bb0(%i: !torch.int):
-    // expected-error @+1 {{the program runs more than 5000000 ops}}
     torch.prim.Loop %many, %true, init() {
     ^bb0(%j: !torch.int):
+      // expected-error @+1 {{the program runs more than 5000000 ops}}
+      torch.prim.Loop %many, %true, init() {
+      ^bb0(%k: !torch.int):
+        torch.prim.Loop.condition %true, iter()
+      } : (!torch.int, !torch.bool) -> ()
       torch.prim.Loop.condition %true, iter()
     } : (!torch.int, !torch.bool) -> ()
     torch.prim.Loop.condition %true, iter()
   } : (!torch.int, !torch.bool) -> ()
-  return
-}
-
-// -----
-
-func.func @run_time_trip_count(%n: !torch.int) {
-  %true = torch.constant.bool true
-  // expected-error @+1 {{a loop that depends on run-time values (in0) is not supported yet}}
-  torch.prim.Loop %n, %true, init() {
-  ^bb0(%i: !torch.int):
-    torch.prim.Loop.condition %true, iter()
-  } : (!torch.int, !torch.bool) -> ()
-  return
-}
-
-// -----
-
-func.func @branch_on_data(%x: !torch.vtensor<[],i1>) {
-  %0 = torch.aten.Bool.Tensor %x : !torch.vtensor<[],i1> -> !torch.bool
-  // expected-error @+1 {{a branch that depends on the data in a tensor is not supported yet}}
-  torch.prim.If %0 -> () {
-    torch.prim.If.yield
-  } else {
-    torch.prim.If.yield
-  }
-  return
-}
-
-// -----
-
-func.func @assertion_on_data(%x: !torch.vtensor<[],i1>) {
-  %0 = torch.aten.Bool.Tensor %x : !torch.vtensor<[],i1> -> !torch.bool
-  // expected-error @+1 {{an assertion on the data in a tensor is not supported yet}}
-  torch.runtime.assert %0, "message"
   return
 }
 

@@ -29,7 +29,6 @@ WRONG_OPERANDS = [
     ("arange.start_step", [0, 5, 0], "cannot count from 0 to 5 in steps of 0"),
     ("slice.Tensor", [X, 0, 0, 1, 0], "the step must be positive"),
     ("embedding", [X, ROW], "expected indices of dtype i64 or i32"),
-    ("index.Tensor", [X, [X > 0]], "depends on its contents"),
     ("einsum", ["ij,j->k", [X, ROW]], "each letter of the result 'k'"),
     ("einsum", ["i", [X]], "the subscripts 'i' do not fit f32[2, 3]"),
     ("dropout", [X, 0.5, True], "training mode is not supported"),

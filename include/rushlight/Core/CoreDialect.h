@@ -29,6 +29,9 @@ enum class KernelForm {
   /// keys); the loop, which turns its products into the second's left operand; the second's right
   /// operand, over (keys, n); and what becomes of each of the second's products.
   Attention,
+  /// Parallel axes [batch..., n] and inner axis [k]. One body, which yields the keys of a row. The
+  /// indices of the least n are written to the last pointer.
+  Sort,
 };
 llvm::StringRef getName(KernelForm form);
 

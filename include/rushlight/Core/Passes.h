@@ -21,6 +21,9 @@ std::unique_ptr<mlir::Pass> createNarrowPass();
 /// Drops the ops that no result, write or check depends on.
 std::unique_ptr<mlir::Pass> createDropDeadOpsPass();
 
+/// Drops the reads, branches and loops that nothing depends on, and the unused inputs of the rest.
+std::unique_ptr<mlir::Pass> createPruneControlPass();
+
 /// Notes on arguments and weights how they are used, so that random values for them can keep
 /// indices in range and products near 1.
 std::unique_ptr<mlir::Pass> createNoteUsagePass();

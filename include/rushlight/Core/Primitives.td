@@ -169,6 +169,16 @@ def Core_ScanOp : Core_Primitive<"scan"> {
   let assemblyFormat = !strconcat("$combiner $input `axis` $axis ", withAllTypes);
 }
 
+def Core_SortOp : Core_Primitive<"sort"> {
+  let summary = "The indices of the least keys along the last axis, in order; ties keep theirs";
+  let description = [{
+    Keys are i64, as every other order maps to theirs. The result's last size says how many indices
+    are wanted, and a check has shown that there are as many keys.
+  }];
+  let arguments = (ins Core_Tensor:$keys);
+  let assemblyFormat = !strconcat("$keys ", withAllTypes);
+}
+
 def Core_MatmulOp : Core_Primitive<"matmul"> {
   let summary = "[batch..., m, k] by [batch..., k, n], giving the operands' compute type";
   let description = [{

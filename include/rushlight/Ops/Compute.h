@@ -22,6 +22,13 @@ Tensor gather(const Tensor &input, const std::vector<Tensor> &indices);
 Tensor scatter(Combiner combiner, const Tensor &target, const Tensor &update,
                const std::vector<Tensor> &indices);
 
+/// The indices of the first `count` elements along the last axis, once it is sorted stably.
+Tensor argsort(const Tensor &input, bool isDescending, SymInt count);
+/// For each axis, the indices of the elements that are not zero. Their count is a new symbol.
+std::vector<Tensor> findNonzero(const Tensor &input);
+/// A symbol for the one integer in a tensor. The call fails if that lies outside `range`.
+SymInt readInteger(const Tensor &tensor, Range range = anyInteger);
+
 enum KeepsDims : bool { DropDim, KeepDim };
 
 /// Reductions over ascending axes, which may be none. They accumulate half precision in f32 and

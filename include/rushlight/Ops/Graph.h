@@ -17,6 +17,9 @@ struct Message {
   Shape values;
 };
 
+/// The ints that symbols can stand for: few enough that a sum of two cannot overflow.
+constexpr Range anyInteger = {1 - (int64_t(1) << 62), (int64_t(1) << 62) - 1};
+
 using Axes = std::vector<int64_t>;
 
 /// Where op definitions record primitives. Each method is the op of the same name in
@@ -52,9 +55,14 @@ public:
 
   virtual Node reduce(Combiner combiner, Node input, const Axes &axes) = 0;
   virtual Node scan(Combiner combiner, Node input, int64_t axis) = 0;
+  virtual Node sort(Node keys, SymInt count) = 0;
   virtual Node matmul(Node lhs, Node rhs) = 0;
 
   virtual void check(SymBool condition, const Message &message) = 0;
+
+  /// A symbol for an integer or bool of rank 0, and the same one each time. The call fails if the
+  /// value lies outside the range that was given first.
+  virtual SymInt readInteger(Node input, Range range) = 0;
 
   /// Whether the program promises that a symbolic size never broadcasts as 1.
   virtual bool hasStrictShapes() const = 0;

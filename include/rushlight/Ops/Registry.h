@@ -156,6 +156,8 @@ void registerNormalizationOps(OpRegistry &ops);
 void registerQueryOps(OpRegistry &ops);
 void registerRearrangementOps(OpRegistry &ops);
 void registerReductionOps(OpRegistry &ops);
+void registerSelectionOps(OpRegistry &ops);
+void registerSortingOps(OpRegistry &ops);
 void registerUnaryOps(OpRegistry &ops);
 void registerViewOps(OpRegistry &ops);
 

@@ -77,6 +77,10 @@ public:
 
   /// Python's `is`.
   bool isSameAs(const Tensor &other) const { return state == other.state; }
+  /// An address that is the same for two tensors if `isSameAs` holds.
+  const void *getIdentity() const { return state.get(); }
+  /// The tensor that owns the storage.
+  Tensor getRoot() const;
 
   /// A view of this tensor. Without a layout it is contiguous, and a base of its own.
   Tensor makeView(View view, std::optional<Layout> layout) const;

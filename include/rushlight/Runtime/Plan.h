@@ -44,6 +44,7 @@ enum class Opcode : uint8_t {
   Max,         // r[x] = max(r[y], r[z])
   AtLeast,     // r[x] = r[y] >= r[z]
   Equal,       // r[x] = r[y] == r[z]
+  Read,        // r[x] = the i64 that lies r[z] bytes into b[y]
   Check,       // unless r[x], fail with messages[y]
   Allocate,    // b[x] = r[y] new bytes
   Arena,       // b[x] = r[y] bytes that the call has to itself
@@ -54,6 +55,9 @@ enum class Opcode : uint8_t {
   StoreGlobal, // global y = b[x]
   Release,     // drop b[x]
   Launch,      // run launches[x]
+  Move,        // b[x] = b[y], and drop b[y]
+  Jump,        // go on at code[x]
+  JumpUnless,  // unless r[y], go on at code[x]
 };
 
 struct Instruction {

@@ -27,7 +27,8 @@ struct TraceOptions {
 /// Evaluates the entry functions, replacing each op with the primitives its definition records.
 /// In:    A module from `torch::readProgram`.
 /// Out:   One function for each entry, in order, holding only `core` primitives and with the
-///        attributes that CoreDialect.h lists. Nothing is simplified, and dead ops remain.
+///        attributes that CoreDialect.h lists. Each is followed by the bodies of its run-time
+///        branches and loops. Nothing is simplified, and dead ops remain.
 /// Fails: With a list of all the ops that have no definition, or at the first op whose operands
 ///        break a precondition. The module is then unchanged.
 std::unique_ptr<mlir::Pass> createTracePass(TraceOptions options = {});

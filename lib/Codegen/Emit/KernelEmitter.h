@@ -94,6 +94,7 @@ private:
 Workload emitLoopKernel(KernelEmitter &emitter);
 Workload emitMatmulKernel(KernelEmitter &emitter);
 Workload emitPackKernel(KernelEmitter &emitter);
+Workload emitSortKernel(KernelEmitter &emitter);
 Workload emitAttentionKernel(KernelEmitter &emitter);
 
 } // namespace rushlight::codegen

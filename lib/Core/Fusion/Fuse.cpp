@@ -62,6 +62,8 @@ public:
   LaunchOp emit() {
     if (auto pack = mlir::dyn_cast<PackOp>(group.root))
       emitPack(pack);
+    else if (auto sort = mlir::dyn_cast<SortOp>(group.root))
+      emitSort(sort);
     else if (group.rows)
       emitAttention(group.rows->matmul, group.matmul);
     else if (group.matmul)
@@ -97,6 +99,16 @@ private:
     indices.insert(indices.end() - 1, inner[0].variable);
     kernel->create<YieldOp>(getElement(op.getInput(), indices));
     kernel->getKernel().setPanelWidth(*op.getType().getSizes().back().getConstant());
+    kernel->addPointerToResult(0);
+  }
+
+  void emitSort(SortOp op) {
+    std::vector<Axis> parallel = makeAxes(".i", op.getType().getSizes());
+    std::vector<Axis> inner = makeAxes(".r", op.getKeys().getType().getSizes().back());
+    startKernel(KernelForm::Sort, parallel, inner, 1);
+    Indices indices = getVariables(parallel);
+    indices.back() = inner[0].variable;
+    emitOperand(0, op.getKeys(), indices);
     kernel->addPointerToResult(0);
   }
 

@@ -155,7 +155,7 @@ private:
   }
 
   void place(Operation *op) {
-    if (op->getNumResults() == 0) {
+    if (op->getNumResults() == 0 || mlir::isa<BranchOp, LoopOp>(op)) {
       for (Value operand : op->getOperands())
         needInMemory(operand, positions[op]);
       return;
@@ -249,7 +249,7 @@ private:
   }
 
   static bool canChangeForm(const Group &group) {
-    return !group.matmul && !mlir::isa<ScatterOp, ScanOp, PackOp>(group.update.writer);
+    return !group.matmul && !mlir::isa<ScatterOp, ScanOp, SortOp, PackOp>(group.update.writer);
   }
 
   /// Arranges that the demanded value has one element for each point of the parallel axes.
@@ -380,7 +380,7 @@ private:
       add(op->getOperand(1), {demand.group, Cover::Other});
     } else {
       // A template reads its operands in an order of its own, and more than once.
-      if (mlir::isa<MatmulOp, PackOp>(op))
+      if (mlir::isa<MatmulOp, SortOp, PackOp>(op))
         demand = {demand.group, Cover::Other};
       for (Value operand : op->getOperands())
         add(operand, demand);

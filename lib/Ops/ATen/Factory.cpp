@@ -94,6 +94,8 @@ static std::optional<SymInt> getWholeNumber(const Operand &number) {
   std::optional<double> real = number.getKnownFloat();
   if (isFloat(number.getDType()) && real && *real == std::trunc(*real))
     return number.to(DType::I64).getKnownInteger();
+  if (isInteger(number.getDType()) && !number.getKnownInteger())
+    return readInteger(number);
   return number.getKnownInteger();
 }
 

@@ -8,15 +8,30 @@ using IndexList = std::vector<OptionalTensor>;
 
 static bool isMask(const OptionalTensor &index) { return index && index->getDType() <= DType::U8; }
 
+/// Replaces each mask with the indices of what it selects, one tensor for each of its axes.
+static IndexList expandMasks(const Tensor &self, const IndexList &given) {
+  IndexList list;
+  for (const OptionalTensor &index : given) {
+    if (!isMask(index)) {
+      list.push_back(index);
+      continue;
+    }
+    int64_t first = list.size(), end = first + index->getRank();
+    require(first < end && end <= self.getRank(), "the mask {} does not fit {}", *index, self);
+    for (Tensor &part : findNonzero(matchSizes(*index, getSizeRange(self, first, end), "the mask")))
+      list.emplace_back(std::move(part));
+  }
+  return list;
+}
+
 namespace {
 /// `self[indices]`, arranged for the primitives, which index leading axes.
 struct AdvancedIndex {
-  AdvancedIndex(const Tensor &self, const IndexList &list) {
+  AdvancedIndex(const Tensor &self, const IndexList &given) {
+    IndexList list = expandMasks(self, given);
     require(list.size() <= self.getRank(), "{} indices are too many for {}", int64_t(list.size()),
             self);
     for (size_t axis = 0; axis < list.size(); ++axis) {
-      require(!isMask(list[axis]), "this use of a mask as an index gives a size that depends on "
-                                   "its contents, which is not supported");
       if (!list[axis])
         continue;
       order.push_back(axis);

@@ -49,12 +49,12 @@ static void callLibm(mlir::Operation *op, mlir::SymbolTable &symbols) {
   op->erase();
 }
 
-/// The functions that models spend time in become polynomials. The rest, and all f64 ones, go to
-/// the C library: the polynomials for sine and cosine lose large arguments.
+/// What Emit/Elementary.h leaves in f32 becomes one of MLIR's polynomials, where those are accurate
+/// everywhere. The rest goes to the C library.
 static void expandMath(mlir::ModuleOp module) {
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {
-    return llvm::is_contained({"math.exp", "math.log", "math.tanh", "math.erf"}, name);
+    return llvm::is_contained({"math.exp", "math.log", "math.tanh"}, name);
   });
   mlir::arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   mlir::walkAndApplyPatterns(module, std::move(patterns));

@@ -153,8 +153,31 @@ private:
                                               : Value();
   }
 
+  /// Columns go in vectors, so a matrix times a vector is better the other way round.
+  static bool isTallAndNarrow(MatmulOp op) {
+    llvm::ArrayRef<SymInt> sizes = op.getType().getSizes();
+    return !op.getPacked() && (sizes.back() <= (sizes.size() == 2 ? 4 : 1)).isTrue() &&
+           sizes.end()[-2].getRange().max > 16;
+  }
+
+  static Shape getTransposedSizes(Value matrices) {
+    Shape sizes = getTensorType(matrices).getShape();
+    std::swap(sizes.back(), sizes.end()[-2]);
+    return sizes;
+  }
+
+  Value transpose(Operation *source, Value matrices) {
+    auto order = llvm::to_vector(llvm::seq(getTensorType(matrices).getRank()));
+    std::swap(order.back(), order.end()[-2]);
+    return make<PermuteOp>(source, matrices, order);
+  }
+
   /// A matmul widens its operands itself, which lets packed weights stay half-precision.
   Value fold(MatmulOp op) {
+    if (isTallAndNarrow(op))
+      return transpose(op, make<MatmulOp>(op, op.getType().with(getTransposedSizes(op)),
+                                          transpose(op, op.getRhs()), transpose(op, op.getLhs()),
+                                          false));
     Value lhs = getWidenedHalf(op.getLhs()), rhs = getWidenedHalf(op.getRhs());
     if (!lhs && !rhs)
       return {};

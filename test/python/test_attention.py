@@ -70,6 +70,22 @@ def test_long_sequences_hold_no_square(attend):
     assert count_largest_temporary(program) == q.numel()
 
 
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo().min, -1e4])
+def test_keys_that_a_mask_hides_from_a_block_of_rows(hidden, sizes):
+    def attend(q, k, v, bias):
+        return (q @ k.mT * 0.2 + bias).softmax(-1) @ v
+
+    q, k, v = make_heads(200, 300, heads=3, key_heads=3)
+    bias = torch.full([2, 1, 200, 300], hidden).triu(1)
+    bias[1, 0, 5] = hidden
+    bias[1, 0, 60, 250] = 1
+    k[0, 1, 299, 0] = torch.nan
+    v[0, 2, 298, 3] = torch.inf
+    program = Program(attend, q, k, v, bias, sizes=sizes)
+    program.compare(rtol=1e-3, atol=1e-3 if hidden == -1e4 else 1e-5)
+
+
 def test_probabilities_may_be_results_too():
     def attend(q, k, v):
         scores = q @ k.mT

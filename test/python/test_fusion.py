@@ -30,6 +30,15 @@ def test_reductions_along_any_axis():
     check(reduce, torch.randn(70, 9, 131), **CLOSE)
 
 
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
+def test_transposed_operands_are_read_in_tiles(sizes):
+    def turn(x, y):
+        yield (y + x.permute(2, 1, 0) * x.half().permute(2, 1, 0)).contiguous()
+        yield x.long().permute(1, 2, 0).contiguous()
+
+    check(turn, torch.randn(77, 3, 45) * 9, torch.randn(45, 3, 77), sizes=sizes)
+
+
 def test_long_sums_stay_accurate():
     check(lambda x: (x.sum(), x.view(-1, 2).sum(0)), torch.rand(4_000_000), rtol=1e-6, atol=0)
 

@@ -1,5 +1,6 @@
 #include "Arithmetic.h"
 
+#include "Elementary.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -35,16 +36,10 @@ static Value resize(CodeBuilder &b, Value value, unsigned bits, bool extendSign)
 
 static Value isNaN(CodeBuilder &b, Value x) { return b.make<CmpFOp>(CmpFPredicate::UNO, x, x); }
 
-/// The polynomial takes subnormal numbers for the least normal one, so they are scaled up first.
-static Value emitLog(CodeBuilder &b, Value x) {
-  auto number = [&](double value) { return b.constant(x.getType(), value); };
-  Value isTiny = b.make<CmpFOp>(CmpFPredicate::OLT, x, number(0x1p-126));
-  Value log = b.make<math::LogOp>(b.select(isTiny, b.make<MulFOp>(x, number(0x1p24)), x));
-  return b.select(isTiny, b.make<SubFOp>(log, number(24 * M_LN2)), log);
-}
-
 static Value emitFloatMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, Value y) {
   using enum MapKind;
+  if (Value own = dtype == DType::F32 ? emitElementary(b, kind, x) : Value())
+    return own;
   auto compare = [&](CmpFPredicate predicate) { return b.make<CmpFOp>(predicate, x, y); };
   auto pick = [&](CmpFPredicate predicate) {
     return b.select(b.make<OrIOp>(compare(predicate), isNaN(b, x)), x, y);
@@ -58,7 +53,7 @@ static Value emitFloatMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, Va
   case Sqrt:      return b.make<math::SqrtOp>(x);
   case Exp:       return b.make<math::ExpOp>(x);
   case Expm1:     return b.make<math::ExpM1Op>(x);
-  case Log:       return dtype == DType::F32 ? emitLog(b, x) : b.make<math::LogOp>(x);
+  case Log:       return b.make<math::LogOp>(x);
   case Log1p:     return b.make<math::Log1pOp>(x);
   case Log2:      return b.make<math::Log2Op>(x);
   case Sin:       return b.make<math::SinOp>(x);
@@ -240,6 +235,13 @@ Value codegen::emitCombine(CodeBuilder &b, Combiner combiner, DType dtype, Value
     return rhs;
   std::array kinds = {MapKind::Add, MapKind::Mul, MapKind::Min, MapKind::Max};
   return emitMap(b, kinds[size_t(combiner)], dtype, {lhs, rhs});
+}
+
+Value codegen::emitMultiplyAdd(CodeBuilder &b, DType dtype, Value lhs, Value rhs, Value sum) {
+  if (isFloat(dtype))
+    return b.make<math::FmaOp>(lhs, rhs, sum);
+  return emitCombine(b, Combiner::Sum, dtype, sum,
+                     emitCombine(b, Combiner::Product, dtype, lhs, rhs));
 }
 
 Value codegen::emitCombineLanes(CodeBuilder &b, Combiner combiner, DType dtype, Value vector) {

@@ -4,6 +4,9 @@
 /// turns them into probabilities, so memory grows with the number of keys and not with its square.
 /// Heads that share their keys and values count as further rows, and the keys and values are laid
 /// out in panels once for all the rows that a thread computes with them.
+#include "Arithmetic.h"
+#include "DotProducts.h"
+#include "HiddenKeys.h"
 #include "MicroKernel.h"
 #include "Sweeps.h"
 
@@ -65,8 +68,15 @@ public:
         queries(reserve(blockRows, ceilDiv(depth, lanes) * lanes + lanes)),
         packedKeys(reserve((keepsPanels ? keyPanels : 1) * depth, keyWidth)),
         scores(reserve(blockRows, keyPanels * keyWidth + lanes)),
-        packedValues(reserve(keepsPanels ? valuePanels * keys : keysPerBlock, valueWidth)),
-        sums(reserve(blockRows, valuePanels * valueWidth)) {}
+        packedValues(reserve((keepsPanels ? valuePanels * max(ceilDiv(keys, keysPerBlock), 1) : 1) *
+                                 keysPerBlock,
+                             valueWidth)),
+        sums(reserve(blockRows, valuePanels * valueWidth)) {
+    if (keepsPanels && dtype == DType::F32 && keys.getRange().max > keyWidth)
+      hiddenKeys = HiddenKeys::find(emitter.getBody(Softmax), inner[0]);
+    if (hiddenKeys)
+      arePanelsTame = emitter.reserveScratch(1);
+  }
 
   Workload emit() {
     Sweeps sweeps = planSweeps();
@@ -80,12 +90,18 @@ public:
       block = getBlock(emitter, 0, rows, number, blockRows);
       if (sharingHeads > 1)
         batch.coordinates[getHead()] = batch.coordinates[getHead()] * sharingHeads;
-      isNewBatch = keepsPanels ? eq(offset, 0) || eq(number, 0) : SymBool(true);
+      if (keepsPanels)
+        emitter.when(eq(offset, 0) || eq(number, 0), [&] { packAll(); });
+      forEachRow([&](const Point &point, SymInt row) {
+        emitMatrixCopy(emitter, emitter.getBody(Query), point, getWhole(0, 1),
+                       getWhole(inner[1], depth), getSubmatrix(emitter, queries, row), lanes);
+      });
+      neededKeys = hiddenKeys ? findNeededKeys() : getWhole(inner[0], keys);
 
       emitScores();
       forEachRow([&](const Point &point, SymInt row) {
         currentScores = getSubmatrix(emitter, scores, row).pointer;
-        sweeps.emit(point, Sweeps::Axis{inner[0], 0, keys});
+        sweeps.emit(point, Sweeps::Axis{inner[0], 0, getVectorCount(neededKeys, sweepWidth)});
       });
       emitSums();
       forEachRow([&](const Point &point, SymInt row) {
@@ -113,29 +129,83 @@ private:
   }
 
   Sweeps planSweeps() {
-    // Two vectors at a time hide the latency of the accumulators.
-    int64_t width = keys.getRange().max >= 8 * lanes ? 2 * lanes : lanes;
+    mlir::Block &body = emitter.getBody(Softmax);
+    sweepWidth =
+        emitter.chooseWidth(body, inner[0], lanes * emitter.countInterleaved(body, keys), lanes);
     auto getScore = [this](Point &at) {
       return emitter.load(currentScores, dtype, at.coordinates[inner[0]], at.lanes);
     };
     auto takeProbability = [this](mlir::Value value, Point &at) {
       emitter.store(value, currentScores, dtype, at.coordinates[inner[0]], at.lanes);
     };
-    return {emitter, emitter.getBody(Softmax),   inner[0], keys, width,
-            1,       {getScore, takeProbability}};
+    return {emitter, body, inner[0], keys, sweepWidth, 1, {getScore, takeProbability}};
+  }
+
+  Point getRowPoint(SymInt row) {
+    SymInt number = block.first + row;
+    SymInt position = emitter.let(floorDiv(number, sharingHeads), extents.end()[-2] - 1);
+    Point point = batch.with(variables.end()[-2], position);
+    if (sharingHeads > 1)
+      point.coordinates[getHead()] =
+          point.coordinates[getHead()] +
+          emitter.let(number - position * sharingHeads, sharingHeads - 1);
+    return point;
   }
 
   void forEachRow(llvm::function_ref<void(const Point &, SymInt)> visit) {
-    emitter.loop(block.count, [&](SymInt row) {
-      SymInt number = block.first + row;
-      SymInt position = emitter.let(floorDiv(number, sharingHeads), extents.end()[-2] - 1);
-      Point point = batch.with(variables.end()[-2], position);
-      if (sharingHeads > 1)
-        point.coordinates[getHead()] =
-            point.coordinates[getHead()] +
-            emitter.let(number - position * sharingHeads, sharingHeads - 1);
-      visit(point, row);
+    emitter.loop(block.count, [&](SymInt row) { visit(getRowPoint(row), row); });
+  }
+
+  Matrix getKeyPanel(SymInt number) {
+    return getSubmatrix(emitter, packedKeys, keepsPanels ? number * depth : 0);
+  }
+  Matrix getValuePanel(SymInt keyBlock, SymInt number) {
+    return getSubmatrix(emitter, packedValues,
+                        keepsPanels ? (keyBlock * valuePanels + number) * keysPerBlock : 0);
+  }
+
+  void pack(Body body, const Span &rowSpan, const Span &columnSpan, const Matrix &panel) {
+    emitMatrixCopy(emitter, emitter.getBody(body), batch, rowSpan, columnSpan, panel, lanes);
+    if (hiddenKeys)
+      emitter.store(
+          emitCombine(emitter, Combiner::Min, DType::Bool,
+                      emitter.load(arePanelsTame, DType::Bool, 0),
+                      HiddenKeys::isTame(emitter, panel, rowSpan.count, columnSpan, lanes)),
+          arePanelsTame, DType::Bool, 0);
+  }
+  void packKeys(SymInt number) {
+    pack(Key, getWhole(inner[1], depth), getBlock(emitter, inner[0], keys, number, keyWidth),
+         getKeyPanel(number));
+  }
+  void packValues(SymInt keyBlock, SymInt number) {
+    pack(Value, getBlock(emitter, inner[0], keys, keyBlock, keysPerBlock),
+         getBlock(emitter, variables.back(), columns, number, valueWidth),
+         getValuePanel(keyBlock, number));
+  }
+
+  void packAll() {
+    if (hiddenKeys)
+      emitter.store(emitter.integer(emitter.getI1Type(), 1), arePanelsTame, DType::Bool, 0);
+    emitter.loop(keyPanels, [&](SymInt number) { packKeys(number); });
+    emitter.loop(ceilDiv(keys, keysPerBlock), [&](SymInt keyBlock) {
+      emitter.loop(valuePanels, [&](SymInt number) { packValues(keyBlock, number); });
     });
+  }
+
+  Span findNeededKeys() {
+    Span all = getWhole(inner[0], keys);
+    mlir::Value isTame = emitCombine(
+        emitter, Combiner::Min, DType::Bool, emitter.load(arePanelsTame, DType::Bool, 0),
+        HiddenKeys::isTame(emitter, queries, block.count, getWhole(inner[1], depth), lanes));
+    mlir::Value least = emitter.select(isTame, emitter.evaluate(0), emitter.evaluate(keyPanels));
+    mlir::Value panels =
+        emitter.loop(block.count, {least}, [&](SymInt row, const Values &most) -> Values {
+          return {emitCombine(
+              emitter, Combiner::Max, DType::I64, most[0],
+              hiddenKeys->countNeeded(emitter, getRowPoint(row), all, keyWidth, lanes))};
+        })[0];
+    return {inner[0], 0, emitter.let(min(emitter.name(panels) * keyWidth, keys), keys),
+            std::gcd(all.multiple, keyWidth)};
   }
 
   void multiplyBlock(MicroKernel &micro, const Span &steps, const Matrix &left, const Matrix &panel,
@@ -150,34 +220,26 @@ private:
 
   void emitScores() {
     Span depthSpan = getWhole(inner[1], depth);
-    forEachRow([&](const Point &point, SymInt row) {
-      emitMatrixCopy(emitter, emitter.getBody(Query), point, getWhole(0, 1), depthSpan,
-                     getSubmatrix(emitter, queries, row), lanes);
-    });
-    emitter.loop(keyPanels, [&](SymInt number) {
-      Matrix panel = getSubmatrix(emitter, packedKeys, keepsPanels ? number * depth : 0);
-      emitter.when(isNewBatch, [&] {
-        emitMatrixCopy(emitter, emitter.getBody(Key), batch, depthSpan,
-                       getBlock(emitter, inner[0], keys, number, keyWidth), panel, lanes);
-      });
-      multiplyBlock(scoring, depthSpan, queries, panel,
+    if (prefersDotProducts(emitter, emitter.getBody(Key), rows, inner[1], inner[0], lanes))
+      return emitDotProducts(emitter, queries, *rows.getConstant(), emitter.getBody(Key), batch,
+                             depthSpan, neededKeys, scores, false, lanes);
+    emitter.loop(ceilDiv(neededKeys.count, keyWidth), [&](SymInt number) {
+      if (!keepsPanels)
+        packKeys(number);
+      multiplyBlock(scoring, depthSpan, queries, getKeyPanel(number),
                     getSubmatrix(emitter, scores, 0, number * keyWidth), false);
     });
   }
 
   void emitSums() {
-    emitter.loop(max(ceilDiv(keys, keysPerBlock), 1), [&](SymInt keyBlock) {
-      Span keySpan = getBlock(emitter, inner[0], keys, keyBlock, keysPerBlock);
+    emitter.loop(max(ceilDiv(neededKeys.count, keysPerBlock), 1), [&](SymInt keyBlock) {
+      Span keySpan = getBlock(emitter, inner[0], neededKeys.count, keyBlock, keysPerBlock);
+      keySpan.multiple = std::gcd(neededKeys.multiple, keysPerBlock);
       emitter.loop(valuePanels, [&](SymInt number) {
-        Matrix panel =
-            getSubmatrix(emitter, packedValues,
-                         keepsPanels ? keySpan.first * valuePanels + number * keySpan.count : 0);
-        emitter.when(isNewBatch, [&] {
-          emitMatrixCopy(emitter, emitter.getBody(Value), batch, keySpan,
-                         getBlock(emitter, variables.back(), columns, number, valueWidth), panel,
-                         lanes);
-        });
-        multiplyBlock(weighing, keySpan, getSubmatrix(emitter, scores, 0, keySpan.first), panel,
+        if (!keepsPanels)
+          packValues(keyBlock, number);
+        multiplyBlock(weighing, keySpan, getSubmatrix(emitter, scores, 0, keySpan.first),
+                      getValuePanel(keyBlock, number),
                       getSubmatrix(emitter, sums, 0, number * valueWidth), keyBlock > 0);
       });
     });
@@ -197,11 +259,15 @@ private:
   bool keepsPanels;
   SymInt keyPanels, valuePanels;
   Matrix queries, packedKeys, scores, packedValues, sums;
+  std::optional<HiddenKeys> hiddenKeys;
+  /// A bool in scratch memory.
+  mlir::Value arePanelsTame;
 
   /// The item that is being emitted.
   Point batch;
   Span block;
-  SymBool isNewBatch;
+  Span neededKeys;
+  int64_t sweepWidth = 0;
   mlir::Value currentScores;
 };
 } // namespace

@@ -189,9 +189,13 @@ static bool dependsOn(Value value, SymInt variable, llvm::DenseSet<Value> &visit
                                           }));
 }
 
-int KernelEmitter::countScatteredAccesses(mlir::Block &body, SymInt variable, int64_t width) {
+std::optional<SymInt> KernelEmitter::getStride(SymInt position, SymInt variable, int64_t width) {
   Lanes lanes{width};
   SymInt spread = SymInt::symbol("vector") * width + lanes.getLane();
+  return getLaneStride(position.substitute(variable, spread), lanes);
+}
+
+int KernelEmitter::countScatteredAccesses(mlir::Block &body, SymInt variable, int64_t width) {
   return llvm::count_if(body, [&](Operation &op) {
     if (!mlir::isa<LoadOp, StoreOp>(op) || variable.isConstant())
       return false;
@@ -199,10 +203,36 @@ int KernelEmitter::countScatteredAccesses(mlir::Block &body, SymInt variable, in
     for (Value index : op.getOperands().drop_front(mlir::isa<StoreOp>(op) ? 1 : 0))
       if (dependsOn(index, variable, visited))
         return true;
-    std::optional<SymInt> stride =
-        getLaneStride(getExpression(&op).substitute(variable, spread), lanes);
+    std::optional<SymInt> stride = getStride(getExpression(&op), variable, width);
     return !stride || stride->getRange().min < 0 || stride->getRange().max > 1;
   });
+}
+
+int64_t KernelEmitter::chooseWidth(mlir::Block &body, SymInt variable, int64_t most,
+                                   int64_t least) {
+  int64_t best = most;
+  for (int64_t width = most / 2; width >= least; width /= 2)
+    if (countScatteredAccesses(body, variable, width) <
+        countScatteredAccesses(body, variable, best))
+      best = width;
+  return best;
+}
+
+int64_t KernelEmitter::countInterleaved(mlir::Block &body, SymInt extent) const {
+  // Other costly functions are called once for each lane, so more lanes would only add code.
+  bool hasPolynomial = llvm::any_of(body.getOps<MapOp>(), [](MapOp op) {
+    using enum MapKind;
+    return getDType(op) == DType::F32 &&
+           llvm::is_contained({Exp, Expm1, Log, Log1p, Tanh, Erf}, op.getKind());
+  });
+  int64_t count = hasPolynomial                         ? target.vectorRegisters / 8
+                  : body.getOps<AccumulateOp>().empty() ? 1
+                                                        : 2;
+  // A short row must not be mostly a masked tail.
+  for (int64_t lanes = target.vectorBytes / 4; count > 1; count /= 2)
+    if (extent.getRange().max >= 4 * count * lanes || floorMod(extent, count * lanes) == 0)
+      break;
+  return count;
 }
 
 int64_t KernelEmitter::estimateCycles(mlir::Block &body) {

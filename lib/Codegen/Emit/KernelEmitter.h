@@ -69,8 +69,15 @@ public:
   /// Emits all effects of a body, and returns what it yields, if anything.
   mlir::Value run(mlir::Block &body, Point &point);
 
+  /// The distance between the lanes of a vector along `variable`, if it is the same for all.
+  std::optional<SymInt> getStride(SymInt position, SymInt variable, int64_t width);
   /// How many accesses of `body` would be gathers or scatters in vectors along `variable`.
   int countScatteredAccesses(mlir::Block &body, SymInt variable, int64_t width);
+  /// The widest power of two in [least, most] that keeps the most accesses of `body` contiguous: a
+  /// reshape may split an axis finely.
+  int64_t chooseWidth(mlir::Block &body, SymInt variable, int64_t most, int64_t least);
+  /// How many vectors a loop of `extent` should take at a time, to hide the latency of `body`.
+  int64_t countInterleaved(mlir::Block &body, SymInt extent) const;
   /// Roughly the cycles that `body` takes for one vector.
   static int64_t estimateCycles(mlir::Block &body);
 

@@ -26,6 +26,8 @@ public:
 
 private:
   SymInt emitItems() {
+    if (std::optional<size_t> axis = inner.empty() ? findTransposedAxis() : std::nullopt)
+      return emitTiles(*axis);
     if (inner.empty())
       return parallel.empty() ? emitRows(1) : emitElementwise();
     auto countScattered = [&](const Shape &variables, const Shape &extents) {
@@ -40,9 +42,8 @@ private:
       return emitColumns();
     if (isOrdered())
       return emitRows(1);
-    // Two vectors at a time hide the latency of the accumulators.
-    bool isLong = (innerExtents.back() >= 8 * lanes).isTrue();
-    return emitRows(chooseWidth(inner.back(), innerExtents.back(), isLong ? 2 : 1));
+    return emitRows(chooseWidth(inner.back(), innerExtents.back(),
+                                emitter.countInterleaved(body, innerExtents.back())));
   }
 
   /// Whether the inner axes must run one element at a time.
@@ -56,14 +57,8 @@ private:
     return llvm::PowerOf2Ceil(std::clamp<int64_t>(extent.getRange().max, 1, width));
   }
 
-  /// The widest that keeps the most accesses contiguous: a reshape may split the axis finely.
   int64_t chooseWidth(SymInt variable, SymInt extent, int64_t vectors) {
-    int64_t best = fit(lanes * vectors, extent);
-    for (int64_t width = best / 2; width >= 4; width /= 2)
-      if (emitter.countScatteredAccesses(body, variable, width) <
-          emitter.countScatteredAccesses(body, variable, best))
-        best = width;
-    return best;
+    return emitter.chooseWidth(body, variable, fit(lanes * vectors, extent), /*least=*/4);
   }
 
   /// Makes an item of each `chunk` points of the last parallel axis, and returns their number.
@@ -81,7 +76,8 @@ private:
   }
 
   SymInt emitElementwise() {
-    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), 1);
+    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(),
+                                emitter.countInterleaved(body, parallelExtents.back()));
     int64_t chunk = width * vectorsPerItem;
     Sweeps sweeps(emitter, body, parallel.back(), SymInt(chunk), width);
     bool hasTail = floorMod(parallelExtents.back(), width) != 0;
@@ -90,6 +86,63 @@ private:
         axis.count = emitter.let(floorDiv(axis.count, width), vectorsPerItem) * width;
       sweeps.emit(point, axis);
     });
+  }
+
+  /// The loads that are scattered along the last axis, and contiguous along another.
+  llvm::SmallVector<LoadOp> findTransposedLoads(size_t axis) {
+    return llvm::filter_to_vector(body.getOps<LoadOp>(), [&](LoadOp load) {
+      auto isContiguous = [&](SymInt variable) {
+        return emitter.getStride(load.getPosition(), variable, lanes) == SymInt(1);
+      };
+      return load.getIndices().empty() && load.getType().getDType() != DType::Bool &&
+             load.getPosition().dependsOn(parallel.back()) && !isContiguous(parallel.back()) &&
+             isContiguous(parallel[axis]);
+    });
+  }
+
+  std::optional<size_t> findTransposedAxis() {
+    auto isLong = [&](SymInt extent) { return extent.getRange().max >= lanes; };
+    for (size_t axis = 0; axis + 1 < parallel.size() && isLong(parallelExtents.back()); ++axis)
+      if (isLong(parallelExtents[axis]) && !findTransposedLoads(axis).empty())
+        return axis;
+    return std::nullopt;
+  }
+
+  /// An item is a tile, whose transposed operands are first turned round in scratch memory.
+  SymInt emitTiles(size_t axis) {
+    constexpr int64_t rows = 32, columns = 64;
+    llvm::SmallVector<std::pair<LoadOp, Matrix>> turned;
+    for (LoadOp load : findTransposedLoads(axis)) {
+      DType dtype = load.getType().getDType();
+      turned.push_back(
+          {load, {emitter.reserveScratch(rows * columns * getByteSize(dtype)), dtype, columns}});
+    }
+    Shape counts = parallelExtents;
+    counts[axis] = ceilDiv(counts[axis], rows);
+    counts.back() = ceilDiv(counts.back(), columns);
+    emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+      Point point = emitter.locate(emitter.begin + offset, parallel, counts);
+      auto getSpan = [&](size_t number, int64_t size) {
+        return getBlock(emitter, parallel[number], parallelExtents[number],
+                        point.coordinates[parallel[number]], size);
+      };
+      Span rowSpan = getSpan(axis, rows), columnSpan = getSpan(parallel.size() - 1, columns);
+      for (auto &[load, tile] : turned)
+        emitMatrixCopy(
+            emitter, [&](Point &at) { return emitter.compute(load, at); }, /*transposes=*/true,
+            point, rowSpan, columnSpan, tile, lanes);
+      emitter.loop(rowSpan.count, [&](SymInt row) {
+        forEachVector(emitter, columnSpan, lanes, [&](SymInt column, Lanes some) {
+          Point at = point.with(rowSpan.variable, rowSpan.first + row)
+                         .along(columnSpan.variable, columnSpan.first + column, some);
+          for (auto &[load, tile] : turned)
+            at.values[load] = emitter.load(tile.pointer, tile.dtype,
+                                           row * columns + column + some.getLane(), {lanes});
+          emitter.run(body, at);
+        });
+      });
+    });
+    return product(counts);
   }
 
   std::vector<Sweeps::Axis> getInnerAxes() {

@@ -4,6 +4,7 @@
 /// thread goes through the depth in blocks: a block of the left operand, copied to scratch memory
 /// if need be, stays in the second-level cache while the panels stream past it. Each product is
 /// summed in the same order however the items are divided, so its bits are the same too.
+#include "DotProducts.h"
 #include "MicroKernel.h"
 
 #include <numeric>
@@ -19,6 +20,8 @@ static constexpr int64_t minBlockDepth = 256;
 static constexpr int64_t minInPlaceDepth = 768;
 /// A panel that is copied on each call should serve more rows than such long ones leave room for.
 static constexpr int64_t maxInPlaceRows = 192;
+/// How many rows of the right operand are read side by side when memory is what limits the speed.
+static constexpr int64_t streamedDepth = 16;
 
 /// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
 /// `most`.
@@ -41,16 +44,21 @@ public:
         lanes(choosePanelWidth(emitter.target, dtype, 1)),
         panelWidth(isPacked ? emitter.kernel.getPanelWidth()
                             : choosePanelWidth(emitter.target, dtype, columns)),
-        micro(emitter, panelType, panelWidth, rows), inPlaceStride(findInPlaceStride()) {
+        micro(emitter, panelType, panelWidth, rows), inPlaceStride(findInPlaceStride()),
+        usesDots(!isPacked && prefersDotProducts(emitter, emitter.getBody(1), rows,
+                                                 emitter.kernel.getInnerVariables()[0],
+                                                 variables.back(), lanes)) {
     chooseBlocks();
     int64_t bytes = getByteSize(dtype);
     // An odd number of vectors keeps the rows of a tile in different cache sets.
     int64_t leftStride = (blockDepth / lanes | 1) * lanes;
     if (!inPlaceStride)
       leftCopy = {emitter.reserveScratch(blockRows * leftStride * bytes), dtype, leftStride};
-    if (!isPacked)
+    if (!isPacked && !usesDots)
       panel = {emitter.reserveScratch(blockDepth * panelWidth * bytes), dtype, panelWidth};
-    int64_t keptRows = depthBlocks == 1 ? micro.tileRows : blockRows * groupPanels;
+    int64_t keptRows = depthBlocks != 1 ? blockRows * groupPanels
+                       : usesDots       ? blockRows
+                                        : micro.tileRows;
     sums = {emitter.reserveScratch(keptRows * panelWidth * bytes), dtype, panelWidth};
   }
 
@@ -84,7 +92,9 @@ public:
     return {items,
             vectors * (floorDiv(depth * (rows + 6), 2) +
                        rows * KernelEmitter::estimateCycles(emitter.getBody(2))),
-            inPlaceStride ? 0 : min(rows, blockRows) * ceilDiv(depth, lanes) * 4};
+            isStreaming()   ? depth * 100
+            : inPlaceStride ? 0
+                            : min(rows, blockRows) * ceilDiv(depth, lanes) * 4};
   }
 
 private:
@@ -114,14 +124,21 @@ private:
             dtype, emitter.place(*inPlaceStride, point)};
   }
 
+  /// Whether the time goes into reading a wide, row-major right operand from memory.
+  bool isStreaming() {
+    return !isPacked && !usesDots && rows.getRange().max <= 2 * micro.tileRows &&
+           columns.getRange().max > 4 * panelWidth &&
+           emitter.countScatteredAccesses(emitter.getBody(1), variables.back(), lanes) == 0;
+  }
+
   /// The left block takes at most half of the cache, and with two panels at most three quarters.
   void chooseBlocks() {
     int64_t cache = emitter.target.cacheBytes, bytes = getByteSize(dtype);
     int64_t mostRows = std::clamp<int64_t>(rows.getRange().max, 1, cache);
-    int64_t stepBytes = mostRows * bytes + 2 * panelWidth * getByteSize(panelType);
+    int64_t stepBytes = mostRows * bytes + (usesDots ? 0 : 2 * panelWidth * getByteSize(panelType));
     int64_t wantedDepth =
         std::max(cache * 3 / 4 / stepBytes, inPlaceStride ? minInPlaceDepth : minBlockDepth);
-    blockDepth = chooseBlockSize(depth, wantedDepth, lanes);
+    blockDepth = chooseBlockSize(depth, isStreaming() ? streamedDepth : wantedDepth, lanes);
     depthBlocks = max(ceilDiv(depth, blockDepth), 1);
     int64_t fittingRows = cache / 2 / (blockDepth * bytes);
     // Blocks start on whole vectors, in case the left operand is read down its columns.
@@ -152,8 +169,15 @@ private:
       emitter.loop(count, [&](SymInt offset) {
         SymBool hasNext = offset + 1 < count;
         Span columnSpan = getColumnSpan(offset);
+        if (usesDots) {
+          Matrix own = getSubmatrix(emitter, sums, depthBlocks == 1 ? 0 : offset * blockRows);
+          emitDotProducts(emitter, left, *rows.getConstant(), emitter.getBody(1), point, depthSpan,
+                          columnSpan, own, depthBlock > 0, lanes);
+          return emitter.when(isLast, [&] { emitEpilogue(point, rowSpan, columnSpan, own); });
+        }
         // The next run is likely this thread's too, but a wrong guess slows a memory-bound matmul.
-        SymInt advance = (hasNext || tiles > 4).asInt();
+        SymInt advance =
+            (hasNext || (tiles > 4 && first + count < ceilDiv(columns, panelWidth))).asInt();
         SymInt nextOffset = emitter.let(where(hasNext || isLast, offset + advance, 0));
         Span nextDepthSpan = getDepthSpan(emitter.let(
             where(hasNext, depthBlock, where(isLast, depthBlock * (1 - advance), depthBlock + 1))));
@@ -197,9 +221,12 @@ private:
   /// micro-kernel, so that a long body costs neither registers nor compile time there.
   void emitEpilogue(const Point &point, const Span &rowSpan, const Span &columnSpan,
                     const Matrix &tile) {
+    mlir::Block &body = emitter.getBody(2);
+    int64_t most = std::gcd(panelWidth, lanes * emitter.countInterleaved(body, panelWidth));
+    int64_t width = emitter.chooseWidth(body, columnSpan.variable, most, lanes);
     emitter.loop(rowSpan.count, [&](SymInt row) {
-      emitProductRow(emitter, emitter.getBody(2), point.with(rowSpan.variable, rowSpan.first + row),
-                     columnSpan, getSubmatrix(emitter, tile, row), lanes);
+      emitProductRow(emitter, body, point.with(rowSpan.variable, rowSpan.first + row), columnSpan,
+                     getSubmatrix(emitter, tile, row), width);
     });
   }
 
@@ -211,6 +238,7 @@ private:
   int64_t lanes, panelWidth;
   MicroKernel micro;
   std::optional<SymInt> inPlaceStride;
+  bool usesDots;
   int64_t blockRows = 0, blockDepth = 0;
   SymInt depthBlocks;
   /// How many panels' partial sums are kept while the depth is gone through. They pass through the

@@ -34,10 +34,13 @@ Span codegen::getBlock(KernelEmitter &emitter, SymInt variable, SymInt extent, S
   return {variable, first, count, std::gcd(multiple, getKnownDivisor(size))};
 }
 
+SymInt codegen::getVectorCount(const Span &span, int64_t width) {
+  return span.multiple % width != 0 ? span.count : floorDiv(span.count, width) * width;
+}
+
 void codegen::forEachVector(KernelEmitter &emitter, const Span &span, int64_t width,
                             llvm::function_ref<void(SymInt, Lanes)> body) {
-  bool hasTail = span.multiple % width != 0;
-  emitter.vectorLoop(hasTail ? span.count : floorDiv(span.count, width) * width, width, body);
+  emitter.vectorLoop(getVectorCount(span, width), width, body);
 }
 
 void codegen::emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &point,
@@ -103,16 +106,26 @@ static Values transpose(CodeBuilder &builder, Values vectors) {
 
 void codegen::emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point,
                              Span rows, Span columns, const Matrix &destination, int64_t width) {
+  bool transposes =
+      !rows.variable.isConstant() && emitter.countScatteredAccesses(body, columns.variable, width) >
+                                         emitter.countScatteredAccesses(body, rows.variable, width);
+  emitMatrixCopy(
+      emitter, [&](Point &at) { return emitter.run(body, at); }, transposes, point, rows, columns,
+      destination, width);
+}
+
+void codegen::emitMatrixCopy(KernelEmitter &emitter,
+                             llvm::function_ref<mlir::Value(Point &)> compute, bool transposes,
+                             const Point &point, Span rows, Span columns, const Matrix &destination,
+                             int64_t width) {
   Lanes whole{width};
-  auto read = [&](Point at) { return emitter.splat(emitter.run(body, at), width); };
+  auto read = [&](Point at) { return emitter.splat(compute(at), width); };
   auto write = [&](mlir::Value vector, SymInt row, SymInt column) {
     emitter.store(vector, destination.pointer, destination.dtype,
                   row * destination.rowStride + column + whole.getLane(), whole);
   };
 
-  if (rows.variable.isConstant() ||
-      emitter.countScatteredAccesses(body, columns.variable, width) <=
-          emitter.countScatteredAccesses(body, rows.variable, width)) {
+  if (!transposes) {
     emitter.loop(rows.count, [&](SymInt row) {
       Point inRow = point.with(rows.variable, rows.first + row);
       forEachVector(emitter, columns, width, [&](SymInt column, Lanes lanes) {

@@ -32,6 +32,11 @@ int64_t getKnownDivisor(SymInt value);
 void emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point, Span rows,
                     Span columns, const Matrix &destination, int64_t width);
 
+/// The same for any value that `read` gives. With `transposes`, it is read down the columns.
+void emitMatrixCopy(KernelEmitter &emitter, llvm::function_ref<mlir::Value(Point &)> read,
+                    bool transposes, const Point &point, Span rows, Span columns,
+                    const Matrix &destination, int64_t width);
+
 /// Brings what `body` reads and writes over a rectangle into the second-level cache: share `part`
 /// of it, out of `parts`.
 void emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &point,
@@ -41,7 +46,8 @@ void emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &
 void emitProductRow(KernelEmitter &emitter, mlir::Block &body, const Point &row,
                     const Span &columns, const Matrix &products, int64_t width);
 
-/// Like `CodeBuilder::vectorLoop`, with no code for a tail that the span is known not to have.
+/// The count of a span, in a form that spares `CodeBuilder::vectorLoop` a tail that it cannot have.
+SymInt getVectorCount(const Span &span, int64_t width);
 void forEachVector(KernelEmitter &emitter, const Span &span, int64_t width,
                    llvm::function_ref<void(SymInt, Lanes)> body);
 

@@ -3,9 +3,6 @@
 #include "Arithmetic.h"
 #include "rushlight/Support/Format.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-
 using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
@@ -111,9 +108,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
     for (int64_t row = 0; row < rows; ++row) {
       Value factor = b.splat(b.load(left, dtype, rowStarts[row] + step), lanes);
       for (auto [other, sum] : llvm::zip(right, llvm::drop_begin(sums, row * vectors)))
-        sum = isFloat(dtype) ? b.make<mlir::vector::FMAOp>(factor, other, sum)
-                             : emitCombine(b, Combiner::Sum, dtype, sum,
-                                           emitCombine(b, Combiner::Product, dtype, factor, other));
+        sum = emitMultiplyAdd(b, dtype, factor, other, sum);
     }
     return sums;
   };

@@ -12,7 +12,7 @@ build_packages=(
   libcli11-dev libgtest-dev libzip-dev nlohmann-json3-dev
 )
 # These have one name on conda-forge, on PyPI and in Python. PyTorch does not.
-python_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy)
+python_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest expecttest ruff mypy)
 torch_version=2.10
 
 say() { printf '==> %s\n' "$*" >&2; }

@@ -128,6 +128,12 @@ Tensor ops::maximum(const Operand &lhs, const Operand &rhs) {
   return apply(MapKind::Max, {lhs, rhs});
 }
 
+Tensor ops::clamp(const Tensor &tensor, const Operand &least, const Operand &greatest) {
+  return minimum(maximum(tensor, least), greatest);
+}
+
+Tensor ops::floor(const Tensor &tensor) { return apply(MapKind::Floor, {tensor}); }
+
 Tensor ops::abs(const Tensor &tensor) {
   if (!isComplex(tensor.getDType()))
     return apply(MapKind::Abs, {tensor});

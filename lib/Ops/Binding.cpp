@@ -116,6 +116,15 @@ template struct binding::Parameter<MemoryFormat>;
 template struct binding::Parameter<std::string>;
 template struct binding::Parameter<Value>;
 
+Gradients ops::keepWanted(const std::vector<bool> &isWanted, const TensorTriple &gradients) {
+  require(isWanted.size() == 3, "expected an output mask of 3 items");
+  auto keep = [&](int index, const Tensor &grad) {
+    return isWanted[index] ? OptionalTensor(grad) : std::nullopt;
+  };
+  const auto &[input, weight, bias] = gradients;
+  return {keep(0, input), keep(1, weight), keep(2, bias)};
+}
+
 Value binding::toValue(const Tensor &tensor) { return tensor; }
 Value binding::toValue(SymInt value) { return value; }
 Value binding::toValue(SymBool value) { return value; }

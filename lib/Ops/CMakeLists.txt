@@ -1,11 +1,15 @@
 rushlight_library(RushlightOps
   SOURCES
-    Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp Compute.cpp Graph.cpp Layout.cpp Map.cpp
-    Promotion.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp Value.cpp Views.cpp
-    ATen/Activation.cpp ATen/Attention.cpp ATen/Binary.cpp ATen/Comparison.cpp ATen/Conversion.cpp
-    ATen/Einsum.cpp ATen/Factory.cpp ATen/Indexing.cpp ATen/Loss.cpp ATen/Matmul.cpp
-    ATen/Normalization.cpp ATen/Query.cpp ATen/Rearrangement.cpp ATen/Reduction.cpp ATen/Unary.cpp
-    ATen/Selection.cpp ATen/Sorting.cpp ATen/View.cpp
+    Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp ChannelsLast.cpp Compute.cpp Graph.cpp
+    Layout.cpp Map.cpp Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp
+    Value.cpp Views.cpp
+    ATen/Activation.cpp ATen/Attention.cpp ATen/Bag.cpp ATen/BatchNorm.cpp ATen/Binary.cpp
+    ATen/Comparison.cpp ATen/Conversion.cpp ATen/Convolution.cpp ATen/Distance.cpp ATen/Einsum.cpp
+    ATen/Factory.cpp ATen/Fourier.cpp ATen/GridSample.cpp ATen/Indexing.cpp ATen/Interpolation.cpp
+    ATen/Loss.cpp ATen/Matmul.cpp ATen/Normalization.cpp ATen/Padding.cpp ATen/Pooling.cpp
+    ATen/Quantization.cpp ATen/Query.cpp ATen/Random.cpp ATen/Rearrangement.cpp ATen/Recurrent.cpp
+    ATen/Reduction.cpp ATen/Search.cpp ATen/Selection.cpp ATen/Sorting.cpp ATen/Special.cpp
+    ATen/Statistics.cpp ATen/Taps.cpp ATen/Unary.cpp ATen/View.cpp ATen/Windows.cpp
   LINKS RushlightSupport)
 target_precompile_headers(RushlightOps PRIVATE <algorithm> <functional> <memory> <optional>
                           <stdexcept> <string> <unordered_map> <variant> <vector>)

@@ -15,6 +15,8 @@ static bool isAnyOf(const Value &value) {
 static bool fitsBase(const Value &value, std::string_view base) {
   if (base == "t")
     return true;
+  if (base == "Generator")
+    return false;
   if (base == "str")
     return isAnyOf<std::string>(value);
   if (base == "Device")

@@ -40,6 +40,27 @@ Tensor ops::concatenate(const std::vector<Tensor> &tensors, int64_t axis) {
   return Tensor::fromNode(result);
 }
 
+Tensor ops::pad(const Tensor &tensor, const Shape &before, const Shape &after,
+                const Operand &fill) {
+  Shape sizes = tensor.getSizes();
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    sizes[axis] = before[axis] + sizes[axis] + after[axis];
+  if (sizes == tensor.getSizes())
+    return tensor;
+  requireValidSizes(sizes);
+  Node background = full(sizes, fill, tensor.getDType()).read();
+  return Tensor::fromNode(
+      getGraph().insert(background, tensor.read(), before, Shape(sizes.size(), 1)));
+}
+
+Tensor ops::getLowest(DType dtype) {
+  if (isFloat(dtype))
+    return Tensor::fromFloat(-infinity, dtype);
+  require(!isComplex(dtype), "complex numbers have no order");
+  return Tensor::fromInteger(dtype <= DType::U8 ? 0 : int64_t(-1) << (8 * getByteSize(dtype) - 1),
+                             dtype);
+}
+
 static Tensor guardIndices(const Tensor &indices, SymInt least, SymInt size, int64_t dim) {
   require(indices.getDType() == DType::I64 || indices.getDType() == DType::I32,
           "expected indices of dtype i64 or i32, got {}", indices);
@@ -111,6 +132,10 @@ Tensor ops::scatter(Combiner combiner, const Tensor &target, const Tensor &updat
       getGraph().scatter(adaptToBools(combiner, dtype), target.read(), values, selection.nodes));
 }
 
+Axes ops::getReducedAxes(const Tensor &self, const std::optional<Axes> &dims) {
+  return dims && !dims->empty() ? self.getAxes(*dims) : getAxisRange(self.getRank());
+}
+
 Tensor ops::reduce(Combiner combiner, const Tensor &input, const Axes &axes, bool keepDim) {
   DType dtype = input.getDType();
   if (axes.empty())
@@ -144,6 +169,16 @@ SymInt ops::countElements(const Tensor &input, const Axes &axes) {
   for (int64_t axis : axes)
     count = count * input.getSize(axis);
   return count;
+}
+
+Tensor ops::scan(Combiner combiner, const Tensor &input, int64_t axis) {
+  DType dtype = input.getDType();
+  if (isComplex(dtype))
+    return applyToParts(combiner, input, [&](Tensor Parts::*part) {
+      return scan(combiner, getParts(input).*part, axis);
+    });
+  Node wide = getGraph().scan(adaptToBools(combiner, dtype), widen(input).read(), axis);
+  return Tensor::fromNode(wide).to(dtype);
 }
 
 Softmax::Softmax(const Tensor &input, const Axes &axes) {

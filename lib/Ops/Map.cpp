@@ -80,7 +80,8 @@ Tensor ops::map(MapKind kind, std::vector<Tensor> operands) {
   std::vector<Node> inputs;
   for (const Tensor &operand : broadcastAll(std::move(operands)))
     inputs.push_back(operand.read());
-  return Tensor::fromNode(getGraph().map(kind, inputs));
+  return Tensor::fromNode(recordElementwise(
+      inputs, [&](const std::vector<Node> &arranged) { return getGraph().map(kind, arranged); }));
 }
 
 static Tensor applyAs(DType dtype, MapKind kind, std::vector<Tensor> operands) {

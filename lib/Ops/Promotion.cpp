@@ -51,6 +51,11 @@ DType ops::getPromotedType(const std::vector<Tensor> &operands) {
 
 Tensor ops::widen(const Tensor &tensor) { return tensor.to(getComputeType(tensor.getDType())); }
 
+Tensor ops::widenFloat(const Tensor &tensor) {
+  requireFloat(tensor);
+  return widen(tensor);
+}
+
 Tensor ops::widenAs(const Tensor &tensor, DType dtype) { return widen(tensor.to(dtype)); }
 
 Tensor ops::widenFactor(const Tensor &tensor, DType dtype) {

@@ -60,12 +60,17 @@ const Definition *OpRegistry::find(const std::string &name) const {
 static const OpRegistry &getRegistry() {
   static const struct AllOps : OpRegistry {
     AllOps() {
-      for (auto add :
-           {registerActivationOps, registerAttentionOps, registerBinaryOps, registerComparisonOps,
-            registerConversionOps, registerEinsumOps, registerFactoryOps, registerIndexingOps,
-            registerLossOps, registerMatmulOps, registerNormalizationOps, registerQueryOps,
-            registerRearrangementOps, registerReductionOps, registerSelectionOps,
-            registerSortingOps, registerUnaryOps, registerViewOps})
+      for (auto add : {registerActivationOps, registerAttentionOps,   registerBagOps,
+                       registerBatchNormOps,  registerBinaryOps,      registerComparisonOps,
+                       registerConversionOps, registerConvolutionOps, registerDistanceOps,
+                       registerEinsumOps,     registerFactoryOps,     registerFourierOps,
+                       registerGridSampleOps, registerIndexingOps,    registerInterpolationOps,
+                       registerLossOps,       registerMatmulOps,      registerNormalizationOps,
+                       registerPaddingOps,    registerPoolingOps,     registerQuantizationOps,
+                       registerQueryOps,      registerRandomOps,      registerRearrangementOps,
+                       registerRecurrentOps,  registerReductionOps,   registerSearchOps,
+                       registerSelectionOps,  registerSortingOps,     registerSpecialOps,
+                       registerUnaryOps,      registerViewOps})
         add(*this);
     }
   } registry;
@@ -74,23 +79,49 @@ static const OpRegistry &getRegistry() {
 
 /// Names that stand for another with the same operands, in every overload.
 static constexpr auto synonyms = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"_conj_physical", "conj_physical"},
+    {"_embedding_bag_forward_only", "_embedding_bag"},
     {"_unsafe_index", "index"},
     {"_unsafe_index_put", "index_put"},
     {"absolute", "abs"},
+    {"arccos", "acos"},
+    {"arccosh", "acosh"},
+    {"arcsin", "asin"},
+    {"arcsinh", "asinh"},
+    {"arctan", "atan"},
+    {"arctan2", "atan2"},
+    {"arctanh", "atanh"},
     {"clip", "clamp"},
     {"concat", "cat"},
     {"concatenate", "cat"},
     {"divide", "div"},
+    {"fix", "trunc"},
+    {"ger", "outer"},
     {"greater", "gt"},
     {"greater_equal", "ge"},
     {"index_put_impl", "_index_put_impl"},
     {"less", "lt"},
     {"less_equal", "le"},
+    {"linalg_matmul", "matmul"},
+    {"moveaxis", "movedim"},
     {"multiply", "mul"},
     {"negative", "neg"},
     {"not_equal", "ne"},
+    {"row_stack", "vstack"},
+    {"special_erf", "erf"},
+    {"special_erfc", "erfc"},
+    {"special_exp2", "exp2"},
+    {"special_expit", "sigmoid"},
+    {"special_expm1", "expm1"},
+    {"special_log1p", "log1p"},
+    {"special_logit", "logit"},
+    {"special_logsumexp", "logsumexp"},
+    {"special_sinc", "sinc"},
     {"subtract", "sub"},
     {"true_divide", "div"},
+    {"unsafe_chunk", "chunk"},
+    {"unsafe_split", "split"},
+    {"unsafe_split_with_sizes", "split_with_sizes"},
 });
 
 static void dropSuffix(std::string_view &text, std::string_view suffix) {

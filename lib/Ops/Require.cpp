@@ -85,3 +85,10 @@ Tensor ops::guard(const Tensor &input, const Tensor &valid, const Message &messa
   Node mask = broadcastTo(valid, input.getSizes()).read();
   return Tensor::fromNode(getGraph().guard(input.read(), mask, message));
 }
+
+Tensor ops::guardAll(const Tensor &result, const Tensor &valid, const Message &message) {
+  if (valid.getKnownInteger() == SymInt(1))
+    return result;
+  Tensor faults = sum((~valid).to(DType::I64), getAxisRange(valid.getRank()));
+  return where(equal(guard(faults, equal(faults, 0), message), 0), result, SymBool(false));
+}

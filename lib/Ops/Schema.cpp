@@ -57,6 +57,9 @@ static Schema::Parameter parseParameter(std::string_view text) {
   for (char character : text.substr(0, space))
     if (character == '?' || character == '[' || character == ']')
       parameter.suffix += character;
+  // As in `int[2] padding=0`.
+  if (parameter.suffix == "[]" && parameter.defaultValue && isNumber(*parameter.defaultValue))
+    parameter.defaultValue = std::make_shared<std::vector<Value>>(1, *parameter.defaultValue);
   return parameter;
 }
 
@@ -79,7 +82,8 @@ Schema Schema::parse(std::string_view text) {
 
 bool Schema::Parameter::isPlacement() const {
   static constexpr auto names = std::to_array<std::string_view>(
-      {"cudnn_enable", "cudnn_enabled", "device", "implicit", "layout", "non_blocking",
-       "pin_memory", "requires_grad", "sparse", "sparse_grad", "unsafe"});
+      {"allow_tf32", "assume_unique", "benchmark", "compute_mode", "cudnn_enable", "cudnn_enabled",
+       "deterministic", "device", "generator", "implicit", "layout", "non_blocking", "pin_memory",
+       "requires_grad", "sparse", "sparse_grad", "unsafe"});
   return std::ranges::binary_search(names, name);
 }

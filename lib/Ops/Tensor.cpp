@@ -133,7 +133,9 @@ Tensor Tensor::to(DType dtype) const {
     return fromInteger(*integer, dtype);
   if (std::optional<double> real = getKnownFloat())
     return fromFloat(*real, dtype);
-  return fromNode(getGraph().cast(read(), dtype));
+  return fromNode(recordElementwise({read()}, [&](const std::vector<Node> &arranged) {
+    return getGraph().cast(arranged[0], dtype);
+  }));
 }
 
 static Node applyView(const View &view, Node input) {

@@ -19,6 +19,11 @@ core::MessageAttr CoreGraph::convert(const ops::Message &message) const {
                                 core::SizesAttr::get(context, message.values));
 }
 
+ops::Axes CoreGraph::getPermutation(Node node) const {
+  auto permute = unwrap(node).getDefiningOp<core::PermuteOp>();
+  return permute ? permute.getOrder().vec() : ops::Axes();
+}
+
 Node CoreGraph::constant(DType dtype, uint64_t bits) {
   return record<core::ConstantOp>(getType(dtype, {}),
                                   bits & llvm::maxUIntN(getByteSize(dtype) * 8));

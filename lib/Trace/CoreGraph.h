@@ -2,7 +2,7 @@
 
 #include "Bodies.h"
 
-#include "rushlight/Ops/Graph.h"
+#include "rushlight/Ops/Tensor.h"
 
 #include <mlir/IR/Builders.h>
 
@@ -23,6 +23,7 @@ public:
   };
   Source source;
   bool isStrict = false;
+  std::function<ops::Tensor()> findRandomState;
 
   /// `entry` has a block.
   explicit CoreGraph(mlir::func::FuncOp entry)
@@ -47,6 +48,7 @@ public:
 
   DType getDType(Node node) const override { return getType(node).getDType(); }
   Shape getSizes(Node node) const override { return getType(node).getShape(); }
+  ops::Axes getPermutation(Node node) const override;
 
   Node constant(DType dtype, uint64_t bits) override;
   Node size(SymInt value) override;
@@ -78,6 +80,7 @@ public:
   void check(SymBool condition, const ops::Message &message) override;
   SymInt readInteger(Node input, Range range) override;
   bool hasStrictShapes() const override { return isStrict; }
+  ops::Tensor getRandomState() override { return findRandomState(); }
 
   /// Broadcasts a tensor of rank 0, or of the same rank, to `sizes`.
   Node expand(Node input, const Shape &sizes);

@@ -11,6 +11,22 @@ size_t StateUses::countChanging() const {
          llvm::count_if(reboundSlots, [&](const std::string &slot) { return isCarried(slot); });
 }
 
+static constexpr const char *randomStateName = "random state";
+
+State::State(CoreGraph &graph, StateUses &uses) : graph(graph), uses(uses) {
+  graph.findRandomState = [this] { return getRandomState(); };
+  // Its first use may lie inside a branch or a loop.
+  if (uses.writtenTensors.contains(randomStateName))
+    getRandomState();
+}
+
+Tensor State::getRandomState() {
+  if (!randomState)
+    randomState =
+        keepTensor(randomStateName, Tensor::fromNode(graph.constant(DType::I64, 0))).tensor;
+  return *randomState;
+}
+
 State::KeptTensor &State::keepTensor(const std::string &name, const Tensor &tensor) {
   KeptTensor &kept = tensors.emplace_back(KeptTensor{name, tensor, tensor.read()});
   if (uses.writtenTensors.contains(name))

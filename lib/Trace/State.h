@@ -32,7 +32,7 @@ public:
   /// Gives the value of a slot before the first call.
   using Initial = llvm::function_ref<Value()>;
 
-  State(CoreGraph &graph, StateUses &uses) : graph(graph), uses(uses) {}
+  State(CoreGraph &graph, StateUses &uses);
 
   /// The same tensor each time.
   Tensor getWeight(const std::string &scope, const std::string &key, const HostType &type,
@@ -94,6 +94,7 @@ private:
 
   KeptTensor &keepTensor(const std::string &name, const Tensor &tensor);
   const KeptTensor *findKept(const Tensor &tensor) const;
+  Tensor getRandomState();
   Value getInitial(const std::string &name, Initial initial);
   Slot &load(const std::string &name, Initial initial);
   Node getIsTied(const std::string &name, Carrier &carrier);
@@ -106,6 +107,7 @@ private:
   StateUses &uses;
   std::deque<KeptTensor> tensors;
   llvm::StringMap<Tensor> weights;
+  std::optional<Tensor> randomState;
   Values containers;
   std::map<std::string, Value> initialValues;
   std::map<std::string, Slot> slots;

@@ -99,13 +99,20 @@ class Program(TorchDispatchMode):
             return function(*args, **(kwargs or {}))
         return self.call(function, args, kwargs or {})
 
-    def call(self, function, args, kwargs):
-        schema = function._schema
-        name = f"{schema.name.replace('::', '.')}.{schema.overload_name}".rstrip(".")
+    @staticmethod
+    def get_name(schema):
+        return f"{schema.name.replace('::', '.')}.{schema.overload_name}".rstrip(".")
+
+    def spell_operands(self, schema, args, kwargs):
         rest = schema.arguments[len(args) :]
         operands = [*args, *(kwargs.get(each.name, each.default_value) for each in rest)]
+        return [self.spell(operand) for operand in operands]
+
+    def call(self, function, args, kwargs):
+        schema = function._schema
+        name = self.get_name(schema)
         with self.paused():
-            spelled = [self.spell(operand) for operand in operands]
+            spelled = self.spell_operands(schema, args, kwargs)
             returned = function(*args, **kwargs)
         count = len(schema.returns)
         results = self.add_op(name, spelled, [returned] if count == 1 else returned or [])

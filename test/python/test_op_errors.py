@@ -5,6 +5,7 @@ import torch
 from harness import Program, unchecked_op
 
 X, ROW, INTS = torch.ones(2, 3), torch.ones(4), torch.tensor([1, 0, 5])
+IMAGE = torch.ones(1, 2, 3, 3)
 
 # The op, its operands, and part of the message.
 WRONG_OPERANDS = [
@@ -31,7 +32,12 @@ WRONG_OPERANDS = [
     ("embedding", [X, ROW], "expected indices of dtype i64 or i32"),
     ("einsum", ["ij,j->k", [X, ROW]], "each letter of the result 'k'"),
     ("einsum", ["i", [X]], "the subscripts 'i' do not fit f32[2, 3]"),
-    ("dropout", [X, 0.5, True], "training mode is not supported"),
+    ("dropout", [X, 1.5, True], "the probability must lie between 0 and 1"),
+    ("rand.generator", [[2], 5], "expected 'generator' to be of type Generator?"),
+    ("conv2d", [IMAGE, IMAGE, None, [0]], "the stride must be positive"),
+    ("conv2d", [IMAGE, IMAGE, None, [1, 1, 1]], "expected the stride for 2 dimensions"),
+    ("max_pool2d", [IMAGE, [2], [], [2]], "more than half of the kernel size"),
+    ("upsample_nearest2d.vec", [IMAGE, None, None], "either an output size or scale factors"),
 ]
 
 WRONG_SIZES = [
@@ -47,6 +53,9 @@ WRONG_SIZES = [
     ("amax", [torch.ones(2, 0), [1]], "among no elements"),
     ("index_select", [torch.ones(0, 2), 0, INTS], "dimension 0 has size 0"),
     ("layer_norm", [X, [4]], "f32[2, 3] does not end in the normalized shape [4]"),
+    ("conv2d", [IMAGE, IMAGE[:, :1]], "has 2 channels, but the weight f32[1, 1, 3, 3] in 1 groups"),
+    ("max_pool2d", [IMAGE, [4]], "a kernel that spans 4 does not fit a padded size of 3"),
+    ("reflection_pad1d", [X, [3, 0]], "a padding of 3 cannot be reflected in a size of 3"),
 ]
 
 WRONG_CONTENTS = [
@@ -56,6 +65,11 @@ WRONG_CONTENTS = [
     ("index_put", [ROW, [INTS], X[0]], "so index 5 is out of range"),
     ("index_put", [ROW, [ROW > 0], X[0]], "3 values are assigned, but the mask selects 4"),
     ("nll_loss", [X.t(), INTS], "dimension 1 has size 2, so index 5 is out of range"),
+    ("bernoulli", [X * 2], "6 probabilities do not lie between 0 and 1"),
+    ("multinomial", [-ROW, 1], "4 weights are negative"),
+    ("masked_scatter", [X, X > 0, ROW], "the source has 4 elements, but the mask asks"),
+    ("binary_cross_entropy", [X * 2, X], "6 probabilities do not lie between 0 and 1"),
+    ("_embedding_bag", [X, INTS * 0, INTS[:2]], "the offsets must rise from 0"),
     ("floor_divide", [INTS, INTS], "an integer is divided by 0"),
     ("remainder.Scalar", [INTS, 0], "an integer is divided by 0"),
 ]

@@ -18,6 +18,8 @@ bool canCast(DType from, DType to);
 
 /// Converts to the type that arithmetic is done in.
 Tensor widen(const Tensor &tensor);
+/// The same for a tensor that must be real and floating-point.
+Tensor widenFloat(const Tensor &tensor);
 /// Rounds to `dtype` first, as PyTorch does with the operands of most ops.
 Tensor widenAs(const Tensor &tensor, DType dtype);
 /// For the right operand of a product or a quotient, which PyTorch does not round if it is a
@@ -53,6 +55,8 @@ Tensor operator^(const Operand &lhs, const Operand &rhs);
 Tensor where(const Tensor &condition, const Operand &ifTrue, const Operand &ifFalse);
 Tensor minimum(const Operand &lhs, const Operand &rhs);
 Tensor maximum(const Operand &lhs, const Operand &rhs);
+Tensor clamp(const Tensor &tensor, const Operand &least, const Operand &greatest);
+Tensor floor(const Tensor &tensor);
 Tensor abs(const Tensor &tensor);
 Tensor isNaN(const Tensor &tensor);
 Tensor exp(const Tensor &tensor);

@@ -11,6 +11,10 @@ Tensor iota(SymInt count);
 Tensor getIndexAlong(const Shape &sizes, int64_t axis);
 /// Joins tensors of one dtype and rank.
 Tensor concatenate(const std::vector<Tensor> &tensors, int64_t axis);
+/// Surrounds the tensor with `fill`, by counts for each axis that are not negative.
+Tensor pad(const Tensor &tensor, const Shape &before, const Shape &after, const Operand &fill);
+/// The least value of a real dtype, which for floats is minus infinity.
+Tensor getLowest(DType dtype);
 
 /// Integer indices as i64, guarded to lie within `size`. `dim` is for the message.
 Tensor checkIndices(const Tensor &indices, SymInt size, int64_t dim);
@@ -31,6 +35,9 @@ SymInt readInteger(const Tensor &tensor, Range range = anyInteger);
 
 enum KeepsDims : bool { DropDim, KeepDim };
 
+/// The axes that a reduction's dims name. None, or an empty list of them, means all.
+Axes getReducedAxes(const Tensor &self, const std::optional<Axes> &dims);
+
 /// Reductions over ascending axes, which may be none. They accumulate half precision in f32 and
 /// return the dtype that they are given.
 Tensor reduce(Combiner combiner, const Tensor &input, const Axes &axes, bool keepDim = DropDim);
@@ -38,6 +45,8 @@ Tensor sum(const Tensor &input, const Axes &axes, bool keepDim = DropDim);
 Tensor mean(const Tensor &input, const Axes &axes, bool keepDim = DropDim);
 Tensor amax(const Tensor &input, const Axes &axes, bool keepDim = DropDim);
 SymInt countElements(const Tensor &input, const Axes &axes);
+/// Each element combined with all before it along an axis.
+Tensor scan(Combiner combiner, const Tensor &input, int64_t axis);
 
 /// The steps of a softmax over widened values, whose reductions keep their axes.
 struct Softmax {
@@ -54,5 +63,14 @@ struct Softmax {
 /// [batch..., m, k] by [batch..., k, n], whose batch axes broadcast. The result is left in the
 /// compute type.
 Tensor multiplyMatrices(const Tensor &lhs, const Tensor &rhs);
+
+/// New random floats in [0, 1), of the compute type of `dtype`, that `dtype` holds exactly.
+Tensor drawUniform(const Shape &sizes, DType dtype);
+/// New random bools, each of which is true with `probability`.
+Tensor drawBools(const Shape &sizes, const Operand &probability);
+/// 64 new random bits for each element.
+Tensor drawBits(const Shape &sizes);
+/// Zeroes elements with probability `p`, and scales the rest up. Also gives the mask of those.
+std::tuple<Tensor, Tensor> dropElements(const Tensor &input, double p, const Shape &maskSizes);
 
 } // namespace rushlight::ops

@@ -15,6 +15,13 @@ namespace rushlight::ops {
 using OptionalTensor = std::optional<Tensor>;
 using TensorPair = std::tuple<Tensor, Tensor>;
 using TensorTriple = std::tuple<Tensor, Tensor, Tensor>;
+using OptionalDType = std::optional<DType>;
+using OptionalFormat = std::optional<MemoryFormat>;
+
+/// The gradients of an input, a weight and a bias.
+using Gradients = std::tuple<OptionalTensor, OptionalTensor, OptionalTensor>;
+/// Those that a backward op's `output_mask` asks for.
+Gradients keepWanted(const std::vector<bool> &isWanted, const TensorTriple &gradients);
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 

@@ -5,6 +5,8 @@
 
 namespace rushlight::ops {
 
+class Tensor;
+
 /// An immutable tensor value in a Graph.
 struct Node {
   void *handle = nullptr;
@@ -30,6 +32,8 @@ public:
 
   virtual DType getDType(Node node) const = 0;
   virtual Shape getSizes(Node node) const = 0;
+  /// The order of the `permute` that made the node, or none.
+  virtual Axes getPermutation(Node node) const = 0;
 
   virtual Node constant(DType dtype, uint64_t bits) = 0;
   virtual Node size(SymInt value) = 0;
@@ -66,6 +70,8 @@ public:
 
   /// Whether the program promises that a symbolic size never broadcasts as 1.
   virtual bool hasStrictShapes() const = 0;
+  /// An i64 of rank 0 that random ops read and advance, and that lasts from call to call.
+  virtual Tensor getRandomState() = 0;
 };
 
 /// While it lives, this thread's tensors record into `graph`.

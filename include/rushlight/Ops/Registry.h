@@ -144,20 +144,34 @@ private:
 
 void registerActivationOps(OpRegistry &ops);
 void registerAttentionOps(OpRegistry &ops);
+void registerBagOps(OpRegistry &ops);
+void registerBatchNormOps(OpRegistry &ops);
 void registerBinaryOps(OpRegistry &ops);
 void registerComparisonOps(OpRegistry &ops);
 void registerConversionOps(OpRegistry &ops);
+void registerConvolutionOps(OpRegistry &ops);
+void registerDistanceOps(OpRegistry &ops);
 void registerEinsumOps(OpRegistry &ops);
 void registerFactoryOps(OpRegistry &ops);
+void registerFourierOps(OpRegistry &ops);
+void registerGridSampleOps(OpRegistry &ops);
 void registerIndexingOps(OpRegistry &ops);
+void registerInterpolationOps(OpRegistry &ops);
 void registerLossOps(OpRegistry &ops);
 void registerMatmulOps(OpRegistry &ops);
 void registerNormalizationOps(OpRegistry &ops);
+void registerPaddingOps(OpRegistry &ops);
+void registerPoolingOps(OpRegistry &ops);
+void registerQuantizationOps(OpRegistry &ops);
 void registerQueryOps(OpRegistry &ops);
+void registerRandomOps(OpRegistry &ops);
 void registerRearrangementOps(OpRegistry &ops);
+void registerRecurrentOps(OpRegistry &ops);
 void registerReductionOps(OpRegistry &ops);
+void registerSearchOps(OpRegistry &ops);
 void registerSelectionOps(OpRegistry &ops);
 void registerSortingOps(OpRegistry &ops);
+void registerSpecialOps(OpRegistry &ops);
 void registerUnaryOps(OpRegistry &ops);
 void registerViewOps(OpRegistry &ops);
 

@@ -42,4 +42,8 @@ void requireRank(const Tensor &tensor, int64_t rank, std::string_view name);
 /// used; that one fills the last `{}` of the message.
 Tensor guard(const Tensor &input, const Tensor &valid, const Message &message);
 
+/// `result`, which cannot be used unless `valid` holds everywhere. The count of places where it
+/// does not fills the last `{}` of the message.
+Tensor guardAll(const Tensor &result, const Tensor &valid, const Message &message);
+
 } // namespace rushlight::ops

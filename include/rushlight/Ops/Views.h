@@ -46,6 +46,14 @@ Tensor broadcastTo(const Tensor &tensor, const Shape &sizes);
 Shape broadcastSizes(const Shape &lhs, const Shape &rhs);
 std::vector<Tensor> broadcastAll(std::vector<Tensor> tensors);
 
+/// Whether the tensor's value is a view of one whose axis 1 comes last, as convolutions leave
+/// theirs. This is about memory in the compiled program, and not about PyTorch's strides.
+bool isStoredChannelsLast(const Tensor &tensor);
+/// Records an elementwise primitive. If an operand is an image that is stored with its channels
+/// last, so is the result, which spares the next convolution a transposition.
+Node recordElementwise(std::vector<Node> inputs,
+                       const std::function<Node(const std::vector<Node> &)> &record);
+
 enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3D };
 
 /// The axes from the greatest stride to the least. The first layout that orders two decides.

@@ -1,15 +1,10 @@
-/// Activation functions, softmax and dropout, with their gradients.
+/// Activation functions and softmax, with their gradients.
 #include "rushlight/Ops/Define.h"
 
 #include <numbers>
 
 using namespace rushlight;
 using namespace rushlight::ops;
-
-static Tensor widenFloat(const Tensor &tensor) {
-  requireFloat(tensor);
-  return widen(tensor);
-}
 
 /// An activation that `Function` defines on widened floats.
 template <Tensor (*Function)(const Tensor &)>
@@ -101,6 +96,62 @@ static Tensor siluSlope(const Tensor &x) {
   return gate * (1 + x * (1 - gate));
 }
 
+static Tensor mishSlope(const Tensor &x) {
+  Tensor gate = tanh(log1p(exp(x)));
+  return gate + x * sigmoid(x) * tanhSlope(gate);
+}
+
+static Tensor hardsigmoidBackward(const Tensor &grad, const Tensor &self) {
+  return where((self > -3) & (self < 3), grad * (1.0 / 6), 0);
+}
+
+static Tensor hardswishBackward(const Tensor &grad, const Tensor &self) {
+  return where(self <= -3, 0, where(self < 3, chain(grad, self, widenFloat(self) / 3 + 0.5), grad));
+}
+
+static Tensor celu(const Tensor &self, double alpha) {
+  require(alpha != 0, "alpha must not be 0");
+  return elu(self, alpha, 1, 1 / alpha);
+}
+
+static Tensor selu(const Tensor &self) {
+  return elu(self, 1.6732632423543772, 1.0507009873554805, 1);
+}
+
+static Tensor shrinkBackward(const Tensor &grad, const Tensor &self, const Operand &limit) {
+  requireFloat(self);
+  return where(abs(self) <= limit, 0, grad);
+}
+
+static Tensor hardshrink(const Tensor &self, const Operand &limit) {
+  return shrinkBackward(self, self, limit);
+}
+
+static Tensor softshrink(const Tensor &self, double limit) {
+  require(limit >= 0, "lambda must not be negative");
+  Tensor x = widenFloat(self);
+  return where(abs(x) <= limit, 0, where(x > 0, x - limit, x + limit)).to(self.getDType());
+}
+
+static Tensor preluKernel(const Tensor &self, const Tensor &weight) {
+  requireSameDType(self, weight);
+  return leakyRelu(self, weight);
+}
+
+static Tensor prelu(const Tensor &self, const Tensor &weight) {
+  require(weight.getRank() <= 1, "expected one slope, or one for each channel, got {}", weight);
+  Shape sizes = self.getRank() < 2
+                    ? Shape(self.getRank(), 1)
+                    : withSize(Shape(self.getRank(), 1), 1, weight.getElementCount());
+  require(eq(product(sizes), weight.getElementCount()), "{} has no channels for the slopes {}",
+          self, weight);
+  return preluKernel(self, broadcastTo(reshape(weight, sizes), self.getSizes()));
+}
+
+static TensorPair preluBackward(const Tensor &grad, const Tensor &self, const Tensor &weight) {
+  return {where(self > 0, grad, grad * weight), where(self > 0, 0, grad * self)};
+}
+
 static constexpr double geluCubic = 0.044715;
 static constexpr double sqrtTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
@@ -132,6 +183,25 @@ static Tensor glu(const Tensor &self, int64_t dim) {
   return (slice(x, dim, 0, half) * sigmoid(slice(x, dim, half, half))).to(self.getDType());
 }
 
+static Tensor gluBackward(const Tensor &grad, const Tensor &self, int64_t dim) {
+  Shape sizes = glu(self, dim).getSizes();
+  int64_t axis = self.getAxis(dim);
+  Tensor x = widen(self), g = widenFloat(matchSizes(grad, sizes, "the gradient")).to(x.getDType());
+  Tensor value = slice(x, axis, 0, sizes[axis]),
+         gate = sigmoid(slice(x, axis, sizes[axis], sizes[axis]));
+  return concatenate({g * gate, sigmoidSlope(gate) * value * g}, axis).to(self.getDType());
+}
+
+/// The second result is for the gradient, which here has no need of it.
+static TensorPair logSigmoidForward(const Tensor &self) {
+  return {logSigmoid(self), exp(-abs(self))};
+}
+
+static Tensor logSigmoidBackward(const Tensor &grad, const Tensor &self,
+                                 const Tensor & /*buffer*/) {
+  return chain(grad, self, sigmoid(-widenFloat(self)));
+}
+
 template <Tensor (Softmax::*Result)() const>
 static Tensor softmaxAs(const Tensor &self, int64_t dim, std::optional<DType> dtype) {
   Tensor x = self.to(dtype.value_or(self.getDType()));
@@ -152,20 +222,6 @@ static Tensor logSoftmaxBackward(const Tensor &grad, const Tensor &output, int64
                                  DType dtype) {
   Tensor y = widenFloat(output), g = widenFloat(matchSizes(grad, y.getSizes(), "the gradient"));
   return (g - exp(y) * sum(g, y.getAxes({dim}), KeepDim)).to(dtype);
-}
-
-static Tensor dropout(const Tensor &input, double p, bool train) {
-  require(p >= 0 && p <= 1, "the probability must lie between 0 and 1");
-  require(!train || p == 0, "dropout in training mode is not supported; export in eval mode");
-  return input;
-}
-
-static TensorPair nativeDropout(const Tensor &input, double p, std::optional<bool> train) {
-  return {dropout(input, p, train.value_or(true)), full(input.getSizes(), 1, DType::Bool)};
-}
-
-static Tensor dropoutBackward(const Tensor &grad, const Tensor &mask, const Operand &factor) {
-  return grad * mask * factor;
 }
 
 void ops::registerActivationOps(OpRegistry &ops) {
@@ -214,6 +270,32 @@ void ops::registerActivationOps(OpRegistry &ops) {
       "aten::gelu_backward(Tensor grad_output, Tensor self, *, str approximate=\"none\") -> Tensor",
       geluBackward);
   ops.add("aten::glu(Tensor self, int dim=-1) -> Tensor", glu);
+  ops.add("aten::glu_backward(Tensor grad_output, Tensor self, int dim) -> Tensor", gluBackward);
+  ops.addPointwise("aten::mish_backward(Tensor grad_output, Tensor self) -> Tensor",
+                   gradient<mishSlope>);
+  ops.addPointwise("aten::hardsigmoid_backward(Tensor grad_output, Tensor self) -> Tensor",
+                   hardsigmoidBackward);
+  ops.addPointwise("aten::hardswish_backward(Tensor grad_output, Tensor self) -> Tensor",
+                   hardswishBackward);
+  ops.addPointwise("aten::celu(Tensor self, Scalar alpha=1.) -> Tensor", celu);
+  ops.addPointwise("aten::selu(Tensor self) -> Tensor", selu);
+  ops.addPointwise("aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor", hardshrink);
+  ops.addPointwise(
+      "aten::hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor",
+      shrinkBackward);
+  ops.addPointwise("aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor", softshrink);
+  ops.addPointwise(
+      "aten::softshrink_backward(Tensor grad_output, Tensor self, Scalar lambd) -> Tensor",
+      shrinkBackward);
+  ops.add("aten::prelu(Tensor self, Tensor weight) -> Tensor", prelu);
+  ops.addPointwise("aten::_prelu_kernel(Tensor self, Tensor weight) -> Tensor", preluKernel);
+  ops.add("aten::_prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight) -> "
+          "(Tensor, Tensor)",
+          preluBackward);
+  ops.add("aten::log_sigmoid_forward(Tensor self) -> (Tensor output, Tensor buffer)",
+          logSigmoidForward);
+  ops.add("aten::log_sigmoid_backward(Tensor grad_output, Tensor self, Tensor buffer) -> Tensor",
+          logSigmoidBackward);
 
   ops.add("aten::softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
           softmaxAs<&Softmax::getProbabilities>);
@@ -231,13 +313,4 @@ void ops::registerActivationOps(OpRegistry &ops) {
   ops.add("aten::_log_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType "
           "input_dtype) -> Tensor",
           logSoftmaxBackward);
-
-  // PyTorch's schema does not say so, but outside training this returns its operand itself.
-  ops.add("aten::dropout(Tensor(a) input, float p, bool train) -> Tensor(a)", dropout);
-  ops.add("aten::dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)", dropout);
-  ops.add("aten::native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
-          nativeDropout);
-  ops.addPointwise(
-      "aten::native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
-      dropoutBackward);
 }

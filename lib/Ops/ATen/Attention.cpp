@@ -42,8 +42,8 @@ namespace {
 struct Attention {
   Attention(const Tensor &query, const Tensor &key, const Tensor &value, double dropout,
             const std::optional<Operand> &factor, bool hasGroups)
-      : query(query), key(key), value(value), factor(factor ? *factor : getDefaultScale(query)) {
-    require(dropout == 0, "attention with dropout is not supported; export in eval mode");
+      : query(query), key(key), value(value), factor(factor ? *factor : getDefaultScale(query)),
+        dropout(dropout) {
     requireFloat(query);
     for (const Tensor &operand : {query, key, value}) {
       requireSameDType(query, operand);
@@ -67,11 +67,15 @@ struct Attention {
   std::pair<Tensor, Softmax> attend(const OptionalTensor &mask, bool isCausal) const {
     Tensor scores = getScores(mask, isCausal);
     Softmax softmax(scores, scores.getAxes({-1}));
-    return {multiplyMatrices(softmax.getSafeProbabilities(), value).to(query.getDType()), softmax};
+    Tensor weights = softmax.getSafeProbabilities();
+    if (dropout != 0)
+      weights = std::get<0>(dropElements(weights, dropout, weights.getSizes()));
+    return {multiplyMatrices(weights, value).to(query.getDType()), softmax};
   }
 
   Tensor query, key, value;
   Operand factor;
+  double dropout;
 };
 } // namespace
 
@@ -108,6 +112,7 @@ static TensorTriple flashAttentionBackward(const Tensor &given, const Tensor &qu
                                            const std::optional<Operand> &factor) {
   for (const Tensor &operand : {query, key, value})
     requireRank(operand, 4, "the query, key and value");
+  require(dropout == 0, "the gradient of attention with dropout is not supported");
   Attention heads(query, key, value, dropout, factor, true);
   Tensor scores = heads.getScores(mask, isCausal);
   DType wide = scores.getDType();
@@ -137,6 +142,29 @@ static auto deviceFlashAttention(const Tensor &query, const Tensor &key, const T
                     unused, unused);
 }
 
+/// Also gives the weight of each value.
+static TensorPair mathAttention(const Tensor &query, const Tensor &key, const Tensor &value,
+                                const OptionalTensor &mask, double dropout, bool isCausal,
+                                const OptionalTensor &dropoutMask,
+                                const std::optional<Operand> &factor, bool hasGroups) {
+  require(dropout == 0 && !dropoutMask, "this spelling of attention does not support dropout");
+  // This spelling adds even a mask of bools.
+  OptionalTensor bias =
+      mask ? OptionalTensor(mask->to(getComputeType(query.getDType()))) : std::nullopt;
+  auto [output, softmax] =
+      Attention(query, key, value, dropout, factor, hasGroups).attend(bias, isCausal);
+  return {output, softmax.getSafeProbabilities().to(query.getDType())};
+}
+
+/// Another spelling for GPUs, of whose results only the first is of use elsewhere.
+static auto efficientAttention(const Tensor &query, const Tensor &key, const Tensor &value,
+                               const OptionalTensor &bias, bool /*computesLogSum*/, double dropout,
+                               bool isCausal, const std::optional<Operand> &factor) {
+  OptionalTensor unused;
+  return std::tuple(attention(query, key, value, bias, dropout, isCausal, factor, false), unused,
+                    unused, unused);
+}
+
 void ops::registerAttentionOps(OpRegistry &ops) {
   ops.add("aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? "
           "attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, bool "
@@ -156,4 +184,13 @@ void ops::registerAttentionOps(OpRegistry &ops) {
           "is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, Tensor "
           "grad_key, Tensor grad_value)",
           flashAttentionBackward);
+  ops.add("aten::_scaled_dot_product_attention_math(Tensor query, Tensor key, Tensor value, "
+          "Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, Tensor? "
+          "dropout_mask=None, *, float? scale=None, bool enable_gqa=False) -> (Tensor, Tensor)",
+          mathAttention);
+  ops.add("aten::_scaled_dot_product_efficient_attention(Tensor query, Tensor key, Tensor value, "
+          "Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0., bool is_causal=False, "
+          "*, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, Tensor "
+          "philox_offset)",
+          efficientAttention);
 }

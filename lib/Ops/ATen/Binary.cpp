@@ -111,8 +111,8 @@ static Tensor lerp(const Tensor &self, const Tensor &end, const Operand &weight)
   return where(abs(w) < 0.5, from + w * (to - from), to - (to - from) * (1 - w)).to(dtype);
 }
 
-static Tensor clamp(const Tensor &self, const std::optional<Operand> &min,
-                    const std::optional<Operand> &max) {
+static Tensor clampOp(const Tensor &self, const std::optional<Operand> &min,
+                      const std::optional<Operand> &max) {
   require(min || max, "at least one of min and max must be given");
   DType dtype = getPromotedType({self, min.value_or(self), max.value_or(self)});
   Tensor raised = min ? maximum(self.to(dtype), min->to(dtype)) : self.to(dtype);
@@ -127,6 +127,20 @@ static Tensor complex(const Tensor &real, const Tensor &imag) {
 static Tensor polar(const Tensor &length, const Tensor &angle) {
   requireSameDType(length, angle);
   return makeComplex(length * apply(MapKind::Cos, {angle}), length * apply(MapKind::Sin, {angle}));
+}
+
+static Tensor atan2Into(const Tensor &self, const Tensor &other, const Tensor &out) {
+  requireFloat(out);
+  out.write(matchSizes(atan2(self, other), out.getSizes(), "the result").to(out.getDType()));
+  return out;
+}
+
+/// The extreme of two numbers, where NaN stands for a missing one.
+template <MapKind Kind>
+static Tensor extremeOfPresent(const Tensor &self, const Tensor &other) {
+  DType dtype = getPromotedType({self, other});
+  Tensor a = self.to(dtype), b = other.to(dtype);
+  return where(isNaN(a), b, where(isNaN(b), a, apply(Kind, {a, b})));
 }
 
 void ops::registerBinaryOps(OpRegistry &ops) {
@@ -170,9 +184,10 @@ void ops::registerBinaryOps(OpRegistry &ops) {
   ops.addPointwise("aten::maximum(Tensor self, Tensor other) -> Tensor", maximum);
   ops.addPointwise("aten::min.other(Tensor self, Tensor other) -> Tensor", minimum);
   ops.addPointwise("aten::max.other(Tensor self, Tensor other) -> Tensor", maximum);
-  ops.addPointwise("aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor", clamp);
+  ops.addPointwise("aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+                   clampOp);
   ops.addPointwise("aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
-                   clamp);
+                   clampOp);
   ops.addPointwise("aten::clamp_min(Tensor self, Scalar min) -> Tensor", maximum);
   ops.addPointwise("aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", maximum);
   ops.addPointwise("aten::clamp_max(Tensor self, Scalar max) -> Tensor", minimum);
@@ -180,4 +195,9 @@ void ops::registerBinaryOps(OpRegistry &ops) {
 
   ops.addPointwise("aten::complex(Tensor real, Tensor imag) -> Tensor", complex);
   ops.addPointwise("aten::polar(Tensor abs, Tensor angle) -> Tensor", polar);
+  ops.add("aten::atan2.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)", atan2Into);
+  ops.addPointwise("aten::fmin(Tensor self, Tensor other) -> Tensor",
+                   extremeOfPresent<MapKind::Min>);
+  ops.addPointwise("aten::fmax(Tensor self, Tensor other) -> Tensor",
+                   extremeOfPresent<MapKind::Max>);
 }

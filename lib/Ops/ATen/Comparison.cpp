@@ -27,6 +27,17 @@ static Tensor maskedFill(const Tensor &self, const Tensor &mask, const Operand &
   return where(mask, value.to(self.getDType()), self);
 }
 
+static Tensor isClose(const Tensor &self, const Tensor &other, double relative, double absolute,
+                      bool equalNaN) {
+  requireSameDType(self, other);
+  require(relative >= 0 && absolute >= 0, "the tolerances must not be negative");
+  DType dtype = getFloatType(self.getDType());
+  Tensor error = abs(self.to(dtype) - other.to(dtype));
+  Tensor close = equal(self, other) |
+                 ((error < infinity) & (error <= abs(other.to(dtype) * relative) + absolute));
+  return equalNaN ? close | (isNaN(self) & isNaN(other)) : close;
+}
+
 void ops::registerComparisonOps(OpRegistry &ops) {
   ops.addPointwise("aten::eq.Tensor(Tensor self, Tensor other) -> Tensor", equal);
   ops.addPointwise("aten::eq.Scalar(Tensor self, Scalar other) -> Tensor", equal);
@@ -94,4 +105,13 @@ void ops::registerComparisonOps(OpRegistry &ops) {
                    choose);
   ops.add("aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor", maskedFill);
   ops.add("aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor", maskedFill);
+  ops.addPointwise("aten::isclose(Tensor self, Tensor other, float rtol=1.0000000000000001e-05, "
+                   "float atol=1e-08, bool equal_nan=False) -> Tensor",
+                   isClose);
+  ops.addPointwise("aten::__xor__.Scalar(Tensor self, Scalar other) -> Tensor",
+                   binary<MapKind::Xor>);
+  ops.addPointwise("aten::__lshift__.Tensor(Tensor self, Tensor other) -> Tensor",
+                   binary<MapKind::ShiftLeft>);
+  ops.addPointwise("aten::__rshift__.Tensor(Tensor self, Tensor other) -> Tensor",
+                   binary<MapKind::ShiftRight>);
 }

@@ -4,8 +4,6 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-using OptionalFormat = std::optional<MemoryFormat>;
-
 static Tensor toCopy(const Tensor &self, std::optional<DType> dtype, OptionalFormat format) {
   return self.to(dtype.value_or(self.getDType()))
       .copy(getStridesOfCopy(self, format.value_or(MemoryFormat::Preserve)));
@@ -99,4 +97,6 @@ void ops::registerConversionOps(OpRegistry &ops) {
   ops.add("aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", fill);
   ops.add("aten::fill.Tensor(Tensor self, Tensor value) -> Tensor", fill);
   ops.add("aten::zero(Tensor self) -> Tensor", [](const Tensor &self) { return fill(self, 0); });
+  ops.add("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", identity);
+  ops.add("aten::resolve_neg(Tensor(a) self) -> Tensor(a)", identity);
 }

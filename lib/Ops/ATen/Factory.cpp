@@ -6,9 +6,6 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-using OptionalDType = std::optional<DType>;
-using OptionalFormat = std::optional<MemoryFormat>;
-
 static Tensor makeFull(const Shape &sizes, const Operand &value, OptionalDType dtype) {
   requireValidSizes(sizes);
   return full(sizes, value, dtype.value_or(getPromotedType({value})));
@@ -149,6 +146,12 @@ static Tensor eye(SymInt rows, SymInt columns, OptionalDType dtype) {
   return equal(getIndexAlong(sizes, 0), getIndexAlong(sizes, 1)).to(dtype.value_or(DType::F32));
 }
 
+static Tensor emptyPermuted(const Shape &sizes, const Axes &order, OptionalDType dtype) {
+  require(std::ranges::is_permutation(order, getAxisRange(sizes.size())),
+          "expected an order for the dimensions of {}", sizes);
+  return filled<0>(sizes, dtype).copy(getDenseStrides(sizes, order));
+}
+
 void ops::registerFactoryOps(OpRegistry &ops) {
   ops.add("aten::full(SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? "
           "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
@@ -237,4 +240,7 @@ void ops::registerFactoryOps(OpRegistry &ops) {
   ops.add("aten::eye.m(SymInt n, SymInt m, *, ScalarType? dtype=None, Layout? layout=None, Device? "
           "device=None, bool? pin_memory=None) -> Tensor",
           eye);
+  ops.add("aten::empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None, "
+          "Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+          emptyPermuted);
 }

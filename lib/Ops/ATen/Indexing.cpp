@@ -100,7 +100,7 @@ static Tensor putMasked(const Tensor &self, int64_t axis, const Tensor &mask, co
     Tensor ones = flat.to(DType::I64), total = sum(ones, {0});
     total = guard(total, equal(total, count) | eq(count, 1),
                   makeMessage("{} values are assigned, but the mask selects {}", count));
-    Tensor rank = Tensor::fromNode(getGraph().scan(Combiner::Sum, ones.read(), 0));
+    Tensor rank = scan(Combiner::Sum, ones, 0);
     Tensor position = maximum(minimum(rank, minimum(total, count)) - 1, 0);
     update = moveAxis(gather(moveAxis(update, dim, 0), {position}), 0, dim);
   }
@@ -137,23 +137,81 @@ static Tensor indexSelect(const Tensor &self, int64_t dim, const Tensor &index) 
   return self.getRank() ? moveAxis(rows, 0, dim) : squeeze(matchSizes(rows, {1}, "the index"), {0});
 }
 
-static Tensor scatterRows(Combiner combiner, const Tensor &self, int64_t dim, const Tensor &index,
+namespace {
+/// How a scatter merges the values that fall on one place.
+struct Merge {
+  static Merge parse(const std::string &name, bool includesTarget) {
+    bool isSum = name == "sum" || name == "add" || name == "mean";
+    bool isProduct = name == "prod" || name == "multiply";
+    require(isSum || isProduct || name == "amin" || name == "amax",
+            "expected the reduction sum, prod, mean, amin or amax, got '{}'", name);
+    return {isSum            ? Combiner::Sum
+            : isProduct      ? Combiner::Product
+            : name == "amin" ? Combiner::Min
+                             : Combiner::Max,
+            name == "mean", includesTarget};
+  }
+
+  Tensor apply(Tensor target, const Tensor &update, const std::vector<Tensor> &indices) const {
+    DType dtype = target.getDType();
+    if (!includesTarget) // Any one of the values will do as the start of an extreme.
+      target = scatter(Combiner::Replace, target,
+                       combiner > Combiner::Product
+                           ? update
+                           : full({}, int(combiner == Combiner::Product), dtype),
+                       indices);
+    Tensor merged = scatter(combiner, target, update, indices);
+    if (!isMean)
+      return merged;
+    require(dtype != DType::Bool, "bools have no mean");
+    Tensor counts =
+        maximum(scatter(Combiner::Sum, full(target.getSizes(), int(includesTarget), DType::I64),
+                        full({}, 1, DType::I64), indices),
+                1);
+    if (!isInteger(dtype))
+      return merged / counts;
+    return (ops::apply(MapKind::Div, {merged, counts}) -
+            (ops::apply(MapKind::Rem, {merged, counts}) < 0).to(DType::I64))
+        .to(dtype);
+  }
+
+  Combiner combiner;
+  bool isMean = false, includesTarget = true;
+};
+} // namespace
+
+static Tensor scatterRows(Merge merge, const Tensor &self, int64_t dim, const Tensor &index,
                           const Tensor &source) {
   Tensor x = atLeast1D(self), rows = checkIndexVector(self, dim, index);
   Shape sizes = withSize(x.getSizes(), x.getAxis(dim), rows.getSize(0));
   Tensor update = moveAxis(matchSizes(atLeast1D(source), sizes, "the source"), dim, 0);
-  Tensor result = scatter(combiner, moveAxis(x, dim, 0), update, {rows});
+  Tensor result = merge.apply(moveAxis(x, dim, 0), update, {rows});
   return reshape(moveAxis(result, 0, dim), self.getSizes());
 }
 
 static Tensor indexCopy(const Tensor &self, int64_t dim, const Tensor &index,
                         const Tensor &source) {
-  return scatterRows(Combiner::Replace, self, dim, index, source);
+  return scatterRows({Combiner::Replace}, self, dim, index, source);
 }
 
 static Tensor indexAdd(const Tensor &self, int64_t dim, const Tensor &index, const Tensor &source,
                        const Operand &alpha) {
-  return scatterRows(Combiner::Sum, self, dim, index, scale(source, alpha));
+  return scatterRows({Combiner::Sum}, self, dim, index, scale(source, alpha));
+}
+
+static Tensor indexReduce(const Tensor &self, int64_t dim, const Tensor &index,
+                          const Tensor &source, const std::string &reduction, bool includesSelf) {
+  return scatterRows(Merge::parse(reduction, includesSelf), self, dim, index, source);
+}
+
+static Tensor indexFill(const Tensor &self, int64_t dim, const Tensor &index,
+                        const Operand &value) {
+  requireRank(value, 0, "the value");
+  require(index.getRank() <= 1, "expected a vector of indices, got {}", index);
+  Tensor x = moveAxis(atLeast1D(self), dim, 0);
+  Tensor result = scatter(Combiner::Replace, x, value.to(x.getDType()),
+                          {wrapIndices(index, x.getSize(0), dim)});
+  return reshape(moveAxis(result, 0, dim), self.getSizes());
 }
 
 static Tensor embedding(const Tensor &weight, const Tensor &indices, SymInt /*paddingIndex*/,
@@ -204,9 +262,8 @@ static Tensor gatherElements(const Tensor &self, int64_t dim, const Tensor &inde
   return reshape(gather(x, indices), index.getSizes());
 }
 
-template <Combiner How>
-static Tensor scatterElements(const Tensor &self, int64_t dim, const Tensor &index,
-                              const Operand &source) {
+static Tensor mergeElements(Merge merge, const Tensor &self, int64_t dim, const Tensor &index,
+                            const Operand &source) {
   Tensor x = atLeast1D(self), places = atLeast1D(index);
   std::vector<Tensor> indices = getElementIndices(x, x.getAxis(dim), places);
   Tensor update =
@@ -217,7 +274,24 @@ static Tensor scatterElements(const Tensor &self, int64_t dim, const Tensor &ind
             "the index {} is larger than the source {}", index, source);
     update = slice(update, axis, 0, places.getSize(axis));
   }
-  return reshape(scatter(How, x, update, indices), self.getSizes());
+  return reshape(merge.apply(x, update, indices), self.getSizes());
+}
+
+template <Combiner How>
+static Tensor scatterElements(const Tensor &self, int64_t dim, const Tensor &index,
+                              const Operand &source) {
+  return mergeElements({How}, self, dim, index, source);
+}
+
+static Tensor scatterReduce(const Tensor &self, int64_t dim, const Tensor &index,
+                            const Operand &source, const std::string &reduction,
+                            bool includesSelf) {
+  return mergeElements(Merge::parse(reduction, includesSelf), self, dim, index, source);
+}
+
+static Tensor scatterOnto(const Tensor &self, int64_t dim, const Tensor &index,
+                          const Operand &source, const std::string &reduction) {
+  return scatterReduce(self, dim, index, source, reduction, true);
 }
 
 static Tensor oneHot(const Tensor &self, SymInt classCount) {
@@ -225,6 +299,36 @@ static Tensor oneHot(const Tensor &self, SymInt classCount) {
   Tensor classes = unsqueeze(checkIndices(self, classCount, self.getRank()), -1);
   requireValidSizes(concat(self.getSizes(), {classCount}));
   return equal(classes, iota(classCount)).to(DType::I64);
+}
+
+static Tensor take(const Tensor &self, const Tensor &index) {
+  return gather(flatten(self), {wrapIndices(index, self.getElementCount(), 0)});
+}
+
+static Tensor takeAlong(const Tensor &self, const Tensor &index, std::optional<int64_t> dim) {
+  if (!dim)
+    return gatherElements(flatten(self), 0, flatten(index));
+  requireRank(index, self.getRank(), "the index");
+  int64_t axis = self.getAxis(*dim);
+  Shape sizes =
+      broadcastSizes(withSize(self.getSizes(), axis, 1), withSize(index.getSizes(), axis, 1));
+  Tensor wrapped = wrapIndices(index, self.getSize(axis), axis);
+  return gatherElements(broadcastTo(self, withSize(sizes, axis, self.getSize(axis))), axis,
+                        broadcastTo(wrapped, withSize(sizes, axis, index.getSize(axis))));
+}
+
+/// The chosen places take the first elements of `source`, in order.
+static Tensor maskedScatter(const Tensor &self, const Tensor &mask, const Tensor &source) {
+  requireSameDType(self, source);
+  require(mask.getDType() == DType::Bool, "expected a bool mask, got {}", mask);
+  Shape sizes = broadcastSizes(self.getSizes(), mask.getSizes());
+  SymInt count = source.getElementCount();
+  Tensor chosen = flatten(broadcastTo(mask, sizes));
+  Tensor ranks = where(chosen, scan(Combiner::Sum, chosen.to(DType::I64), 0), 0);
+  ranks = guard(ranks, ranks <= count,
+                makeMessage("the source has {} elements, but the mask asks for element {}", count));
+  Tensor values = pad(flatten(source), {0}, {(count > 0).isTrue() ? 0 : 1}, 0);
+  return where(mask, reshape(gather(values, {maximum(ranks - 1, 0)}), sizes), self);
 }
 
 void ops::registerIndexingOps(OpRegistry &ops) {
@@ -256,4 +360,23 @@ void ops::registerIndexingOps(OpRegistry &ops) {
   ops.add("aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
           scatterElements<Combiner::Sum>);
   ops.add("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", oneHot);
+  ops.add("aten::scatter.reduce(Tensor self, int dim, Tensor index, Tensor src, *, str reduce) -> "
+          "Tensor",
+          scatterOnto);
+  ops.add("aten::scatter.value_reduce(Tensor self, int dim, Tensor index, Scalar value, *, str "
+          "reduce) -> Tensor",
+          scatterOnto);
+  ops.add("aten::scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, "
+          "bool include_self=True) -> Tensor",
+          scatterReduce);
+  ops.add("aten::index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, "
+          "bool include_self=True) -> Tensor",
+          indexReduce);
+  ops.add("aten::index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
+          indexFill);
+  ops.add("aten::index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
+          indexFill);
+  ops.add("aten::take(Tensor self, Tensor index) -> Tensor", take);
+  ops.add("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlong);
+  ops.add("aten::masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", maskedScatter);
 }

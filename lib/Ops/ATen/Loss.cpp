@@ -41,13 +41,77 @@ static Tensor l1Loss(const Tensor &self, const Tensor &target, int64_t reduction
                      [](const Tensor &x, const Tensor &y) { return abs(x - y); });
 }
 
-static Tensor mseLossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
-                              int64_t reduction) {
-  requireFloat(self);
-  Tensor result = 2 * (widen(self) - widen(target)) * widen(grad);
+/// The gradient of an `elementLoss`, where `function` gives each element's derivative.
+template <typename Function>
+static Tensor elementLossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                                  int64_t reduction, Function function) {
+  Tensor result = function(widenFloat(self), widen(target)) * widen(grad);
   if (toReduction(reduction) == Reduction::Mean)
     result = result / self.getElementCount();
   return result.to(self.getDType());
+}
+
+static Tensor mseLossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                              int64_t reduction) {
+  return elementLossBackward(grad, self, target, reduction,
+                             [](const Tensor &x, const Tensor &y) { return 2 * (x - y); });
+}
+
+static Tensor smoothL1Loss(const Tensor &self, const Tensor &target, int64_t reduction,
+                           double beta) {
+  require(beta >= 0, "beta must not be negative");
+  return elementLoss(self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    Tensor error = abs(x - y);
+    return where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta);
+  });
+}
+
+static Tensor smoothL1LossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                                   int64_t reduction, double beta) {
+  return elementLossBackward(grad, self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    return where(x - y <= -beta, -1, where(x - y >= beta, 1, (x - y) / beta));
+  });
+}
+
+static Tensor huberLoss(const Tensor &self, const Tensor &target, int64_t reduction, double delta) {
+  require(delta > 0, "delta must be positive");
+  return elementLoss(self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    Tensor error = abs(x - y);
+    return where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta));
+  });
+}
+
+static Tensor huberLossBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                                int64_t reduction, double delta) {
+  return elementLossBackward(grad, self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    return clamp(x - y, -delta, delta);
+  });
+}
+
+static Tensor klDivergence(const Tensor &self, const Tensor &target, int64_t reduction,
+                           bool isLogTarget) {
+  return elementLoss(self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    return isLogTarget ? exp(y) * (y - x) : where(equal(y, 0), 0, y * log(y)) - y * x;
+  });
+}
+
+static Tensor bce(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
+                  int64_t reduction) {
+  Tensor matched = matchSizes(target, self.getSizes(), "the target");
+  Tensor result = elementLoss(self, matched, reduction, [&](const Tensor &x, const Tensor &y) {
+    Tensor losses = (y - 1) * maximum(log1p(-x), -100) - y * maximum(log(x), -100);
+    return weight ? losses * *weight : losses;
+  });
+  return guardAll(result, (minimum(self, matched) >= 0) & (maximum(self, matched) <= 1),
+                  makeMessage("{} probabilities do not lie between 0 and 1"));
+}
+
+static Tensor bceBackward(const Tensor &grad, const Tensor &self, const Tensor &target,
+                          const OptionalTensor &weight, int64_t reduction) {
+  return elementLossBackward(grad, self, target, reduction, [&](const Tensor &x, const Tensor &y) {
+    Tensor slope = (x - y) / maximum((1 - x) * x, 1e-12);
+    return weight ? slope * *weight : slope;
+  });
 }
 
 static Tensor bceWithLogits(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
@@ -187,4 +251,33 @@ void ops::registerLossOps(OpRegistry &ops) {
   ops.add("aten::cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int "
           "reduction=1, SymInt ignore_index=-100, float label_smoothing=0.) -> Tensor",
           crossEntropy);
+  ops.add("aten::nll_loss2d(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
+          "SymInt ignore_index=-100) -> Tensor",
+          nllLoss);
+  ops.add("aten::nll_loss2d_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
+          "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
+          nllLossForward);
+  ops.add("aten::nll_loss2d_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? "
+          "weight, int reduction, SymInt ignore_index, Tensor total_weight) -> Tensor",
+          nllLossBackward);
+  ops.add(
+      "aten::smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.) -> Tensor",
+      smoothL1Loss);
+  ops.add("aten::smooth_l1_loss_backward(Tensor grad_output, Tensor self, Tensor target, int "
+          "reduction, float beta) -> Tensor",
+          smoothL1LossBackward);
+  ops.add("aten::huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.) -> Tensor",
+          huberLoss);
+  ops.add("aten::huber_loss_backward(Tensor grad_output, Tensor self, Tensor target, int "
+          "reduction, float delta) -> Tensor",
+          huberLossBackward);
+  ops.add("aten::kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> "
+          "Tensor",
+          klDivergence);
+  ops.add("aten::binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int "
+          "reduction=1) -> Tensor",
+          bce);
+  ops.add("aten::binary_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, "
+          "Tensor? weight=None, int reduction=1) -> Tensor",
+          bceBackward);
 }

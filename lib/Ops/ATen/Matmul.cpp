@@ -69,6 +69,65 @@ static Tensor outer(const Tensor &self, const Tensor &other) {
   return unsqueeze(self, 1) * other;
 }
 
+static Tensor addBatchedProducts(const Tensor &self, const Tensor &lhs, const Tensor &rhs,
+                                 const Operand &beta, const Operand &alpha) {
+  requireRank(lhs, 3, "the left operand");
+  Shape sizes{lhs.getSize(0), lhs.getSize(2), rhs.getSize(-1)};
+  Tensor right =
+      reshape(matchSizes(rhs, sizes, "the right operand"), {sizes[0] * sizes[1], sizes[2]});
+  return addProduct<2, 2>(self,
+                          reshape(transpose(lhs, 0, 1), {lhs.getSize(1), sizes[0] * sizes[1]}),
+                          right, beta, alpha);
+}
+
+static Tensor multiplyBytes(const Tensor &self, const Tensor &other) {
+  require(self.getDType() == DType::I8 && other.getDType() == DType::I8,
+          "expected operands of dtype i8, got {} and {}", self, other);
+  return plainProduct<2, 2>(self.to(DType::I32), other.to(DType::I32));
+}
+
+static Tensor tensordot(const Tensor &self, const Tensor &other, const Axes &ownDims,
+                        const Axes &otherDims) {
+  require(ownDims.size() == otherDims.size(),
+          "expected as many dimensions of one operand as of the other");
+  Shape kept;
+  // The other axes, and then the contracted ones.
+  auto arrange = [&](const Tensor &tensor, const Axes &dims) {
+    Axes contracted = tensor.getAxes(dims), order;
+    for (int64_t axis = 0; axis < tensor.getRank(); ++axis)
+      if (!std::ranges::count(contracted, axis)) {
+        order.push_back(axis);
+        kept.push_back(tensor.getSize(axis));
+      }
+    for (int64_t dim : dims)
+      order.push_back(tensor.getAxis(dim));
+    return permute(tensor, order);
+  };
+  Tensor left = arrange(self, ownDims), right = arrange(other, otherDims);
+  int64_t count = ownDims.size();
+  Shape rows = getSizeRange(left, 0, left.getRank() - count),
+        columns = getSizeRange(right, 0, right.getRank() - count);
+  Shape depth = broadcastSizes(getSizeRange(left, rows.size(), left.getRank()),
+                               getSizeRange(right, columns.size(), right.getRank()));
+  auto toMatrix = [&](const Tensor &tensor, const Shape &own) {
+    return reshape(broadcastTo(tensor, concat(own, depth)), {product(own), product(depth)});
+  };
+  return reshape(matmul(toMatrix(left, rows), transpose(toMatrix(right, columns), 0, 1)), kept);
+}
+
+static Tensor cross(const Tensor &self, const Tensor &other, int64_t dim) {
+  requireSameDType(self, other);
+  requireRank(other, self.getRank(), "the right operand");
+  require(eq(self.getSize(dim), 3) && eq(other.getSize(dim), 3),
+          "dimension {} of {} and {} must have size 3", dim, self, other);
+  auto term = [&](int first, int second) {
+    return widen(slice(self, dim, first, 1)) * widen(slice(other, dim, second, 1));
+  };
+  return concatenate({term(1, 2) - term(2, 1), term(2, 0) - term(0, 2), term(0, 1) - term(1, 0)},
+                     self.getAxis(dim))
+      .to(self.getDType());
+}
+
 void ops::registerMatmulOps(OpRegistry &ops) {
   ops.add("aten::matmul(Tensor self, Tensor other) -> Tensor", matmul);
   ops.add("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
@@ -86,4 +145,11 @@ void ops::registerMatmulOps(OpRegistry &ops) {
           "alpha=1) -> Tensor",
           addProduct<3, 3>);
   ops.add("aten::outer(Tensor self, Tensor vec2) -> Tensor", outer);
+  ops.add("aten::addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar "
+          "alpha=1) -> Tensor",
+          addBatchedProducts);
+  ops.add("aten::_int_mm(Tensor self, Tensor mat2) -> Tensor", multiplyBytes);
+  ops.add("aten::tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
+          tensordot);
+  ops.add("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross);
 }

@@ -1,48 +1,8 @@
-/// Layer, RMS, group and batch normalization.
-#include "rushlight/Ops/Define.h"
+/// Layer, RMS, group and weight normalization, with their gradients.
+#include "Statistics.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
-
-namespace {
-/// The statistics of a widened tensor over some axes, which they keep.
-struct Moments {
-  Moments(const Tensor &x, const Axes &axes)
-      : mean(ops::mean(x, axes, KeepDim)), centered(x - mean),
-        variance(ops::mean(centered * centered, axes, KeepDim)) {}
-
-  Tensor mean, centered, variance;
-};
-} // namespace
-
-static Tensor widenInput(const Tensor &input) {
-  requireFloat(input);
-  return widen(input);
-}
-
-/// A parameter of `sizes` in the dtype of `x`, followed by `trailing` axes of size 1.
-static Tensor alignParameter(const Tensor &parameter, const Tensor &x, const Shape &sizes,
-                             int64_t trailing = 0) {
-  requireFloat(parameter);
-  Tensor matched = matchSizes(parameter, sizes, "each parameter").to(x.getDType());
-  return reshape(matched, concat(sizes, Shape(trailing, 1)));
-}
-
-static Tensor applyAffine(Tensor x, const OptionalTensor &weight, const OptionalTensor &bias,
-                          const Shape &sizes, int64_t trailing = 0) {
-  if (weight)
-    x = x * alignParameter(*weight, x, sizes, trailing);
-  return bias ? x + alignParameter(*bias, x, sizes, trailing) : x;
-}
-
-/// Statistics stay in f32 when a half-precision input has f32 parameters.
-static DType getStatisticsType(const Tensor &input,
-                               std::initializer_list<OptionalTensor> parameters) {
-  for (const OptionalTensor &parameter : parameters)
-    if (parameter)
-      return promoteTypes(input.getDType(), parameter->getDType());
-  return input.getDType();
-}
 
 /// The trailing axes that have the sizes `shape`.
 static Axes getNormalizedAxes(const Tensor &input, const Shape &shape) {
@@ -62,7 +22,7 @@ static TensorTriple nativeLayerNorm(const Tensor &input, const Shape &shape,
                                     const OptionalTensor &weight, const OptionalTensor &bias,
                                     const Operand &eps) {
   Axes axes = getNormalizedAxes(input, shape);
-  Moments moments(widenInput(input), axes);
+  Moments moments(widenFloat(input), axes);
   Tensor rstd = rsqrt(moments.variance + eps);
   Tensor output = applyAffine(moments.centered * rstd, weight, bias, getSizesFrom(input, axes));
   DType dtype = getStatisticsType(input, {weight, bias});
@@ -74,13 +34,12 @@ static Tensor layerNorm(const Tensor &input, const Shape &shape, const OptionalT
   return std::get<0>(nativeLayerNorm(input, shape, weight, bias, eps));
 }
 
-static std::tuple<OptionalTensor, OptionalTensor, OptionalTensor>
-layerNormBackward(const Tensor &grad, const Tensor &input, const Shape &shape,
-                  const Tensor &savedMean, const Tensor &savedRstd, const OptionalTensor &weight,
-                  const OptionalTensor &bias, const std::vector<bool> &isWanted) {
-  require(isWanted.size() == 3, "expected an output mask of 3 items");
+static Gradients layerNormBackward(const Tensor &grad, const Tensor &input, const Shape &shape,
+                                   const Tensor &savedMean, const Tensor &savedRstd,
+                                   const OptionalTensor &weight, const OptionalTensor &bias,
+                                   const std::vector<bool> &isWanted) {
   Axes inner = getNormalizedAxes(input, shape), outer = getAxisRange(inner[0]);
-  Tensor x = widenInput(input);
+  Tensor x = widenFloat(input);
   Shape rows = concat(getSizeRange(x, 0, inner[0]), Shape(inner.size(), 1));
   auto perRow = [&](const Tensor &saved) {
     require(eq(saved.getElementCount(), product(rows)), "the statistics {} do not fit {}", saved,
@@ -90,20 +49,16 @@ layerNormBackward(const Tensor &grad, const Tensor &input, const Shape &shape,
   Tensor rstd = perRow(savedRstd), normalized = (x - perRow(savedMean)) * rstd;
   Tensor g = matchSizes(grad, x.getSizes(), "the gradient").to(x.getDType());
   Tensor weighted = applyAffine(g, weight, std::nullopt, getSizesFrom(x, inner));
-  Tensor inputGrad = rstd * (weighted - mean(weighted, inner, KeepDim) -
-                             normalized * mean(weighted * normalized, inner, KeepDim));
   DType dtype = getStatisticsType(input, {weight, bias});
-  auto ifWanted = [&](int index, const Tensor &result) {
-    return isWanted[index] ? OptionalTensor(result) : std::nullopt;
-  };
-  return {ifWanted(0, inputGrad.to(input.getDType())),
-          ifWanted(1, sum(g * normalized, outer).to(dtype)), ifWanted(2, sum(g, outer).to(dtype))};
+  return keepWanted(isWanted,
+                    {getInputGradient(weighted, normalized, rstd, inner).to(input.getDType()),
+                     sum(g * normalized, outer).to(dtype), sum(g, outer).to(dtype)});
 }
 
 static Tensor rmsNorm(const Tensor &input, const Shape &shape, const OptionalTensor &weight,
                       const std::optional<Operand> &eps) {
   Axes axes = getNormalizedAxes(input, shape);
-  Tensor x = widenInput(input);
+  Tensor x = widenFloat(input);
   double machineEps = x.getDType() == DType::F64 ? 0x1p-52 : 0x1p-23;
   Tensor normalized = x * rsqrt(mean(x * x, axes, KeepDim) + eps.value_or(machineEps));
   return applyAffine(normalized, weight, std::nullopt, getSizesFrom(x, axes)).to(input.getDType());
@@ -116,7 +71,7 @@ static TensorTriple normalizeGroups(const Tensor &input, SymInt groups,
   require(groups > 0 && eq(floorMod(channels, groups), 0), "{} channels do not form {} groups",
           channels, groups);
   SymInt length = floorDiv(channels, groups) * product(getSizeRange(input, 2, input.getRank()));
-  Moments moments(reshape(widenInput(input), {batch, groups, length}), {2});
+  Moments moments(reshape(widenFloat(input), {batch, groups, length}), {2});
   Tensor rstd = rsqrt(moments.variance + eps);
   Tensor output = applyAffine(reshape(moments.centered * rstd, input.getSizes()), weight, bias,
                               {channels}, input.getRank() - 2);
@@ -139,61 +94,43 @@ static TensorTriple nativeGroupNorm(const Tensor &input, const OptionalTensor &w
   return normalizeGroups(input, groups, weight, bias, eps);
 }
 
-static void updateRunning(const OptionalTensor &running, const Tensor &current, double momentum) {
-  if (!running)
-    return;
-  requireFloat(*running);
-  Tensor matched = matchSizes(flatten(current), running->getSizes(), "the statistics");
-  running->write((momentum * matched + (1 - momentum) * widen(*running)).to(running->getDType()));
-}
-
-static TensorTriple nativeBatchNorm(const Tensor &input, const OptionalTensor &weight,
-                                    const OptionalTensor &bias, const OptionalTensor &runningMean,
-                                    const OptionalTensor &runningVar, bool training,
-                                    double momentum, const Operand &eps) {
-  Tensor x = widenInput(input);
-  Shape channels{x.getSize(1)};
-  int64_t trailing = x.getRank() - 2;
-  DType dtype = getStatisticsType(input, {weight, bias, runningMean, runningVar});
-  auto finish = [&](const Tensor &normalized) {
-    return applyAffine(normalized, weight, bias, channels, trailing).to(input.getDType());
+static Gradients groupNormBackward(const Tensor &grad, const Tensor &input, const Tensor &savedMean,
+                                   const Tensor &savedRstd, const OptionalTensor &weight,
+                                   SymInt batch, SymInt channels, SymInt area, SymInt groups,
+                                   const std::vector<bool> &isWanted) {
+  require(groups > 0 && eq(floorMod(channels, groups), 0), "{} channels do not form {} groups",
+          channels, groups);
+  Shape sizes{batch, groups, floorDiv(channels, groups), area};
+  requireValidSizes(sizes);
+  require(eq(input.getElementCount(), product(sizes)), "{} does not have the sizes {}", input,
+          Shape{batch, channels, area});
+  Tensor x = reshape(widenFloat(input), sizes);
+  auto perGroup = [&](const Tensor &saved) {
+    return reshape(matchSizes(saved, {batch, groups}, "the statistics"), {batch, groups, 1, 1})
+        .to(x.getDType());
   };
-  if (!training) {
-    require(runningMean && runningVar, "evaluation needs the running mean and variance");
-    Tensor centered = x - alignParameter(*runningMean, x, channels, trailing);
-    Tensor rstd = rsqrt(alignParameter(*runningVar, x, channels, trailing) + eps);
-    return {finish(centered * rstd), full({0}, 0, dtype), full({0}, 0, dtype)};
-  }
-  require(x.getElementCount() > 0, "training needs at least one sample, got {}", input);
+  Tensor rstd = perGroup(savedRstd), normalized = (x - perGroup(savedMean)) * rstd;
+  Tensor g = reshape(matchSizes(grad, input.getSizes(), "the gradient"), sizes).to(x.getDType());
+  Tensor weighted =
+      weight ? g * reshape(alignParameter(*weight, x, {channels}), {groups, sizes[2], 1}) : g;
+  Tensor inputGrad =
+      reshape(getInputGradient(weighted, normalized, rstd, {2, 3}), input.getSizes());
+  auto perChannel = [&](const Tensor &terms) {
+    return reshape(sum(terms, {0, 3}), {channels}).to(getStatisticsType(input, {weight}));
+  };
+  return keepWanted(isWanted,
+                    {inputGrad.to(input.getDType()), perChannel(g * normalized), perChannel(g)});
+}
+
+/// Gives each slice of `direction` along `dim` the length `magnitude`. A dim of -1 means the whole.
+static TensorPair weightNormWithLengths(const Tensor &direction, const Tensor &magnitude,
+                                        int64_t dim) {
+  Tensor x = widenFloat(direction);
   Axes axes = getAxisRange(x.getRank());
-  axes.erase(axes.begin() + 1);
-  Moments moments(x, axes);
-  Tensor rstd = rsqrt(moments.variance + eps), output = finish(moments.centered * rstd);
-  SymInt count = countElements(x, axes);
-  updateRunning(runningMean, moments.mean, momentum);
-  updateRunning(runningVar, moments.variance * count / (count - 1), momentum);
-  return {output, flatten(moments.mean).to(dtype), flatten(rstd).to(dtype)};
-}
-
-static Tensor batchNorm(const Tensor &input, const OptionalTensor &weight,
-                        const OptionalTensor &bias, const OptionalTensor &runningMean,
-                        const OptionalTensor &runningVar, bool training, double momentum,
-                        const Operand &eps) {
-  return std::get<0>(
-      nativeBatchNorm(input, weight, bias, runningMean, runningVar, training, momentum, eps));
-}
-
-static TensorTriple evalBatchNorm(const Tensor &input, const OptionalTensor &weight,
-                                  const OptionalTensor &bias, const Tensor &runningMean,
-                                  const Tensor &runningVar, double momentum, const Operand &eps) {
-  return nativeBatchNorm(input, weight, bias, runningMean, runningVar, false, momentum, eps);
-}
-
-static TensorTriple trackedBatchNorm(const Tensor &input, const OptionalTensor &weight,
-                                     const OptionalTensor &bias, const Tensor &runningMean,
-                                     const Tensor &runningVar, bool training, double momentum,
-                                     const Operand &eps) {
-  return nativeBatchNorm(input, weight, bias, runningMean, runningVar, training, momentum, eps);
+  if (dim != -1)
+    std::erase(axes, x.getAxis(dim));
+  Tensor lengths = sqrt(sum(x * x, axes, KeepDim));
+  return {(x * (widenFloat(magnitude) / lengths)).to(direction.getDType()), lengths};
 }
 
 void ops::registerNormalizationOps(OpRegistry &ops) {
@@ -216,20 +153,14 @@ void ops::registerNormalizationOps(OpRegistry &ops) {
   ops.add("aten::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, "
           "SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
           nativeGroupNorm);
-  ops.add(
-      "aten::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
-      "running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor",
-      batchNorm);
-  ops.add(
-      "aten::native_batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, "
-      "Tensor? running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",
-      nativeBatchNorm);
-  ops.add("aten::_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, "
-          "Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, "
-          "Tensor)",
-          evalBatchNorm);
-  ops.add("aten::_native_batch_norm_legit(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) "
-          "running_mean, Tensor(b!) running_var, bool training, float momentum, float eps) -> "
-          "(Tensor, Tensor, Tensor)",
-          trackedBatchNorm);
+  ops.add("aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor "
+          "rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, bool[3] output_mask) "
+          "-> (Tensor, Tensor, Tensor)",
+          groupNormBackward);
+  ops.add("aten::_weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
+          weightNormWithLengths);
+  ops.add("aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
+          [](const Tensor &direction, const Tensor &magnitude, int64_t dim) {
+            return std::get<0>(weightNormWithLengths(direction, magnitude, dim));
+          });
 }

@@ -41,6 +41,13 @@ static std::tuple<> assertMetadata(const Tensor &tensor, const std::optional<Sha
   return {};
 }
 
+static SymBool hasFormat(const Tensor &self, MemoryFormat format) {
+  bool fitsRank = format < MemoryFormat::ChannelsLast ||
+                  self.getRank() == (format == MemoryFormat::ChannelsLast ? 4 : 5);
+  return fitsRank &&
+         isContiguous(self, format == MemoryFormat::Preserve ? MemoryFormat::Contiguous : format);
+}
+
 void ops::registerQueryOps(OpRegistry &ops) {
   ops.add("aten::size(Tensor self) -> int[]", getSizes);
   ops.add("aten::size.int(Tensor self, int dim) -> int", getSize);
@@ -75,4 +82,10 @@ void ops::registerQueryOps(OpRegistry &ops) {
   ops.add("aten::Float.Tensor(Tensor a) -> float", itemAs<DType::F64>);
   ops.add("aten::FloatImplicit(Tensor a) -> float", itemAs<DType::F64>);
   ops.add("aten::Bool.Tensor(Tensor a) -> bool", itemAs<DType::Bool>);
+  ops.add("aten::sym_storage_offset(Tensor self) -> SymInt",
+          [](const Tensor &self) { return self.getLayout().offset; });
+  ops.add("aten::sym_is_contiguous(Tensor self, MemoryFormat memory_format=0) -> SymBool",
+          hasFormat);
+  ops.add("aten::is_contiguous.memory_format(Tensor self, MemoryFormat memory_format) -> bool",
+          hasFormat);
 }

@@ -103,31 +103,114 @@ static Tensor selectBackward(const Tensor &grad, const Shape &sizes, int64_t dim
   return selectScatter(getZeroGradient(grad, sizes), grad, dim, index);
 }
 
-static Tensor constantPad(const Tensor &self, const Shape &pads, const Operand &value) {
-  require(pads.size() % 2 == 0 && pads.size() <= 2 * self.getRank(),
-          "the padding {} does not fit {}", pads, self);
-  Tensor kept = self;
-  Shape sizes = self.getSizes(), starts(sizes.size(), 0);
-  for (size_t index = 0; index < pads.size(); index += 2) {
-    int64_t axis = self.getRank() - 1 - index / 2;
-    SymInt before = pads[index], after = pads[index + 1]; // A negative one cuts elements off.
-    SymInt length = sizes[axis] + min(before, 0) + min(after, 0);
-    require(length >= 0 && min(before, after) >= -maxSize && max(before, after) <= maxSize,
-            "the padding {} does not fit {}", pads, self);
-    kept = slice(kept, axis, max(-before, 0), length);
-    starts[axis] = max(before, 0);
-    sizes[axis] = sizes[axis] + before + after;
-  }
-  requireValidSizes(sizes);
-  Node background = full(sizes, value, self.getDType()).read();
-  return Tensor::fromNode(
-      getGraph().insert(background, kept.read(), starts, Shape(sizes.size(), 1)));
+static Tensor diagonalScatter(const Tensor &self, const Tensor &source, SymInt offset, int64_t dim1,
+                              int64_t dim2) {
+  return replacePart(self, source,
+                     [&](const Tensor &copy) { return diagonal(copy, offset, dim1, dim2); });
 }
 
-static Tensor pad(const Tensor &self, const Shape &pads, const std::string &mode,
-                  const std::optional<Operand> &value) {
-  require(mode == "constant", "padding in mode '{}' is not supported", mode);
-  return constantPad(self, pads, value.value_or(0));
+static Tensor diagonalBackward(const Tensor &grad, const Shape &sizes, SymInt offset, int64_t dim1,
+                               int64_t dim2) {
+  return diagonalScatter(getZeroGradient(grad, sizes), grad, offset, dim1, dim2);
+}
+
+static Tensor embedDiagonal(const Tensor &self, SymInt offset, int64_t dim1, int64_t dim2) {
+  SymInt side = self.getSize(-1) + max(offset, -offset);
+  Shape sizes = getSizeRange(self, 0, self.getRank() - 1);
+  for (int64_t axis : unsqueeze(self, 0).getAxes({dim1, dim2}))
+    sizes.insert(sizes.begin() + axis, side);
+  return diagonalBackward(self, sizes, offset, dim1, dim2);
+}
+
+static Tensor diag(const Tensor &self, SymInt offset) {
+  require(self.getRank() == 1 || self.getRank() == 2, "expected a vector or a matrix, got {}",
+          self);
+  return self.getRank() == 1 ? embedDiagonal(self, offset, 0, 1) : diagonal(self, offset, 0, 1);
+}
+
+/// The sizes and strides count in a copy of the whole storage, as they do for `as_strided`.
+static Tensor asStridedScatter(const Tensor &self, const Tensor &source, const Shape &sizes,
+                               const Shape &strides, std::optional<SymInt> offset) {
+  Tensor base = self.getBase();
+  requireSameDType(self, base);
+  Tensor storage = base.copy(base.getLayout().strides);
+  Layout own = self.getLayout();
+  asStrided(storage, sizes, {strides, offset.value_or(own.offset)})
+      .write(matchSizes(source, sizes, "the source").to(self.getDType()));
+  return asStrided(storage, self.getSizes(), own);
+}
+
+static Tensor unfoldBackward(const Tensor &grad, const Shape &sizes, int64_t dim, SymInt window,
+                             SymInt step) {
+  requireValidSizes(sizes);
+  Tensor places = unfold(reshape(iota(product(sizes)), sizes), dim, window, step);
+  Tensor zeros = getZeroGradient(grad, {product(sizes)});
+  return reshape(
+      scatter(Combiner::Sum, zeros, matchSizes(grad, places.getSizes(), "the gradient"), {places}),
+      sizes);
+}
+
+/// Splits the last three axes into `parts`, reorders those, and joins them into `joined`.
+static Tensor regroupImage(const Tensor &self, const Shape &parts, const Axes &order,
+                           const Shape &joined) {
+  Shape leading = getSizeRange(self, 0, self.getAxis(-3));
+  requireValidSizes(concat(leading, parts));
+  return reshape(permute(reshape(self, concat({product(leading)}, parts)), order),
+                 concat(leading, joined));
+}
+
+static Tensor pixelShuffle(const Tensor &self, SymInt factor) {
+  SymInt channels = floorDiv(self.getSize(-3), factor * factor), height = self.getSize(-2),
+         width = self.getSize(-1);
+  require(factor > 0 && eq(channels * factor * factor, self.getSize(-3)),
+          "the channels of {} do not form squares of side {}", self, factor);
+  return regroupImage(self, {channels, factor, factor, height, width}, {0, 1, 4, 2, 5, 3},
+                      {channels, height * factor, width * factor});
+}
+
+static Tensor pixelUnshuffle(const Tensor &self, SymInt factor) {
+  SymInt channels = self.getSize(-3), height = floorDiv(self.getSize(-2), factor),
+         width = floorDiv(self.getSize(-1), factor);
+  require(factor > 0 && eq(height * factor, self.getSize(-2)) &&
+              eq(width * factor, self.getSize(-1)),
+          "the pixels of {} do not form squares of side {}", self, factor);
+  return regroupImage(self, {channels, height, factor, width, factor}, {0, 1, 3, 5, 2, 4},
+                      {channels * factor * factor, height, width});
+}
+
+static Tensor channelShuffle(const Tensor &self, SymInt groups) {
+  require(self.getRank() > 2, "expected at least 3 dimensions, got {}", self);
+  SymInt channels = self.getSize(1), area = product(getSizeRange(self, 2, self.getRank()));
+  require(groups > 0 && eq(floorMod(channels, groups), 0), "{} channels do not form {} groups",
+          channels, groups);
+  return reshape(
+      transpose(reshape(self, {self.getSize(0), groups, floorDiv(channels, groups), area}), 1, 2),
+      self.getSizes());
+}
+
+/// Joins tensors that have first been given at least `rank` axes.
+static Tensor stackAtRank(std::vector<Tensor> tensors, int64_t rank, bool isHorizontal) {
+  for (Tensor &tensor : tensors)
+    while (tensor.getRank() < rank)
+      tensor = unsqueeze(tensor, 0);
+  return cat(tensors, isHorizontal && !tensors.empty() && tensors[0].getRank() > 1);
+}
+
+static std::vector<Tensor> meshgrid(const std::vector<Tensor> &tensors,
+                                    const std::string &indexing) {
+  require(indexing == "ij" || indexing == "xy", "expected the indexing ij or xy, got '{}'",
+          indexing);
+  require(!tensors.empty(), "expected at least one tensor");
+  std::vector<Tensor> grids;
+  for (const Tensor &tensor : tensors) {
+    require(tensor.getRank() <= 1, "expected vectors, got {}", tensor);
+    requireSameDType(tensors[0], tensor);
+    size_t axis = indexing == "xy" && tensors.size() > 1 && grids.size() < 2 ? 1 - grids.size()
+                                                                             : grids.size();
+    grids.push_back(
+        reshape(tensor, withSize(Shape(tensors.size(), 1), axis, tensor.getElementCount())));
+  }
+  return broadcastAll(grids);
 }
 
 /// How far each element lies above the main diagonal of its matrix.
@@ -166,11 +249,33 @@ void ops::registerRearrangementOps(OpRegistry &ops) {
   ops.add("aten::select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) "
           "-> Tensor",
           selectBackward);
-  ops.add("aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
-          constantPad);
-  ops.add(
-      "aten::pad(Tensor self, SymInt[] pad, str mode=\"constant\", float? value=None) -> Tensor",
-      pad);
   ops.add("aten::tril(Tensor self, SymInt diagonal=0) -> Tensor", tril);
   ops.add("aten::triu(Tensor self, SymInt diagonal=0) -> Tensor", triu);
+  ops.add("aten::diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) "
+          "-> Tensor",
+          diagonalScatter);
+  ops.add("aten::diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, "
+          "int dim2) -> Tensor",
+          diagonalBackward);
+  ops.add("aten::diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
+          embedDiagonal);
+  ops.add("aten::diag(Tensor self, int diagonal=0) -> Tensor", diag);
+  ops.add("aten::as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
+          "SymInt? storage_offset=None) -> Tensor",
+          asStridedScatter);
+  ops.add("aten::unfold_backward(Tensor grad_in, SymInt[] input_sizes, int dim, int size, int "
+          "step) -> Tensor",
+          unfoldBackward);
+  ops.add("aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", pixelShuffle);
+  ops.add("aten::pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", pixelUnshuffle);
+  ops.add("aten::channel_shuffle(Tensor self, SymInt groups) -> Tensor", channelShuffle);
+  ops.add("aten::hstack(Tensor[] tensors) -> Tensor",
+          [](const std::vector<Tensor> &tensors) { return stackAtRank(tensors, 1, true); });
+  ops.add("aten::vstack(Tensor[] tensors) -> Tensor",
+          [](const std::vector<Tensor> &tensors) { return stackAtRank(tensors, 2, false); });
+  // PyTorch's schemas do not say so, but these return views.
+  ops.add("aten::meshgrid.indexing(Tensor(a)[] tensors, *, str indexing) -> Tensor(a)[]", meshgrid);
+  ops.add("aten::meshgrid(Tensor(a)[] tensors) -> Tensor(a)[]",
+          [](const std::vector<Tensor> &tensors) { return meshgrid(tensors, "ij"); });
+  ops.add("aten::broadcast_tensors(Tensor(a)[] tensors) -> Tensor(a)[]", broadcastAll);
 }

@@ -5,12 +5,6 @@ using namespace rushlight;
 using namespace rushlight::ops;
 
 using OptionalDims = std::optional<Axes>;
-using OptionalDType = std::optional<DType>;
-
-/// No dims, or an empty list of them, means all.
-static Axes getReducedAxes(const Tensor &self, const OptionalDims &dims) {
-  return dims && !dims->empty() ? self.getAxes(*dims) : getAxisRange(self.getRank());
-}
 
 /// Sums and products of integers are i64 unless a dtype is given.
 static Tensor toAccumulator(const Tensor &self, OptionalDType dtype) {
@@ -38,15 +32,13 @@ static Tensor prodDim(const Tensor &self, int64_t dim, bool keepDim, OptionalDTy
 }
 
 template <Combiner How>
-static Tensor scan(const Tensor &self, int64_t dim, OptionalDType dtype) {
+static Tensor accumulate(const Tensor &self, int64_t dim, OptionalDType dtype) {
   Tensor x = toAccumulator(self, dtype);
   Axes axes = x.getAxes({dim});
-  require(accepts(How, getComputeType(x.getDType())), "{} cannot be accumulated", x);
   if (axes.empty())
     return x;
   // As in PyTorch, f32 accumulates in f64, since a scan cannot spread its rounding as a sum does.
-  Tensor wide = x.getDType() == DType::F32 ? x.to(DType::F64) : widen(x);
-  return Tensor::fromNode(getGraph().scan(How, wide.read(), axes[0])).to(x.getDType());
+  return scan(How, x.getDType() == DType::F32 ? x.to(DType::F64) : x, axes[0]).to(x.getDType());
 }
 
 template <Combiner How>
@@ -131,9 +123,10 @@ static Tensor spread(const Tensor &self, const OptionalDims &dims,
   return std::get<0>(spreadAndMean<Kind>(self, dims, correction, keepDim));
 }
 
-static TensorPair varMeanDims(const Tensor &self, const OptionalDims &dims, bool unbiased,
-                              bool keepDim) {
-  return spreadAndMean<Spread::Variance>(self, dims, int(unbiased), keepDim);
+template <Spread Kind>
+static TensorPair spreadAndMeanDims(const Tensor &self, const OptionalDims &dims, bool unbiased,
+                                    bool keepDim) {
+  return spreadAndMean<Kind>(self, dims, int(unbiased), keepDim);
 }
 
 template <Spread Kind>
@@ -167,23 +160,57 @@ static Tensor primsVar(const Tensor &self, const OptionalDims &dims,
   return spread<Spread::Variance>(x, axes, correction, DropDim);
 }
 
-static Tensor vectorNorm(const Tensor &self, double order, const OptionalDims &dims, bool keepDim,
-                         OptionalDType dtype) {
-  DType result = dtype.value_or(self.getDType());
-  require(!isIntegerOrBool(result), "expected a floating-point dtype, got {}", result);
-  Tensor x = widenAs(self, result);
-  x = order == 2 && isFloat(result) ? x : abs(x);
-  Axes axes = getReducedAxes(self, dims);
-  Tensor norm = order == infinity    ? extremum<Combiner::Max>(x, axes, keepDim)
-                : order == -infinity ? extremum<Combiner::Min>(x, axes, keepDim)
-                : order == 0         ? sum(x.to(DType::Bool).to(x.getDType()), axes, keepDim)
-                                     : pow(sum(pow(x, order), axes, keepDim), 1 / order);
-  return norm.to(getComponentType(result));
+static TensorPair bothExtremes(const Tensor &self, std::optional<int64_t> dim, bool keepDim) {
+  Axes dims = dim ? Axes{*dim} : Axes{};
+  return {extremum<Combiner::Min>(self, dims, keepDim),
+          extremum<Combiner::Max>(self, dims, keepDim)};
 }
 
-static Tensor normDims(const Tensor &self, std::optional<double> order, const Axes &dims,
-                       bool keepDim) {
-  return vectorNorm(self, order.value_or(2), dims, keepDim, std::nullopt);
+static Tensor countNonzero(const Tensor &self, const Axes &dims) {
+  return sumDims(self.to(DType::Bool), dims, DropDim, std::nullopt);
+}
+
+static Tensor nanSum(const Tensor &self, const OptionalDims &dims, bool keepDim,
+                     OptionalDType dtype) {
+  return sumDims(where(isNaN(self), SymBool(false), self), dims, keepDim, dtype);
+}
+
+/// The extreme so far, and the last index that holds it.
+template <Combiner How>
+static TensorPair runningExtremum(const Tensor &self, int64_t dim) {
+  requireReal(self);
+  Axes axes = self.getAxes({dim});
+  if (axes.empty())
+    return {self, Tensor::fromInteger(0)};
+  Tensor best = scan(How, self, axes[0]);
+  Tensor candidates =
+      where(equal(self, best) | isNaN(self), getIndexAlong(self.getSizes(), axes[0]), 0);
+  return {best, scan(Combiner::Max, candidates, axes[0])};
+}
+
+static Tensor trace(const Tensor &self) {
+  requireRank(self, 2, "the matrix");
+  return sumDims(diagonal(self, 0, 0, 1), {}, DropDim, std::nullopt);
+}
+
+static Tensor differences(const Tensor &self, int64_t order, int64_t dim,
+                          const OptionalTensor &first, const OptionalTensor &last) {
+  require(order >= 0 && order <= 1024, "the order must lie between 0 and 1024, got {}", order);
+  int64_t axis = self.getAxis(dim);
+  if (order == 0)
+    return self;
+  DType dtype = getPromotedType({first.value_or(self), self, last.value_or(self)});
+  std::vector<Tensor> parts;
+  for (const OptionalTensor &part : {first, OptionalTensor(self), last})
+    if (part)
+      parts.push_back(part->to(dtype));
+  Tensor x = concatenate(parts, axis);
+  for (; order > 0; --order) {
+    Tensor later = sliceRange(x, axis, 1, std::nullopt, 1),
+           earlier = slice(x, axis, 0, later.getSize(axis));
+    x = dtype == DType::Bool ? later ^ earlier : later - earlier;
+  }
+  return x;
 }
 
 void ops::registerReductionOps(OpRegistry &ops) {
@@ -204,9 +231,9 @@ void ops::registerReductionOps(OpRegistry &ops) {
           "-> Tensor",
           prodDim);
   ops.add("aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
-          scan<Combiner::Sum>);
+          accumulate<Combiner::Sum>);
   ops.add("aten::cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
-          scan<Combiner::Product>);
+          accumulate<Combiner::Product>);
 
   ops.add("aten::amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
           extremum<Combiner::Max>);
@@ -245,7 +272,7 @@ void ops::registerReductionOps(OpRegistry &ops) {
           spread<Spread::Variance>);
   ops.add("aten::var_mean.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> "
           "(Tensor, Tensor)",
-          varMeanDims);
+          spreadAndMeanDims<Spread::Variance>);
   ops.add("aten::var_mean.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, "
           "bool keepdim=False) -> (Tensor, Tensor)",
           spreadAndMean<Spread::Variance>);
@@ -257,15 +284,38 @@ void ops::registerReductionOps(OpRegistry &ops) {
           "keepdim=False) -> Tensor",
           spread<Spread::Deviation>);
   ops.add("aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logSumExp);
-  ops.add("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool "
-          "keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-          vectorNorm);
-  ops.add(
-      "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
-      normDims);
   ops.add("prims::sum(Tensor inp, int[]? dims, *, ScalarType? output_dtype=None) -> Tensor",
           primsSum);
   ops.add("prims::var(Tensor inp, int[]? dims, float? correction=1, *, ScalarType? "
           "output_dtype=None) -> Tensor",
           primsVar);
+  ops.add("aten::var_mean(Tensor self, bool unbiased=True) -> (Tensor, Tensor)",
+          [](const Tensor &self, bool unbiased) {
+            return spreadAndMeanDims<Spread::Variance>(self, std::nullopt, unbiased, DropDim);
+          });
+  ops.add("aten::std_mean.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> "
+          "(Tensor, Tensor)",
+          spreadAndMeanDims<Spread::Deviation>);
+  ops.add("aten::std_mean.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, "
+          "bool keepdim=False) -> (Tensor, Tensor)",
+          spreadAndMean<Spread::Deviation>);
+  ops.add("aten::aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor "
+          "max)",
+          bothExtremes);
+  ops.add("aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor", countNonzero);
+  ops.add("aten::count_nonzero(Tensor self, int? dim=None) -> Tensor",
+          [](const Tensor &self, std::optional<int64_t> dim) {
+            return countNonzero(self, dim ? Axes{*dim} : Axes{});
+          });
+  ops.add("aten::nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? "
+          "dtype=None) -> Tensor",
+          nanSum);
+  ops.add("aten::cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)",
+          runningExtremum<Combiner::Max>);
+  ops.add("aten::cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)",
+          runningExtremum<Combiner::Min>);
+  ops.add("aten::trace(Tensor self) -> Tensor", trace);
+  ops.add("aten::diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) "
+          "-> Tensor",
+          differences);
 }

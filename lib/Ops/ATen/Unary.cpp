@@ -1,6 +1,7 @@
 /// Elementwise functions of one tensor.
 #include "rushlight/Ops/Define.h"
 
+#include <cmath>
 #include <numbers>
 
 using namespace rushlight;
@@ -49,6 +50,25 @@ static Tensor nanToNum(const Tensor &self, std::optional<double> nan, std::optio
   Tensor finite = where(equal(self, infinity), posinf.value_or(largest),
                         where(equal(self, -infinity), neginf.value_or(-largest), self));
   return where(isNaN(self), nan.value_or(0), finite);
+}
+
+static Tensor roundToDecimals(const Tensor &self, int64_t decimals) {
+  Tensor x = widenFloat(self),
+         unit = Tensor::fromFloat(std::pow(10, std::abs(double(decimals))), self.getDType());
+  return (decimals < 0 ? apply(MapKind::RoundEven, {x / unit}) * unit
+                       : apply(MapKind::RoundEven, {x * unit}) / unit)
+      .to(self.getDType());
+}
+
+static Tensor complexSign(const Tensor &self) {
+  return isComplex(self.getDType()) ? where(equal(self, 0), 0, self / abs(self)) : sign(self);
+}
+
+static Tensor angle(const Tensor &self) {
+  if (auto [real, imag] = getParts(self); isComplex(self.getDType()))
+    return apply(MapKind::Atan2, {imag, real});
+  Tensor x = self.to(getFloatType(self.getDType()));
+  return where(isNaN(x), x, where(x < 0, Tensor::fromFloat(std::numbers::pi, x.getDType()), 0));
 }
 
 static Tensor conjugate(const Tensor &self) {
@@ -105,4 +125,11 @@ void ops::registerUnaryOps(OpRegistry &ops) {
   ops.addPointwise("aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? "
                    "neginf=None) -> Tensor",
                    nanToNum);
+  ops.addPointwise("aten::round.decimals(Tensor self, *, int decimals) -> Tensor", roundToDecimals);
+  ops.addPointwise("aten::sgn(Tensor self) -> Tensor", complexSign);
+  ops.addPointwise("aten::angle(Tensor self) -> Tensor", angle);
+  ops.addPointwise("aten::deg2rad(Tensor self) -> Tensor",
+                   [](const Tensor &self) { return self * (std::numbers::pi / 180); });
+  ops.addPointwise("aten::rad2deg(Tensor self) -> Tensor",
+                   [](const Tensor &self) { return self * (180 / std::numbers::pi); });
 }

@@ -1,6 +1,8 @@
 /// Ops whose results share their operand's storage.
 #include "rushlight/Ops/Define.h"
 
+#include <utility>
+
 using namespace rushlight;
 using namespace rushlight::ops;
 
@@ -209,6 +211,42 @@ static Tensor realPart(const Tensor &self) {
   return isComplex(self.getDType()) ? select(viewAsReal(self), -1, 0) : self;
 }
 
+static Tensor moveDims(const Tensor &self, const Axes &sources, const Axes &destinations) {
+  require(sources.size() == destinations.size(), "expected one destination for each source");
+  Axes moved = self.getAxes(sources), order = getAxisRange(self.getRank());
+  std::erase_if(order, [&](int64_t axis) { return std::ranges::count(moved, axis); });
+  for (int64_t place : self.getAxes(destinations))
+    for (size_t index = 0; index < sources.size(); ++index)
+      if (self.getAxis(destinations[index]) == place)
+        order.insert(order.begin() + place, self.getAxis(sources[index]));
+  return permute(self, order);
+}
+
+static std::vector<Tensor> splitIntoSections(const Tensor &self, SymInt sections, int64_t dim) {
+  require(sections > 0, "the number of sections must be positive, got {}", sections);
+  Shape lengths;
+  for (int64_t index = 0, count = getPieceCount(sections); index < count; ++index)
+    lengths.push_back(floorDiv(self.getSize(dim) + (count - 1 - index), count));
+  return splitWithSizes(self, lengths, dim);
+}
+
+static std::vector<Tensor> splitAtIndices(const Tensor &self, const Shape &indices, int64_t dim) {
+  std::vector<Tensor> pieces;
+  SymInt start = 0;
+  for (SymInt end : concat(indices, {self.getSize(dim)}))
+    pieces.push_back(sliceRange(self, dim, std::exchange(start, end), end, 1));
+  return pieces;
+}
+
+/// The first elements in new sizes, and zeros for any more. In place, the sizes must stay the same.
+static Tensor resize(const Tensor &self, const Shape &sizes, OptionalFormat format) {
+  requireValidSizes(sizes);
+  require(isContiguous(self) && (!format || format == MemoryFormat::Contiguous),
+          "only contiguous tensors can be resized");
+  SymInt count = product(sizes), kept = min(count, self.getElementCount());
+  return reshape(pad(slice(flatten(self), 0, 0, kept), {0}, {count - kept}, 0), sizes);
+}
+
 void ops::registerViewOps(OpRegistry &ops) {
   ops.add("aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", view);
   ops.add("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", view);
@@ -283,4 +321,16 @@ void ops::registerViewOps(OpRegistry &ops) {
   ops.add("aten::real(Tensor(a) self) -> Tensor(a)", realPart);
   ops.add("aten::imag(Tensor(a) self) -> Tensor(a)",
           [](const Tensor &self) { return select(viewAsReal(self), -1, 1); });
+  ops.add("aten::movedim.intlist(Tensor(a) self, int[] source, int[] destination) -> Tensor(a)",
+          moveDims);
+  ops.add("aten::swapaxes(Tensor(a) self, int axis0, int axis1) -> Tensor(a)", transpose);
+  ops.add("aten::swapdims(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", transpose);
+  ops.add(
+      "aten::tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0) -> Tensor(a)[]",
+      splitIntoSections);
+  ops.add(
+      "aten::tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0) -> Tensor(a)[]",
+      splitAtIndices);
+  ops.add("aten::resize(Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor",
+          resize);
 }

@@ -47,8 +47,6 @@ def activations(dtype):
         yield op("gelu", finite, approximate=approximate)
         yield op("gelu_backward", grad[3:], finite, approximate=approximate)
     yield op("glu", finite, 0)
-    yield op("dropout", x, 0.5, False), op("dropout_", x, 0.0, True)
-    yield op("native_dropout", x, 0.5, False), op("native_dropout_backward", grad, x > 0, 2.0)
 
 
 @case(FLOATS)

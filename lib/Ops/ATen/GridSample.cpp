@@ -1,0 +1,110 @@
+/// Sampling of images at coordinates that a tensor gives, from -1 to 1 along each axis.
+#include "Taps.h"
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+enum class Method : uint8_t { Linear, Nearest, Cubic };
+enum class Outside : uint8_t { Zeros, Border, Reflection };
+
+namespace {
+/// One axis of the image.
+struct Ruler {
+  Tensor toPixels(const Tensor &coordinate) const {
+    Tensor size = Tensor::fromInteger(length, coordinate.getDType());
+    return alignsCorners ? (coordinate + 1) * ((size - 1) / 2)
+                         : (coordinate + 1) * (size / 2) - 0.5;
+  }
+
+  Tensor bringInside(Tensor x) const {
+    if (outside == Outside::Reflection) {
+      double edge = alignsCorners ? 0 : -0.5;
+      SymInt period = 2 * (length - alignsCorners);
+      Tensor phase = apply(MapKind::Rem, {abs(x - edge), Operand(max(period, 1))});
+      x = minimum(phase, period - phase) + edge;
+    }
+    return outside == Outside::Zeros ? x : where(x > 0, minimum(x, length - 1), 0);
+  }
+
+  /// The pixels around each coordinate, along a last axis, and their weights.
+  TensorPair getTaps(Method method, const Tensor &coordinate) const {
+    Tensor x = toPixels(coordinate);
+    if (method == Method::Cubic) {
+      Tensor pixels = floor(x) + (iota(4) - 1);
+      return {bringInside(pixels), getCubicWeight(x - pixels, -0.75)};
+    }
+    x = bringInside(x);
+    if (method == Method::Nearest)
+      return {apply(MapKind::RoundEven, {x}), full(x.getSizes(), 1, x.getDType())};
+    Tensor fraction = x - floor(x);
+    return {floor(x) + iota(2), where(equal(iota(2), 1), fraction, 1 - fraction)};
+  }
+
+  SymInt length;
+  Outside outside;
+  bool alignsCorners;
+};
+} // namespace
+
+static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t method, int64_t outside,
+                         bool alignsCorners) {
+  int64_t dims = input.getRank() - 2;
+  require(dims == 2 || dims == 3, "expected an input of rank 4 or 5, got {}", input);
+  require(method >= 0 && method <= (dims == 2 ? 2 : 1) && outside >= 0 && outside <= 2,
+          "the interpolation mode {} and padding mode {} do not apply to {}", method, outside,
+          input);
+  requireSameDType(input, given);
+  requireRank(given, dims + 2, "the grid");
+  Shape points = withSize(getSizeRange(given, 0, dims + 1), 0, input.getSize(0));
+  Tensor grid = widenFloat(matchSizes(given, concat(points, {dims}), "the grid"));
+
+  // These broadcast to [batch, points..., taps...].
+  Shape single = concat(points, Shape(dims, 1));
+  std::vector<Tensor> indices{getIndexAlong(single, 0)};
+  Tensor weights = full({}, 1, grid.getDType()), isInside = full({}, 1, DType::Bool);
+  for (int64_t axis = 0; axis < dims; ++axis) {
+    Ruler ruler{input.getSize(axis + 2), Outside(outside), alignsCorners};
+    require(ruler.length > 0, "{} has no pixels to sample", input);
+    auto [pixels, shares] = ruler.getTaps(Method(method), slice(grid, -1, dims - 1 - axis, 1));
+    Shape sizes = withSize(single, dims + 1 + axis, pixels.getSize(-1));
+    Tensor fits = (pixels >= 0) & (pixels <= ruler.length - 1);
+    indices.push_back(
+        reshape(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1), sizes));
+    weights = weights * reshape(shares, sizes);
+    isInside = isInside & reshape(fits, sizes);
+  }
+  Tensor values = where(unsqueeze(isInside, -1), widen(gather(moveAxis(input, 1, -1), indices)), 0);
+  Tensor sums = sum(values * unsqueeze(weights, -1), getAxisRange(dims + 1, 2 * dims + 1));
+  return moveAxis(sums, -1, 1).to(input.getDType());
+}
+
+static Tensor affineGrid(const Tensor &theta, const Shape &sizes, bool alignsCorners) {
+  int64_t dims = int64_t(sizes.size()) - 2;
+  require(dims == 2 || dims == 3, "expected the sizes of an image or a volume, got {}", sizes);
+  requireValidSizes(sizes);
+  Tensor matrices = widenFloat(matchSizes(theta, {sizes[0], dims, dims + 1}, "theta"));
+  matrices = reshape(matrices, concat(concat({sizes[0]}, Shape(dims, 1)), {dims, dims + 1}));
+  Shape result = concat({sizes.begin() + 1, sizes.end()}, {dims});
+  Tensor grid = select(matrices, -1, dims);
+  for (int64_t axis = 0; axis < dims; ++axis) {
+    SymInt length = sizes[axis + 2];
+    Tensor offsets = (2 * getIndexAlong(result, axis + 1) - (length - 1)).to(grid.getDType());
+    grid =
+        grid + select(matrices, -1, dims - 1 - axis) * (offsets / max(length - alignsCorners, 1));
+  }
+  return grid.to(theta.getDType());
+}
+
+void ops::registerGridSampleOps(OpRegistry &ops) {
+  ops.add("aten::grid_sampler(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "
+          "bool align_corners) -> Tensor",
+          gridSample);
+  ops.add("aten::grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int "
+          "padding_mode, bool align_corners) -> Tensor",
+          gridSample);
+  ops.add("aten::grid_sampler_3d(Tensor input, Tensor grid, int interpolation_mode, int "
+          "padding_mode, bool align_corners) -> Tensor",
+          gridSample);
+  ops.add("aten::affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
+          affineGrid);
+}

@@ -1,0 +1,163 @@
+/// The `quantized_decomposed` ops, which keep quantized values in plain integer tensors. They
+/// differ in the order of their roundings, and each follows its own.
+#include "rushlight/Ops/Define.h"
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+static Tensor roundEven(const Tensor &x) { return apply(MapKind::RoundEven, {x}); }
+
+static Tensor saturate(const Tensor &x, const Operand &least, const Operand &greatest,
+                       DType dtype) {
+  require(isInteger(dtype), "expected an integer dtype, got {}", dtype);
+  double lowest = *getLowest(dtype).getKnownFloat(),
+         highest = dtype == DType::U8 ? 255 : -lowest - 1;
+  require(least.getKnownFloat().value_or(0) >= lowest &&
+              greatest.getKnownFloat().value_or(0) <= highest,
+          "the range of the quantized values does not fit {}", dtype);
+  return clamp(x, least, greatest).to(dtype);
+}
+
+static void requireQuantized(const Tensor &input, DType dtype) {
+  require(input.getDType() == dtype, "expected a tensor of dtype {}, got {}", dtype, input);
+}
+
+/// The Python number in a tensor of one element.
+static Operand toNumber(const Tensor &tensor) {
+  require(eq(tensor.getElementCount(), 1), "expected a tensor of one element, got {}", tensor);
+  return Operand::fromItem(
+      reshape(tensor, {}).to(isFloat(tensor.getDType()) ? DType::F64 : DType::I64));
+}
+
+static Tensor quantizeTensor(const Tensor &input, const Operand &scale, const Operand &zero,
+                             const Operand &least, const Operand &greatest, DType dtype) {
+  Operand inverse = toNumber(1 / toNumber(scale).to(DType::F64));
+  return saturate(roundEven(widenFloat(input) * inverse) + toNumber(zero), toNumber(least),
+                  toNumber(greatest), dtype);
+}
+
+static Tensor dequantizeTensor(const Tensor &input, const Operand &scale, const Operand &zero,
+                               const Operand & /*least*/, const Operand & /*greatest*/, DType dtype,
+                               OptionalDType result) {
+  requireQuantized(input, dtype);
+  return (input.to(result.value_or(DType::F32)) - toNumber(zero)) * toNumber(scale);
+}
+
+static Tensor alongAxis(const Tensor &values, const Tensor &input, int64_t dim) {
+  SymInt size = input.getSize(dim);
+  return reshape(matchSizes(flatten(values), {size}, "the parameters"),
+                 withSize(Shape(input.getRank(), 1), input.getAxis(dim), size));
+}
+
+static Tensor quantizeChannels(const Tensor &input, const Tensor &scales, const Tensor &zeros,
+                               int64_t dim, const Operand &least, const Operand &greatest,
+                               DType dtype) {
+  Tensor scaled = widenFloat(input) * (1.0 / alongAxis(scales, input, dim));
+  return saturate(roundEven(scaled) + alongAxis(zeros, input, dim), least, greatest, dtype);
+}
+
+static Tensor dequantizeChannels(const Tensor &input, const Tensor &scales,
+                                 const OptionalTensor &zeros, int64_t dim,
+                                 const Operand & /*least*/, const Operand & /*greatest*/,
+                                 DType dtype, OptionalDType result) {
+  requireQuantized(input, dtype);
+  Tensor centered = zeros ? input - alongAxis(*zeros, input, dim) : input;
+  return (centered * alongAxis(scales, input, dim)).to(result.value_or(DType::F32));
+}
+
+static Tensor quantizeTokens(const Tensor &input, const Tensor &scales, const Tensor &zeros,
+                             const Operand &least, const Operand &greatest, DType dtype) {
+  requireFloat(input);
+  return saturate(roundEven(input * (1.0 / scales) + zeros), least, greatest, dtype);
+}
+
+static Tensor dequantizeTokens(const Tensor &input, const Tensor &scales, const Tensor &zeros,
+                               const Operand & /*least*/, const Operand & /*greatest*/,
+                               DType /*dtype*/, DType result) {
+  return ((input - zeros) * scales).to(result);
+}
+
+namespace {
+/// A matrix whose rows are cut into groups, each of which has its own parameters.
+struct Groups {
+  Groups(const Tensor &input, SymInt length) {
+    requireRank(input, 2, "the input");
+    length = min(length, input.getSize(1));
+    require(length > 0 && eq(floorMod(input.getSize(1), length), 0),
+            "the rows of {} do not form groups of {}", input, length);
+    values = reshape(input, {input.getSize(0), floorDiv(input.getSize(1), length), length});
+  }
+
+  Tensor align(const Tensor &parameters) const {
+    Shape sizes = withSize(values.getSizes(), 2, 1);
+    require(eq(parameters.getElementCount(), product(sizes)),
+            "expected a parameter for each of {} groups, got {}", product(sizes), parameters);
+    return reshape(parameters, sizes);
+  }
+
+  Tensor values;
+};
+} // namespace
+
+static Tensor quantizeGroups(const Tensor &input, const Tensor &scales, const Tensor &zeros,
+                             const Operand &least, const Operand &greatest, DType dtype,
+                             SymInt length) {
+  Groups groups(input, length);
+  return reshape(quantizeTokens(groups.values, groups.align(scales), groups.align(zeros), least,
+                                greatest, dtype),
+                 input.getSizes());
+}
+
+static Tensor dequantizeGroups(const Tensor &input, const Tensor &scales,
+                               const OptionalTensor &zeros, const Operand & /*least*/,
+                               const Operand & /*greatest*/, DType /*dtype*/, SymInt length,
+                               DType result) {
+  Groups groups(input, length);
+  Tensor centered = zeros ? groups.values - groups.align(*zeros) : groups.values;
+  return reshape((centered * groups.align(scales)).to(result), input.getSizes());
+}
+
+void ops::registerQuantizationOps(OpRegistry &ops) {
+  ops.add("quantized_decomposed::quantize_per_tensor(Tensor input, float scale, int zero_point, "
+          "int quant_min, int quant_max, ScalarType dtype) -> Tensor",
+          quantizeTensor);
+  ops.add(
+      "quantized_decomposed::dequantize_per_tensor(Tensor input, float scale, int zero_point, int "
+      "quant_min, int quant_max, ScalarType dtype, *, ScalarType? out_dtype=None) -> Tensor",
+      dequantizeTensor);
+  ops.add("quantized_decomposed::quantize_per_tensor.tensor(Tensor input, Tensor scale, Tensor "
+          "zero_point, int quant_min, int quant_max, ScalarType dtype) -> Tensor",
+          quantizeTensor);
+  ops.add("quantized_decomposed::dequantize_per_tensor.tensor(Tensor input, Tensor scale, Tensor "
+          "zero_point, int quant_min, int quant_max, ScalarType dtype, *, ScalarType? "
+          "out_dtype=None) -> Tensor",
+          dequantizeTensor);
+  ops.add("quantized_decomposed::quantize_per_tensor.tensor2(Tensor input, Tensor scale, Tensor "
+          "zero_point, Tensor quant_min, Tensor quant_max, ScalarType dtype) -> Tensor",
+          quantizeTensor);
+  ops.add("quantized_decomposed::dequantize_per_tensor.tensor2(Tensor input, Tensor scale, Tensor "
+          "zero_point, Tensor quant_min, Tensor quant_max, ScalarType dtype, *, ScalarType? "
+          "out_dtype=None) -> Tensor",
+          dequantizeTensor);
+  ops.add("quantized_decomposed::quantize_per_channel(Tensor input, Tensor scales, Tensor "
+          "zero_points, int axis, int quant_min, int quant_max, ScalarType dtype) -> Tensor",
+          quantizeChannels);
+  ops.add("quantized_decomposed::dequantize_per_channel(Tensor input, Tensor scales, Tensor? "
+          "zero_points, int axis, int quant_min, int quant_max, ScalarType dtype, *, ScalarType? "
+          "out_dtype=None) -> Tensor",
+          dequantizeChannels);
+  ops.add("quantized_decomposed::quantize_per_token(Tensor input, Tensor scales, Tensor "
+          "zero_points, int quant_min, int quant_max, ScalarType dtype) -> Tensor",
+          quantizeTokens);
+  ops.add(
+      "quantized_decomposed::dequantize_per_token(Tensor input, Tensor scales, Tensor zero_points, "
+      "int quant_min, int quant_max, ScalarType dtype, ScalarType output_dtype) -> Tensor",
+      dequantizeTokens);
+  ops.add("quantized_decomposed::quantize_per_channel_group(Tensor input, Tensor scales, Tensor "
+          "zero_points, int quant_min, int quant_max, ScalarType dtype, int group_size) -> Tensor",
+          quantizeGroups);
+  ops.add("quantized_decomposed::dequantize_per_channel_group(Tensor input, Tensor scales, Tensor? "
+          "zero_points, int quant_min, int quant_max, ScalarType dtype, int group_size, ScalarType "
+          "output_dtype) -> Tensor",
+          dequantizeGroups);
+}

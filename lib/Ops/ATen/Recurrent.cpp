@@ -1,0 +1,199 @@
+/// Recurrent layers, unrolled over a sequence of known length.
+#include "rushlight/Ops/Define.h"
+
+#include <utility>
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+using Tensors = std::vector<Tensor>;
+
+/// `x @ weight.T + bias`, in the compute type.
+static Tensor project(const Tensor &x, const Tensor &weight, const OptionalTensor &bias) {
+  requireRank(x, 2, "each input and state");
+  requireRank(weight, 2, "each weight");
+  requireFloat(x);
+  requireSameDType(x, weight);
+  Tensor result = multiplyMatrices(x, transpose(weight, 0, 1));
+  return bias ? result + matchSizes(*bias, {result.getSize(1)}, "each bias").to(result.getDType())
+              : result;
+}
+
+/// Cuts a projection into `count` gates with the sizes of `state`.
+static Tensors splitGates(const Tensor &projected, int count, const Tensor &state) {
+  requireRank(state, 2, "each state");
+  SymInt width = state.getSize(1);
+  Tensor matched = matchSizes(projected, {state.getSize(0), count * width}, "the gates");
+  Tensors gates;
+  for (int gate = 0; gate < count; ++gate)
+    gates.push_back(slice(matched, 1, gate * width, width));
+  return gates;
+}
+
+/// Gives the next states from the projections of the input and of the first state.
+using Cell = Tensors (*)(const Tensor &input, const Tensor &hidden, const Tensors &states);
+
+template <bool IsRelu>
+static Tensors plainCell(const Tensor &input, const Tensor &hidden, const Tensors &states) {
+  Tensor total = splitGates(input, 1, states[0])[0] + splitGates(hidden, 1, states[0])[0];
+  return {IsRelu ? maximum(total, 0) : tanh(total)};
+}
+
+static Tensors gruCell(const Tensor &input, const Tensor &hidden, const Tensors &states) {
+  Tensors x = splitGates(input, 3, states[0]), h = splitGates(hidden, 3, states[0]);
+  Tensor candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
+  return {(widen(states[0]) - candidate) * sigmoid(x[1] + h[1]) + candidate};
+}
+
+static Tensors lstmCell(const Tensor &input, const Tensor &hidden, const Tensors &states) {
+  Tensors x = splitGates(input, 4, states[1]), h = splitGates(hidden, 4, states[1]);
+  Tensor memory =
+      sigmoid(x[1] + h[1]) * widen(states[1]) + sigmoid(x[0] + h[0]) * tanh(x[2] + h[2]);
+  return {sigmoid(x[3] + h[3]) * tanh(memory), memory};
+}
+
+namespace {
+/// One direction of one layer.
+struct Layer {
+  Tensors step(const Tensor &projected, const Tensors &states) const {
+    Tensors next = cell(projected, project(states[0], hiddenWeight, hiddenBias), states);
+    DType dtype = hiddenWeight.getDType();
+    if (projection)
+      next[0] = project(next[0].to(dtype), *projection, std::nullopt);
+    for (Tensor &state : next)
+      state = state.to(dtype);
+    return next;
+  }
+
+  /// Takes [steps, batch, features] to the first state after each step, and advances `states`.
+  Tensor run(const Tensor &sequence, Tensors &states, bool isReversed) const {
+    int64_t count = sequence.getSize(0).getConstantTerm();
+    SymInt batch = sequence.getSize(1);
+    // One product serves the inputs of all steps.
+    Tensor projected =
+        project(reshape(sequence, {count * batch, sequence.getSize(2)}), inputWeight, inputBias);
+    Tensors outputs(count);
+    for (int64_t done = 0; done < count; ++done) {
+      int64_t time = isReversed ? count - 1 - done : done;
+      states = step(slice(projected, 0, time * batch, batch), states);
+      outputs[time] = unsqueeze(states[0], 0);
+    }
+    return concatenate(outputs, 0);
+  }
+
+  Cell cell;
+  Tensor inputWeight, hiddenWeight;
+  OptionalTensor inputBias, hiddenBias, projection;
+};
+} // namespace
+
+/// The output, and then each kind of state for all layers.
+static Tensors runLayers(Cell cell, const Tensor &input, const Tensors &initial,
+                         const Tensors &parameters, bool hasBiases, int64_t depth, double dropout,
+                         bool train, bool isBidirectional, bool isBatchFirst) {
+  constexpr int64_t maxSteps = 1 << 16;
+  requireRank(input, 3, "the input");
+  Tensor x = isBatchFirst ? transpose(input, 0, 1) : input;
+  require(x.getSize(0).isConstant(), "a sequence of symbolic length is not supported");
+  require(x.getSize(0) > 0 && x.getSize(0) <= maxSteps, "expected 1 to {} steps, got {}", maxSteps,
+          x.getSize(0));
+  int64_t directions = isBidirectional ? 2 : 1, plain = hasBiases ? 4 : 2,
+          given = parameters.size();
+  require(depth > 0 && depth <= given, "{} parameters do not fit {} layers", given, depth);
+  int64_t count = depth * directions;
+  bool projects = cell == lstmCell && given == count * (plain + 1);
+  require(projects || given == count * plain, "{} parameters do not fit {} layers", given, depth);
+
+  std::vector<Tensors> finals(initial.size());
+  Tensors outputs;
+  for (int64_t index = 0; index < count; ++index) {
+    const Tensor *own = &parameters[index * (plain + projects)];
+    auto pick = [&](bool exists, int64_t place) {
+      return exists ? OptionalTensor(own[place]) : std::nullopt;
+    };
+    Layer layer{
+        cell, own[0], own[1], pick(hasBiases, 2), pick(hasBiases, 3), pick(projects, plain)};
+    Tensors states;
+    for (const Tensor &all : initial)
+      states.push_back(
+          select(matchSizes(all, {count, x.getSize(1), all.getSize(-1)}, "each state"), 0, index));
+    outputs.push_back(layer.run(x, states, index % directions));
+    for (size_t kind = 0; kind < states.size(); ++kind)
+      finals[kind].push_back(unsqueeze(states[kind], 0));
+    if (outputs.size() < directions)
+      continue;
+    x = concatenate(std::exchange(outputs, {}), 2);
+    if (train && dropout != 0 && index + 1 < count)
+      x = std::get<0>(dropElements(x, dropout, x.getSizes()));
+  }
+  Tensors results{isBatchFirst ? transpose(x, 0, 1) : x};
+  for (const Tensors &states : finals)
+    results.push_back(concatenate(states, 0));
+  return results;
+}
+
+template <Cell How>
+static TensorPair layers(const Tensor &input, const Tensor &state, const Tensors &parameters,
+                         bool hasBiases, int64_t depth, double dropout, bool train,
+                         bool isBidirectional, bool isBatchFirst) {
+  Tensors results = runLayers(How, input, {state}, parameters, hasBiases, depth, dropout, train,
+                              isBidirectional, isBatchFirst);
+  return {results[0], results[1]};
+}
+
+static TensorTriple lstm(const Tensor &input, const Tensors &states, const Tensors &parameters,
+                         bool hasBiases, int64_t depth, double dropout, bool train,
+                         bool isBidirectional, bool isBatchFirst) {
+  require(states.size() == 2, "expected two states");
+  Tensors results = runLayers(lstmCell, input, states, parameters, hasBiases, depth, dropout, train,
+                              isBidirectional, isBatchFirst);
+  return {results[0], results[1], results[2]};
+}
+
+template <Cell How>
+static Tensor oneStep(const Tensor &input, const Tensor &state, const Tensor &inputWeight,
+                      const Tensor &hiddenWeight, const OptionalTensor &inputBias,
+                      const OptionalTensor &hiddenBias) {
+  Layer layer{How, inputWeight, hiddenWeight, inputBias, hiddenBias};
+  return layer.step(project(input, inputWeight, inputBias), {state})[0];
+}
+
+static TensorPair lstmStep(const Tensor &input, const Tensors &states, const Tensor &inputWeight,
+                           const Tensor &hiddenWeight, const OptionalTensor &inputBias,
+                           const OptionalTensor &hiddenBias) {
+  require(states.size() == 2, "expected two states");
+  Layer layer{lstmCell, inputWeight, hiddenWeight, inputBias, hiddenBias};
+  Tensors next = layer.step(project(input, inputWeight, inputBias), states);
+  return {next[0], next[1]};
+}
+
+void ops::registerRecurrentOps(OpRegistry &ops) {
+  ops.add("aten::lstm.input(Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int "
+          "num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> "
+          "(Tensor, Tensor, Tensor)",
+          lstm);
+  ops.add(
+      "aten::gru.input(Tensor input, Tensor hx, Tensor[] params, bool has_biases, int num_layers, "
+      "float dropout, bool train, bool bidirectional, bool batch_first) -> (Tensor, Tensor)",
+      layers<gruCell>);
+  ops.add("aten::rnn_tanh.input(Tensor input, Tensor hx, Tensor[] params, bool has_biases, int "
+          "num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> "
+          "(Tensor, Tensor)",
+          layers<plainCell<false>>);
+  ops.add("aten::rnn_relu.input(Tensor input, Tensor hx, Tensor[] params, bool has_biases, int "
+          "num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> "
+          "(Tensor, Tensor)",
+          layers<plainCell<true>>);
+  ops.add("aten::lstm_cell(Tensor input, Tensor[] hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, "
+          "Tensor? b_hh=None) -> (Tensor, Tensor)",
+          lstmStep);
+  ops.add("aten::gru_cell(Tensor input, Tensor hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, "
+          "Tensor? b_hh=None) -> Tensor",
+          oneStep<gruCell>);
+  ops.add("aten::rnn_tanh_cell(Tensor input, Tensor hx, Tensor w_ih, Tensor w_hh, Tensor? "
+          "b_ih=None, Tensor? b_hh=None) -> Tensor",
+          oneStep<plainCell<false>>);
+  ops.add("aten::rnn_relu_cell(Tensor input, Tensor hx, Tensor w_ih, Tensor w_hh, Tensor? "
+          "b_ih=None, Tensor? b_hh=None) -> Tensor",
+          oneStep<plainCell<true>>);
+}

@@ -1,0 +1,106 @@
+/// Elementwise functions whose plain formula would overflow, cancel or lose a sign.
+#include "rushlight/Ops/Define.h"
+
+#include <numbers>
+
+using namespace rushlight;
+using namespace rushlight::ops;
+
+/// Runs `Function` on operands that are promoted to floats and widened, and rounds once.
+template <auto Function, typename... Operands>
+static Tensor onFloats(const Operands &...operands) {
+  DType dtype = getFloatType(getPromotedType({operands...}));
+  require(isFloat(dtype), "expected real numbers, got {}", dtype);
+  return Function(widenAs(operands, dtype)...).to(dtype);
+}
+
+template <auto Function>
+static constexpr auto unary = onFloats<Function, Operand>;
+template <auto Function>
+static constexpr auto binary = onFloats<Function, Operand, Operand>;
+
+/// Beyond this, `x * x + 1` rounds to `x * x`.
+static constexpr double huge = 0x1p28;
+static constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
+
+/// Extends a function of `abs(x)` to an odd one.
+static Tensor makeOdd(const Tensor &x, const Tensor &result) {
+  return where(x < 0, -result, where(equal(x, 0), x, result));
+}
+
+static Tensor inverseSinh(const Tensor &x) {
+  Tensor a = abs(x);
+  return makeOdd(
+      x, where(a > huge, log(a) + std::numbers::ln2, log1p(a + a * a / (1 + sqrt(1 + a * a)))));
+}
+
+static Tensor inverseCosh(const Tensor &x) {
+  Tensor t = where(x < 1, notANumber, x - 1);
+  return where(x > huge, log(x) + std::numbers::ln2, log1p(t + sqrt(t * (t + 2))));
+}
+
+static Tensor inverseTanh(const Tensor &x) {
+  return makeOdd(x, 0.5 * log1p(2 * abs(x) / (1 - abs(x))));
+}
+
+/// Where `1 - erf(x)` would cancel, Laplace's continued fraction converges.
+static Tensor complementaryErf(const Tensor &given) {
+  Tensor x = given.to(DType::F64), fraction = x;
+  for (int term = 24; term > 0; --term)
+    fraction = x + term / 2.0 / fraction;
+  return where(x > 3, exp(-x * x) * std::numbers::inv_sqrtpi / fraction,
+               1 - apply(MapKind::Erf, {x}));
+}
+
+static Tensor sinc(const Tensor &x) {
+  Tensor angle = x * std::numbers::pi;
+  return where(equal(x, 0), 1, apply(MapKind::Sin, {angle}) / angle);
+}
+
+static Tensor logit(const Tensor &self, std::optional<double> eps) {
+  DType dtype = getFloatType(self.getDType());
+  Tensor x = widenAs(self, dtype);
+  if (eps >= 0)
+    x = where(x < *eps, *eps, minimum(x, 1 - Tensor::fromFloat(*eps, x.getDType())));
+  return log(x / (1 - x)).to(dtype);
+}
+
+static Tensor signBit(const Tensor &self) {
+  if (!isFloat(self.getDType()))
+    return self < 0;
+  Tensor x = self.copy();
+  DType integer = isHalf(x.getDType())         ? DType::I16
+                  : x.getDType() == DType::F32 ? DType::I32
+                                               : DType::I64;
+  return bitcast(x, integer, x.getSizes(), x.getLayout()) < 0;
+}
+
+static Tensor copySign(const Tensor &x, const Tensor &y) {
+  return where(signBit(y), -abs(x), abs(x));
+}
+static Tensor hypotenuse(const Tensor &x, const Tensor &y) { return abs(makeComplex(x, y)); }
+static Tensor xLogY(const Tensor &x, const Tensor &y) {
+  return where(equal(x, 0) & ~isNaN(y), 0, x * log(y));
+}
+
+static Tensor logAddExp(const Tensor &x, const Tensor &y) {
+  // Equal infinities have no difference.
+  return maximum(x, y) + log1p(exp(where(equal(x, y), 0, -abs(x - y))));
+}
+
+void ops::registerSpecialOps(OpRegistry &ops) {
+  ops.addPointwise("aten::asinh(Tensor self) -> Tensor", unary<inverseSinh>);
+  ops.addPointwise("aten::acosh(Tensor self) -> Tensor", unary<inverseCosh>);
+  ops.addPointwise("aten::atanh(Tensor self) -> Tensor", unary<inverseTanh>);
+  ops.addPointwise("aten::erfc(Tensor self) -> Tensor", unary<complementaryErf>);
+  ops.addPointwise("aten::sinc(Tensor self) -> Tensor", unary<sinc>);
+  ops.addPointwise("aten::logit(Tensor self, float? eps=None) -> Tensor", logit);
+  ops.addPointwise("aten::signbit(Tensor self) -> Tensor", signBit);
+  ops.addPointwise("aten::copysign.Tensor(Tensor self, Tensor other) -> Tensor", binary<copySign>);
+  ops.addPointwise("aten::copysign.Scalar(Tensor self, Scalar other) -> Tensor", binary<copySign>);
+  ops.addPointwise("aten::hypot(Tensor self, Tensor other) -> Tensor", binary<hypotenuse>);
+  ops.addPointwise("aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor", binary<xLogY>);
+  ops.addPointwise("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor", binary<xLogY>);
+  ops.addPointwise("aten::xlogy.Scalar_Other(Tensor self, Scalar other) -> Tensor", binary<xLogY>);
+  ops.addPointwise("aten::logaddexp(Tensor self, Tensor other) -> Tensor", binary<logAddExp>);
+}

@@ -1,0 +1,199 @@
+"""Compares every defined op with eager PyTorch on the samples of PyTorch's own test suite.
+
+    python test/python/opinfo.py                 all of them
+    python test/python/opinfo.py --per-op 3      a seeded slice
+    python test/python/opinfo.py --match conv    the ops whose names match
+
+Nothing is decomposed: a sample that calls an op which Rushlight does not define is left out.
+"""
+
+import argparse
+import collections
+import random
+import re
+import sys
+import warnings
+
+import torch
+from harness import DTYPES, Program, argument, as_tensor
+from op_registry import is_defined
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+TESTED_DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
+
+# Ops whose results are not determined by their operands.
+UNDETERMINED = re.compile(r"(new_)?empty.*|resize_.*|.*_?dropout.*")
+
+# Limits that Rushlight reports as errors, by their messages. docs/numerics.md explains each.
+LIMITS = re.compile(
+    "|".join(
+        [
+            "the number of pieces depends on a symbolic size",
+            "a symbolic size can be scaled only",
+            "a sorter is not supported",
+            "a negative padding index needs a weight of known size",
+            "the number of classes must be given",
+        ]
+    )
+)
+
+
+class NotTestable(Exception):
+    pass
+
+
+class Sample(Program):
+    """A recorded sample. If PyTorch raises inside an op, the program ends with that op."""
+
+    def __init__(self, info, sample, sizes):
+        self.was_refused = False
+
+        def function():
+            operands = (sample.input, sample.args, sample.kwargs)
+            first, rest, options = tree_map_only(torch.Tensor, self.adopt, operands)
+            try:
+                return info.op(first, *rest, **options)
+            except NotTestable:
+                raise
+            except Exception as error:
+                if not self.was_refused:
+                    raise NotTestable from error
+                return self.placeholders
+
+        super().__init__(function, sizes=sizes)
+
+    def adopt(self, tensor):
+        if tensor.layout != torch.strided or tensor.dtype not in DTYPES:
+            raise NotTestable
+        return argument(lambda: tensor)
+
+    def call(self, function, args, kwargs):
+        schema = function._schema
+        leaves = tree_leaves((args, kwargs))
+        is_random = torch.Tag.nondeterministic_seeded in function.tags
+        if (
+            not is_defined(self.get_name(schema))
+            or (is_random and "attention" not in schema.name)
+            or any(isinstance(leaf, complex) for leaf in leaves)
+        ):
+            raise NotTestable
+        try:
+            return super().call(function, args, kwargs)
+        except Exception:
+            with self.paused():
+                spelled = self.spell_operands(schema, args, kwargs)
+                results = [torch.empty(0) for _ in schema.returns]
+            self.placeholders = self.add_op(self.get_name(schema), spelled, results)
+            self.was_refused = True
+            raise
+
+
+def is_as_accurate(actual, eager, exact):
+    """PyTorch's test for its own decompositions: no further from the f64 result than eager is."""
+    if actual is None or (actual.dtype, actual.shape) != (eager.dtype, eager.shape):
+        return False
+    if not eager.is_floating_point() or exact.shape != eager.shape:
+        return False
+    if torch.allclose(actual, exact.to(eager.dtype), *get_tolerances(eager.dtype), equal_nan=True):
+        return True
+    finite = eager.isfinite() & exact.isfinite()
+    return torch.allclose(actual[~finite], eager[~finite], 0, 0, equal_nan=True) and bool(
+        (actual - exact)[finite].abs().max() <= (eager - exact)[finite].abs().max()
+    )
+
+
+def get_tolerances(dtype):
+    return torch.testing._comparison.default_tolerances(dtype)
+
+
+def compute_exactly(info, sample):
+    def widen(tensor):
+        return tensor.double().contiguous() if tensor.is_floating_point() else tensor
+
+    operands = tree_map_only(torch.Tensor, widen, (sample.input, sample.args, sample.kwargs))
+    return tree_leaves(info.op(operands[0], *operands[1], **operands[2]))
+
+
+def judge(info, sample, sizes):
+    """The outcome, and for any but `passed` its cause."""
+    program = Sample(info, sample, sizes)
+    if not program.op_names:
+        raise NotTestable
+    done, saved = program.run()
+    if done.returncode not in (0, 1):
+        return "failed", f"status {done.returncode}: {done.stderr}"
+    if program.was_refused:
+        return ("passed", "") if done.returncode else ("accepted", "PyTorch refuses this")
+    if done.returncode:
+        return "refused" if LIMITS.search(done.stderr) else "failed", done.stderr
+    for index, result in enumerate(program.results):
+        actual, eager = saved.get(str(index)), as_tensor(result)
+        try:
+            torch.testing.assert_close(actual, eager, equal_nan=True)
+        except (AssertionError, TypeError) as fault:
+            if not is_as_accurate(actual, eager, as_tensor(compute_exactly(info, sample)[index])):
+                return "failed", f"result {index}: {fault}"
+    return "passed", ""
+
+
+def choose_samples(info, chooser):
+    """All samples of an op, with how to declare their sizes. Their order is seeded."""
+    torch.manual_seed(0)
+    samples = [
+        sample
+        for dtype in TESTED_DTYPES
+        if info.supports_dtype(dtype, "cpu")
+        for sample in info.sample_inputs("cpu", dtype)
+        if not sample.kwargs.get("dropout_p")
+    ]
+    if info.error_inputs_func:
+        samples += [each.sample_input for each in info.error_inputs("cpu")]
+    chosen = [(sample, sizes) for sample in samples for sizes in ("static", "symbolic")]
+    chooser.shuffle(chosen)
+    return chosen
+
+
+def run(infos, per_op=None, seed=0):
+    """Yields a description, the outcome and its cause for each sample that can be tested."""
+    for info in infos:
+        if UNDETERMINED.fullmatch(info.name):
+            continue
+        tested = 0
+        for sample, sizes in choose_samples(info, random.Random(f"{seed} {info.full_name}")):
+            try:
+                outcome, cause = judge(info, sample, sizes)
+            except NotTestable:
+                continue
+            yield f"{info.full_name}, {sizes}, {describe(sample)}", outcome, cause
+            tested += 1
+            if tested == per_op:
+                break
+
+
+def describe(sample):
+    def abridge(tensor):
+        return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+    return tree_map_only(torch.Tensor, abridge, (sample.input, *sample.args, sample.kwargs))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--match", default="", help="a regular expression for the ops' names")
+    parser.add_argument("--per-op", type=int, help="how many samples of each op to test")
+    parser.add_argument("--seed", type=int, default=0, help="which samples those are")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    infos = [info for info in op_db if re.search(options.match, info.full_name)]
+    counts = collections.Counter()
+    for description, outcome, cause in run(infos, options.per_op, options.seed):
+        counts[outcome] += 1
+        if outcome != "passed":
+            print(f"{outcome}: {description}\n    {' '.join(cause.split())}", flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    return int(counts["failed"] + counts["accepted"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

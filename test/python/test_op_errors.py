@@ -90,8 +90,13 @@ def test_error_names_op_and_cause(name, operands, message, sizes):
             return [as_arguments(item) for item in value]
         return Program.current.add_argument(value) if isinstance(value, torch.Tensor) else value
 
-    program = Program(lambda: unchecked_op(f"aten.{name}", *as_arguments(operands)), sizes=sizes)
-    done, _ = program.run()
+    def call():
+        count = len(torch._C._get_schema(f"aten::{stem}", overload).returns)
+        results = [torch.empty(0) for _ in range(count)]
+        return unchecked_op(f"aten.{name}", *as_arguments(operands), results=results)
+
+    stem, _, overload = name.partition(".")
+    done, _ = Program(call, sizes=sizes).run()
     assert done.returncode == 1
     assert f"aten.{name}" in done.stderr
     assert message in done.stderr

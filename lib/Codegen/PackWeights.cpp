@@ -19,8 +19,22 @@ static mlir::Value skipBatchBroadcast(mlir::Value operand) {
   return isPlain && from.take_back(2) == to.take_back(2) ? broadcast.getInput() : operand;
 }
 
+/// A left operand in the compute type is read where it lies, so widening it once saves every thread
+/// of every matmul a copy. Views are left alone, as they may be far larger than what they view.
+static void widenLeftOperand(MatmulOp matmul, llvm::DenseMap<mlir::Value, mlir::Value> &widened) {
+  mlir::Value left = matmul.getLhs();
+  TensorType type = getTensorType(left);
+  if (!isHalf(type.getDType()) || isFree(skipAliases(left).getDefiningOp()))
+    return;
+  mlir::OpBuilder builder(matmul);
+  if (!widened.contains(left))
+    widened[left] = CastOp::create(builder, matmul.getLoc(), type.with(DType::F32), left);
+  matmul.getLhsMutable().set(widened[left]);
+}
+
 static void packWeights(mlir::Block &body, const Target &target) {
   llvm::DenseSet<mlir::Value> keepable = findKeepableValues(body);
+  llvm::DenseMap<mlir::Value, mlir::Value> widened;
   for (MatmulOp matmul : body.getOps<MatmulOp>()) {
     mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
     TensorType type = getTensorType(weight);
@@ -34,6 +48,7 @@ static void packWeights(mlir::Block &body, const Target &target) {
     mlir::OpBuilder builder(matmul);
     matmul.getRhsMutable().set(PackOp::create(builder, matmul.getLoc(), type.with(sizes), weight));
     matmul.setPacked(true);
+    widenLeftOperand(matmul, widened);
   }
 }
 

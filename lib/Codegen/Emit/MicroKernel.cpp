@@ -51,14 +51,27 @@ void MicroKernel::multiply(const Tile &tile) {
   for (SymInt value : {tile.depth.count, tile.left.rowStride, tile.result.rowStride,
                        tile.accumulates.asInt(), tile.upcomingBytesPerStep, tile.rows})
     operands.push_back(emitter.evaluate(value));
-  int64_t smaller = 0;
-  for (int64_t variant : variants) {
-    SymBool isNeeded = smaller == 0 ? SymBool(true) : tile.rows > smaller;
-    emitter.when(isNeeded && (variant == tileRows ? SymBool(true) : tile.rows <= variant), [&] {
-      mlir::func::CallOp::create(emitter, emitFunction(variant, tile), operands);
-    });
-    smaller = variant;
-  }
+  auto call = [&](int64_t rows, const Tile &known) {
+    mlir::func::CallOp::create(emitter, emitFunction(rows, known), operands);
+  };
+  auto callAny = [&] {
+    int64_t smaller = 0;
+    for (int64_t variant : variants) {
+      SymBool isNeeded = smaller == 0 ? SymBool(true) : tile.rows > smaller;
+      emitter.when(isNeeded && (variant == tileRows ? SymBool(true) : tile.rows <= variant),
+                   [&] { call(variant, tile); });
+      smaller = variant;
+    }
+  };
+  if (tile.upcomingBytesPerStep.isConstant())
+    return callAny();
+  // The tiles of a tall matmul are whole, and each has little to prefetch.
+  Tile usual = tile;
+  usual.rows = tileRows;
+  usual.upcomingBytesPerStep = min(tile.upcomingBytesPerStep, cacheLineBytes / unrolledSteps);
+  emitter.when(
+      eq(tile.rows, tileRows) && tile.upcomingBytesPerStep <= cacheLineBytes / unrolledSteps,
+      [&] { call(tileRows, usual); }, callAny);
 }
 
 /// A function of its own keeps the kernel's other values out of the registers.

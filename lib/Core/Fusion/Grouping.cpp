@@ -123,6 +123,13 @@ static Value getViewedSource(Value value) {
   return value;
 }
 
+/// Packing puts such a cast there for it to be stored.
+static bool isWidenedForPacked(Operation *op) {
+  auto matmul = mlir::dyn_cast<MatmulOp>(op);
+  auto cast = matmul && matmul.getPacked() ? matmul.getLhs().getDefiningOp<CastOp>() : CastOp();
+  return cast && isHalf(cast.getInput().getType().getDType());
+}
+
 static Value getTarget(Operation *op) {
   return mlir::isa<InsertOp, ScatterOp>(op) ? op->getOperand(0) : Value();
 }
@@ -378,6 +385,9 @@ private:
     } else if (findings.attentions.contains(op) && !demand.group->isRows) {
       startRows(mlir::cast<MatmulOp>(op), *demand.group);
       add(op->getOperand(1), {demand.group, Cover::Other});
+    } else if (isWidenedForPacked(op)) {
+      for (Value operand : op->getOperands())
+        needInMemory(operand, positions[demand.group->root]);
     } else {
       // A template reads its operands in an order of its own, and more than once.
       if (mlir::isa<MatmulOp, SortOp, PackOp>(op))

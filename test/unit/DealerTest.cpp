@@ -22,7 +22,7 @@ TEST(Dealer, DealsEachItemOnce) {
         for (int part = 0; part < dealer.getParts(); ++part)
           workers.emplace_back([&, part] { dealer.deal(part, work); });
       }
-      EXPECT_EQ(std::ranges::count(counts, 1), items);
+      EXPECT_EQ(std::count(counts.begin(), counts.end(), 1), items);
     }
 }
 

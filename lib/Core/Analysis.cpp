@@ -50,7 +50,8 @@ static bool mentionsSymbols(mlir::Operation &op) {
 }
 
 llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
-  constexpr int64_t maxTableBytes = 4 << 20;
+  // A table may follow from a few numbers, such as frequencies, but not from a quantised matrix.
+  constexpr int64_t maxTableBytes = 4 << 20, maxSeedBytes = 64 << 10;
   llvm::DenseSet<mlir::Value> keepable;
   // For each constant value, the largest weight behind it. A sum would count some weights twice.
   llvm::DenseMap<mlir::Value, int64_t> weightBytes;
@@ -69,7 +70,7 @@ llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
     for (mlir::Value operand : op.getOperands())
       replaced = std::max(replaced, weightBytes[operand]);
     weightBytes[result] = replaced;
-    if (bytes <= std::max(replaced, maxTableBytes))
+    if (bytes <= (replaced <= maxSeedBytes ? maxTableBytes : replaced))
       keepable.insert(result);
   }
   return keepable;

@@ -11,7 +11,7 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
 rushlight_mlir_library(RushlightCore
   SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp HoistWeights.cpp InsertCopies.cpp MergeAxes.cpp
           Narrow.cpp NoteUsage.cpp Partition.cpp PassSupport.cpp PlanMemory.cpp PruneControl.cpp
-          ShareKernels.cpp Simplify.cpp Verifiers.cpp
+          ShareKernels.cpp Simplify.cpp SplitReductions.cpp Verifiers.cpp
           Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/Indexing.cpp Fusion/KernelBuilder.cpp Fusion/Updates.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

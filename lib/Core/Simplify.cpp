@@ -128,6 +128,11 @@ private:
   Value fold(CastOp op) {
     if (Value half = getWidenedHalf(op.getInput()))
       return make<CastOp>(op, op.getType(), half);
+    // Every dtype of more than a byte holds all values of one that has a byte.
+    if (auto inner = op.getInput().getDefiningOp<CastOp>();
+        inner && getByteSize(inner.getInput().getType().getDType()) == 1 &&
+        getByteSize(inner.getType().getDType()) > 1)
+      return make<CastOp>(op, op.getType(), inner.getInput());
     return foldIdentity(op);
   }
 

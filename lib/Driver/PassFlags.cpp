@@ -57,8 +57,8 @@ void rushlight::registerPasses() {
   mlir::registerPass([] { return createTracePass(); });
   for (auto create :
        {createPartitionPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,
-        createNoteUsagePass, createNarrowPass, createInsertCopiesPass, createMergeAxesPass,
-        createShareKernelsPass, createPlanMemoryPass, createLowerToLLVMPass})
+        createNoteUsagePass, createNarrowPass, createSplitReductionsPass, createInsertCopiesPass,
+        createMergeAxesPass, createShareKernelsPass, createPlanMemoryPass, createLowerToLLVMPass})
     mlir::registerPass(create);
   for (auto create : {createHoistWeightsPass, createFusePass})
     mlir::registerPass([=] { return create(true); });

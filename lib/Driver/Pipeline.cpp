@@ -20,7 +20,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   phase(Phase::Optimized, createPartitionPass(), createPruneControlPass());
   if (options.optimize)
     phase(Phase::Optimized, createSimplifyPass(), createNoteUsagePass(), createNarrowPass(),
-          createSimplifyPass(), createPackWeightsPass(options.target), createHoistWeightsPass());
+          createSplitReductionsPass(), createSimplifyPass(), createPackWeightsPass(options.target),
+          createHoistWeightsPass());
   else
     phase(Phase::Optimized, createDropDeadOpsPass(), createNoteUsagePass(),
           createHoistWeightsPass(/*withWork=*/false));

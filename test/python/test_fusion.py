@@ -43,6 +43,14 @@ def test_long_sums_stay_accurate():
     check(lambda x: (x.sum(), x.view(-1, 2).sum(0)), torch.rand(4_000_000), rtol=1e-6, atol=0)
 
 
+def test_a_long_reduction_with_few_results_takes_two_steps():
+    def reduce(x):
+        return x.sum((0, 1, 2)), x.amax(), x.view(2, -1).sum(1), x.mT.amin((0, 1, 3))
+
+    program = check(reduce, torch.randint(-9, 9, [3, 67, 100, 70]).float(), rtol=0, atol=0)
+    assert get_forms(program) == ["loop"] * 7
+
+
 def test_sizes_whose_product_has_no_bound():
     check(lambda x: x.flatten(0, 1).neg(), torch.randn(3, 5, 6), sizes="unknown")
 

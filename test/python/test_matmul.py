@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument, check
-from kernels import get_forms
+from kernels import get_forms, lower
 
 # Around the edges of a tile, a vector and a panel, and past a block of depth and a block of rows.
 SHAPES = [(1, 1, 1), (1, 70, 130), (5, 3, 17), (7, 65, 63), (13, 2500, 66), (700, 300, 35)]
@@ -73,6 +73,18 @@ def test_bias_activation_and_residual_join_the_kernel():
     weight, bias = whole(50, 50), whole(50)
     program = check(lambda x: F.relu(F.linear(x, weight, bias)) + x, whole(4, 7, 50), **EXACT)
     assert get_forms(program) == ["matmul"]
+
+
+@pytest.mark.parametrize("rows", [1, 4, 50])
+def test_quantised_weights_never_reach_memory(rows):
+    levels, scales = whole(520, 16, 32, dtype=torch.int8), whole(520, 16, 1, dtype=torch.half) / 4
+
+    def project(x):
+        return F.linear(x, (levels.half() * scales).flatten(1))
+
+    program = check(project, whole(rows, 512, dtype=torch.half), **EXACT)
+    assert get_forms(program) == ["matmul"]
+    assert "packed" not in lower(program, "optimized")
 
 
 def test_bits_do_not_depend_on_threads():

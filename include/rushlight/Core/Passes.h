@@ -18,6 +18,10 @@ std::unique_ptr<mlir::Pass> createSimplifyPass();
 /// of a classifier, or this call's rows of a rotary table. It leaves views for Simplify to fold.
 std::unique_ptr<mlir::Pass> createNarrowPass();
 
+/// Makes two steps of a long reduction with too few results to keep threads busy. The parts depend
+/// on the sizes alone, so the bits do not depend on the threads.
+std::unique_ptr<mlir::Pass> createSplitReductionsPass();
+
 /// Drops the ops that no result, write or check depends on.
 std::unique_ptr<mlir::Pass> createDropDeadOpsPass();
 

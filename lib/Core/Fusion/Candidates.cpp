@@ -19,6 +19,7 @@ struct Recipe {
   int64_t steps = 0;
   /// The size of the largest tensor that it reads.
   double readElements = 0;
+  bool readsOnlyWeights = true;
 };
 } // namespace
 
@@ -69,6 +70,11 @@ static double estimateElements(Value value) {
   return elements;
 }
 
+static Recipe read(Value tensor) {
+  auto global = skipAliases(tensor).getDefiningOp<LoadGlobalOp>();
+  return {0, estimateElements(tensor), global && !global.getIsState()};
+}
+
 OpSet core::findSpreadingOps(mlir::Block &body) {
   constexpr int64_t maxSteps = 10, minElements = 1 << 16, minGrowth = 16;
   OpSet spreading;
@@ -79,12 +85,15 @@ OpSet core::findSpreadingOps(mlir::Block &body) {
       continue;
     Recipe own{.steps = !isFree(&op)};
     for (Value operand : op.getOperands()) {
-      Recipe other = recipes.lookup_or(operand, Recipe{0, estimateElements(operand)});
-      own = {own.steps + other.steps, std::max(own.readElements, other.readElements)};
+      Recipe other = recipes.lookup_or(operand, read(operand));
+      own = {own.steps + other.steps, std::max(own.readElements, other.readElements),
+             own.readsOnlyWeights && other.readsOnlyWeights};
     }
     if (!isFree(&op)) {
       double elements = estimateElements(op.getResult(0));
-      if (own.steps > maxSteps || elements < minElements || elements < own.readElements * minGrowth)
+      // Work on weights alone was left in the call because its result is larger than they are.
+      bool grows = own.readsOnlyWeights || elements >= own.readElements * minGrowth;
+      if (own.steps > maxSteps || elements < minElements || !grows)
         continue;
       spreading.insert(&op);
     }

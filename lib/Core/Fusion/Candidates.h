@@ -11,8 +11,8 @@ using OpSet = llvm::DenseSet<mlir::Operation *>;
 /// probabilities of attention do. Grouping finds out whether the two can share a kernel.
 OpSet findAttentionCandidates(mlir::Block &body);
 
-/// The elementwise ops that spread a little data over a large result in a few steps, as masks do.
-/// Computing an element of one again costs less than fetching it.
+/// The elementwise ops that spread a little data over a large result in a few steps, as masks and
+/// dequantisation do. Computing an element of one again costs less than fetching it.
 OpSet findSpreadingOps(mlir::Block &body);
 
 } // namespace rushlight::core

@@ -2,8 +2,13 @@
 
 find_package(MLIR 22.1 CONFIG HINTS /usr/lib/llvm-22 $ENV{CONDA_PREFIX})
 if(NOT MLIR_FOUND)
-  message(FATAL_ERROR "MLIR 22.1 was not found. Run scripts/quickstart, which installs it on "
-                      "Debian and names the packages elsewhere.")
+  file(READ ${PROJECT_SOURCE_DIR}/scripts/setup.sh setup)
+  string(REGEX MATCH "build_packages=\\(([^)]*)" packages "${setup}")
+  string(REGEX REPLACE "[ \n]+" " " packages "${CMAKE_MATCH_1}")
+  message(FATAL_ERROR "MLIR 22.1 was not found. On Debian, install all that the build needs with\n"
+    "  sudo apt-get install${packages}\n"
+    "Elsewhere, run this in a checkout of Rushlight:\n"
+    "  conda env create --file environment.yml && conda activate rushlight\n")
 endif()
 find_package(Threads REQUIRED)
 

@@ -11,8 +11,11 @@ build_packages=(
   libmlir-22-dev mlir-22-tools zlib1g-dev libzstd-dev
   libcli11-dev libgtest-dev libzip-dev nlohmann-json3-dev
 )
-# These have one name on conda-forge, on PyPI and in Python. PyTorch does not.
-python_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest expecttest ruff mypy)
+# These have one name on conda-forge and on PyPI. PyTorch does not.
+python_packages=(
+  nanobind numpy pillow safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy
+  expecttest
+)
 torch_version=2.10
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -60,11 +63,13 @@ install_packages() {
   fi
 }
 
+cmake_flags=()
+
 # Builds the given targets, or all.
 build() {
   install_packages "${build_packages[@]}"
   say "Building in $PWD/build"
-  if ! cmake --preset release --log-level=WARNING >/dev/null; then
+  if ! cmake --preset release --log-level=WARNING "${cmake_flags[@]}" >/dev/null; then
     name_requirements
     exit 1
   fi
@@ -73,9 +78,10 @@ build() {
 
 has_oracle() {
   [[ -x $oracle/bin/python ]] && "$oracle/bin/python" - "$torch_version" "${python_packages[@]}" <<END
-import importlib.metadata, importlib.util, sys
-found = all(importlib.util.find_spec(name) for name in ["torch", *sys.argv[2:]])
-sys.exit(not (found and importlib.metadata.version("torch").startswith(sys.argv[1] + ".")))
+import importlib.metadata, sys
+versions = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
+has_torch = versions.get("torch", "").startswith(sys.argv[1] + ".")
+sys.exit(not (has_torch and versions.keys() >= set(sys.argv[2:])))
 END
 }
 
@@ -95,7 +101,7 @@ install_oracle() {
   done
   say "PyPI's PyTorch takes several gigabytes; with conda on the PATH a smaller one is used"
   if [[ ! -x $oracle/bin/pip ]]; then
-    install_packages python3-venv
+    install_packages python3-venv python3-dev
     python3 -m venv "$oracle"
   fi
   "$oracle/bin/python" -m pip install --quiet "torch==$torch_version.*" "${python_packages[@]}"

@@ -8,7 +8,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_code_cache(tmp_path_factory):
+def environment(tmp_path_factory):
+    """Child processes find the package too, and no test sees the user's code cache."""
+    os.environ["PYTHONPATH"] = str(ROOT / "build/python")
     os.environ["RUSHLIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("code-cache"))
 
 

@@ -32,7 +32,10 @@ def depthwise_convolutions():
     yield convolve_both_ways(stored_last, weight, [2, 2], [0, 1], [1, 1], [0, 0], 9)
     yield op("conv2d", x, normal(18, 1, 2, 2), None, [1], [0], [1], 9)
     yield stored_last + x, op("max_pool2d_with_indices", stored_last, [2])
-    yield op("avg_pool2d", stored_last, [3], [2], [1]), op("adaptive_avg_pool2d", stored_last, [4, 4])
+    yield (
+        op("avg_pool2d", stored_last, [3], [2], [1]),
+        op("adaptive_avg_pool2d", stored_last, [4, 4]),
+    )
 
 
 @case(sizes=("static", "unknown"), **SUMS)
@@ -86,7 +89,10 @@ def pooling_in_other_ranks():
     yield op("adaptive_max_pool1d", row, [4]), op("adaptive_avg_pool1d", row, [6])
     yield op("avg_pool1d", row, [2], [], [1], True, False)
     whole = integers(-99, -1, 1, 4, 4)
-    yield op("max_pool2d", whole, [2], [], [1]), op("avg_pool2d", whole, [3], [1], [0], False, True, 4)
+    yield (
+        op("max_pool2d", whole, [2], [], [1]),
+        op("avg_pool2d", whole, [3], [1], [0], False, True, 4),
+    )
     x = normal(2, 4, 5, 4)
     yield op("max_unpool2d", *op("max_pool2d_with_indices", x, [2]), [5, 4])
     y, places = op("max_pool3d_with_indices", x, [2])
@@ -95,7 +101,10 @@ def pooling_in_other_ranks():
     yield op("avg_pool3d", x, [2]), op("avg_pool3d_backward", y, x, [2], [], [0], False, True, None)
     yield op("adaptive_avg_pool3d", x, [2, 2, 2]), op("_adaptive_avg_pool3d", x, [2, 2, 2])
     y, places = op("adaptive_max_pool3d", x, [2, 2, 2])
-    yield op("_adaptive_avg_pool3d_backward", y, x), op("adaptive_max_pool3d_backward", y, x, places)
+    yield (
+        op("_adaptive_avg_pool3d_backward", y, x),
+        op("adaptive_max_pool3d_backward", y, x, places),
+    )
 
 
 @case()
@@ -126,7 +135,9 @@ def nearest_interpolation():
 @case(rtol=1e-5, atol=2e-5)
 def smooth_interpolation():
     yield from resize_in_all_spellings("upsample_linear1d", normal(1, 2, 5), [12], True)
-    yield from resize_in_all_spellings("upsample_trilinear3d", normal(1, 2, 3, 4, 3), [2, 1, 5], True)
+    yield from resize_in_all_spellings(
+        "upsample_trilinear3d", normal(1, 2, 3, 4, 3), [2, 1, 5], True
+    )
     x = normal(1, 2, 5, 11)
     for name in ["upsample_bilinear2d", "upsample_bicubic2d"]:
         yield from resize_in_all_spellings(name, x, [8, 3], False)

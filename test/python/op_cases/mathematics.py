@@ -22,7 +22,10 @@ def special_functions(dtype):
         yield op(name, x, y)
     yield op("copysign.Scalar", y, -0.0), op("xlogy.Scalar_Self", 2, y), op("sgn", y)
     yield op("xlogy.Scalar_Other", y, 2), op("sinc", y), op("logit", y), op("logit", y, 0.25)
-    yield op("isclose", x + y, y, 0.5, 0.25, True), op("atan2.out", y, -y, out=normal(12, dtype=dtype))
+    yield (
+        op("isclose", x + y, y, 0.5, 0.25, True),
+        op("atan2.out", y, -y, out=normal(12, dtype=dtype)),
+    )
     yield op("round.decimals", y, decimals=-1), op("round.decimals", y * 0.123, decimals=2)
 
 

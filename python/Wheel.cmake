@@ -1,0 +1,42 @@
+# What a wheel holds beside the Python sources: the extension, the commands, and every library that
+# they load except those of the base system.
+
+set(binaries rushlight-python rushlight rushlight-opt)
+foreach(binary IN LISTS binaries)
+  # Unlike a RUNPATH, an RPATH also serves the bundled libraries, and outranks LD_LIBRARY_PATH.
+  target_link_options(${binary} PRIVATE LINKER:--disable-new-dtags)
+endforeach()
+set_target_properties(rushlight-python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(rushlight rushlight-opt PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS ${binaries} LIBRARY DESTINATION rushlight RUNTIME DESTINATION rushlight/bin)
+
+# The loader shares libraries by name. Under its own name, a bundled libcrypto would also be given to
+# Python's ssl module, and another package's LLVM to us.
+find_program(RUSHLIGHT_PATCHELF patchelf REQUIRED)
+install(CODE "set(patchelf \"${RUSHLIGHT_PATCHELF}\")")
+install(CODE [[
+  file(GET_RUNTIME_DEPENDENCIES
+    MODULES $<TARGET_FILE:rushlight-python>
+    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so"
+    RESOLVED_DEPENDENCIES_VAR libraries
+    CONFLICTING_DEPENDENCIES_PREFIX ambiguous)
+  foreach(name IN LISTS ambiguous_FILENAMES)
+    list(GET ambiguous_${name} 0 library)
+    list(APPEND libraries ${library})
+  endforeach()
+
+  set(package ${CMAKE_INSTALL_PREFIX}/rushlight)
+  file(MAKE_DIRECTORY ${package}/lib)
+  foreach(library IN LISTS libraries)
+    cmake_path(GET library FILENAME name)
+    string(REPLACE ".so" "-rushlight.so" own_name ${name})
+    file(COPY_FILE ${library} ${package}/lib/${own_name})
+    execute_process(COMMAND ${patchelf} --set-soname ${own_name} ${package}/lib/${own_name}
+      COMMAND_ERROR_IS_FATAL ANY)
+    list(APPEND renamings --replace-needed ${name} ${own_name})
+  endforeach()
+  file(GLOB binaries ${package}/*.so ${package}/bin/* ${package}/lib/*)
+  foreach(binary IN LISTS binaries)
+    execute_process(COMMAND ${patchelf} ${renamings} ${binary} COMMAND_ERROR_IS_FATAL ANY)
+  endforeach()
+]])

@@ -1,0 +1,235 @@
+#include "Arrays.h"
+
+#include "rushlight/Support/Error.h"
+
+#include <algorithm>
+#include <cstring>
+
+using namespace rushlight;
+using namespace rushlight::python;
+
+static nb::dlpack::dtype toDLPack(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  auto code = dtype == DType::Bool   ? Bool
+              : dtype == DType::U8   ? UInt
+              : dtype == DType::BF16 ? Bfloat
+              : isInteger(dtype)     ? Int
+              : isFloat(dtype)       ? Float
+                                     : Complex;
+  return {uint8_t(code), uint8_t(getByteSize(dtype) * 8), 1};
+}
+
+static std::optional<DType> fromDLPack(nb::dlpack::dtype dtype) {
+  for (int number = 0; number <= int(DType::C128); ++number)
+    if (toDLPack(DType(number)) == dtype)
+      return DType(number);
+  return std::nullopt;
+}
+
+namespace {
+/// PyTorch's own conversions, which cost a tenth of what the `__dlpack__` protocol does.
+struct Torch {
+  nb::handle tensorType, toCapsule, fromCapsule, isNegated, isConjugated;
+};
+} // namespace
+
+/// Null until someone else has imported torch.
+static const Torch *findTorch() {
+  static Torch torch;
+  if (!torch.tensorType && PyDict_GetItemString(PyImport_GetModuleDict(), "torch.utils.dlpack")) {
+    nb::object module = nb::module_::import_("torch"), tensor = module.attr("Tensor");
+    auto keep = [](nb::object object) { return object.release(); };
+    torch = {keep(tensor), keep(module.attr("_C").attr("_to_dlpack")),
+             keep(module.attr("_C").attr("_from_dlpack")), keep(tensor.attr("is_neg")),
+             keep(tensor.attr("is_conj"))};
+  }
+  return torch.tensorType ? &torch : nullptr;
+}
+
+bool python::isTorchTensor(nb::handle object) {
+  const Torch *torch = findTorch();
+  return torch && PyObject_TypeCheck(object.ptr(),
+                                     reinterpret_cast<PyTypeObject *>(torch->tensorType.ptr()));
+}
+
+static nb::object exportTorchTensor(nb::handle tensor, bool isWritten) try {
+  const Torch &torch = *findTorch();
+  // DLPack has no way to say that the elements are to be read with another sign.
+  if (!torch.isNegated(tensor).is(Py_True) && !torch.isConjugated(tensor).is(Py_True))
+    return torch.toCapsule(tensor);
+  if (isWritten)
+    fail("is written, but is a lazily negated or conjugated view");
+  return torch.toCapsule(tensor.attr("resolve_conj")().attr("resolve_neg")());
+} catch (const nb::python_error &error) {
+  if (!error.matches(PyExc_Exception))
+    throw;
+  fail("is not a dense tensor in memory: {}", nb::str(error.value()).c_str());
+}
+
+/// The bfloat16 of the package ml_dtypes, which NumPy cannot export.
+static bool isNumPyBFloat16(nb::handle object) {
+  return nb::hasattr(object, "__array_interface__") &&
+         std::string_view(nb::str(nb::getattr(object, "dtype", nb::none())).c_str()) == "bfloat16";
+}
+
+[[noreturn]] static void rejectKind(nb::handle object) {
+  if (nb::hasattr(object, "dtype") && nb::hasattr(object, "strides") &&
+      nb::hasattr(object, "__len__"))
+    fail("has the dtype {}, which is not supported, or strides that DLPack cannot express",
+         nb::str(nb::getattr(object, "dtype")).c_str());
+  fail("must be an array or a tensor, but is of type {}", nb::inst_name(object).c_str());
+}
+
+BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder &order) {
+  nb::object source =
+      isTorchTensor(object) ? exportTorchTensor(object, isWritten) : nb::borrow(object);
+  auto tryToBorrow = [&] {
+    nb::ndarray<> writable;
+    if (!isWritten)
+      return nb::try_cast(source, array, /*convert=*/false);
+    if (nb::try_cast(source, writable, /*convert=*/false))
+      array = nb::ndarray<nb::ro>(writable);
+    else if (nb::try_cast(source, array, /*convert=*/false))
+      fail("is written by the program, but is read-only");
+    return array.is_valid();
+  };
+  std::optional<DType> dtype;
+  if (tryToBorrow() && array.is_valid()) {
+    dtype = fromDLPack(array.dtype());
+  } else if (isNumPyBFloat16(object)) {
+    source = object.attr("view")("uint16");
+    dtype = tryToBorrow() ? std::optional(DType::BF16) : std::nullopt;
+  }
+  if (!array.is_valid())
+    rejectKind(object);
+  if (!dtype)
+    fail("has the dtype {}, which is not supported",
+         nb::str(nb::getattr(object, "dtype", nb::str("of a DLPack capsule"))).c_str());
+  if (array.device_type() != nb::device::cpu::value)
+    fail("is not in the CPU's memory");
+
+  type.dtype = *dtype;
+  for (size_t position = 0; position < array.ndim(); ++position) {
+    size_t axis = order.size() == array.ndim() ? order[position] : position;
+    type.sizes.push_back(array.shape(axis));
+    strides.push_back(array.stride(axis) * getByteSize(*dtype));
+  }
+  start = static_cast<std::byte *>(const_cast<void *>(array.data()));
+  if (!array.data_handle() && type.getElementCount() > 0)
+    fail("has no data");
+  if (isWritten && !isDense() && repeatsElements())
+    fail("is written by the program, but some of its elements share memory");
+}
+
+bool BorrowedArray::isDense() const {
+  int64_t expected = getByteSize(type.dtype);
+  if (uintptr_t(start) % getByteSize(getComponentType(type.dtype)) != 0)
+    return false;
+  for (size_t axis = strides.size(); axis-- > 0; expected *= type.sizes[axis])
+    if (type.sizes[axis] != 1 && strides[axis] != expected)
+      return false;
+  return true;
+}
+
+bool BorrowedArray::repeatsElements() const {
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    if (type.sizes[axis] > 1)
+      axes.emplace_back(std::abs(strides[axis]), type.sizes[axis]);
+  std::ranges::sort(axes);
+  int64_t span = getByteSize(type.dtype);
+  for (auto [stride, size] : axes) {
+    if (stride < span)
+      return type.getElementCount() > 0;
+    span += stride * (size - 1);
+  }
+  return false;
+}
+
+std::pair<const std::byte *, const std::byte *> BorrowedArray::getExtent() const {
+  const std::byte *first = start, *end = start + getByteSize(type.dtype);
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    (strides[axis] < 0 ? first : end) += strides[axis] * (type.sizes[axis] - 1);
+  return {first, end};
+}
+
+bool BorrowedArray::mayOverlap(const BorrowedArray &other) const {
+  if (type.getElementCount() == 0 || other.type.getElementCount() == 0)
+    return false;
+  auto [first, end] = getExtent();
+  auto [otherFirst, otherEnd] = other.getExtent();
+  return first < otherEnd && otherFirst < end;
+}
+
+/// Calls `copy(address, offset in a dense copy, bytes)` for each contiguous run of elements.
+template <typename Copy>
+void BorrowedArray::forEachRun(Copy copy) const {
+  size_t rank = strides.size();
+  int64_t runBytes = getByteSize(type.dtype), total = type.getByteCount();
+  while (rank > 0 && (type.sizes[rank - 1] == 1 || strides[rank - 1] == runBytes))
+    runBytes *= type.sizes[--rank];
+  std::vector<int64_t> index(rank);
+  std::byte *address = start;
+  for (int64_t offset = 0; offset < total; offset += runBytes) {
+    copy(address, offset, runBytes);
+    for (size_t axis = rank; axis-- > 0; index[axis] = 0) {
+      address += strides[axis];
+      if (++index[axis] < type.sizes[axis])
+        break;
+      address -= strides[axis] * type.sizes[axis];
+    }
+  }
+}
+
+HostTensor BorrowedArray::copy() const {
+  HostTensor dense = HostTensor::allocate(type);
+  forEachRun([&](const std::byte *address, int64_t offset, int64_t bytes) {
+    std::memcpy(dense.data.get() + offset, address, bytes);
+  });
+  return dense;
+}
+
+HostTensor BorrowedArray::lend() const {
+  return start && isDense() ? HostTensor{type, Buffer(Buffer(), start)} : copy();
+}
+
+void BorrowedArray::takeBack(const HostTensor &lent) const {
+  if (lent.data.get() != start)
+    forEachRun([&](std::byte *address, int64_t offset, int64_t bytes) {
+      std::memcpy(address, lent.data.get() + offset, bytes);
+    });
+}
+
+static nb::object findNumPyBFloat16() try {
+  return nb::module_::import_("ml_dtypes").attr("bfloat16");
+} catch (const nb::python_error &) {
+  fail("a result is bf16, which NumPy lacks; install ml_dtypes, or pass torch tensors");
+}
+
+nb::object python::toArray(const HostTensor &tensor, Framework framework, const AxisOrder &order) {
+  size_t rank = tensor.type.sizes.size();
+  std::vector<size_t> sizes(rank);
+  std::vector<int64_t> strides(rank);
+  int64_t stride = 1;
+  for (size_t position = rank; position-- > 0;) {
+    size_t axis = order.size() == rank ? order[position] : position;
+    sizes[axis] = tensor.type.sizes[position];
+    strides[axis] = stride;
+    stride *= std::max<int64_t>(sizes[axis], 1);
+  }
+  nb::capsule owner(new Buffer(tensor.data),
+                    [](void *buffer) noexcept { delete static_cast<Buffer *>(buffer); });
+  auto share = [&]<typename... Kind>(nb::dlpack::dtype dtype) {
+    return nb::cast(
+        nb::ndarray<Kind...>(tensor.data.get(), rank, sizes.data(), owner, strides.data(), dtype));
+  };
+
+  DType dtype = tensor.type.dtype;
+  if (framework == Framework::Torch)
+    return findTorch()->fromCapsule(share.operator()<>(toDLPack(dtype)));
+  if (dtype == DType::C32)
+    fail("a result is c32, which NumPy lacks; pass torch tensors");
+  if (dtype == DType::BF16)
+    return share.operator()<nb::numpy>(nb::dtype<uint16_t>()).attr("view")(findNumPyBFloat16());
+  return share.operator()<nb::numpy>(toDLPack(dtype));
+}

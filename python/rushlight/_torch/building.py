@@ -1,0 +1,48 @@
+"""Compiles imported text, and explains a failure in terms of the user's Python."""
+
+import linecache
+import re
+import shlex
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import _native
+from .._native import Error
+from .._settings import make_options
+
+_SOURCE_NAME = "graph.mlir"
+
+
+def _quote_sources(message: str) -> str:
+    def add_line(error: re.Match[str]) -> str:
+        line = linecache.getline(error[1], int(error[2])).strip()
+        return f"{error[0]}\n    {line}" if line and error[1] != _SOURCE_NAME else error[0]
+
+    return re.sub(r"^(.+?):(\d+):\d+: error: .*$", add_line, message, flags=re.MULTILINE)
+
+
+def _save_reproducer(text: str, flags: Mapping[str, Any]) -> str:
+    try:
+        path = Path(tempfile.mkdtemp(prefix="rushlight-")) / _SOURCE_NAME
+        path.write_text(text)
+    except OSError as error:
+        return f"note: the program could not be saved: {error}"
+    command = ["rushlight", "compile", str(path), "-o", str(path.with_suffix(".rush"))]
+    command += [f"--cpu={flags['cpu']}"] if flags.get("cpu") else []
+    command += [] if flags.get("optimize", True) else ["-O0"]
+    return (
+        f"note: the program is saved in {path}; to reproduce this, run\n    {shlex.join(command)}"
+    )
+
+
+def compile_text(text: str, flags: Mapping[str, Any]) -> _native.ProgramFile:
+    options = make_options(flags)
+    options.points_at_origins = True
+    try:
+        return _native.ProgramFile.from_text(_SOURCE_NAME, text).compile(_native.Weights(), options)
+    except Error as error:
+        if "error: " not in str(error):
+            raise
+        raise Error(f"{_quote_sources(str(error))}\n{_save_reproducer(text, flags)}") from None

@@ -1,0 +1,133 @@
+"""Turns whatever the user calls a model into a functional `ExportedProgram`."""
+
+import contextlib
+import functools
+import inspect
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch._ops import HigherOrderOperator, OpOverload
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from .._native import Error
+from . import decompositions, trees
+
+
+def _wrap(function: Callable[..., Any]) -> torch.nn.Module:
+    if isinstance(function, types.FunctionType):
+        # The exporter records source lines only in functions of this name.
+        code = function.__code__.replace(co_name="forward")
+        renamed = types.FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        renamed.__kwdefaults__ = function.__kwdefaults__
+        function = functools.wraps(function)(renamed)
+    module = torch.nn.Module()
+    # An attribute of the instance keeps the function's signature, which dynamic_shapes refers to.
+    module.forward = function
+    return module
+
+
+def _make_real(example: Any) -> Any:
+    """The inputs of a graph from AOTAutograd are fake, and may be symbolic."""
+
+    def get_hint(number: Any) -> Any:
+        is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+        return number.node.hint if is_symbolic else number
+
+    if not torch._subclasses.fake_tensor.is_fake(example):
+        return get_hint(example)
+    return torch.zeros([get_hint(size) for size in example.shape], dtype=example.dtype)
+
+
+def _find_examples(model: Any) -> list[Any]:
+    if isinstance(model, torch.fx.GraphModule):
+        placeholders = model.graph.find_nodes(op="placeholder")
+        if all("val" in node.meta for node in placeholders):
+            return [node.meta["val"] for node in placeholders]
+    return []
+
+
+@contextlib.contextmanager
+def _explaining_failure(advice: str = "") -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            # PyTorch's own use of a class that it has deprecated.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            yield
+    except Exception as error:
+        if "Cache" in str(error) and "not a known type" in str(error):
+            advice = "\nnote: pass use_cache=False, or hold the cache in tensors of your own"
+        raise Error(f"torch.export cannot capture the model: {error}{advice}") from error
+
+
+def _convert_script(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+    from torch._export.converter import TS2EPConverter
+
+    with _explaining_failure("\nnote: pass the nn.Module that this TorchScript was made from"):
+        return TS2EPConverter(model, args, kwargs).convert()
+
+
+def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    if args is None:
+        args = [] if kwargs else _find_examples(model)
+    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    trees.register_dataclasses((args, kwargs))
+    seen: set[int] = set()
+
+    def prepare(example: Any) -> Any:
+        # The exporter takes a tensor that is given twice for one input.
+        is_repeated = isinstance(example, torch.Tensor) and id(example) in seen
+        seen.add(id(example))
+        return _make_real(example.detach() if is_repeated else example)
+
+    args, kwargs = pytree.tree_map(prepare, (args, dict(kwargs or {})))
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        if dynamic_shapes is not None:
+            raise Error(
+                "TorchScript takes no dynamic_shapes; pass the nn.Module that it was made from"
+            )
+        return _convert_script(model, args, kwargs)
+    if not callable(model):
+        raise Error(
+            "expected an nn.Module, a function, an FX graph or an ExportedProgram, "
+            f"but got a {type(model).__name__}"
+        )
+    module = model if isinstance(model, torch.nn.Module) else _wrap(model)
+    hook = module.register_forward_hook(lambda _, __, result: trees.register_dataclasses(result))
+    with hook, _explaining_failure():
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+
+def _is_importable(node: torch.fx.Node) -> bool:
+    if isinstance(node.target, OpOverload):
+        return decompositions.is_defined(node.target) and not node.target._schema.is_mutable
+    return not isinstance(node.target, HigherOrderOperator)
+
+
+def capture(
+    model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+) -> tuple[ExportedProgram, list[Any]]:
+    """The program, and the conditions on its sizes that tracing assumed."""
+    if inspect.isclass(model):
+        raise Error(f"expected a model, but got the class {model.__name__}")
+    if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
+        raise Error("an ExportedProgram has its dynamic shapes; give them to torch.export.export")
+    with torch.no_grad(), torch._guards.tracing(None), unset_fake_temporarily():
+        is_exported = isinstance(model, ExportedProgram)
+        program = model if is_exported else _export(model, args, kwargs, dynamic_shapes)
+        examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+        if not all(map(_is_importable, program.graph.nodes)):
+            with _explaining_failure():
+                program = program.run_decompositions(decompositions.get_for_export())
+    numbers = [n for x in examples for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
+    symbolic = next((number for number in numbers if isinstance(number, torch.SymInt)), None)
+    if symbolic is None:
+        return program, []
+    shapes = symbolic.node.shape_env
+    return program, list(dict.fromkeys(shapes.replace(guard.expr) for guard in shapes.guards))

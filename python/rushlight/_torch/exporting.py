@@ -1,0 +1,171 @@
+"""`rushlight.compile` and `rushlight.export`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
+
+from .. import _native
+from .._interface import Interface, Tree
+from .._native import Error
+from .._program import Program
+from .._settings import CodeFlags, Path, open_weights, require_known, require_weight_mode
+from . import trees
+from .building import compile_text
+from .capturing import capture
+from .importer import Importer
+from .sizes import get_expression
+from .writer import Value
+
+
+@dataclass
+class _Imported:
+    importer: Importer
+    results: list[Value]
+    interface: Interface
+
+
+def _describe_parameters(program: ExportedProgram, inputs: list[InputSpec]) -> Tree:
+    leaves = (
+        Tree("constant", constant=spec.arg.value)
+        if isinstance(spec.arg, ConstantArgument)
+        else Tree()
+        for spec in inputs
+    )
+    positional, named = trees.convert(program.call_spec.in_spec, leaves).children
+    signature = program.module_call_graph[0].signature
+    names = (signature and signature.forward_arg_names) or []
+    names = names[: len(positional.children)]
+    names += [f"arg{number}" for number in range(len(names), len(positional.children))]
+    return Tree("dict", positional.children + named.children, names + named.keys)
+
+
+def _identify(tensor: torch.Tensor) -> object:
+    """Equal for tied weights."""
+    if tensor.is_meta or not tensor.numel():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _get_ranges(program: ExportedProgram) -> dict[Any, tuple[Any, Any]]:
+    # PyTorch traces as if no size were 1, but lets its own exported programs take that size.
+    return {
+        symbol: (1 if bounds.lower == 2 else bounds.lower, bounds.upper)
+        for symbol, bounds in program.range_constraints.items()
+    }
+
+
+def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _Imported:
+    signature, ranges = program.graph_signature, _get_ranges(program)
+    importer = Importer(ranges)
+    placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    by_target = {spec.target or spec.arg.name: spec.arg.name for spec in signature.input_specs}
+    destinations = {
+        number: placeholders[by_target[spec.target]]
+        for number, spec in enumerate(signature.output_specs)
+        if spec.kind.name.endswith("_MUTATION") and spec.target
+    }
+    written = set(destinations.values())
+
+    inputs = [spec for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    parameters = _describe_parameters(program, inputs)
+    names = iter(parameters.name_values())
+    for spec in inputs:
+        node = placeholders[spec.arg.name]
+        if isinstance(spec.arg, ConstantArgument):
+            node.meta.setdefault("val", spec.arg.value)
+            importer.bind_number(node)
+            continue
+        importer.bind_argument(node, next(names), is_written=node in written)
+        if isinstance(node.meta["val"], torch.SymInt):
+            symbol = get_expression(node.meta["val"])
+            if bounds := program.range_constraints.get(symbol):
+                limits = (
+                    (symbol >= bounds.lower, bounds.lower),
+                    (symbol <= bounds.upper, bounds.upper),
+                )
+                assumptions = assumptions + [test for test, limit in limits if limit.is_Integer]
+
+    first_keys: dict[object, str] = {}
+    for key, tensor in program.state_dict.items():
+        first_keys.setdefault(_identify(tensor), key)
+    for spec in signature.input_specs:
+        node = placeholders[spec.arg.name]
+        if spec.kind == InputKind.USER_INPUT:
+            continue
+        tensor = program.state_dict.get(spec.target, program.constants.get(spec.target))
+        if not isinstance(tensor, torch.Tensor):
+            raise Error(f"the model has an effect or an object ({node.name}) that is not supported")
+        is_keyed = spec.target in program.state_dict and spec.persistent is not False
+        if is_keyed and weights == "arguments":
+            parameters.keys.append(spec.target)
+            parameters.children.append(Tree())
+            importer.bind_argument(node, str(spec.target), is_written=node in written)
+        elif node.users or node in written:
+            key = first_keys[_identify(tensor)] if is_keyed else None
+            importer.bind_weight(node, key, tensor, is_written=node in written)
+
+    for assumption in assumptions:
+        importer.sizes.require(assumption)
+    outputs = importer.run(program.graph_module)
+    results, leaves = [], []
+    for number, (spec, output) in enumerate(zip(signature.output_specs, outputs, strict=True)):
+        if number in destinations:
+            importer.write(destinations[number], output)
+        elif spec.kind != OutputKind.USER_OUTPUT:
+            raise Error(f"an output of the kind {spec.kind.name} is not supported")
+        elif isinstance(output, str):
+            leaves.append(Tree("constant", constant=output))
+        else:
+            leaves.append(Tree())
+            results.append(importer.get_result(output))
+    result = trees.convert(program.call_spec.out_spec, iter(leaves))
+    return _Imported(importer, results, Interface(parameters, result))
+
+
+def compile_model(
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    weights: str,
+    flags: CodeFlags,
+) -> Program:
+    require_known(flags, CodeFlags.__annotations__)
+    require_weight_mode(weights)
+    imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
+    file = compile_text(imported.importer.finish("main", imported.results), flags)
+    return Program(
+        file,
+        open_weights(imported.importer.weights)[0],
+        flags,
+        imported.interface,
+        embeds_weights=weights == "inline",
+        constant_keys=imported.importer.constant_keys,
+    )
+
+
+def export_model(
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    weights: str,
+    externalize: Path | None,
+    function: str,
+) -> str:
+    require_weight_mode(weights)
+    if externalize is not None and weights != "external":
+        raise Error("externalize needs weights='external'")
+    imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
+    importer = imported.importer
+    embedded = list(importer.weights) if weights == "inline" else importer.constant_keys
+    text = importer.finish(function, imported.results, embedded)
+    if externalize is not None:
+        outside = {key: data for key, data in importer.weights.items() if key not in embedded}
+        _native.save_arrays(os.fspath(externalize), outside)
+    return text

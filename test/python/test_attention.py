@@ -86,6 +86,17 @@ def test_keys_that_a_mask_hides_from_a_block_of_rows(hidden, sizes):
     program.compare(rtol=1e-3, atol=1e-3 if hidden == -1e4 else 1e-5)
 
 
+@pytest.mark.parametrize("queries", [1, 70])
+def test_keys_and_values_are_read_from_their_pages(queries):
+    def attend(q, cache, pages):
+        k, v = (cache[:, 1, part][pages].transpose(1, 2).flatten(2, 3) for part in (0, 1))
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    q, cache = torch.randn(2, 4, queries, 32), torch.randn(40, 3, 2, 2, 12, 32)
+    program = check(attend, q, cache, torch.randint(40, [2, 19]), **CLOSE)
+    assert count_largest_temporary(program) == q.numel()
+
+
 def test_probabilities_may_be_results_too():
     def attend(q, k, v):
         scores = q @ k.mT

@@ -178,6 +178,13 @@ private:
       needInMemory(op->getOperand(0), own.inMemoryAt);
     } else if (isFree(op) || findings.spreading.contains(op)) {
       placeFree(op, own);
+    } else if (auto gather = mlir::dyn_cast<GatherOp>(op); gather && readsPages(gather, own)) {
+      grouping.recomputed.insert(op);
+      for (const Demand &demand : own.demands) {
+        add(gather.getInput(), {demand.group, Cover::Gathered});
+        for (Value indices : gather.getIndices())
+          needInMemory(indices, positions[demand.group->root]);
+      }
     } else if (!findings.merge || !join(op, own)) {
       startGroup(op);
     }
@@ -198,6 +205,19 @@ private:
       needInMemory(op->getOperand(0), own.inMemoryAt);
     for (const Demand &demand : own.demands)
       demandOperands(op, demand);
+  }
+
+  /// Whether only attention needs these rows, which it can read where they lie in a paged cache.
+  bool readsPages(GatherOp op, const Needs &own) {
+    constexpr int64_t minRowElements = 16;
+    llvm::ArrayRef<SymInt> row =
+        op.getInput().getType().getSizes().drop_front(op.getIndices().size());
+    auto isOperandOfAttention = [&](const Demand &demand) {
+      return (demand.group->rows || demand.group->isRows) && demand.cover == Cover::Other &&
+             runsInTime(op, *demand.group);
+    };
+    return own.inMemoryAt == never && (product(row) >= minRowElements).isTrue() &&
+           llvm::all_of(own.demands, isOperandOfAttention);
   }
 
   /// Whether `group` runs before an in-place update destroys anything that `op` reads.

@@ -111,6 +111,14 @@ static void saveArrays(const std::string &path, const nb::dict &arrays) {
   files.commit();
 }
 
+/// As NumPy and PyTorch spell it. NumPy would take "f16" for a float of 16 bytes.
+static const char *getPythonName(DType dtype) {
+  constexpr std::array names = {"bool",      "uint8",     "int8",      "int16",   "int32",
+                                "int64",     "float16",   "bfloat16",  "float32", "float64",
+                                "complex32", "complex64", "complex128"};
+  return names[size_t(dtype)];
+}
+
 static nb::tuple describe(ValueKind kind, DType dtype, const Shape &sizes, bool isWritten) {
   nb::list described;
   for (SymInt size : sizes)
@@ -119,7 +127,7 @@ static nb::tuple describe(ValueKind kind, DType dtype, const Shape &sizes, bool 
   const char *name = kind == ValueKind::Tensor   ? "tensor"
                      : kind == ValueKind::Scalar ? "scalar"
                                                  : "none";
-  return nb::make_tuple(name, toString(dtype), nb::tuple(described), isWritten);
+  return nb::make_tuple(name, getPythonName(dtype), nb::tuple(described), isWritten);
 }
 
 /// The registers as expressions of the signature's symbols, or of `?` where data decides.

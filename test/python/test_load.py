@@ -82,7 +82,7 @@ def test_describes_its_functions(program):
     x, factor = program.scale.inputs
     assert (x.name, x.dtype, x.sizes[1], factor.name, factor.kind) == (
         "x",
-        "f32",
+        "float32",
         3,
         "factor",
         "scalar",

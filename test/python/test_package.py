@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 CHECK_LIBRARIES = """
 import ctypes, lzma, ssl
 mapped = {line.split()[-1] for line in open("/proc/self/maps")}
@@ -18,7 +18,7 @@ assert len(libraries) == 2 and all(path.startswith(rushlight.__path__[0]) for pa
 """
 
 
-def test_the_first_example_of_the_docs(tmp_path, monkeypatch):
+def test_the_example_of_the_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(EXAMPLE, {})
     assert {path.name for path in tmp_path.iterdir()} == {"model.mlir", "model.rush"}

@@ -13,6 +13,11 @@ Tensor ops::getIndexAlong(const Shape &sizes, int64_t axis) {
   return reshape(iota(sizes[axis]), withSize(Shape(sizes.size(), 1), axis, sizes[axis]));
 }
 
+/// Copies of such an image keep its order.
+static bool isChannelsLastImage(const Tensor &tensor) {
+  return tensor.getRank() >= 4 && isStoredChannelsLast(tensor);
+}
+
 Tensor ops::concatenate(const std::vector<Tensor> &tensors, int64_t axis) {
   const Tensor &first = tensors.front();
   SymInt length = 0;
@@ -31,6 +36,13 @@ Tensor ops::concatenate(const std::vector<Tensor> &tensors, int64_t axis) {
   }
   if (parts.size() <= 1)
     return parts.empty() ? first : parts[0];
+  if (std::ranges::any_of(parts, isChannelsLastImage)) {
+    for (Tensor &part : parts)
+      part = moveAxis(part, 1, -1);
+    return moveAxis(
+        concatenate(parts, axis == 1 ? first.getRank() - 1 : std::max<int64_t>(axis - 1, 0)), -1,
+        1);
+  }
   Node result = getGraph().undefined(first.getDType(), sizes);
   Shape starts(sizes.size(), 0);
   for (const Tensor &part : parts) {
@@ -48,6 +60,14 @@ Tensor ops::pad(const Tensor &tensor, const Shape &before, const Shape &after,
   if (sizes == tensor.getSizes())
     return tensor;
   requireValidSizes(sizes);
+  if (isChannelsLastImage(tensor)) {
+    auto moveChannels = [](Shape counts) {
+      std::rotate(counts.begin() + 1, counts.begin() + 2, counts.end());
+      return counts;
+    };
+    return moveAxis(pad(moveAxis(tensor, 1, -1), moveChannels(before), moveChannels(after), fill),
+                    -1, 1);
+  }
   Node background = full(sizes, fill, tensor.getDType()).read();
   return Tensor::fromNode(
       getGraph().insert(background, tensor.read(), before, Shape(sizes.size(), 1)));

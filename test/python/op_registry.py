@@ -57,8 +57,8 @@ def write_page():
         "# Ops",
         textwrap.fill(
             f"Rushlight defines these {len(read_names())} overloads, among them all that PyTorch "
-            "tags `core`. Each view also has its copying form (`transpose_copy`), and each other op "
-            "its in-place form (`add_`). The tracer handles numbers, strings and containers. "
+            "tags `core`. Each view also has its copying form (`transpose_copy`), and each other "
+            "op its in-place form (`add_`). The tracer handles numbers, strings and containers. "
             "[Numerics](numerics.md) says how results compare with PyTorch's, and lists the limits "
             "of single ops. `python test/python/op_registry.py` writes this page.",
             100,

@@ -25,12 +25,13 @@ TESTED_DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 # Ops whose results are not determined by their operands.
 UNDETERMINED = re.compile(r"(new_)?empty.*|resize_.*|.*_?dropout.*")
 
+# PyTorch does not say which of several equal elements these point at, so only their values count.
+ANY_INDEX_AMONG_TIES = {"kthvalue", "median", "topk"}
+
 # Limits that Rushlight reports as errors, by their messages. docs/numerics.md explains each.
 LIMITS = re.compile(
     "|".join(
         [
-            "the number of pieces depends on a symbolic size",
-            "a symbolic size can be scaled only",
             "a sorter is not supported",
             "a negative padding index needs a weight of known size",
             "the number of classes must be given",
@@ -118,7 +119,9 @@ def compute_exactly(info, sample):
 def judge(info, sample, sizes):
     """The outcome, and for any but `passed` its cause."""
     program = Sample(info, sample, sizes)
-    if not program.op_names:
+    # Results come back through safetensors, which has only one complex dtype.
+    dtypes = {getattr(result, "dtype", None) for result in program.results}
+    if not program.op_names or dtypes & {torch.complex32, torch.complex128}:
         raise NotTestable
     done, saved = program.run()
     if done.returncode not in (0, 1):
@@ -127,7 +130,8 @@ def judge(info, sample, sizes):
         return ("passed", "") if done.returncode else ("accepted", "PyTorch refuses this")
     if done.returncode:
         return "refused" if LIMITS.search(done.stderr) else "failed", done.stderr
-    for index, result in enumerate(program.results):
+    results = program.results[:1] if info.name in ANY_INDEX_AMONG_TIES else program.results
+    for index, result in enumerate(results):
         actual, eager = saved.get(str(index)), as_tensor(result)
         try:
             torch.testing.assert_close(actual, eager, equal_nan=True)
@@ -160,7 +164,8 @@ def run(infos, per_op=None, seed=0):
         if UNDETERMINED.fullmatch(info.name):
             continue
         tested = 0
-        for sample, sizes in choose_samples(info, random.Random(f"{seed} {info.full_name}")):
+        samples = choose_samples(info, random.Random(f"{seed} {info.full_name}"))
+        for sample, sizes in samples[: per_op and 4 * per_op]:
             try:
                 outcome, cause = judge(info, sample, sizes)
             except NotTestable:

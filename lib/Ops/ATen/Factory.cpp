@@ -118,8 +118,11 @@ static Tensor countInIntegers(SymInt count, SymInt start, SymInt step, DType dty
 static Tensor arangeStep(const Operand &start, const Operand &end, const Operand &step,
                          OptionalDType optionalDType) {
   DType dtype = optionalDType.value_or(getPromotedType({start, end, step}));
-  std::optional<SymInt> first = getWholeNumber(start), last = getWholeNumber(end),
-                        stride = getWholeNumber(step);
+  // For i64 alone, PyTorch drops the fractions before it counts.
+  auto toWhole = [&](const Operand &number) {
+    return dtype == DType::I64 ? number.to(dtype).getKnownInteger() : getWholeNumber(number);
+  };
+  std::optional<SymInt> first = toWhole(start), last = toWhole(end), stride = toWhole(step);
   if (!first || !last || !stride)
     return countInFloats(start, end, step, dtype);
   require((*stride > 0 && *first <= *last) || (*stride < 0 && *first >= *last),

@@ -96,10 +96,10 @@ static SymInt scaleSize(SymInt size, double factor) {
   require(factor > 0 && factor <= 0x1p24, "a scale factor is out of range");
   if (std::optional<int64_t> constant = size.getConstant())
     return int64_t(std::min(double(*constant) * factor, 2.0 * maxSize));
-  // PyTorch rounds the product, which integers can follow only where that is exact.
-  require(
-      std::floor(factor * unit) == factor * unit,
-      "a symbolic size can be scaled only by a multiple of 1/1024; give the output size instead");
+  // PyTorch rounds the product, which a symbolic expression can follow only where that is exact.
+  if (std::floor(factor * unit) != factor * unit)
+    return readInteger((Tensor::fromInteger(size, DType::F64) * factor).to(DType::I64),
+                       {0, maxSize});
   return floorDiv(size * int64_t(factor * unit), int64_t(unit));
 }
 

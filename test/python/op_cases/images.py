@@ -31,6 +31,10 @@ def depthwise_convolutions():
     stored_last = op("conv2d", x, normal(9, 9, 1, 1) / 3).relu()
     yield convolve_both_ways(stored_last, weight, [2, 2], [0, 1], [1, 1], [0, 0], 9)
     yield op("conv2d", x, normal(18, 1, 2, 2), None, [1], [0], [1], 9)
+    yield (
+        op("pad", stored_last, [0, 1, 2, 0, 1, 0]),
+        [op("cat", [x, stored_last], d) for d in range(4)],
+    )
     yield stored_last + x, op("max_pool2d_with_indices", stored_last, [2])
     yield (
         op("avg_pool2d", stored_last, [3], [2], [1]),
@@ -148,6 +152,7 @@ def smooth_interpolation():
 def resizing_at_any_size():
     x = normal(2, 3, 5, 7)
     yield op("upsample_bilinear2d.vec", x, None, False, [2.0, 1.5])
+    yield op("upsample_nearest2d.vec", x, None, [0.6, 1.7])
     yield op("upsample_nearest2d.vec", x, [4, 9], None), op("pad", x, [1, 2, 3, 0], "reflect")
 
 

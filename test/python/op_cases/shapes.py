@@ -70,6 +70,7 @@ def factories():
     yield op("prim::NumToTensor.Scalar", 4), op("prim::NumToTensor.Scalar", 0.1)
     yield op("arange", 5), op("arange", 2.5), op("arange.start", -3, 4, dtype=torch.float16)
     yield op("arange.start_step", 9, -2, -4), op("arange.start_step", 0, 1, 0.1), op("arange", 0)
+    yield op("arange", 3.1, dtype=torch.int64), op("arange", 3.1, dtype=torch.int32)
     cpu = torch.device("cpu")
     yield op("prims::iota", 4, start=3, step=-2, dtype=torch.int32, device=cpu, requires_grad=False)
     yield op("linspace", -1, 2.5, 7), op("linspace", 3, 9, 1), op("eye", 3), op("eye.m", 2, 4)

@@ -14,8 +14,9 @@ using mlir::Value;
 namespace {
 class CopyInserter {
 public:
-  CopyInserter(mlir::Block &body, KernelTable &kernels)
-      : body(body), kernels(kernels), overwrites(body.getOps<OverwriteOp>()) {
+  CopyInserter(mlir::Block &body, KernelTable &kernels) : body(body), kernels(kernels) {
+    for (OverwriteOp overwrite : body.getOps<OverwriteOp>())
+      (overwrite->hasAttr(resizesAttrName) ? replacements : overwrites).push_back(overwrite);
     for (OverwriteOp overwrite : overwrites)
       writable.insert(overwrite.getTarget());
     for (Operation &op : body) {
@@ -43,7 +44,10 @@ public:
       if (!isOwned(allocation) || !returned.insert(allocation).second)
         replaceWithCopy(result);
     }
+    for (OverwriteOp replacement : replacements)
+      replaceWithCopy(replacement.getValueMutable());
     applyOverwrites();
+    replaceStates();
   }
 
 private:
@@ -106,6 +110,17 @@ private:
     }
   }
 
+  /// After the overwrites, which give the states' new sizes.
+  void replaceStates() {
+    mlir::OpBuilder atEnd(body.getTerminator());
+    for (OverwriteOp replacement : replacements) {
+      StoreGlobalOp::create(atEnd, replacement.getLoc(),
+                            replacement.getTarget().getDefiningOp<LoadGlobalOp>().getIndex(),
+                            replacement.getValue(), /*isState=*/true);
+      replacement.erase();
+    }
+  }
+
   void replaceWithCopy(mlir::OpOperand &use) {
     mlir::OpBuilder builder(use.getOwner());
     use.set(launchCopy(kernels, builder, use.get()));
@@ -113,7 +128,7 @@ private:
 
   mlir::Block &body;
   KernelTable &kernels;
-  llvm::SmallVector<OverwriteOp> overwrites;
+  llvm::SmallVector<OverwriteOp> overwrites, replacements;
   /// The arguments and states that end up overwritten, so that updates may use their memory.
   llvm::DenseSet<Value> writable;
   llvm::DenseSet<Value> kept;

@@ -131,8 +131,10 @@ LogicalResult TransferOp::verify() {
 }
 
 LogicalResult StateOp::verify() {
-  return expect(*this, getInitial().getType() == getType() && isStatic(getType()),
-                "the static type of its initial value");
+  return expect(*this,
+                hasSameDType(getInitial(), *this) && isStatic(getInitial().getType()) &&
+                    getInitial().getType().getRank() == getType().getRank(),
+                "a static initial value of its rank and dtype");
 }
 
 /// Whether indexing `whole` gives `part`.

@@ -92,6 +92,27 @@ static SymBool contains(const List &list, const Value &wanted) {
   return any;
 }
 
+static SymInt countEqual(const List &list, const Value &wanted) {
+  SymInt count = 0;
+  for (const Value &item : *list)
+    count = count + isEqual(item, wanted).asInt();
+  return count;
+}
+
+static int64_t findItem(const List &list, const Value &wanted) {
+  for (auto [index, item] : llvm::enumerate(*list))
+    if (as<bool>(isEqual(item, wanted)))
+      return index;
+  fail("{} is not in the list", wanted);
+}
+
+static SymInt addUp(const List &list) {
+  SymInt total = 0;
+  for (const Value &item : *list)
+    total = total + as<SymInt>(item);
+  return total;
+}
+
 static SymInt countTrue(const List &list) {
   SymInt count = 0;
   for (const Value &item : *list)
@@ -112,7 +133,7 @@ static void addListQueries(Rules &rules) {
   rules.addFunction("aten.mul.left_t", repeat);
   rules.addFunction("aten.mul.right_",
                     [](int64_t count, const List &list) { return repeat(list, count); });
-  for (const char *name : {"aten.list.t", "aten.copy.t"})
+  for (const char *name : {"aten.list.t", "aten.copy.t", "aten.Size"})
     rules.addFunction(name, [](const List &list) { return makeList(*list); });
   for (const char *kind : {".int_list", ".float_list", ".bool_list", ".str_list"}) {
     rules.addFunction(llvm::Twine("aten.eq") + kind, isEqual);
@@ -120,6 +141,13 @@ static void addListQueries(Rules &rules) {
                       [](const Value &lhs, const Value &rhs) { return !isEqual(lhs, rhs); });
     rules.addFunction(llvm::Twine("aten.__contains__") + kind, contains);
   }
+  for (const char *kind : {"int", "float", "bool", "str"}) {
+    rules.addFunction(llvm::Twine("aten.count.") + kind, countEqual);
+    rules.addFunction(
+        llvm::Twine("aten.index.list_") + kind,
+        [](const List &list, const Value &item) { return SymInt(findItem(list, item)); });
+  }
+  rules.addFunction("aten.sum.int", addUp);
   rules.addFunction("prim.min.self_int", [](const List &list) { return foldList(list, min); });
   rules.addFunction("prim.max.self_int", [](const List &list) { return foldList(list, max); });
   rules.addFunction("aten.any.bool", [](const List &list) { return countTrue(list) > 0; });
@@ -171,6 +199,15 @@ static void addListUpdates(Rules &rules) {
   add("aten.clear.t", [](const List &list) { list->clear(); });
   add("aten.reverse.t", [](const List &list) { std::ranges::reverse(*list); });
   add("aten.sort.int", sortInts);
+  for (const char *name : {"aten.remove.int", "aten.remove.float", "aten.remove.str"})
+    add(name, [](const List &list, const Value &item) {
+      list->erase(list->begin() + findItem(list, item));
+    });
+  rules.addFunction("aten.sorted.int", [](const List &list) {
+    List sorted = makeList(*list);
+    sortInts(sorted, /*isDescending=*/false);
+    return sorted;
+  });
 }
 
 static auto findEntry(const Dict &dict, const Value &key) {
@@ -217,7 +254,7 @@ static auto listEntries(Value (*select)(const Value &, const Value &)) {
   };
 }
 
-static void addDictRules(Rules &rules, const std::string &key) {
+static void addDictQueries(Rules &rules, const std::string &key) {
   rules.addFunction("aten.len.Dict_" + key, [](const Dict &dict) { return SymInt(dict->size()); });
   rules.addFunction("aten.__getitem__.Dict_" + key, [](const Dict &dict, const Value &wanted) {
     return locateEntry(dict, wanted)->second;
@@ -236,11 +273,36 @@ static void addDictRules(Rules &rules, const std::string &key) {
   rules.addFunction("aten.items." + key, listEntries([](const Value &name, const Value &item) {
                       return Value(Tuple{makeList({name, item})});
                     }));
-  rules.addFunction("aten._set_item." + key, setEntry).changesContainer = true;
-  auto erase = [](const Dict &dict, const Value &wanted) {
-    dict->erase(locateEntry(dict, wanted));
+  rules.addFunction("aten.copy.Dict_" + key,
+                    [](const Dict &dict) { return std::make_shared<Dict::element_type>(*dict); });
+}
+
+static Value popEntry(const Dict &dict, const Value &key) {
+  Value item = locateEntry(dict, key)->second;
+  dict->erase(locateEntry(dict, key));
+  return item;
+}
+
+static void addDictUpdates(Rules &rules, const std::string &key) {
+  auto add = [&](const char *name, auto function) {
+    rules.addFunction(name + key, function).changesContainer = true;
   };
-  rules.addFunction("aten.Delete.Dict_" + key, erase).changesContainer = true;
+  add("aten._set_item.", setEntry);
+  add("aten.Delete.Dict_", [](const Dict &dict, const Value &wanted) { popEntry(dict, wanted); });
+  add("aten.pop.Dict_", popEntry);
+  add("aten.pop.Dict_default_", [](const Dict &dict, const Value &wanted, const Value &fallback) {
+    return findEntry(dict, wanted) == dict->end() ? fallback : popEntry(dict, wanted);
+  });
+  add("aten.setdefault.", [](const Dict &dict, const Value &wanted, const Value &fallback) {
+    Value item = getOr(dict, wanted, fallback);
+    setEntry(dict, wanted, item);
+    return item;
+  });
+  add("aten.update.", [](const Dict &dict, const Dict &more) {
+    for (const auto &[name, item] : *more)
+      setEntry(dict, name, item);
+  });
+  add("aten.clear.", [](const Dict &dict) { dict->clear(); });
 }
 
 static SymBool isIdentical(const Value &lhs, const Value &rhs) {
@@ -262,8 +324,11 @@ void addContainerRules(Rules &rules) {
   addListQueries(rules);
   addListUpdates(rules);
   rules.addOp<torch::PrimDictConstructOp>(constructDict);
-  addDictRules(rules, "str");
-  addDictRules(rules, "int");
+  rules.addFunction("aten.dict", [] { return std::make_shared<Dict::element_type>(); });
+  for (const char *key : {"str", "int"}) {
+    addDictQueries(rules, key);
+    addDictUpdates(rules, key);
+  }
   rules.addFunction("aten.__is__", isIdentical);
   rules.addFunction("aten.__isnot__",
                     [](const Value &lhs, const Value &rhs) { return !isIdentical(lhs, rhs); });

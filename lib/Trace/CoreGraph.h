@@ -93,6 +93,7 @@ public:
   size_t getSymbolCount() const { return symbolCount; }
 
   Body &addBody(Body &parent) { return bodies.add(parent, source.location); }
+  Body &getEntry() { return bodies.getEntry(); }
   Body &getBody() const { return *current; }
   bool isInBody() const { return current->parent != nullptr; }
   void enter(Body &body);

@@ -45,13 +45,17 @@ static Values runEntry(Interpreter &interpreter, FuncOp function,
 }
 
 static void recordWrites(Interpreter &interpreter, const std::vector<Argument> &arguments) {
-  std::vector<State::Overwrite> overwrites = interpreter.state.commit();
+  std::vector<Overwrite> overwrites = interpreter.state.commit();
   for (const Argument &argument : arguments)
     if (const auto *tensor = std::get_if<Tensor>(&argument.value); tensor && tensor->wasWritten())
-      overwrites.emplace_back(wrap(argument.traced), tensor->read());
-  for (auto [target, value] : overwrites)
-    if (target != value)
-      interpreter.graph.create<core::OverwriteOp>(unwrap(target), unwrap(value));
+      overwrites.push_back({wrap(argument.traced), tensor->read()});
+  for (auto [target, value, resizes] : overwrites) {
+    if (target == value)
+      continue;
+    auto overwrite = interpreter.graph.create<core::OverwriteOp>(unwrap(target), unwrap(value));
+    if (resizes)
+      overwrite->setAttr(core::resizesAttrName, mlir::UnitAttr::get(overwrite.getContext()));
+  }
 }
 
 static void requireWhole(FuncOp function) {

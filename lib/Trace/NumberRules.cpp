@@ -164,7 +164,9 @@ static void addUnaryRules(Rules &rules) {
   static constexpr FloatFunction functions[] = {
       {"aten.floor", std::floor, true}, {"aten.ceil", std::ceil, true}, {"aten.sqrt", std::sqrt},
       {"aten.exp", std::exp},           {"aten.log", std::log},         {"aten.sin", std::sin},
-      {"aten.cos", std::cos},           {"aten.tanh", std::tanh}};
+      {"aten.cos", std::cos},           {"aten.tanh", std::tanh},       {"aten.tan", std::tan},
+      {"aten.log10", std::log10},       {"aten.log1p", std::log1p},     {"aten.erf", std::erf},
+      {"aten.atan", std::atan},         {"aten.round", std::nearbyint}};
   for (const char *overload : {".int", ".float", ".Scalar", ".bool"}) {
     rules.addFunction(llvm::Twine("aten.Int") + overload, toInt);
     rules.addFunction(llvm::Twine("aten.Float") + overload, toFloat);
@@ -196,7 +198,41 @@ static void addLogicRules(Rules &rules) {
   });
 }
 
+static void addBitRules(Rules &rules) {
+  auto add = [&](const char *name, const char *tensorOp, int64_t (*combine)(int64_t, int64_t)) {
+    rules.addFunction(name, [=](const Value &a, const Value &b) -> Value {
+      if (isSymbolic(a) && isSymbolic(b) && getKnownFloat(a) && getKnownFloat(b))
+        return SymInt(combine(as<int64_t>(a), as<int64_t>(b)));
+      return computeAtRunTime(tensorOp, {a, b});
+    });
+  };
+  add("aten.__and__.int", "aten.bitwise_and.Tensor", [](int64_t a, int64_t b) { return a & b; });
+  add("aten.__or__.int", "aten.bitwise_or.Tensor", [](int64_t a, int64_t b) { return a | b; });
+  add("aten.__xor__.int", "aten.bitwise_xor.Tensor", [](int64_t a, int64_t b) { return a ^ b; });
+  add("aten.__lshift__.int", "aten.bitwise_left_shift.Tensor",
+      [](int64_t a, int64_t b) { return uint64_t(b) < 64 ? a << b : 0; });
+  add("aten.__rshift__.int", "aten.bitwise_right_shift.Tensor",
+      [](int64_t a, int64_t b) { return a >> std::min<uint64_t>(b, 63); });
+}
+
+static void addFloatTests(Rules &rules) {
+  auto add = [&](const std::string &name, bool (*test)(double)) {
+    rules.addFunction(name + ".float", [=](const Value &value) {
+      std::optional<double> known = getKnownFloat(value);
+      return known ? Value(SymBool(test(*known))) : computeAtRunTime(name, {value});
+    });
+  };
+  add("aten.isnan", [](double value) { return std::isnan(value); });
+  add("aten.isinf", [](double value) { return std::isinf(value); });
+  add("aten.isfinite", [](double value) { return std::isfinite(value); });
+}
+
 void addNumberRules(Rules &rules) {
+  addBitRules(rules);
+  addFloatTests(rules);
+  rules.addFunction("aten.divmod.int", [](SymInt a, SymInt b) {
+    return Values{floorDiv(a, checkDivisor(b)), floorMod(a, b)};
+  });
   addBinaryRules(rules);
   addUnaryRules(rules);
   addLogicRules(rules);

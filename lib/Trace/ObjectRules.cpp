@@ -35,9 +35,10 @@ static Value evaluateObject(Interpreter &interpreter, NnModuleOp op) {
   return module;
 }
 
-static Value createObject(Interpreter &, PrimCreateObjectOp op) {
+static Value createObject(Interpreter &interpreter, PrimCreateObjectOp op) {
   auto object = makeModule(op.getType(), "");
   object->temporarySlots.emplace();
+  object->maker = &interpreter.graph.getBody();
   return object;
 }
 
@@ -86,6 +87,10 @@ static Value getAttribute(Interpreter &interpreter, PrimGetAttrOp op) {
 static void setAttribute(Interpreter &interpreter, PrimSetAttrOp op) {
   Module &module = asModule(interpreter.get(op.getReceiver()));
   Value value = interpreter.get(op.getValue());
+  if (module.temporarySlots && !module.temporarySlots->contains(op.getName()) &&
+      module.maker != &interpreter.graph.getBody())
+    failAtLimit("the attribute '{}' must first be set outside the branch or loop",
+                op.getName().str());
   if (module.temporarySlots)
     (*module.temporarySlots)[op.getName()] = value;
   else
@@ -94,13 +99,20 @@ static void setAttribute(Interpreter &interpreter, PrimSetAttrOp op) {
     });
 }
 
-static Values callMethod(Interpreter &interpreter, PrimCallMethodOp op) {
-  Values arguments = interpreter.get(op.getOperands());
+static Values callMethod(Interpreter &interpreter, llvm::StringRef name, const Values &arguments) {
   const std::string &className = asModule(arguments.front()).className;
-  FuncOp method = interpreter.session.program.findMethod(className, op.getName());
+  FuncOp method = interpreter.session.program.findMethod(className, name);
   if (!method)
-    fail("the method '{}' of '{}' is not in the program", op.getName().str(), className);
+    fail("the method '{}' of '{}' is not in the program", name.str(), className);
   return interpreter.call(method, arguments);
+}
+
+/// Importers give the end of a `with` statement a result that nothing uses.
+static Values leaveContext(Interpreter &interpreter, Operation *op) {
+  if (op->getNumOperands() != 1)
+    fail("expected 1 operand, got {}", op->getNumOperands());
+  callMethod(interpreter, "__exit__", {interpreter.get(op->getOperand(0)), {}, {}, {}});
+  return Values(op->getNumResults());
 }
 
 static FuncOp getCallee(Interpreter &interpreter, Operation *op) {
@@ -143,7 +155,13 @@ void addObjectRules(Rules &rules) {
   rules.addOp<PrimSetAttrOp>(setAttribute);
   addGlobalSlotRules(rules);
 
-  rules.addOp<PrimCallMethodOp>(callMethod);
+  rules.addOp<PrimCallMethodOp>([](Interpreter &interpreter, PrimCallMethodOp op) {
+    return callMethod(interpreter, op.getName(), interpreter.get(op.getOperands()));
+  });
+  rules.addOp<PrimEnterOp>([](Interpreter &interpreter, PrimEnterOp op) {
+    return callMethod(interpreter, "__enter__", {interpreter.get(op.getInp())});
+  });
+  rules.addNamedOp("torch.prim.Exit", leaveContext);
   rules.addOp<mlir::func::CallOp>([](Interpreter &interpreter, auto op) {
     return interpreter.call(getCallee(interpreter, op), interpreter.get(op.getOperands()));
   });

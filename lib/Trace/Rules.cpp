@@ -21,6 +21,7 @@ Rules::Rules() {
   addContainerRules(*this);
   addRuntimeListRules(*this);
   addStringRules(*this);
+  addEnvironmentRules(*this);
   addIREERules(*this);
   addIntegerRules(*this);
   addFloatRules(*this);

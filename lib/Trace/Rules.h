@@ -107,6 +107,7 @@ void addNumberRules(Rules &rules);
 void addContainerRules(Rules &rules);
 void addRuntimeListRules(Rules &rules);
 void addStringRules(Rules &rules);
+void addEnvironmentRules(Rules &rules);
 void addIREERules(Rules &rules);
 void addIntegerRules(Rules &rules);
 void addFloatRules(Rules &rules);

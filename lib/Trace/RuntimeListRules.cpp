@@ -1,5 +1,5 @@
 /// The ops on lists whose length, or the index into which, is known only at run time. Each rule
-/// gives nothing if the ordinary one applies.
+/// gives way to the ordinary one where that applies.
 #include "Interpreter.h"
 #include "RuntimeList.h"
 
@@ -172,7 +172,43 @@ static List split(const Use &use) {
   return list.toList();
 }
 
+static Value toNestedLists(const Tensor &tensor) {
+  if (tensor.getRank() == 0)
+    return callAten("aten.item", {tensor});
+  if (tensor.getRank() == 1 && !tensor.getSize(0).isConstant()) {
+    ops::requireReal(tensor);
+    DType dtype = tensor.getDType();
+    RuntimeList list;
+    list.length = tensor.getSize(0);
+    list.rows = tensor.to(isFloat(dtype)     ? DType::F64
+                          : isInteger(dtype) ? DType::I64
+                                             : dtype)
+                    .copy();
+    list.holdsNumbers = true;
+    return list.toList();
+  }
+  Value rows = callAten("aten.unbind.int", {tensor});
+  for (Value &row : *as<List>(rows))
+    row = toNestedLists(as<Tensor>(row));
+  return rows;
+}
+
+static Value toTensorOfNumbers(const Use &use) {
+  RuntimeList list = use.getList();
+  if (!list.holdsNumbers)
+    fail("expected a list of numbers, got one of tensors");
+  Tensor numbers = ops::slice(list.rows, 0, 0, list.length);
+  if (use.operands.size() > 1 && !holds<ops::None>(use[1]))
+    return as<Tensor>(callAten("aten.to.dtype", {numbers, use[1]})).copy();
+  return numbers.to(isFloat(numbers.getDType()) ? DType::F32 : numbers.getDType()).copy();
+}
+
 void addRuntimeListRules(Rules &rules) {
+  // The other operands only repeat the rank and the type of the elements.
+  rules.addVariadic("prim.tolist", [](const Values &operands) {
+    return Values{toNestedLists(as<Tensor>(operands.empty() ? Value() : operands.front()))};
+  });
+
   auto add = [&](llvm::StringRef name, auto applies, auto evaluate) {
     rules.addSpecialCase(name, [=](Interpreter &interpreter, Operation *op,
                                    const Values &operands) {
@@ -208,6 +244,7 @@ void addRuntimeListRules(Rules &rules) {
   add("aten.reverse.t", hasRuntimeList, reverse);
   add("aten.clear.t", hasRuntimeList, [](const Use &use) { use.update(makeList({})); });
 
+  add("aten.tensor", hasRuntimeList, toTensorOfNumbers);
   add("aten.stack", hasRuntimeList, stack);
   for (const char *name : {"aten.cat", "aten.concat", "aten.concatenate"})
     add(name, hasRuntimeList,

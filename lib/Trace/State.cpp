@@ -7,7 +7,7 @@
 namespace rushlight::trace {
 
 size_t StateUses::countChanging() const {
-  return writtenTensors.size() +
+  return writtenTensors.size() + widenings +
          llvm::count_if(reboundSlots, [&](const std::string &slot) { return isCarried(slot); });
 }
 
@@ -86,21 +86,30 @@ Value State::getInitial(const std::string &name, Initial initial) {
 
 State::Slot &State::load(const std::string &name, Initial initial) {
   Value value = getInitial(name, initial);
-  std::optional<Carrier> carrier;
-  if (uses.isCarried(name)) {
-    if (!holds<Tensor>(value) && !isNumber(value))
-      failAtLimit(
-          "'{}' starts as {} and changes from call to call, which is supported only for tensors "
-          "and numbers",
-          name, value);
-    const KeptTensor *origin = holds<Tensor>(value) ? findKept(as<Tensor>(value)) : nullptr;
+  Slot &slot = slots.emplace(name, Slot{value, value, {}, graph.source}).first->second;
+  const KeptTensor *origin = holds<Tensor>(value) ? findKept(as<Tensor>(value)) : nullptr;
+  if (origin)
+    uses.holders[origin->name].insert(name);
+  if (!uses.isCarried(name))
+    return slot;
+  if (!origin && !isNumber(value) && !holds<ops::None>(value))
+    failAtLimit("'{}' starts as {} and changes from call to call, which is supported only for "
+                "tensors and numbers",
+                name, value);
+  slot.initial = value;
+  slot.origin = origin;
+  if (auto type = uses.flexibleSlots.find(name);
+      type != uses.flexibleSlots.end() && type->second.dtype) {
+    slot.value = slot.flexible.emplace(graph, name, type->second, origin ? origin->initial : Node())
+                     .getLoaded();
+  } else if (!holds<ops::None>(value)) {
     Node state = graph.state("slot " + name, origin ? origin->initial : toTensor(value).read());
-    carrier = {Tensor::fromNode(state),          state, origin, {}, state,
-               origin ? origin->initial : Node()};
-    value = origin ? Value(carrier->tensor) : Value(RuntimeNumber{carrier->tensor});
+    Tensor tensor = Tensor::fromNode(state);
+    slot.carrier = {tensor, state, origin, {}, state, origin ? origin->initial : Node()};
+    slot.value = origin ? Value(tensor) : Value(RuntimeNumber{tensor});
     carriedSlots.push_back(name);
   }
-  Slot &slot = slots.emplace(name, Slot{value, value, carrier, graph.source}).first->second;
+  slot.valueAtEntry = slot.value;
   propagateWrites();
   return slot;
 }
@@ -125,6 +134,8 @@ void State::setSlot(const std::string &name, Value value, Initial initial) {
   else if (!slots.contains(name) && uses.isCarried(name))
     load(name, initial);
   Slot &slot = slots.emplace(name, Slot{.lastSetter = graph.source}).first->second;
+  if (graph.isInBody())
+    slot.candidates.push_back(value);
   slot.value = std::move(value);
   slot.lastSetter = graph.source;
 }
@@ -171,6 +182,9 @@ void State::forEachTensor(llvm::function_ref<void(const Tensor &, Node)> visit) 
     visit(kept.tensor, kept.loadedRoot);
   for (const std::string &name : carriedSlots)
     visit(slots.at(name).carrier->tensor, slots.at(name).carrier->state);
+  for (const Slot &slot : llvm::make_second_range(slots))
+    if (slot.flexible)
+      visit(slot.flexible->tensor, slot.flexible->loaded);
 }
 
 void State::forEachSlot(llvm::function_ref<void(Value &, const std::optional<Value> &)> visit) {
@@ -178,49 +192,71 @@ void State::forEachSlot(llvm::function_ref<void(Value &, const std::optional<Val
     visit(slot.value, slot.valueAtEntry);
 }
 
-bool State::isWrittenInPlace(const Carrier &carrier) const {
-  return carrier.origin && uses.writtenTensors.contains(carrier.origin->name);
+bool State::isWrittenInPlace(const std::string &name, const Slot &slot) const {
+  return uses.writtenTensors.contains("slot " + name) ||
+         (slot.origin && uses.writtenTensors.contains(slot.origin->name));
 }
 
 /// The next call gets a copy of a slot's new tensor, which would miss writes through another name.
-void State::requireUnshared(const Slot &slot) const {
-  bool isWritten = isWrittenInPlace(*slot.carrier), isShared = false;
-  if (const KeptTensor *kept = findKept(as<Tensor>(slot.value))) {
-    isShared = true;
-    isWritten |= uses.writtenTensors.contains(kept->name);
-  }
-  for (const std::string &name : carriedSlots)
-    if (const Slot &other = slots.at(name); &other != &slot && isSame(other.value, slot.value)) {
+void State::requireUnshared(const std::string &name, const Slot &slot) const {
+  bool isWritten = isWrittenInPlace(name, slot);
+  // Only a slot that is rebound on every path, and keeps its type, knows when its tie ends.
+  bool isShared = (slot.flexible || !slot.candidates.empty()) && slot.origin &&
+                  uses.holders.at(slot.origin->name).size() > 1;
+  Values values = slot.candidates;
+  values.push_back(slot.value);
+  for (const Value &value : values) {
+    if (const KeptTensor *kept = holds<Tensor>(value) ? findKept(as<Tensor>(value)) : nullptr) {
       isShared = true;
-      isWritten |= isWrittenInPlace(*other.carrier);
+      isWritten |= uses.writtenTensors.contains(kept->name);
     }
+    for (const auto &[otherName, other] : slots)
+      if (&other != &slot && other.initial && holds<Tensor>(value) && isSame(other.value, value)) {
+        isShared = true;
+        isWritten |= isWrittenInPlace(otherName, other);
+      }
+  }
   if (isShared && isWritten)
     fail("tying slots to one tensor that is written in place is not supported yet");
+}
+
+void State::commitFlexible(const std::string &name, Slot &slot) {
+  SlotType &type = uses.flexibleSlots[name];
+  bool isWider = type.admit(name, *slot.initial);
+  isWider |= type.admit(name, slot.value);
+  uses.widenings += isWider;
+  // Otherwise this trace is only a step on the way to the type.
+  if (isWider || !slot.flexible)
+    return;
+  if (slot.flexible->tensor.wasWritten())
+    uses.writtenTensors.insert("slot " + name);
+  requireUnshared(name, slot);
+  slot.flexible->store(slot.value, overwrites);
 }
 
 void State::commitSlot(const std::string &name, Slot &slot) {
   bool isRebound = !slot.valueAtEntry || !isSame(slot.value, *slot.valueAtEntry);
   if (isRebound)
     uses.reboundSlots.insert(name);
-  if (!slot.carrier)
+  if (!slot.initial)
     return;
-  Carrier &carrier = *slot.carrier;
-  bool isSameKind = carrier.origin ? holds<Tensor>(slot.value) : isNumber(slot.value);
+  bool isSameKind = slot.origin ? holds<Tensor>(slot.value) : isNumber(slot.value);
   Node value = isSameKind ? toTensor(slot.value).read() : Node();
-  if (!isSameKind || graph.getType(value) != graph.getType(carrier.state))
-    fail("'{}' holds {} when a call begins and {} when it ends; state that changes its type is not "
-         "supported yet",
-         name, carrier.tensor, slot.value);
-  if (isRebound && carrier.origin)
-    requireUnshared(slot);
-  if (isRebound && isWrittenInPlace(carrier)) {
-    Node isTied = getIsTied(name, carrier), untied = graph.constant(DType::Bool, 0);
-    overwrites.emplace_back(isTied, untied);
+  if (!slot.carrier || !isSameKind || graph.getType(value) != graph.getType(slot.carrier->state)) {
+    if (isNumber(*slot.initial))
+      fail("'{}' holds {} when a call begins and {} when it ends; a number that lasts from call to "
+           "call must keep its type",
+           name, slot.carrier->tensor, slot.value);
+    return commitFlexible(name, slot);
   }
-  overwrites.emplace_back(carrier.state, value);
+  if (isRebound && slot.origin)
+    requireUnshared(name, slot);
+  if (isRebound && isWrittenInPlace(name, slot))
+    overwrites.push_back({getIsTied(name, *slot.carrier), graph.constant(DType::Bool, 0)});
+  overwrites.push_back({slot.carrier->state, value});
 }
 
-std::vector<State::Overwrite> State::commit() {
+std::vector<Overwrite> State::commit() {
   for (auto &[name, slot] : slots) {
     llvm::SaveAndRestore source(graph.source, slot.lastSetter);
     try {
@@ -234,7 +270,7 @@ std::vector<State::Overwrite> State::commit() {
     if (kept.tensor.wasWritten())
       uses.writtenTensors.insert(kept.name);
     if (kept.state.handle)
-      overwrites.emplace_back(kept.state, kept.tensor.read());
+      overwrites.push_back({kept.state, kept.tensor.read()});
   }
   return std::move(overwrites);
 }

@@ -1,8 +1,7 @@
 /// What lasts from call to call: weights, and the slots of modules and globals.
 #pragma once
 
-#include "CoreGraph.h"
-#include "Values.h"
+#include "FlexibleSlot.h"
 
 #include "rushlight/Runtime/HostTensor.h"
 
@@ -20,6 +19,11 @@ struct StateUses {
   /// Slots that hold another value when a call ends, and slots that a call reads before it sets
   /// them. Only a slot in both carries anything from one call to the next.
   std::set<std::string> reboundSlots, inheritedSlots;
+  /// The carried slots that do not keep to one static type, and how often one of those has widened.
+  std::map<std::string, SlotType> flexibleSlots;
+  size_t widenings = 0;
+  /// The slots that start with each tensor.
+  std::map<std::string, std::set<std::string>> holders;
 
   bool isCarried(const std::string &slot) const {
     return reboundSlots.contains(slot) && inheritedSlots.contains(slot);
@@ -60,8 +64,6 @@ public:
   void forEachTensor(llvm::function_ref<void(const Tensor &, Node rootContents)> visit) const;
   void forEachSlot(llvm::function_ref<void(Value &, const std::optional<Value> &)> visit);
 
-  /// A state or an argument, and what it holds when the call ends.
-  using Overwrite = std::pair<Node, Node>;
   /// What the call leaves for the next one. Throws Failure.
   std::vector<Overwrite> commit();
 
@@ -90,6 +92,12 @@ private:
     std::optional<Value> valueAtEntry;
     std::optional<Carrier> carrier;
     CoreGraph::Source lastSetter;
+    /// For a carried slot: its value before the first call, and that tensor.
+    std::optional<Value> initial;
+    const KeptTensor *origin = nullptr;
+    std::optional<FlexibleSlot> flexible;
+    /// What run-time branches and loops have set it to.
+    Values candidates;
   };
 
   KeptTensor &keepTensor(const std::string &name, const Tensor &tensor);
@@ -99,8 +107,9 @@ private:
   Slot &load(const std::string &name, Initial initial);
   Node getIsTied(const std::string &name, Carrier &carrier);
   void copyIfTied(const std::string &name, Carrier &carrier, const Tensor &from, const Tensor &to);
-  bool isWrittenInPlace(const Carrier &carrier) const;
-  void requireUnshared(const Slot &slot) const;
+  bool isWrittenInPlace(const std::string &name, const Slot &slot) const;
+  void requireUnshared(const std::string &name, const Slot &slot) const;
+  void commitFlexible(const std::string &name, Slot &slot);
   void commitSlot(const std::string &name, Slot &slot);
 
   CoreGraph &graph;

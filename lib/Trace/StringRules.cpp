@@ -1,5 +1,7 @@
-/// Strings, all of which are known at compile time, and devices, all of which are the CPU.
+/// Strings, all of which are known at compile time.
 #include "Interpreter.h"
+
+#include <llvm/ADT/StringExtras.h>
 
 namespace rushlight::trace {
 
@@ -41,6 +43,19 @@ static std::string joinStrings(const std::string &separator, const List &list) {
   return text;
 }
 
+static llvm::StringRef requireASCII(llvm::StringRef text) {
+  if (!llvm::isASCII(text))
+    failAtLimit("this is supported only for ASCII text");
+  return text;
+}
+
+/// TorchScript fills in 0 and -1 for the bounds that a search leaves out.
+static llvm::StringRef getWhole(llvm::StringRef text, int64_t start, int64_t end) {
+  if (start != 0 || end != -1)
+    failAtLimit("searching a part of a string is not supported");
+  return text;
+}
+
 void skipPrinting(Interpreter &interpreter, Operation *op) {
   if (interpreter.session.warnedOps.insert(op).second)
     mlir::emitWarning(op->getLoc())
@@ -64,12 +79,17 @@ void addStringRules(Rules &rules) {
   rules.addFunction("aten.len.str", [](String text) { return SymInt(text.size()); });
   rules.addFunction("aten.eq.str", [](String lhs, String rhs) { return SymBool(lhs == rhs); });
   rules.addFunction("aten.ne.str", [](String lhs, String rhs) { return SymBool(lhs != rhs); });
-  rules.addVariadic("aten.warn", [](const Values &) { return Values(); });
-
-  rules.addFunction("aten.device", [](String) { return ops::Device(); });
-  rules.addFunction("aten.eq.device", [](const Value &, const Value &) { return SymBool(true); });
-  rules.addFunction("aten.ne.device", [](const Value &, const Value &) { return SymBool(false); });
-  rules.addFunction("prim.type", [](const Value &) { return std::string("cpu"); });
+  rules.addFunction("aten.lower", [](String text) { return requireASCII(text).lower(); });
+  rules.addFunction("aten.upper", [](String text) { return requireASCII(text).upper(); });
+  rules.addFunction("aten.startswith", [](String text, String part, int64_t start, int64_t end) {
+    return SymBool(getWhole(text, start, end).starts_with(part));
+  });
+  rules.addFunction("aten.endswith", [](String text, String part, int64_t start, int64_t end) {
+    return SymBool(getWhole(text, start, end).ends_with(part));
+  });
+  rules.addFunction("aten.find", [](String text, String part, int64_t start, int64_t end) {
+    return SymInt(int64_t(getWhole(text, start, end).find(part)));
+  });
 }
 
 } // namespace rushlight::trace

@@ -21,6 +21,8 @@ using ops::Tuple;
 using ops::Value;
 using Values = std::vector<Value>;
 
+struct Body;
+
 /// An instance of a TorchScript class.
 struct Module : ops::Object {
   std::string className;
@@ -30,6 +32,8 @@ struct Module : ops::Object {
   torch::NnModuleOp definition;
   /// Only an object that the call itself made holds its own slots.
   std::optional<llvm::StringMap<Value>> temporarySlots;
+  /// The body in which such an object was made.
+  const Body *maker = nullptr;
 
   std::string getPathTo(llvm::StringRef slot) const {
     return (path.empty() ? "" : path + ".") + slot.str();

@@ -200,23 +200,10 @@ torch.global_slot "private" @cache : !torch.tensor {
   %0 = torch.tensor.literal(dense<0.0> : tensor<2xf32>) : !torch.tensor
   torch.global_slot.init %0 : !torch.tensor
 }
-func.func @state_changes_type(%x: !torch.tensor<[3],f32>) {
+func.func @state_changes_type(%x: !torch.tensor<[3],f64>) {
   %old = torch.global_slot.get @cache : !torch.tensor
-  // expected-error @+1 {{'@cache' holds f32[2] when a call begins and f32[3] when it ends}}
-  torch.global_slot.set @cache = %x : !torch.tensor<[3],f32>
-  return
-}
-
-// -----
-
-torch.global_slot "private" @cache : !torch.optional<tensor> {
-  %0 = torch.constant.none
-  torch.global_slot.init %0 : !torch.none
-}
-func.func @state_starts_as_none(%x: !torch.tensor<[3],f32>) {
-  // expected-error @+1 {{'@cache' starts as None and changes from call to call}}
-  %old = torch.global_slot.get @cache : !torch.optional<tensor>
-  torch.global_slot.set @cache = %x : !torch.tensor<[3],f32>
+  // expected-error @+1 {{'@cache' holds f64[3] when a call ends and f32 of rank 1 before}}
+  torch.global_slot.set @cache = %x : !torch.tensor<[3],f64>
   return
 }
 

@@ -117,9 +117,9 @@ def as_input(value):
 class Script(Program):
     """A function and its inputs, whose first `dynamic` sizes are declared as unknown."""
 
-    def __init__(self, function, *inputs, dynamic=0):
+    def __init__(self, function, *inputs, dynamic=0, scripted=None):
         self.function, self.given = function, inputs
-        self.text = spell_function(function, inputs, dynamic)
+        self.text = spell_function(scripted or function, inputs, dynamic)
         self.inputs, self.weights, self.origins = [as_input(each) for each in inputs], {}, {}
 
     def check(self, **tolerances):

@@ -1,5 +1,6 @@
 """Branches and loops that are decided at run time, in TorchScript's own graphs."""
 
+import math
 import subprocess
 from typing import Optional
 
@@ -9,7 +10,7 @@ from harness import EXECUTABLE
 from scripted import Script
 from torch import Tensor
 
-# ruff: noqa: UP045 (TorchScript needs Optional)
+# ruff: noqa: UP045, RUF005 (TorchScript needs Optional, and cannot unpack into a list)
 
 POSITIVE = torch.arange(1.0, 16).reshape(5, 3) / 8
 NEGATIVE = -POSITIVE[:4].flip(0)
@@ -188,6 +189,14 @@ def data_gives_sizes(x: Tensor):
     return torch.arange(count), x.flatten()[1:count], torch.ones(count, 2).sum(0)
 
 
+def lists_come_from_data(x: Tensor):
+    numbers: list[float] = x[:, 0].tolist()
+    counts: list[int] = (x.abs().sum(0) > 100).long().tolist()
+    doubled = [number * 2 for number in numbers]
+    doubled.append(0.5)
+    return torch.tensor(doubled), torch.ones(5).split([counts[0] + 2, counts[1] + 3])
+
+
 def long_loop_is_not_unrolled(x: Tensor):
     total = 0
     for i in range(200_000):
@@ -218,6 +227,7 @@ def long_loop_is_not_unrolled(x: Tensor):
         pieces_differ_in_size,
         data_picks_from_a_list,
         data_gives_sizes,
+        lists_come_from_data,
         long_loop_is_not_unrolled,
     ],
 )
@@ -245,6 +255,32 @@ def least_of(x: Tensor):
 def test_ints_stay_exact():
     Script(collatz, 27).check()
     Script(least_of, torch.tensor([2**63 - 2, 2**63 - 5, 2**63 - 3]), dynamic=1).check()
+
+
+def uses_builtins(n: int, real: float, x: Tensor):
+    sizes, table = [4, 2, 4, 7], {"a": 1, "b": 2}
+    sizes.remove(2)
+    table.update({"c": 3, "a": 5})
+    found = table.pop("b"), table.pop("z", 9), table.setdefault("c", 0), table.setdefault("d", 8)
+    bits = n & 6, n | 9, n ^ 3, n << 2, n >> 1, len(sizes) << 3, len(sizes) ^ 1
+    lists = sum(sizes), sizes.count(4), sizes.index(7), sorted(table.values()), divmod(-n, 4)
+    name = "Mean".lower()
+    texts = [name.startswith("me"), name.upper().endswith("an")], [name.find("a"), name.find("x")]
+    reals = (
+        float(round(real)),
+        float(round(real + 1)),
+        math.isnan(real),
+        math.isinf(real * math.inf),
+    )
+    return found, bits, lists, texts, reals, math.log10(real), x.is_cuda, x.requires_grad
+
+
+def test_python_builtins():
+    Script(uses_builtins, 13, 2.5, POSITIVE).check()
+
+
+def divides_by_data(x: Tensor):
+    return 7 // int((x < 0).sum())
 
 
 def raises_in_a_loop(x: Tensor):
@@ -277,6 +313,7 @@ def indexes_past_the_end(x: Tensor):
     ("function", "message"),
     [
         (raises_in_a_loop, "row is too large"),
+        (divides_by_data, "an integer is divided by 0"),
         (asserts_on_data, "sum must be negative"),
         (taken_branch_is_wrong, "index 7 is out of range for dimension 1 of size 3"),
         (stacks_unequal_sizes, "the tensors have sizes 1 and 2 in dimension 0"),

@@ -11,6 +11,10 @@ namespace rushlight::core {
 /// return.
 constexpr llvm::StringLiteral ownedAttrName = "core.owned";
 
+/// On an overwrite of a state: the value may differ in size, so it takes the place of the old
+/// memory. Each mention of such a state has the sizes of what it holds there.
+constexpr llvm::StringLiteral resizesAttrName = "core.resizes";
+
 /// Null is allowed.
 inline bool isControl(mlir::Operation *op) { return llvm::isa_and_present<BranchOp, LoopOp>(op); }
 

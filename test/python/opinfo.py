@@ -30,13 +30,8 @@ ANY_INDEX_AMONG_TIES = {"kthvalue", "median", "topk"}
 
 # Limits that Rushlight reports as errors, by their messages. docs/numerics.md explains each.
 LIMITS = re.compile(
-    "|".join(
-        [
-            "a sorter is not supported",
-            "a negative padding index needs a weight of known size",
-            "the number of classes must be given",
-        ]
-    )
+    "the number of pieces depends on a symbolic size"
+    "|a negative padding index needs a weight of known size"
 )
 
 

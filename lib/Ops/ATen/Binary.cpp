@@ -15,8 +15,8 @@ static Tensor combineScaled(const Operand &self, const Operand &other, const Ope
   return Combine(widenAs(self, dtype), widenAs(other, dtype) * widenAs(alpha, dtype)).to(dtype);
 }
 
-static constexpr auto add = combineScaled<(ops::operator+)>;
-static constexpr auto sub = combineScaled<(ops::operator-)>;
+static constexpr auto add = combineScaled<&ops::operator+ >;
+static constexpr auto sub = combineScaled<&ops::operator- >;
 
 static Tensor rsub(const Tensor &self, const Operand &other, const Operand &alpha) {
   return sub(other, self, alpha);

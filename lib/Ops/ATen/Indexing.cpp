@@ -258,14 +258,20 @@ static std::vector<Tensor> getElementIndices(const Tensor &self, int64_t dim, co
 
 static Tensor gatherElements(const Tensor &self, int64_t dim, const Tensor &index) {
   Tensor x = atLeast1D(self);
-  std::vector<Tensor> indices = getElementIndices(x, x.getAxis(dim), atLeast1D(index));
+  int64_t axis = x.getAxis(dim);
+  if (index.getElementCount() == 0) // PyTorch then asks nothing of its rank or dtype.
+    return full(index.getSizes(), 0, self.getDType());
+  std::vector<Tensor> indices = getElementIndices(x, axis, atLeast1D(index));
   return reshape(gather(x, indices), index.getSizes());
 }
 
 static Tensor mergeElements(Merge merge, const Tensor &self, int64_t dim, const Tensor &index,
                             const Operand &source) {
   Tensor x = atLeast1D(self), places = atLeast1D(index);
-  std::vector<Tensor> indices = getElementIndices(x, x.getAxis(dim), places);
+  int64_t along = x.getAxis(dim);
+  if (index.getElementCount() == 0)
+    return self;
+  std::vector<Tensor> indices = getElementIndices(x, along, places);
   Tensor update =
       source.isNumber() ? full(places.getSizes(), source, x.getDType()) : atLeast1D(source);
   requireRank(update, x.getRank(), "the source");
@@ -295,7 +301,12 @@ static Tensor scatterOnto(const Tensor &self, int64_t dim, const Tensor &index,
 }
 
 static Tensor oneHot(const Tensor &self, SymInt classCount) {
-  require(classCount > 0, "the number of classes must be given, got {}", classCount);
+  if (classCount == -1) {
+    require(self.getElementCount() > 0, "the number of classes cannot be found from no elements");
+    classCount =
+        readInteger(amax(self.to(DType::I64), getAxisRange(self.getRank())), {0, maxSize - 1}) + 1;
+  }
+  require(classCount > 0, "the number of classes must be positive, got {}", classCount);
   Tensor classes = unsqueeze(checkIndices(self, classCount, self.getRank()), -1);
   requireValidSizes(concat(self.getSizes(), {classCount}));
   return equal(classes, iota(classCount)).to(DType::I64);

@@ -124,7 +124,7 @@ static Tensor multinomial(const Tensor &self, SymInt count, bool replaces) {
 
 /// The in-place form of an op whose name does not follow from the other's.
 template <auto Function, typename... Operands>
-static Tensor inPlace(const Tensor &self, Operands... operands) {
+static Tensor inPlace(const Tensor &self, const Operands &...operands) {
   if (Tensor result = Function(self, operands...); !result.isSameAs(self))
     self.write(result);
   return self;

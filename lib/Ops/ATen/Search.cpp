@@ -6,6 +6,16 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
+/// Each row in the order that `sorter` gives.
+static Tensor arrange(const Tensor &rows, const Tensor &sorter) {
+  std::vector<Tensor> indices;
+  for (int64_t axis = 0; axis + 1 < rows.getRank(); ++axis)
+    indices.push_back(getIndexAlong(rows.getSizes(), axis));
+  indices.push_back(
+      checkIndices(matchSizes(sorter, rows.getSizes(), "the sorter"), rows.getSize(-1), -1));
+  return gather(rows, indices);
+}
+
 /// A binary search along the last axis, unrolled for the longest that the axis may be.
 static Tensor searchSorted(const Tensor &sequence, const Operand &self, bool gives32Bits,
                            bool isRight, const std::optional<std::string> &side,
@@ -13,11 +23,11 @@ static Tensor searchSorted(const Tensor &sequence, const Operand &self, bool giv
   require(!side || side == "right" || (side == "left" && !isRight),
           "expected the side left or right, in agreement with 'right', got '{}'",
           side.value_or(""));
-  require(!sorter, "a sorter is not supported; gather the sequence by it first");
   isRight = isRight || side == "right";
   SymInt length = sequence.getSize(-1);
   DType dtype = getPromotedType({sequence, self});
-  Tensor values = self.to(dtype), bounds = sequence.to(dtype);
+  Tensor values = self.to(dtype),
+         bounds = (sorter ? arrange(sequence, *sorter) : sequence).to(dtype);
   std::vector<Tensor> indices;
   if (int64_t last = sequence.getRank() - 1; last > 0) {
     values =

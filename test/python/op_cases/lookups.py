@@ -41,7 +41,10 @@ def searches():
     yield op("searchsorted.Tensor", torch.stack([bounds, bounds + 1]), x, out_int32=True)
     yield op("searchsorted.Scalar", bounds, 2, side="right"), op("bucketize.Tensor", x, bounds[:0])
     yield op("isin.Tensor_Tensor", x, bounds), op("isin.Tensor_Scalar", x, 5, invert=True)
-    yield op("isin.Scalar_Tensor", 2, bounds)
+    yield op("isin.Scalar_Tensor", 2, bounds), op("one_hot", given([2, 0, 4]))
+    yield op("searchsorted.Tensor", bounds.flip(0), x, sorter=given([4, 3, 2, 1, 0]))
+    nowhere = integers(0, 1, 2, 0)
+    yield op("gather", bounds, 0, nowhere), op("scatter.src", bounds, 0, nowhere, x)
 
 
 @case(sizes=ALL_SIZES[:2])

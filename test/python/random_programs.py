@@ -184,7 +184,8 @@ class Generator:
 
     def mask(self, name, x):
         rows, columns = x.shape[-2:]
-        keep = f"torch.arange({rows})[:, None] + {self.random.randint(-2, 9)} < torch.arange({columns})"
+        shift = self.random.randint(-2, 9)
+        keep = f"torch.arange({rows})[:, None] + {shift} < torch.arange({columns})"
         self.assign(self.random.choice([f"{name}.masked_fill({keep}, 3)", f"{name}.tril(1)"]))
 
     def index(self, name, x):

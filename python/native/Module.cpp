@@ -275,7 +275,7 @@ NB_MODULE(_native, module) {
   defineOptions(module);
   defineWeights(module);
   defineProgramFile(module);
-  nb::class_<Program>(module, "Executable");
+  nb::class_<Program> executable(module, "Executable");
   nb::class_<Caller>(module, "Caller")
       .def("__init__",
            [](Caller *caller, std::shared_ptr<Program> program, size_t function,

@@ -75,7 +75,7 @@ public:
   template <typename T>
   void operator()(T &value) {
     if constexpr (std::is_scalar_v<T>)
-      std::memcpy(&value, take(sizeof(value)).data(), sizeof(value));
+      take(sizeof(value)).copy(reinterpret_cast<char *>(&value), sizeof(value));
     else
       visitFields(value, *this);
   }

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
+from torch._functorch._aot_autograd.schemas import OutputType
+from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
@@ -20,7 +22,7 @@ from .importer import Importer
 from .sizes import get_expression
 from .writer import INT
 
-_Call = Callable[[list[Any]], Sequence[Any]]
+_Call = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def _find_order(node: Node) -> list[int]:
@@ -100,7 +102,7 @@ def _prepare(graph: _Translation, flags: Mapping[str, Any]) -> _Call:
     # Dynamo uses one graph for all modules of a class, and each has its own weights.
     snapshots: dict[tuple[int, ...], _native.Caller] = {}
 
-    def find_snapshot(inputs: list[Any]) -> _native.Caller:
+    def find_snapshot(inputs: Sequence[Any]) -> _native.Caller:
         identity = tuple(id(inputs[position]) for position in graph.frozen.values())
         if identity not in snapshots:
             frozen = {key: inputs[position] for key, position in graph.frozen.items()}
@@ -112,7 +114,7 @@ def _prepare(graph: _Translation, flags: Mapping[str, Any]) -> _Call:
     live = None if graph.frozen else load({})
     passed, is_random, epilogue = graph.passed, graph.is_random, graph.epilogue
 
-    def call(inputs: list[Any]) -> Sequence[Any]:
+    def call(inputs: Sequence[Any]) -> Sequence[Any]:
         arguments = [inputs[position] for position in passed]
         if is_random:
             arguments.append(int(torch.randint(2**62, ())))
@@ -135,7 +137,7 @@ def _compile_lazily(
     lock = threading.Lock()
     prepared: _Call | None = None
 
-    def call(inputs: list[Any]) -> Sequence[Any]:
+    def call(inputs: Sequence[Any]) -> Sequence[Any]:
         nonlocal prepared
         if prepared is None:
             with lock, unset_fake_temporarily():
@@ -155,7 +157,27 @@ def _find_weights(module: GraphModule, examples: Sequence[Any]) -> set[int]:
     }
 
 
-def _refuse_backward(_: list[Any]) -> NoReturn:
+def _needs_no_wrapper(module: GraphModule, input_count: int) -> bool:
+    """Whether AOTAutograd's wrapper, which costs more than a small kernel, has nothing to do."""
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    inputs = [node.meta.get("desc") for node in module.graph.find_nodes(op="placeholder")]
+    outputs = list(module.graph.output_node().meta.get("desc", ()))
+    return (
+        inputs == [PlainAOTInput(number) for number in range(input_count)]
+        and outputs == [PlainAOTOutput(number) for number in range(len(metadata.output_info))]
+        and metadata.grad_enabled_mutation is None
+        and not any(
+            each.mutates_data or each.mutates_metadata or each.mutates_storage_metadata
+            for each in metadata.input_info
+        )
+        and all(
+            each.output_type == OutputType.non_alias and not each.dynamic_dims
+            for each in metadata.output_info
+        )
+    )
+
+
+def _refuse_backward(_: Sequence[Any]) -> NoReturn:
     raise Error("a model that is compiled with freeze=True has no backward pass")
 
 
@@ -178,12 +200,29 @@ def compile_graph(
         return _compile_lazily(graph, flags, frozen)
 
     def compile_backward(graph: GraphModule, _: Sequence[Any]) -> _Call:
-        return _box(_refuse_backward) if weights else _compile_lazily(graph, flags, ())
+        # Autograd may run it while Dynamo is tracing, which must not follow it into our code.
+        call = _box(_refuse_backward) if weights else _compile_lazily(graph, flags, ())
+        return _box(torch.compiler.disable(call))
 
-    return aot_autograd(
-        fw_compiler=compile_forward,
-        bw_compiler=compile_backward,
+    shortcuts: list[_Call] = []
+
+    def compile_inference(graph: GraphModule, inputs: Sequence[Any]) -> _Call:
+        call = compile_forward(graph, inputs)
+        if _needs_no_wrapper(graph, len(examples)):
+            shortcuts.append(call)
+        return call
+
+    compilers: dict[str, Any] = {
+        "fw_compiler": compile_forward,
+        "bw_compiler": compile_backward,
+        "inference_compiler": compile_inference,
+    }
+    wrapped = aot_module_simplified(
+        module,
+        examples,
+        **compilers,
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions.get_for_autograd(),
         keep_inference_input_mutations=True,
-    )(module, examples)
+    )
+    return (lambda *inputs: shortcuts[0](inputs)) if shortcuts else wrapped

@@ -1,5 +1,6 @@
 """PyTorch's pytrees as the trees of an interface."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,7 +25,7 @@ def _find_keys(spec: Any) -> list[Any] | None:
     context = spec.context
     if isinstance(context, list) and context and isinstance(context[0], list):
         context = context[0]  # A dataclass lists the fields that are not None, then the others.
-    elif issubclass(type(context), list) and getattr(spec.type, "__name__", "") == "defaultdict":
+    elif spec.type is collections.defaultdict:
         context = context[1]
     if not isinstance(context, list) or len(context) != spec.num_children:
         return None

@@ -32,6 +32,8 @@ std::string rushlight::render(const mlir::Diagnostic &diagnostic, const llvm::So
     return mlir::WalkResult::advance();
   });
   auto prefix = [](mlir::FileLineColLoc place) {
+    if (place.getLine() == 0)
+      return format("{}: ", place.getFilename().str());
     return format("{}:{}:{}: ", place.getFilename().str(), place.getLine(), place.getColumn());
   };
   bool isNote = diagnostic.getSeverity() == mlir::DiagnosticSeverity::Note;

@@ -76,6 +76,11 @@ def test_program_comes_from_standard_input(rushlight):
     assert rushlight("run", "--module=-", *INPUTS, input=PROGRAM).stdout == PRINTED
 
 
+def test_a_fault_of_the_whole_file_has_no_line(rushlight):
+    done = rushlight("run", "-", input="Some prose.", status=1)
+    assert done.stderr.startswith("<stdin>: error: this file holds no program")
+
+
 def test_return_replaces_the_results(run):
     assert run(*INPUTS, "--return=%1").stdout.splitlines()[2:] == [PRODUCT]
 

@@ -120,7 +120,7 @@ static Tensor arangeStep(const Operand &start, const Operand &end, const Operand
   DType dtype = optionalDType.value_or(getPromotedType({start, end, step}));
   // For i64 alone, PyTorch drops the fractions before it counts.
   auto toWhole = [&](const Operand &number) {
-    return dtype == DType::I64 ? number.to(dtype).getKnownInteger() : getWholeNumber(number);
+    return getWholeNumber(dtype == DType::I64 ? Operand(number.to(dtype)) : number);
   };
   std::optional<SymInt> first = toWhole(start), last = toWhole(end), stride = toWhole(step);
   if (!first || !last || !stride)

@@ -98,7 +98,7 @@ static void check(std::error_code error, llvm::StringRef path) {
 static std::string link(const std::vector<std::string> &objects) {
   llvm::SmallString<128> folder;
   check(llvm::sys::fs::createUniqueDirectory("rushlight", folder), folder);
-  llvm::scope_exit cleanUp([&] { (void)llvm::sys::fs::remove_directories(folder); });
+  llvm::scope_exit cleanUp([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
   std::string library = (folder + "/kernels.so").str();
   std::vector<std::string> words = {"ld.lld", "-shared", "--threads=1", "-o", library};
   for (auto [number, object] : llvm::enumerate(objects)) {

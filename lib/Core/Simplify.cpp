@@ -79,7 +79,7 @@ private:
   }
 
   template <typename Op, typename... Arguments>
-  Value make(Operation *source, Arguments... arguments) {
+  Value make(Operation *source, const Arguments &...arguments) {
     return visit(Op::create(builder, source->getLoc(), arguments...));
   }
 

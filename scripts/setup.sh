@@ -12,10 +12,10 @@ build_packages=(
   libcli11-dev libgtest-dev libzip-dev nlohmann-json3-dev
 )
 # These have one name on conda-forge and on PyPI. PyTorch does not.
-python_packages=(
-  nanobind numpy pillow safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy
-  expecttest
-)
+conda_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy)
+# These come from PyPI in either case, as conda-forge lacks or lags behind some.
+pypi_packages=(expecttest nanobind pillow)
+python_packages=("${conda_packages[@]}" "${pypi_packages[@]}")
 torch_version=2.10
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -95,7 +95,8 @@ install_oracle() {
   for conda in micromamba mamba conda; do
     if have $conda && [[ ! -f $oracle/pyvenv.cfg ]]; then
       $conda $action --yes --quiet --prefix "$oracle" --override-channels --channel conda-forge \
-        python=3.12 "pytorch-cpu=$torch_version" "${python_packages[@]}" </dev/null
+        python=3.12 pip "pytorch-cpu=$torch_version" "${conda_packages[@]}" </dev/null
+      "$oracle/bin/python" -m pip install --quiet "${pypi_packages[@]}"
       return
     fi
   done

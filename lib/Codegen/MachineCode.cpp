@@ -15,6 +15,7 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Target/TargetMachine.h"
 
+#include <map>
 #include <mutex>
 
 LLD_HAS_DRIVER(elf)
@@ -43,6 +44,36 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
 }
 
+namespace {
+/// Lends a target machine. Setting one up takes as long as compiling a small kernel, so they are
+/// kept.
+class MachineLoan {
+public:
+  explicit MachineLoan(const Target &target) : name(target.name) {
+    std::lock_guard lock(mutex);
+    auto idle = getIdleMachines().extract(name);
+    machine = idle ? std::move(idle.mapped()) : target.createMachine();
+  }
+  ~MachineLoan() {
+    std::lock_guard lock(mutex);
+    getIdleMachines().emplace(name, std::move(machine));
+  }
+  llvm::TargetMachine *operator->() const { return machine.get(); }
+  llvm::TargetMachine &operator*() const { return *machine; }
+
+private:
+  using Machines = std::multimap<std::string, std::unique_ptr<llvm::TargetMachine>>;
+  /// Never destroyed, as LLVM's own globals may go first.
+  static Machines &getIdleMachines() {
+    static auto &machines = *new Machines;
+    return machines;
+  }
+  static inline std::mutex mutex;
+  std::string name;
+  std::unique_ptr<llvm::TargetMachine> machine;
+};
+} // namespace
+
 /// Returns the empty string on failure, as it runs on MLIR's threads and must not throw.
 static std::string compileKernel(mlir::ModuleOp kernel, const Target &target,
                                  llvm::CodeGenFileType fileType) {
@@ -51,7 +82,7 @@ static std::string compileKernel(mlir::ModuleOp kernel, const Target &target,
   std::unique_ptr<llvm::Module> module = mlir::translateModuleToLLVMIR(kernel, context);
   if (!module)
     return {};
-  std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
+  MachineLoan machine(target);
   module->setTargetTriple(machine->getTargetTriple());
   module->setDataLayout(machine->createDataLayout());
   for (llvm::Function &function : *module) {

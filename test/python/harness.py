@@ -8,14 +8,17 @@ return or yield tensors, numbers and nested lists of them, and may write to its 
 """
 
 import contextlib
+import functools
 import inspect
 import json
 import os
 import struct
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -23,6 +26,7 @@ from torch.utils._pytree import tree_leaves
 
 ROOT = Path(__file__).resolve().parents[2]
 EXECUTABLE = os.environ.get("RUSHLIGHT", str(ROOT / "build/bin/rushlight"))
+sys.path.append(str(ROOT / "build/python"))
 
 # PyTorch's code for each dtype, and its name in the Torch dialect.
 DTYPES = {
@@ -59,6 +63,20 @@ def snapshot(tensor):
 
 def spell_type(tensor, sizes=None):
     return f"<[{','.join(map(str, sizes or tensor.shape))}],{DTYPES[tensor.dtype][1]}>"
+
+
+def load_text(text, weights, optimize):
+    import rushlight
+
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
+        file.write(text)
+        file.flush()
+        return rushlight.load(file.name, weights, optimize=optimize, cache=False)
+
+
+@functools.lru_cache(maxsize=256)
+def load_weightless_text(text, optimize):
+    return load_text(text, None, optimize)
 
 
 class Program(TorchDispatchMode):
@@ -247,9 +265,24 @@ class Program(TorchDispatchMode):
             saved = {} if done.returncode else load_file(folder / "out.safetensors")
             return done, {key: tensor.clone() for key, tensor in saved.items()}
 
+    def run_here(self, optimize=True):
+        """Like `run`, in a third of the time. It raises rushlight.Error, and gives the tensors."""
+        if self.weights:
+            program = load_text(self.text, self.weights, optimize)
+        else:
+            program = load_weightless_text(self.text, optimize)
+        inputs = [tensor.clone() for tensor in self.inputs]
+        results = tree_leaves(program(*inputs))
+        saved = {str(index): as_tensor(result) for index, result in enumerate(results)}
+        return saved | {f"input.{index}": tensor for index, tensor in enumerate(inputs)}
+
     def compare(self, *flags, **tolerances):
         done, saved = self.run(*flags)
         assert done.returncode == 0, f"with flags {flags}: status {done.returncode}\n{done.stderr}"
+        faults = self.list_faults(saved, **tolerances)
+        assert not faults, f"with flags {flags}:\n" + "\n\n".join(faults)
+
+    def list_faults(self, saved, **tolerances):
         expected = {str(index): value for index, value in enumerate(self.results)}
         for index, (before, after) in enumerate(zip(self.inputs, self.live_inputs, strict=True)):
             saved.setdefault(f"input.{index}", before)
@@ -262,10 +295,14 @@ class Program(TorchDispatchMode):
                 )
             except (AssertionError, TypeError) as fault:
                 faults.append(f"result {key}, from {self.origins.get(id(value))}: {fault}")
-        assert not faults, f"with flags {flags}:\n" + "\n\n".join(faults)
+        return faults
 
 
 def as_tensor(value):
+    if isinstance(value, np.ndarray):
+        if value.dtype.name == "bfloat16":
+            return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(value)
     if value is None or isinstance(value, torch.Tensor):
         return value
     return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)

@@ -108,23 +108,25 @@ def compute_exactly(info, sample):
         return tensor.double().contiguous() if tensor.is_floating_point() else tensor
 
     operands = tree_map_only(torch.Tensor, widen, (sample.input, sample.args, sample.kwargs))
-    return tree_leaves(info.op(operands[0], *operands[1], **operands[2]))
+    first, rest, options = operands
+    if options.get("dtype") in (torch.bfloat16, torch.float32):
+        options = {**options, "dtype": torch.float64}
+    return tree_leaves(info.op(first, *rest, **options))
 
 
 def judge(info, sample, sizes):
     """The outcome, and for any but `passed` its cause."""
     program = Sample(info, sample, sizes)
-    # Results come back through safetensors, which has only one complex dtype.
-    dtypes = {getattr(result, "dtype", None) for result in program.results}
-    if not program.op_names or dtypes & {torch.complex32, torch.complex128}:
+    if not program.op_names:
         raise NotTestable
-    done, saved = program.run()
-    if done.returncode not in (0, 1):
-        return "failed", f"status {done.returncode}: {done.stderr}"
+    try:
+        saved = program.run_here()
+    except RuntimeError as error:
+        if program.was_refused and "internal error" not in str(error):
+            return "passed", ""
+        return "refused" if LIMITS.search(str(error)) else "failed", str(error)
     if program.was_refused:
-        return ("passed", "") if done.returncode else ("accepted", "PyTorch refuses this")
-    if done.returncode:
-        return "refused" if LIMITS.search(done.stderr) else "failed", done.stderr
+        return "accepted", "PyTorch refuses this"
     results = program.results[:1] if info.name in ANY_INDEX_AMONG_TIES else program.results
     for index, result in enumerate(results):
         actual, eager = saved.get(str(index)), as_tensor(result)
@@ -178,6 +180,10 @@ def describe(sample):
     return tree_map_only(torch.Tensor, abridge, (sample.input, *sample.args, sample.kwargs))
 
 
+def summarize(counts):
+    return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--match", default="", help="a regular expression for the ops' names")
@@ -187,11 +193,16 @@ def main():
     warnings.simplefilter("ignore")
     infos = [info for info in op_db if re.search(options.match, info.full_name)]
     counts = collections.Counter()
-    for description, outcome, cause in run(infos, options.per_op, options.seed):
-        counts[outcome] += 1
-        if outcome != "passed":
-            print(f"{outcome}: {description}\n    {' '.join(cause.split())}", flush=True)
-    print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    for info in infos:
+        own = collections.Counter()
+        for description, outcome, cause in run([info], options.per_op, options.seed):
+            own[outcome] += 1
+            if outcome != "passed":
+                print(f"{outcome}: {description}\n    {' '.join(cause.split())}")
+        if own:
+            print(f"{info.full_name}: {summarize(own)}", flush=True)
+        counts += own
+    print(summarize(counts))
     return int(counts["failed"] + counts["accepted"] > 0)
 
 

@@ -228,11 +228,13 @@ def record(lines, results, sizes):
 
 
 def find_fault(program):
-    try:
-        for flags in [(), ("-O0",)]:
-            program.compare(*flags, rtol=1e-4, atol=2e-3)
-    except AssertionError as fault:
-        return str(fault)
+    for optimize in (True, False):
+        try:
+            faults = program.list_faults(program.run_here(optimize), rtol=1e-4, atol=2e-3)
+        except RuntimeError as error:
+            faults = [str(error)]
+        if faults:
+            return "\n".join([f"with optimize={optimize}:", *faults])
     return None
 
 

@@ -117,6 +117,17 @@ static std::optional<Shape> getPointwiseStrides(const Tensor &result,
   return getDenseStrides(result.getSizes(), getAxisOrder(result.getSizes(), strides));
 }
 
+/// Whether the strides of the result follow from those of the operands.
+static bool keepsStrides(const Definition &definition, const std::vector<Value> &operands) {
+  for (size_t index = 0; index < definition.schema.parameters.size(); ++index)
+    if (definition.schema.parameters[index].base == "MemoryFormat") {
+      Value format = getOperand(definition.schema, operands, index);
+      const auto *code = std::get_if<SymInt>(&format);
+      return !code || *code == int64_t(MemoryFormat::Preserve);
+    }
+  return definition.trait == Trait::Pointwise;
+}
+
 /// Gives each tensor in `result` a storage of its own, unless the schema says that it aliases. A
 /// definition chooses strides by returning a `copy`.
 static void detach(Value &result, const Definition &definition,
@@ -131,6 +142,13 @@ static void detach(Value &result, const Definition &definition,
     *tensor = tensor->copy(getPointwiseStrides(*tensor, operands));
   else
     *tensor = tensor->isView() ? tensor->copy() : tensor->copy(tensor->getLayout().strides);
+  if (!keepsStrides(definition, operands))
+    return;
+  SymBool isCertain = true;
+  for (const Value &operand : operands)
+    if (const auto *source = std::get_if<Tensor>(&operand))
+      isCertain = isCertain && source->getCertainty().ofStrides;
+  tensor->setCertainty({isCertain});
 }
 
 std::vector<Value> ops::call(const Definition &definition, const std::vector<Value> &operands,

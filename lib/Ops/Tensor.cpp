@@ -9,6 +9,8 @@ struct Tensor::Storage {
   /// A SymInt if the dtype is an integer or bool, else a double that the dtype holds exactly.
   std::variant<None, SymInt, double> known;
   int64_t version = 0;
+  Certainty certainty;
+  SymBool areAliasesCertain = true;
 };
 
 struct Tensor::State {
@@ -222,7 +224,9 @@ void Tensor::State::write(Node value) {
       value = applyView({own.kind, whole.dtype, whole.sizes, {}, {}, invertPermutation(own.order)},
                         value);
   }
-  *storage = {value, None(), storage->version + 1};
+  storage->value = value;
+  storage->known = None();
+  ++storage->version;
   if (first == this) {
     cached = written;
     cachedVersion = storage->version;
@@ -234,6 +238,9 @@ Node Tensor::read() const { return state->read(); }
 void Tensor::write(Node value) const {
   RUSHLIGHT_ASSERT(getGraph().getDType(value) == getDType() &&
                    getGraph().getSizes(value) == getSizes());
+  require(state->storage->areAliasesCertain,
+          "this writes to a tensor that another may or may not share, as their strides depend on a "
+          "run-time branch or loop; clone one of the two");
   state->write(value);
 }
 
@@ -264,6 +271,22 @@ Tensor Tensor::copy(std::optional<Shape> strides) const {
 
 Layout Tensor::getLayout() const {
   return state->layout ? *state->layout : Layout{getRowMajorStrides(getSizes()), 0};
+}
+
+Certainty Tensor::getCertainty() const { return state->storage->certainty; }
+void Tensor::setCertainty(Certainty certainty) const { state->storage->certainty = certainty; }
+
+Layout Tensor::revealLayout(bool withPlace) const {
+  require(
+      getCertainty().ofStrides && (!SymBool(withPlace) || getCertainty().ofPlace),
+      "the layout of this tensor depends on a run-time branch or loop; make it contiguous there");
+  return getLayout();
+}
+
+Tensor Tensor::noteMayAlias(const Tensor &result) const {
+  for (Storage *storage : {state->storage.get(), result.state->storage.get()})
+    storage->areAliasesCertain = storage->areAliasesCertain && getCertainty().ofStrides;
+  return result;
 }
 
 Tensor Tensor::getBase() const {

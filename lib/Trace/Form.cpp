@@ -112,7 +112,40 @@ bool Form::widenTensor(const Tensor &tensor, Context &context) {
     strides.reset();
     isChanged = true;
   }
+  for (auto [symbol, bit] : llvm::zip(certainty, getCertainty(tensor)))
+    if (symbol == 1 && bit != 1) {
+      symbol = context.graph.addSymbol({0, 1});
+      isChanged = true;
+    }
   return isChanged;
+}
+
+static Shape getDenseStridesLike(const Tensor &tensor, const Shape &sizes) {
+  return ops::getDenseStrides(sizes,
+                              ops::getAxisOrder(tensor.getSizes(), {tensor.getLayout().strides}));
+}
+
+/// The strides that the tensor is taken to have from here on, if its sizes are `own`.
+Shape Form::getStrides(const Shape &own) const {
+  return strides ? *strides : getDenseStridesLike(as<Tensor>(sample), own);
+}
+
+std::array<SymInt, 2> Form::getCertainty(const Value &value) const {
+  if (!holds<Tensor>(value))
+    return {1, 1};
+  const Tensor &tensor = as<Tensor>(value);
+  ops::Layout layout = tensor.getLayout();
+  auto hasStrides = [&](const Shape &wanted) {
+    SymBool matches = true;
+    for (auto [size, stride, other] : llvm::zip(tensor.getSizes(), layout.strides, wanted))
+      matches = matches && (size <= 1 || eq(stride, other));
+    return matches;
+  };
+  ops::Certainty own = tensor.getCertainty();
+  SymBool fillsStorage =
+      eq(layout.offset, 0) && hasStrides(getDenseStridesLike(tensor, tensor.getSizes()));
+  return {(own.ofStrides && hasStrides(getStrides(tensor.getSizes()))).asInt(),
+          (own.ofPlace && fillsStorage).asInt()};
 }
 
 bool Form::widenSequence(const Value &value, Context &context) {
@@ -221,6 +254,9 @@ void Form::flattenTensor(const Value &value, Context &context, Handover &handove
   for (size_t axis = 0; axis < sizes.size(); ++axis)
     if (isVariable[axis])
       handover.add(sizes[axis], own[axis] = isUnset(value) ? 0 : own[axis]);
+  for (auto [symbol, bit] : llvm::zip(certainty, kind == Array ? getCertainty(value) : certainty))
+    if (symbol != 1)
+      handover.add(symbol, bit);
   handover.types.push_back(context.graph.getType(dtype, sizes));
   handover.values.push_back(
       unwrap(isUnset(value) ? context.graph.undefined(dtype, own) : toTensor(value).read()));
@@ -251,9 +287,9 @@ Value Form::build(mlir::ValueRange &results, Context &context, std::vector<Tenso
     results = results.drop_front();
     if (kind == Number)
       return RuntimeNumber{tensors.emplace_back(tensor)};
-    Tensor known = as<Tensor>(sample);
-    ops::Axes order = ops::getAxisOrder(known.getSizes(), {known.getLayout().strides});
-    return tensors.emplace_back(tensor.copy(strides.value_or(ops::getDenseStrides(sizes, order))));
+    tensor = tensor.copy(getStrides(sizes));
+    tensor.setCertainty({SymBool::fromBit(certainty[0]), SymBool::fromBit(certainty[1])});
+    return tensors.emplace_back(tensor);
   }
   Values values;
   for (const Form &part : parts)

@@ -2,6 +2,8 @@
 
 #include "Aliases.h"
 
+#include <array>
+
 namespace rushlight::trace {
 
 /// What a path hands to the branch or loop that it ends: a value for each symbol and each result.
@@ -51,6 +53,8 @@ private:
   Kind unite(const Value &value) const;
   void become(Kind wanted, const Value &value, Context &context);
   bool widenTensor(const Tensor &tensor, Context &context);
+  Shape getStrides(const Shape &own) const;
+  std::array<SymInt, 2> getCertainty(const Value &value) const;
   bool widenSequence(const Value &value, Context &context);
   bool noteSharing(const Value &value, Context &context);
   void flattenTensor(const Value &value, Context &context, Handover &handover) const;
@@ -68,6 +72,8 @@ private:
   Shape sizes;
   std::vector<bool> isVariable;
   std::optional<Shape> strides;
+  /// The symbols for the two parts of its `Certainty`, or 1 for a part that holds on all paths.
+  std::array<SymInt, 2> certainty = {1, 1};
 
   /// For a run-time list.
   std::vector<bool> isRagged;

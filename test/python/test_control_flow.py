@@ -381,3 +381,29 @@ def test_carried_tensor_is_updated_in_place():
     launches = [line for body in bodies for line in body.splitlines() if "core.launch" in line]
     whole = [line for line in launches if line.endswith('-> !core.tensor<["in0.0", 3], f32>')]
     assert "core.loop" in entry and whole and all(" into " in line for line in whole)
+
+
+def reveals_strides(x: Tensor):
+    y = x if x.sum() > 0 else x.t()
+    return (y * 2).as_strided([2, 2], [1, 2]).clone()
+
+
+def reveals_offset(x: Tensor):
+    y = x[0] if x.sum() > 0 else x[1]
+    return y.as_strided([2], [1], 1).clone()
+
+
+def writes_what_reshape_may_share(x: Tensor):
+    y = x * 2 if x.sum() > 0 else (x * 3).t()
+    y.reshape(-1).add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function", [reveals_strides, reveals_offset, writes_what_reshape_may_share]
+)
+def test_a_layout_that_depends_on_the_path_is_never_guessed(function):
+    paths = [Script(function, POSITIVE[:3] * sign) for sign in (1, -1)]
+    kept, refused = sorted(paths, key=lambda path: path.run()[0].returncode)
+    kept.check()
+    assert "on a run-time branch or loop" in refused.get_error()

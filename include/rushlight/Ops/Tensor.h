@@ -26,6 +26,13 @@ struct Layout {
   SymInt offset;
 };
 
+/// When a layout is PyTorch's. Where paths meet, a tensor gets one layout for all of them.
+struct Certainty {
+  SymBool ofStrides = true;
+  /// Of where the elements lie in the storage.
+  SymBool ofPlace = true;
+};
+
 /// A PyTorch tensor during the trace: a storage, and a chain of views of it. Copies of a Tensor are
 /// the same tensor, as in Python.
 class Tensor {
@@ -88,6 +95,13 @@ public:
   Tensor copy(std::optional<Shape> strides = std::nullopt) const;
   bool isView() const;
   Layout getLayout() const;
+  Certainty getCertainty() const;
+  void setCertainty(Certainty certainty) const;
+  /// The layout, for a program that asks for it. The call fails where it is not certain.
+  Layout revealLayout(bool withPlace) const;
+  /// Returns `result`, which is a view or a copy of this tensor as its strides decide. Where those
+  /// are not certain, a write to either fails the call.
+  Tensor noteMayAlias(const Tensor &result) const;
   /// The dense tensor that the layout's offset and strides count in.
   Tensor getBase() const;
 

@@ -16,14 +16,14 @@ static Tensor cloneOp(const Tensor &self, OptionalFormat format) {
 static Tensor contiguous(const Tensor &self, MemoryFormat format) {
   require(format != MemoryFormat::Preserve || isContiguous(self),
           "preserve_format cannot make a tensor contiguous");
-  return isContiguous(self, format) ? self : cloneOp(self, format);
+  return self.noteMayAlias(isContiguous(self, format) ? self : cloneOp(self, format));
 }
 
 static Tensor toOptionalDType(const Tensor &self, std::optional<DType> dtype, bool copy,
                               OptionalFormat format) {
-  bool keepsFormat = !format || format == MemoryFormat::Preserve || isContiguous(self, *format);
-  bool keepsType = !dtype || dtype == self.getDType();
-  return !copy && keepsType && keepsFormat ? self : toCopy(self, dtype, format);
+  if (copy || (dtype && dtype != self.getDType()))
+    return toCopy(self, dtype, format);
+  return !format || format == MemoryFormat::Preserve ? self : contiguous(self, *format);
 }
 
 static Tensor toDType(const Tensor &self, DType dtype, bool copy, OptionalFormat format) {

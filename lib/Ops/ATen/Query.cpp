@@ -8,8 +8,13 @@ static Shape getSizes(const Tensor &self) { return self.getSizes(); }
 static SymInt getSize(const Tensor &self, int64_t dim) { return self.getSize(dim); }
 static SymInt getElementCount(const Tensor &self) { return self.getElementCount(); }
 
+static Shape getStrides(const Tensor &self) {
+  return self.revealLayout(/*withPlace=*/false).strides;
+}
+static SymInt getOffset(const Tensor &self) { return self.revealLayout(/*withPlace=*/true).offset; }
+
 static SymInt getStride(const Tensor &self, int64_t dim) {
-  return self.getLayout().strides[self.getAxis(dim)];
+  return getStrides(self)[self.getAxis(dim)];
 }
 
 static Value item(const Tensor &self) {
@@ -42,6 +47,7 @@ static std::tuple<> assertMetadata(const Tensor &tensor, const std::optional<Sha
 }
 
 static SymBool hasFormat(const Tensor &self, MemoryFormat format) {
+  self.revealLayout(/*withPlace=*/false);
   bool fitsRank = format < MemoryFormat::ChannelsLast ||
                   self.getRank() == (format == MemoryFormat::ChannelsLast ? 4 : 5);
   return fitsRank &&
@@ -57,14 +63,12 @@ void ops::registerQueryOps(OpRegistry &ops) {
           [](const Tensor &self) { return SymInt(self.getRank()); });
   ops.add("aten::numel(Tensor self) -> int", getElementCount);
   ops.add("aten::sym_numel(Tensor self) -> SymInt", getElementCount);
-  ops.add("aten::stride(Tensor self) -> int[]",
-          [](const Tensor &self) { return self.getLayout().strides; });
+  ops.add("aten::stride(Tensor self) -> int[]", getStrides);
   ops.add("aten::stride.int(Tensor self, int dim) -> int", getStride);
   ops.add("aten::sym_stride.int(Tensor self, int dim) -> SymInt", getStride);
-  ops.add("aten::storage_offset(Tensor self) -> int",
-          [](const Tensor &self) { return self.getLayout().offset; });
+  ops.add("aten::storage_offset(Tensor self) -> int", getOffset);
   ops.add("aten::is_contiguous(Tensor self) -> bool",
-          [](const Tensor &self) { return SymBool(isContiguous(self)); });
+          [](const Tensor &self) { return hasFormat(self, MemoryFormat::Contiguous); });
   ops.add("aten::is_floating_point(Tensor self) -> bool",
           [](const Tensor &self) { return SymBool(isFloat(self.getDType())); });
   ops.add("prim::dtype(Tensor a) -> int", [](const Tensor &self) { return self.getDType(); });
@@ -82,8 +86,7 @@ void ops::registerQueryOps(OpRegistry &ops) {
   ops.add("aten::Float.Tensor(Tensor a) -> float", itemAs<DType::F64>);
   ops.add("aten::FloatImplicit(Tensor a) -> float", itemAs<DType::F64>);
   ops.add("aten::Bool.Tensor(Tensor a) -> bool", itemAs<DType::Bool>);
-  ops.add("aten::sym_storage_offset(Tensor self) -> SymInt",
-          [](const Tensor &self) { return self.getLayout().offset; });
+  ops.add("aten::sym_storage_offset(Tensor self) -> SymInt", getOffset);
   ops.add("aten::sym_is_contiguous(Tensor self, MemoryFormat memory_format=0) -> SymBool",
           hasFormat);
   ops.add("aten::is_contiguous.memory_format(Tensor self, MemoryFormat memory_format) -> bool",

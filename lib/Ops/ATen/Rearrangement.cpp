@@ -134,7 +134,7 @@ static Tensor asStridedScatter(const Tensor &self, const Tensor &source, const S
   Tensor base = self.getBase();
   requireSameDType(self, base);
   Tensor storage = base.copy(base.getLayout().strides);
-  Layout own = self.getLayout();
+  Layout own = self.revealLayout(/*withPlace=*/true);
   asStrided(storage, sizes, {strides, offset.value_or(own.offset)})
       .write(matchSizes(source, sizes, "the source").to(self.getDType()));
   return asStrided(storage, self.getSizes(), own);

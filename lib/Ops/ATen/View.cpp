@@ -24,7 +24,9 @@ static Tensor view(const Tensor &self, const Shape &sizes) {
 }
 
 static Tensor viewOrCopy(const Tensor &self, const Shape &sizes) {
-  return reshape(getReshapedStrides(self, sizes) ? self : self.copy(), sizes);
+  if (sizes == self.getSizes())
+    return self;
+  return reshape(self.noteMayAlias(getReshapedStrides(self, sizes) ? self : self.copy()), sizes);
 }
 
 static Tensor reshapeOp(const Tensor &self, const Shape &sizes) {
@@ -164,7 +166,8 @@ static std::vector<Tensor> unbind(const Tensor &self, int64_t dim) {
 
 static Tensor asStridedOp(const Tensor &self, const Shape &sizes, const Shape &strides,
                           std::optional<SymInt> offset) {
-  return asStrided(self, sizes, {strides, offset.value_or(self.getLayout().offset)});
+  return asStrided(self, sizes,
+                   {strides, offset.value_or(self.revealLayout(/*withPlace=*/true).offset)});
 }
 
 /// The tensor's layout, counted in elements of `dtype`.

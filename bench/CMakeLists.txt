@@ -1,3 +1,9 @@
+# It measures the machine that builds it.
+find_package(Threads REQUIRED)
+add_executable(rushlight-limits Limits.cpp)
+target_compile_options(rushlight-limits PRIVATE -O2 -march=native -ffp-contract=fast)
+target_link_libraries(rushlight-limits PRIVATE Threads::Threads)
+
 # `cmake --build build --target rushlight-dispatch-bench`, where oneTBB is installed.
 find_package(TBB CONFIG QUIET)
 if(TBB_FOUND)

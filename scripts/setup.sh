@@ -14,7 +14,7 @@ build_packages=(
 # These have one name on conda-forge and on PyPI. PyTorch does not.
 conda_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy)
 # These come from PyPI in either case, as conda-forge lacks or lags behind some.
-pypi_packages=(expecttest nanobind pillow iree-base-compiler iree-base-runtime torch-mlir)
+pypi_packages=(expecttest nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil)
 python_packages=("${conda_packages[@]}" "${pypi_packages[@]}")
 torch_version=2.10
 

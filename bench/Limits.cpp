@@ -1,0 +1,146 @@
+/// Measures the machine's limits on the number of threads given as the argument. It answers each
+/// line of standard input: "compute" with f32 FLOPs a second, "memory" with bytes read a second.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <iostream>
+#include <numeric>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// There are enough chains to hide the latency of a multiply-add, and few enough for the registers.
+#if defined(__AVX512F__)
+constexpr size_t VectorBytes = 64, Chains = 24;
+#elif defined(__AVX__)
+constexpr size_t VectorBytes = 32, Chains = 12;
+#elif defined(__aarch64__)
+constexpr size_t VectorBytes = 16, Chains = 24;
+#else
+constexpr size_t VectorBytes = 16, Chains = 12;
+#endif
+constexpr size_t Lanes = VectorBytes / sizeof(float);
+constexpr size_t BufferBytes = size_t(1) << 30;
+using Vector = float __attribute__((vector_size(VectorBytes)));
+
+static double getSecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// Keeps the compiler from dropping the work behind a value.
+static void consume(Vector value) {
+  for (size_t lane = 0; lane < Lanes; ++lane) {
+    [[maybe_unused]] volatile float sink = value[lane];
+  }
+}
+
+/// Gives FLOPs a second.
+static double multiplyAndAdd(Clock::duration time) {
+  constexpr int steps = 20'000;
+  volatile float unknown = 0.5F;
+  Vector factor = Vector{} + unknown;
+  std::array<Vector, Chains> sums{};
+  for (Vector &sum : sums)
+    sum += unknown;
+  double flops = 0;
+  auto start = Clock::now();
+  for (; Clock::now() - start < time; flops += 2.0 * steps * Chains * Lanes) {
+    for (int step = 0; step < steps; ++step) {
+#pragma GCC unroll 24
+      for (size_t chain = 0; chain < Chains; ++chain)
+        sums[chain] = sums[chain] * factor + factor;
+    }
+  }
+  double seconds = getSecondsSince(start);
+  consume(std::accumulate(sums.begin(), sums.end(), Vector{}));
+  return flops / seconds;
+}
+
+/// Reads the data as several interleaved streams, which keeps more loads in flight.
+template <size_t Streams>
+static void readAll(std::span<const Vector> data) {
+  std::array<Vector, Streams> sums{};
+  size_t length = data.size() / Streams;
+  for (size_t i = 0; i < length; ++i) {
+#pragma GCC unroll 8
+    for (size_t stream = 0; stream < Streams; ++stream)
+      sums[stream] += data[stream * length + i];
+  }
+  consume(std::accumulate(sums.begin(), sums.end(), Vector{}));
+}
+
+static void runOnThreads(size_t threads, const auto &work) {
+  std::vector<std::jthread> others;
+  for (size_t thread = 1; thread < threads; ++thread)
+    others.emplace_back(work, thread);
+  work(0);
+}
+
+static double measureCompute(size_t threads) {
+  std::vector<double> rates(threads);
+  runOnThreads(threads, [&](size_t thread) {
+    multiplyAndAdd(10ms); // The clock settles, and the threads spread over the cores.
+    rates[thread] = multiplyAndAdd(40ms);
+  });
+  return std::reduce(rates.begin(), rates.end());
+}
+
+/// The best of several numbers of streams, as that differs between CPUs.
+static double measureMemory(size_t threads, std::span<const Vector> buffer) {
+  // With an odd number of pages in each stream, they do not compete for the same cache sets.
+  constexpr size_t unit = 8 * (4096 / VectorBytes);
+  size_t share = ((buffer.size() / threads / unit - 1) | 1) * unit;
+  double best = 0;
+  for (auto *read : {readAll<2>, readAll<4>, readAll<8>}) {
+    auto start = Clock::now();
+    runOnThreads(threads, [&](size_t thread) { read(buffer.subspan(thread * share, share)); });
+    best = std::max(best, double(threads * share * VectorBytes) / getSecondsSince(start));
+  }
+  return best;
+}
+
+/// Empty if there is no memory for it.
+static std::span<Vector> makeBuffer() {
+  void *memory =
+      mmap(nullptr, BufferBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED)
+    return {};
+  madvise(memory, BufferBytes, MADV_HUGEPAGE);
+  std::span buffer(static_cast<Vector *>(memory), BufferBytes / VectorBytes);
+  std::ranges::fill(buffer, Vector{} + 1.0F);
+  return buffer;
+}
+
+int main(int argc, char **argv) {
+  int64_t threads = argc == 2 ? std::strtol(argv[1], nullptr, 10) : 0;
+  if (threads < 1 || threads > 4096) {
+    std::cerr << "usage: rushlight-limits THREADS\n";
+    return 2;
+  }
+  std::span<Vector> buffer;
+  for (std::string line; std::getline(std::cin, line); std::cout.flush()) {
+    if (line == "compute") {
+      std::cout << measureCompute(threads) << '\n';
+      continue;
+    }
+    if (line != "memory") {
+      std::cerr << "error: expected 'compute' or 'memory', not '" << line << "'\n";
+      return 2;
+    }
+    if (buffer.empty())
+      buffer = makeBuffer();
+    if (buffer.empty()) {
+      std::cerr << "error: there is no memory for the buffer to read\n";
+      return 1;
+    }
+    std::cout << measureMemory(threads, buffer) << '\n';
+  }
+}

@@ -1,0 +1,1 @@
+"""Times Rushlight beside its peers. README.md gives the method."""

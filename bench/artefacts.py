@@ -1,0 +1,100 @@
+"""The files that each engine needs, made once and kept with what making them measured."""
+
+import contextlib
+import importlib.metadata
+import json
+import sys
+from typing import NamedTuple
+
+from .case import Case, Facts, Failure, write_whole
+from .catalog import FROZEN, ONE_THREAD, UNFROZEN
+from .processes import Child
+
+
+class Artefact(NamedTuple):
+    name: str
+    maker: str
+    # Another version of this package makes the artefact stale. None is for one that is never kept.
+    package: str | None
+
+
+class Recipe(NamedTuple):
+    engine_class: str
+    artefacts: tuple[Artefact, ...] = ()
+    has_torch: bool = False
+    compiles_in_first_call: bool = False
+
+
+WORK = Artefact("work", "work:make", "torch")
+_TEXT = Artefact("text", "exports:make_text", "torch")
+_RUSH = Artefact("rush", "engines.frozen:compile_text", None)
+_INDUCTOR = Artefact("inductor", "engines.pytorch:fill_inductor_cache", "torch")
+_ONNX = Artefact("onnx", "exports:make_onnx", "onnxscript")
+_IREE_TEXT = Artefact("iree-text", "exports:make_iree_text", "iree-base-compiler")
+_VMFB = Artefact("vmfb", "engines.iree_cpu:compile_text", "iree-base-compiler")
+_GGUF = Artefact("gguf", "exports:make_gguf", "gguf")
+
+RECIPES = {
+    FROZEN: Recipe("frozen:Frozen", (_TEXT, _RUSH)),
+    ONE_THREAD: Recipe("frozen:Frozen", (_TEXT, _RUSH)),
+    UNFROZEN: Recipe("pytorch:Unfrozen", has_torch=True, compiles_in_first_call=True),
+    "eager": Recipe("pytorch:Eager", has_torch=True),
+    "inductor": Recipe("pytorch:Inductor", (_INDUCTOR,), True, compiles_in_first_call=True),
+    "onnxruntime": Recipe("onnx_runtime:OnnxRuntime", (_ONNX,)),
+    "iree": Recipe("iree_cpu:Iree", (_IREE_TEXT, _VMFB)),
+    "llama.cpp": Recipe("llama_cpp:LlamaCpp", (_GGUF,)),
+}
+
+
+def get_version(package: str | None) -> str | None:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return package and importlib.metadata.version(package)
+    return None
+
+
+class Maker:
+    """Makes the artefacts of one case, each at most once."""
+
+    def __init__(self, case: Case, *, rebuilds: bool) -> None:
+        self._case, self._rebuilds = case, rebuilds
+        self._known: dict[Artefact, Facts] = {}
+
+    def _make(self, artefact: Artefact) -> Facts:
+        case = self._case
+        print(f"{case.workload.name}: making {artefact.name}", file=sys.stderr, flush=True)
+        child = Child(case.folder / f"make-{artefact.name}.log", has_torch=True)
+        try:
+            activity = f"making its {artefact.name} files"
+            facts: Facts = child.ask(
+                artefact.maker, case, activity=activity, seconds=case.compile_limit
+            )
+        except Failure as failure:
+            facts = {"failure": str(failure)}
+        finally:
+            child.close()
+        return facts
+
+    def _find_or_make(self, artefact: Artefact) -> Facts:
+        record, version = self._case.folder / f"{artefact.name}.json", get_version(artefact.package)
+        if version and record.exists() and (artefact == WORK or not self._rebuilds):
+            facts: Facts = json.loads(record.read_text())
+            if facts["version"] == version:
+                return facts
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.unlink(missing_ok=True)
+        facts = self._make(artefact) | {"version": version}
+        # A peer's failure is kept too, as it may have taken until the time limit.
+        if version and not ("failure" in facts and artefact in (WORK, _TEXT)):
+            write_whole(record, json.dumps(facts))
+        return facts
+
+    def make(self, *artefacts: Artefact) -> Facts:
+        """Gives the facts of all. Each may need those before it."""
+        facts: Facts = {}
+        for artefact in (WORK, *artefacts):
+            if artefact not in self._known:
+                self._known[artefact] = self._find_or_make(artefact)
+            facts |= self._known[artefact]
+            if "failure" in facts:
+                raise Failure(facts["failure"])
+        return facts

@@ -1,0 +1,129 @@
+"""The benchmark suite checks and reports what it runs. No test here depends on a speed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from bench import report
+from bench.case import Case, Failure
+from bench.catalog import list_workloads
+from bench.processes import Child
+from bench.results import Result, Results
+from bench.runner import measure_error
+
+ROOT = Path(__file__).resolve().parents[2]
+MATMUL = "matmul_f32_7x1001x1003_const"
+
+
+@pytest.fixture
+def suite(tmp_path):
+    def run(*arguments, status=0):
+        folders = [f"--cache={tmp_path}/cache", f"--output={tmp_path}"]
+        command = [sys.executable, "-m", "bench", "--tiny", "--rounds=2", *folders, *arguments]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+        assert done.returncode == status, done.stderr
+        return done.stderr
+
+    return run
+
+
+def read_rows(folder):
+    return Results.load(folder / "results.json").workloads
+
+
+def test_a_run_is_checked_reported_and_merged(suite, tmp_path):
+    suite(MATMUL, "q8_decode", "--engines=rushlight,eager,onnxruntime")
+    rows = read_rows(tmp_path)
+    assert list(rows[MATMUL]) == ["rushlight", "eager", "onnxruntime"]
+    for engine, result in [*rows[MATMUL].items(), *rows["q8_decode"].items()]:
+        assert not result.failure and result.error < 1e-2
+        assert len(result.seconds) == len(result.limits) == 2 and result.peak_bytes > 1e7
+        assert result.has_torch == (engine == "eager")
+    assert rows[MATMUL]["eager"].work == 2 * 7 * 33 * 33
+    assert "| f32 7x1001x1003 const | " in (tmp_path / "results.md").read_text()
+    assert "onnxruntime" in ElementTree.parse(tmp_path / "results.svg").getroot().itertext()
+
+    (weights,) = tmp_path.glob(f"cache/{MATMUL}-*/weights.safetensors")
+    save_file({key: 1.01 * value for key, value in load_file(weights).items()}, weights)
+    progress = suite(MATMUL, "--engines=rushlight", status=1)
+    assert "making rush" in progress and "making text" not in progress
+    merged = read_rows(tmp_path)
+    assert merged[MATMUL]["eager"] == rows[MATMUL]["eager"]
+    assert not merged[MATMUL]["rushlight"].seconds
+    assert "rushlight: wrong results: the error is 0.01" in (tmp_path / "results.md").read_text()
+
+
+def test_bad_requests_are_refused(suite, tmp_path):
+    assert "no workload matches 'brt'" in suite("brt", status=1)
+    assert "'tvm' is not one of" in suite("--engines=eager,tvm", status=2)
+    old = json.dumps({"setup": {"cpu": "another"}, "workloads": {}})
+    (tmp_path / "results.json").write_text(old)
+    assert "has cpu=another" in suite("bert", status=1)
+    assert (tmp_path / "results.json").read_text() == old
+
+
+@pytest.mark.slow
+def test_every_workload_runs_on_rushlight_and_eager(suite, tmp_path):
+    suite("--engines=rushlight,rushlight-unfrozen,eager")
+    rows = read_rows(tmp_path)
+    assert list(rows) == [workload.name for workload in list_workloads()]
+    assert not [
+        result.failure for row in rows.values() for result in row.values() if result.failure
+    ]
+
+
+def test_errors_notice_nan_and_shapes():
+    expected = [np.float32([1, -4]), np.float32([100])]
+    assert measure_error([np.float16([2, -4]), np.float32([101])], expected) == 0.25
+    assert measure_error([expected[0], np.float32([np.nan])], expected) == np.inf
+    with pytest.raises(Failure, match="shapes"):
+        measure_error(expected[:1], expected)
+
+
+def test_a_child_has_a_time_limit_and_explains_errors(tmp_path):
+    case = Case(list_workloads()[0], tmp_path, 1, 1, 1)
+    child = Child(tmp_path / "log", has_torch=False)
+    try:
+        with pytest.raises(Failure, match="FileNotFoundError"):
+            child.ask("worker:load", "frozen:Frozen", case, activity="loading", seconds=100)
+        with pytest.raises(Failure, match=r"waiting takes over 0\.1 s"):
+            child.ask("worker:time.sleep", 100, activity="waiting", seconds=0.1)
+    finally:
+        child.close()
+
+
+def test_targets_follow_from_the_figures():
+    def timed(seconds, run="first", **fields):
+        return Result(run, seconds=[seconds] * 3, limits=[100] * 3, work=90, **fields)
+
+    rows = {
+        "bert": {
+            "rushlight": timed(1, compile_seconds=1, peak_bytes=500),
+            "rushlight-1-thread": timed(1.9),
+            "onnxruntime": timed(2, peak_bytes=400),
+            "iree": timed(3, compile_seconds=8),
+            "inductor": Result("first", failure="no compiler"),
+        },
+        "vit": {"rushlight": timed(2, "second"), "eager": timed(1)},
+        "q8_decode": {"rushlight": Result("first", failure="wrong"), "iree": timed(1)},
+    }
+    setup = {"cpu": "any", "threads": 2, "tiny": False}
+    text = report.spell(list_workloads(), Results(setup, rows))
+    for expected in [
+        "best peer | **missed** on 1 of 2 | ViT-base: 0.50x, 50.0% short (from different runs) |",
+        "2 of 9 models: 1.00x, 13.0% short",
+        "85% of the peak | **missed** on 1 of 2 | ViT-base: 45%, 47.1% short |",
+        "75% of the bandwidth | **missed** on 1 of 1 | Llama Q8_0, decode: no result |",
+        "as fast as one | met on 1 of 1 | BERT-base, 128 tokens: 1.90x |",
+        "`iree-compile` | **missed** on 1 of 1 | BERT-base, 128 tokens: 8.00x, 20.0% short |",
+        "Inductor's first call | not measured |",
+        "ONNX Runtime's | **missed** on 1 of 1 | BERT-base, 128 tokens: 0.80x, 20.0% short |",
+        "1. inductor: no compiler",
+    ]:
+        assert expected in text

@@ -17,6 +17,7 @@ import warnings
 import torch
 from harness import DTYPES, Program, argument, as_tensor
 from op_registry import is_defined
+from torch.testing._internal.common_device_type import toleranceOverride
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -34,6 +35,9 @@ LIMITS = re.compile(
     "|a negative padding index needs a weight of known size"
 )
 
+# Limits of PyTorch that Rushlight does not have, by their messages.
+PYTORCH_LIMITS = re.compile("only tensors with up to 64 dims")
+
 
 class NotTestable(Exception):
     pass
@@ -43,7 +47,7 @@ class Sample(Program):
     """A recorded sample. If PyTorch raises inside an op, the program ends with that op."""
 
     def __init__(self, info, sample, sizes):
-        self.was_refused = False
+        self.refusal = None
 
         def function():
             operands = (sample.input, sample.args, sample.kwargs)
@@ -53,7 +57,7 @@ class Sample(Program):
             except NotTestable:
                 raise
             except Exception as error:
-                if not self.was_refused:
+                if not self.refusal:
                     raise NotTestable from error
                 return self.placeholders
 
@@ -76,12 +80,12 @@ class Sample(Program):
             raise NotTestable
         try:
             return super().call(function, args, kwargs)
-        except Exception:
+        except Exception as error:
             with self.paused():
                 spelled = self.spell_operands(schema, args, kwargs)
                 results = [torch.empty(0) for _ in schema.returns]
             self.placeholders = self.add_op(self.get_name(schema), spelled, results)
-            self.was_refused = True
+            self.refusal = f"PyTorch says: {error}"
             raise
 
 
@@ -96,6 +100,18 @@ def is_as_accurate(actual, eager, exact):
     finite = eager.isfinite() & exact.isfinite()
     return torch.allclose(actual[~finite], eager[~finite], 0, 0, equal_nan=True) and bool(
         (actual - exact)[finite].abs().max() <= (eager - exact)[finite].abs().max()
+    )
+
+
+def is_tolerated(info, actual, eager):
+    """Whether it is within a wider tolerance that PyTorch's own tests give this op and dtype."""
+    if actual is None or (actual.dtype, actual.shape) != (eager.dtype, eager.shape):
+        return False
+    return any(
+        torch.allclose(actual, eager, wider.rtol, wider.atol, equal_nan=True)
+        for entry in info.decorators
+        for decorator in getattr(entry, "decorators", [entry])
+        if isinstance(decorator, toleranceOverride) and (wider := decorator.d.get(eager.dtype))
     )
 
 
@@ -122,11 +138,13 @@ def judge(info, sample, sizes):
     try:
         saved = program.run_here()
     except RuntimeError as error:
-        if program.was_refused and "internal error" not in str(error):
+        if program.refusal and "internal error" not in str(error):
             return "passed", ""
         return "refused" if LIMITS.search(str(error)) else "failed", str(error)
-    if program.was_refused:
-        return "accepted", "PyTorch refuses this"
+    if program.refusal:
+        return "unlimited" if PYTORCH_LIMITS.search(
+            program.refusal
+        ) else "accepted", program.refusal
     results = program.results[:1] if info.name in ANY_INDEX_AMONG_TIES else program.results
     for index, result in enumerate(results):
         actual, eager = saved.get(str(index)), as_tensor(result)
@@ -134,7 +152,8 @@ def judge(info, sample, sizes):
             torch.testing.assert_close(actual, eager, equal_nan=True)
         except (AssertionError, TypeError) as fault:
             if not is_as_accurate(actual, eager, as_tensor(compute_exactly(info, sample)[index])):
-                return "failed", f"result {index}: {fault}"
+                outcome = "rounded" if is_tolerated(info, actual, eager) else "failed"
+                return outcome, f"result {index}: {fault}"
     return "passed", ""
 
 

@@ -24,6 +24,8 @@ static Tensor choose(const Tensor &condition, const Operand &self, const Operand
 
 static Tensor maskedFill(const Tensor &self, const Tensor &mask, const Operand &value) {
   requireRank(value, 0, "the value");
+  require(isComplex(self.getDType()) || !isComplex(value.getDType()),
+          "a complex value cannot fill {}", self);
   return where(mask, value.to(self.getDType()), self);
 }
 

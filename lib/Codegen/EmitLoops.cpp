@@ -27,7 +27,18 @@ static Workload emitTemplate(KernelEmitter &emitter) {
   }
 }
 
-static void emitLoops(mlir::ModuleOp program, const Target &target) {
+static llvm::DenseSet<llvm::StringRef> findKernelsOfCalls(mlir::ModuleOp program) {
+  llvm::DenseSet<llvm::StringRef> names;
+  for (auto function : program.getOps<mlir::func::FuncOp>())
+    if (function.getName() != loadFunctionName)
+      for (LaunchOp launch : function.getOps<LaunchOp>())
+        names.insert(launch.getKernel());
+  return names;
+}
+
+static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimize) {
+  constexpr int64_t maxHastyCycles = 1'000'000;
+  llvm::DenseSet<llvm::StringRef> calledKernels = findKernelsOfCalls(program);
   program->setAttr(targetAttrName, mlir::StringAttr::get(program.getContext(), target.name));
   for (KernelOp kernel : llvm::make_early_inc_range(program.getOps<KernelOp>())) {
     mlir::OpBuilder builder(kernel);
@@ -39,14 +50,18 @@ static void emitLoops(mlir::ModuleOp program, const Target &target) {
           std::pair(setupAttrName, workload.setupCycles),
           std::pair(scratchAttrName, emitter.getScratchBytes())})
       module->setAttr(name, SizeAttr::get(module.getContext(), value));
+    bool isBrief = !calledKernels.contains(kernel.getSymName()) &&
+                   (workload.cycles <= maxHastyCycles).isTrue();
+    if (isBrief || (!optimize && kernel.getForm() == KernelForm::Loop))
+      module->setAttr(hastyAttrName, builder.getUnitAttr());
     kernel.erase();
   }
 }
 
-std::unique_ptr<mlir::Pass> codegen::createEmitLoopsPass(const Target &target) {
+std::unique_ptr<mlir::Pass> codegen::createEmitLoopsPass(const Target &target, bool optimize) {
   return makePass(
       "rushlight-emit-loops", "Turn each kernel into vector loops",
-      [=](mlir::ModuleOp module) { emitLoops(module, target); },
+      [=](mlir::ModuleOp module) { emitLoops(module, target, optimize); },
       [](mlir::DialectRegistry &registry) {
         registry.insert<mlir::arith::ArithDialect, mlir::LLVM::LLVMDialect, mlir::math::MathDialect,
                         mlir::scf::SCFDialect, mlir::vector::VectorDialect>();

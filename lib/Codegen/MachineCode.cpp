@@ -94,7 +94,12 @@ static std::string compileKernel(mlir::ModuleOp kernel, const Target &target,
     if (function.getName() != kernel.getName())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
-  optimize(*module, *machine);
+  bool isHasty = kernel->hasAttr(hastyAttrName);
+  if (!isHasty)
+    optimize(*module, *machine);
+  machine->setOptLevel(isHasty ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default);
+  // FastISel gives up at most vector instructions, and is then the slower of the two.
+  machine->setO0WantsFastISel(false);
 
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
@@ -134,12 +139,15 @@ static std::string link(const std::vector<std::string> &objects) {
   std::vector<std::string> words = {"ld.lld", "-shared", "--threads=1", "-o", library};
   for (auto [number, object] : llvm::enumerate(objects)) {
     words.push_back((folder + "/" + llvm::Twine(number) + ".o").str());
-    check(llvm::errorToErrorCode(llvm::writeToOutput(words.back(),
-                                                     [&](llvm::raw_ostream &file) {
-                                                       file << object;
-                                                       return llvm::Error::success();
-                                                     })),
-          folder);
+    // LLVM's atomic writes each lengthen a list that they search, for the life of the process.
+    std::error_code error;
+    llvm::raw_fd_ostream file(words.back(), error);
+    check(error, folder);
+    file << object;
+    file.close();
+    error = file.error();
+    file.clear_error();
+    check(error, folder);
   }
 
   std::string log;

@@ -1,4 +1,6 @@
 #include "Emit/MicroKernel.h"
+#include "PackQuantized.h"
+#include "Winograd.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
@@ -35,11 +37,20 @@ static void widenLeftOperand(MatmulOp matmul, llvm::DenseMap<mlir::Value, mlir::
 static void packWeights(mlir::Block &body, const Target &target) {
   llvm::DenseSet<mlir::Value> keepable = findKeepableValues(body);
   llvm::DenseMap<mlir::Value, mlir::Value> widened;
-  for (MatmulOp matmul : body.getOps<MatmulOp>()) {
+  for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
     mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
     TensorType type = getTensorType(weight);
-    if (matmul.getPacked() || !keepable.contains(weight) || type.getElementCount() == 0)
+    if (matmul.getPacked() || type.getElementCount() == 0)
       continue;
+    if (!keepable.contains(weight)) {
+      packQuantized(matmul, keepable, target);
+      continue;
+    }
+    if (MatmulOp faster = rewriteAsWinograd(matmul, target)) {
+      matmul = faster;
+      weight = skipBatchBroadcast(matmul.getRhs());
+      type = getTensorType(weight);
+    }
     Shape sizes = type.getShape();
     SymInt columns = sizes.back(), depth = sizes.end()[-2];
     int64_t width = choosePanelWidth(target, type.getDType(), columns);

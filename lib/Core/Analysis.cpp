@@ -22,6 +22,13 @@ mlir::Value core::skipAliases(mlir::Value value) {
   return value;
 }
 
+mlir::Value core::findPaddingValue(InsertOp op) {
+  auto background = op.getTarget().getDefiningOp<BroadcastOp>();
+  bool isPadding = background && background.getInput().getType().getElementCount() == 1 &&
+                   llvm::all_of(op.getSteps(), [](SymInt step) { return step == 1; });
+  return isPadding ? background.getInput() : mlir::Value();
+}
+
 mlir::Value core::getAllocation(mlir::Value value) {
   while (true) {
     value = skipAliases(value);

@@ -9,9 +9,10 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
   "CoreOps.cpp.inc -gen-op-defs")
 
 rushlight_mlir_library(RushlightCore
-  SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp HoistWeights.cpp InsertCopies.cpp MergeAxes.cpp
+  SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp FillBorders.cpp FoldScales.cpp
+          HoistWeights.cpp Indexing.cpp InsertCopies.cpp MergeAxes.cpp
           Narrow.cpp NoteUsage.cpp Partition.cpp PassSupport.cpp PlanMemory.cpp PruneControl.cpp
           ShareKernels.cpp Simplify.cpp SplitReductions.cpp Verifiers.cpp
-          Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/Indexing.cpp Fusion/KernelBuilder.cpp Fusion/Updates.cpp
+          Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/KernelBuilder.cpp Fusion/Updates.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

@@ -57,13 +57,14 @@ void rushlight::registerPasses() {
   mlir::registerPass([] { return createTracePass(); });
   for (auto create :
        {createPartitionPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,
-        createNoteUsagePass, createNarrowPass, createSplitReductionsPass, createInsertCopiesPass,
-        createMergeAxesPass, createShareKernelsPass, createPlanMemoryPass, createLowerToLLVMPass})
+        createNoteUsagePass, createNarrowPass, createSplitReductionsPass, createFoldScalesPass,
+        createFillBordersPass, createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass,
+        createPlanMemoryPass, createLowerToLLVMPass})
     mlir::registerPass(create);
   for (auto create : {createHoistWeightsPass, createFusePass})
     mlir::registerPass([=] { return create(true); });
-  for (auto create : {createPackWeightsPass, createEmitLoopsPass})
-    mlir::registerPass([=] { return create(Target::get("host")); });
+  mlir::registerPass([] { return createPackWeightsPass(Target::get("host")); });
+  mlir::registerPass([] { return createEmitLoopsPass(Target::get("host")); });
 
   registerPrinter("rushlight-print-plan", "Print the bytecode, once loops are emitted",
                   [](mlir::ModuleOp module) { return toString(buildPlan(module)); });

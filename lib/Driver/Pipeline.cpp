@@ -20,15 +20,15 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   phase(Phase::Optimized, createPartitionPass(), createPruneControlPass());
   if (options.optimize)
     phase(Phase::Optimized, createSimplifyPass(), createNoteUsagePass(), createNarrowPass(),
-          createSplitReductionsPass(), createSimplifyPass(), createPackWeightsPass(options.target),
-          createHoistWeightsPass());
+          createSplitReductionsPass(), createFoldScalesPass(), createSimplifyPass(),
+          createPackWeightsPass(options.target), createHoistWeightsPass(), createFillBordersPass());
   else
     phase(Phase::Optimized, createDropDeadOpsPass(), createNoteUsagePass(),
           createHoistWeightsPass(/*withWork=*/false));
   phase(Phase::Kernels, createFusePass(/*merge=*/options.optimize), createInsertCopiesPass(),
         createMergeAxesPass(), createShareKernelsPass());
   phase(Phase::Plan, createPlanMemoryPass());
-  phase(Phase::Loops, createEmitLoopsPass(options.target));
+  phase(Phase::Loops, createEmitLoopsPass(options.target, options.optimize));
   phase(Phase::LLVM, createLowerToLLVMPass());
 }
 

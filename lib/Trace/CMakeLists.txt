@@ -1,6 +1,6 @@
 rushlight_mlir_library(RushlightTrace
   SOURCES Affine.cpp Aliases.cpp Arguments.cpp Bodies.cpp BoundSizes.cpp ContainerRules.cpp
-          ControlFlowRules.cpp CoreGraph.cpp Elementwise.cpp EntryFunction.cpp
+          ControlFlowRules.cpp CoreGraph.cpp Dequantization.cpp Elementwise.cpp EntryFunction.cpp
           EnvironmentRules.cpp FlexibleSlot.cpp FloatRules.cpp Form.cpp
           IREERules.cpp IntegerRules.cpp Interpreter.cpp Join.cpp LinalgExtRules.cpp LinalgRules.cpp
           Literals.cpp LoopNest.cpp NumberRules.cpp ObjectRules.cpp Probes.cpp Rules.cpp

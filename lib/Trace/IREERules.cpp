@@ -68,12 +68,14 @@ static Node bitcast(Interpreter &interpreter, TensorBitCastOp op) {
                 {"the result takes {} bytes, but the source has {}", {needed, bytes}});
     return graph.bitcast(input, dtype, sizes);
   }
+  // In words, as x86 cannot shift the bytes of a vector.
+  Node words = graph.cast(graph.bitcast(input, dtype, {bytes, 1}), DType::I32);
   Node shifts = graph.cast(
-      apply(graph, MapKind::Mul, {makeIota(graph, 2, 1, 2), makeInteger(graph, 4)}), dtype);
-  Node shifted =
-      apply(graph, MapKind::ShiftRight, {graph.bitcast(input, dtype, {bytes, 1}), shifts});
-  return reshapeChecked(graph, apply(graph, MapKind::And, {shifted, makeInteger(graph, 15, dtype)}),
-                        sizes);
+      apply(graph, MapKind::Mul, {makeIota(graph, 2, 1, 2), makeInteger(graph, 4)}), DType::I32);
+  Node halves = apply(
+      graph, MapKind::And,
+      {apply(graph, MapKind::ShiftRight, {words, shifts}), makeInteger(graph, 15, DType::I32)});
+  return reshapeChecked(graph, graph.cast(halves, dtype), sizes);
 }
 
 static Node transfer(Interpreter &interpreter, TensorTransferOp op) {

@@ -1,4 +1,5 @@
 /// Linalg's structured ops, named or generic, all by their indexing maps and bodies.
+#include "Dequantization.h"
 #include "LoopNest.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -91,6 +92,7 @@ std::optional<Node> StructuredOp::contract(const Accumulation &accumulation) {
   Nodes factors;
   for (mlir::Value operand : multiply->getOperands()) {
     Node factor = readBuiltin(interpreter, skipWidening(operand));
+    factor = dequantizeExactly(graph, factor).value_or(factor);
     factors.push_back(getComputeType(graph.getDType(factor)) == dtype ? factor
                                                                       : graph.cast(factor, dtype));
   }

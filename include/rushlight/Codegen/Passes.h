@@ -10,6 +10,8 @@
 namespace rushlight::codegen {
 
 constexpr llvm::StringLiteral targetAttrName = "core.target";
+/// On the module of a kernel that would take longer to optimise than that could save.
+constexpr llvm::StringLiteral hastyAttrName = "core.hasty";
 
 /// Lays constant right operands of matmuls out in the panels that the target's micro-kernel reads.
 /// It must be followed by the hoisting of weights, which moves the packing to load time.
@@ -19,7 +21,7 @@ std::unique_ptr<mlir::Pass> createPackWeightsPass(const Target &target);
 /// Out: For each, a module with a function of `vector` and `scf` ops (see Runtime/Kernel.h), whose
 ///      attributes give its work items, cycles and scratch memory in terms of its integers.
 ///      The program notes the target's name, for the steps that follow.
-std::unique_ptr<mlir::Pass> createEmitLoopsPass(const Target &target);
+std::unique_ptr<mlir::Pass> createEmitLoopsPass(const Target &target, bool optimize = true);
 
 /// Lowers the modules of the kernels to the LLVM dialect.
 std::unique_ptr<mlir::Pass> createLowerToLLVMPass();

@@ -5,6 +5,9 @@
 
 namespace rushlight::core {
 
+/// On an elementwise op that each of its readers should compute for itself.
+constexpr llvm::StringLiteral recomputedAttrName = "core.recomputed";
+
 /// Whether `op` only rearranges the elements of its one operand. Null is allowed.
 bool isView(mlir::Operation *op);
 
@@ -14,6 +17,9 @@ bool isFree(mlir::Operation *op);
 
 /// Follows reshapes and bitcasts to the value whose bytes they name.
 mlir::Value skipAliases(mlir::Value value);
+
+/// The one element that `op` surrounds its update with, or null if it does anything else.
+mlir::Value findPaddingValue(InsertOp op);
 
 /// After fusion: follows aliases and in-place launches to the value that brought the memory.
 mlir::Value getAllocation(mlir::Value value);

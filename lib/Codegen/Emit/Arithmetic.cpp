@@ -41,8 +41,10 @@ static Value emitFloatMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, Va
   if (Value own = dtype == DType::F32 ? emitElementary(b, kind, x) : Value())
     return own;
   auto compare = [&](CmpFPredicate predicate) { return b.make<CmpFOp>(predicate, x, y); };
+  // The inner choice is one instruction on x86, and a bound's test for NaN leaves the loop.
   auto pick = [&](CmpFPredicate predicate) {
-    return b.select(b.make<OrIOp>(compare(predicate), isNaN(b, x)), x, y);
+    Value usual = b.select(b.make<CmpFOp>(predicate, y, x), y, x);
+    return b.select(isNaN(b, y), y, usual);
   };
   // clang-format off
   switch (kind) {

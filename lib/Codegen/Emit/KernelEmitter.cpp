@@ -89,6 +89,10 @@ Point KernelEmitter::locate(SymInt number, llvm::ArrayRef<SymInt> variables,
                             llvm::ArrayRef<SymInt> extents) {
   Point point;
   for (size_t axis = variables.size(); axis-- > 0;) {
+    if (extents[axis] == 1) {
+      point.coordinates[variables[axis]] = 0;
+      continue;
+    }
     SymInt outer = axis == 0 ? 0 : let(floorDiv(number, extents[axis]));
     point.coordinates[variables[axis]] = let(number - outer * extents[axis], extents[axis] - 1);
     number = outer;

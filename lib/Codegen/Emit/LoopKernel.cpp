@@ -1,5 +1,5 @@
 /// The template for elementwise work, reductions, scans and scatters.
-#include "MatrixCopy.h"
+#include "Prefetch.h"
 #include "Sweeps.h"
 
 using namespace rushlight;
@@ -61,14 +61,33 @@ private:
     return emitter.chooseWidth(body, variable, fit(lanes * vectors, extent), /*least=*/4);
   }
 
+  /// Items may be too short to hide a division, so only each run along the last axis is located.
+  void forEachItem(Shape counts, llvm::function_ref<void(const Point &)> visit) {
+    size_t axis = counts.size();
+    while (axis > 0 && counts[axis - 1] == 1)
+      --axis;
+    if (axis-- <= 1)
+      return emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+        visit(emitter.locate(emitter.begin + offset, parallel, counts));
+      });
+    SymInt length = std::exchange(counts[axis], 1);
+    SymInt firstRun = emitter.let(floorDiv(emitter.begin, length));
+    emitter.loop(ceilDiv(emitter.end, length) - firstRun, [&](SymInt offset) {
+      SymInt run = firstRun + offset, first = emitter.let(max(emitter.begin - run * length, 0));
+      Point point = emitter.locate(run, parallel, counts);
+      emitter.loop(min(emitter.end - run * length, length) - first, [&](SymInt step) {
+        visit(point.with(parallel[axis], emitter.let(first + step, length - 1)));
+      });
+    });
+  }
+
   /// Makes an item of each `chunk` points of the last parallel axis, and returns their number.
   SymInt forEachChunk(int64_t chunk, llvm::function_ref<void(const Point &, Sweeps::Axis)> visit) {
     SymInt extent = parallelExtents.back(), chunks = ceilDiv(extent, chunk);
     Shape counts = parallelExtents;
     counts.back() = chunks;
-    emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
-      Point point = emitter.locate(emitter.begin + offset, parallel, counts);
-      SymInt first = chunks == 1 ? 0 : point.coordinates[parallel.back()] * chunk;
+    forEachItem(counts, [&](const Point &point) {
+      SymInt first = chunks == 1 ? 0 : point.coordinates.at(parallel.back()) * chunk;
       bool isEven = chunks * chunk == extent;
       visit(point, {parallel.back(), first, isEven ? chunk : max(min(extent - first, chunk), 0)});
     });
@@ -155,19 +174,22 @@ private:
   /// An item is one row, in vectors along the last inner axis.
   SymInt emitRows(int64_t width) {
     Sweeps sweeps(emitter, body, inner, innerExtents, width);
-    emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
-      sweeps.emit(emitter.locate(emitter.begin + offset, parallel, parallelExtents),
-                  getInnerAxes());
-    });
+    forEachItem(parallelExtents, [&](const Point &point) { sweeps.emit(point, getInnerAxes()); });
     return product(parallelExtents);
   }
 
   /// An item is as many neighbouring rows as there are lanes. Several cache lines at a time make
   /// up for the distance between one step and the next.
   SymInt emitColumns() {
-    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), 4);
+    bool isLong = innerExtents.back().getRange().max > 4 * prefetchSteps;
+    int64_t vectors = 4;
+    // Short walks overlap in the CPU, so narrower ones are better than a partial one.
+    for (int64_t fewer : {1, 2, 4})
+      if (!isLong && floorMod(parallelExtents.back(), fewer * lanes) == 0)
+        vectors = fewer;
+    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), vectors);
     Sweeps::Hooks hooks;
-    if (innerExtents.back().getRange().max > 4 * prefetchSteps)
+    if (isLong)
       hooks.prefetch = [&](const Point &at) {
         SymInt column = at.coordinates.at(parallel.back()).substitute(at.lanes.getLane(), 0);
         emitMatrixPrefetch(emitter, body, at,

@@ -1,11 +1,12 @@
-/// The templates for a matmul and for packing its right operand.
+/// The template for a matmul.
 ///
 /// A work item is one panel of columns in one block of rows. For a run of items in a block, a
 /// thread goes through the depth in blocks: a block of the left operand, copied to scratch memory
 /// if need be, stays in the second-level cache while the panels stream past it. Each product is
 /// summed in the same order however the items are divided, so its bits are the same too.
+#include "BlockProducts.h"
 #include "DotProducts.h"
-#include "MicroKernel.h"
+#include "LeftOperand.h"
 
 #include <numeric>
 
@@ -18,8 +19,8 @@ using mlir::Value;
 static constexpr int64_t minBlockDepth = 256;
 /// Rows that are read in place need longer stretches, for the CPU to fetch them ahead.
 static constexpr int64_t minInPlaceDepth = 768;
-/// A panel that is copied on each call should serve more rows than such long ones leave room for.
-static constexpr int64_t maxInPlaceRows = 192;
+/// The tiles in a block of rows that streams past weights in the cache.
+static constexpr int64_t tallBlockTiles = 8;
 /// How many rows of the right operand are read side by side when memory is what limits the speed.
 static constexpr int64_t streamedDepth = 16;
 
@@ -44,17 +45,18 @@ public:
         lanes(choosePanelWidth(emitter.target, dtype, 1)),
         panelWidth(isPacked ? emitter.kernel.getPanelWidth()
                             : choosePanelWidth(emitter.target, dtype, columns)),
-        micro(emitter, panelType, panelWidth, rows), inPlaceStride(findInPlaceStride()),
+        micro(emitter, panelType, panelWidth, rows),
         usesDots(!isPacked && prefersDotProducts(emitter, emitter.getBody(1), rows,
                                                  emitter.kernel.getInnerVariables()[0],
-                                                 variables.back(), lanes)) {
+                                                 variables.back(), lanes)),
+        blockProducts(findBlockProducts()),
+        left(emitter, lanes, micro.tileRows, !usesDots && !blockProducts) {
     chooseBlocks();
+    left.reserveCopy(blockRows, blockDepth);
     int64_t bytes = getByteSize(dtype);
-    // An odd number of vectors keeps the rows of a tile in different cache sets.
-    int64_t leftStride = (blockDepth / lanes | 1) * lanes;
-    if (!inPlaceStride)
-      leftCopy = {emitter.reserveScratch(blockRows * leftStride * bytes), dtype, leftStride};
-    if (!isPacked && !usesDots)
+    if (!isPacked)
+      wantedLines = emitter.reserveScratch(PrefetchList::capacity * sizeof(void *));
+    if (!isPacked && !usesDots && !blockProducts)
       panel = {emitter.reserveScratch(blockDepth * panelWidth * bytes), dtype, panelWidth};
     int64_t keptRows = depthBlocks != 1 ? blockRows * groupPanels
                        : usesDots       ? blockRows
@@ -92,59 +94,56 @@ public:
     return {items,
             vectors * (floorDiv(depth * (rows + 6), 2) +
                        rows * KernelEmitter::estimateCycles(emitter.getBody(2))),
-            isStreaming()   ? depth * 100
-            : inPlaceStride ? 0
-                            : min(rows, blockRows) * ceilDiv(depth, lanes) * 4};
+            isStreaming()             ? depth * 100
+            : left.getInPlaceLayout() ? 0
+                                      : min(rows, blockRows) * ceilDiv(depth, lanes) * 4};
   }
 
 private:
-  /// The distance between the rows of the left operand, if it is best read where it lies.
-  std::optional<SymInt> findInPlaceStride() {
-    auto load = emitter.getBody(0).back().getOperand(0).getDefiningOp<LoadOp>();
-    if (!load || !load.getIndices().empty() ||
-        !(isPacked || (rows <= maxInPlaceRows || depth <= minBlockDepth).isTrue()))
+  std::optional<BlockProducts> findBlockProducts() {
+    if (isPacked || usesDots || rows != micro.tileRows)
       return std::nullopt;
-    SymInt row = variables.end()[-2], step = emitter.kernel.getInnerVariables()[0];
-    SymInt inRow = load.getPosition().substitute(step, 0), first = inRow.substitute(row, 0);
-    SymInt stride = inRow.substitute(row, 1) - first;
-    bool isPlain = load.getPosition() == first + row * stride + step && (stride >= 0).isTrue();
-    return isPlain ? std::optional(stride) : std::nullopt;
-  }
-
-  Matrix getLeftBlock(const Point &point, const Span &rowSpan, const Span &depthSpan) {
-    if (!inPlaceStride) {
-      emitMatrixCopy(emitter, emitter.getBody(0), point, rowSpan, depthSpan, leftCopy, lanes);
-      return leftCopy;
-    }
-    auto load = emitter.getBody(0).back().getOperand(0).getDefiningOp<LoadOp>();
-    Point corner =
-        point.with(rowSpan.variable, rowSpan.first).with(depthSpan.variable, depthSpan.first);
-    return {emitter.getAddress(emitter.getPointer(load.getPointer()), dtype,
-                               emitter.place(load.getPosition(), corner)),
-            dtype, emitter.place(*inPlaceStride, point)};
+    return BlockProducts::find(emitter, emitter.getBody(1),
+                               {emitter.kernel.getInnerVariables()[0], 0, depth}, variables.back(),
+                               panelWidth, lanes);
   }
 
   /// Whether the time goes into reading a wide, row-major right operand from memory.
   bool isStreaming() {
-    return !isPacked && !usesDots && rows.getRange().max <= 2 * micro.tileRows &&
+    return !isPacked && !usesDots && !blockProducts && rows.getRange().max <= 2 * micro.tileRows &&
            columns.getRange().max > 4 * panelWidth &&
            emitter.countScatteredAccesses(emitter.getBody(1), variables.back(), lanes) == 0;
   }
 
+  /// Whether the weights stay in the cache while the rows stream past. Threads then share out the
+  /// rows, as the kernels before and after do, so each finds its own in its cache.
+  bool isTall() const {
+    return isPacked && rows.getRange().max * 2 >= columns.getRange().max &&
+           (depth * columns * getByteSize(panelType) <= emitter.target.cacheBytes / 2).isTrue();
+  }
+
   /// The left block takes at most half of the cache, and with two panels at most three quarters.
   void chooseBlocks() {
+    const std::optional<RowLayout> &inPlace = left.getInPlaceLayout();
     int64_t cache = emitter.target.cacheBytes, bytes = getByteSize(dtype);
     int64_t mostRows = std::clamp<int64_t>(rows.getRange().max, 1, cache);
     int64_t stepBytes = mostRows * bytes + (usesDots ? 0 : 2 * panelWidth * getByteSize(panelType));
     int64_t wantedDepth =
-        std::max(cache * 3 / 4 / stepBytes, inPlaceStride ? minInPlaceDepth : minBlockDepth);
+        std::max(cache * 3 / 4 / stepBytes, inPlace ? minInPlaceDepth : minBlockDepth);
     blockDepth = chooseBlockSize(depth, isStreaming() ? streamedDepth : wantedDepth, lanes);
+    if (isTall() || blockProducts)
+      blockDepth = chooseBlockSize(depth, maxSize, lanes);
+    else if (inPlace && inPlace->runs > 1 && !(depth <= blockDepth).isTrue())
+      blockDepth = *inPlace->runLength.getConstant();
     depthBlocks = max(ceilDiv(depth, blockDepth), 1);
-    int64_t fittingRows = cache / 2 / (blockDepth * bytes);
-    // Blocks start on whole vectors, in case the left operand is read down its columns.
+    int64_t fittingRows = cache / 2 / (blockDepth * bytes), unit = left.getRowUnit();
     blockRows = mostRows * blockDepth * bytes <= cache * 3 / 4
                     ? llvm::alignTo(mostRows, micro.tileRows)
-                    : chooseBlockSize(rows, fittingRows, std::lcm(micro.tileRows, lanes));
+                    : chooseBlockSize(rows, fittingRows, unit);
+    if (isTall())
+      blockRows = std::min(blockRows, chooseBlockSize(rows, tallBlockTiles * micro.tileRows, unit));
+    else if (isPacked && (rows > columns).isTrue())
+      blockRows = std::min(blockRows, chooseBlockSize(rows, mostRows / 2 + unit, unit));
     int64_t mostPanels = std::max<int64_t>(ceilDiv(columns, panelWidth).getRange().max, 1);
     groupPanels = std::clamp<int64_t>(2 * cache / (blockRows * panelWidth * bytes), 1, mostPanels);
   }
@@ -165,19 +164,24 @@ private:
     emitter.loop(depthBlocks, [&](SymInt depthBlock) {
       Span depthSpan = getDepthSpan(depthBlock);
       SymBool isLast = eq(depthBlock, depthBlocks - 1);
-      Matrix left = getLeftBlock(point, rowSpan, depthSpan);
+      Matrix block = left.getBlock(point, rowSpan, depthSpan);
       emitter.loop(count, [&](SymInt offset) {
         SymBool hasNext = offset + 1 < count;
         Span columnSpan = getColumnSpan(offset);
+        if (blockProducts) {
+          blockProducts->emit(emitter, block, micro.tileRows, point, columnSpan, sums);
+          return emitEpilogue(point, rowSpan, columnSpan, sums);
+        }
         if (usesDots) {
           Matrix own = getSubmatrix(emitter, sums, depthBlocks == 1 ? 0 : offset * blockRows);
-          emitDotProducts(emitter, left, *rows.getConstant(), emitter.getBody(1), point, depthSpan,
+          emitDotProducts(emitter, block, *rows.getConstant(), emitter.getBody(1), point, depthSpan,
                           columnSpan, own, depthBlock > 0, lanes);
           return emitter.when(isLast, [&] { emitEpilogue(point, rowSpan, columnSpan, own); });
         }
         // The next run is likely this thread's too, but a wrong guess slows a memory-bound matmul.
-        SymInt advance =
-            (hasNext || (tiles > 4 && first + count < ceilDiv(columns, panelWidth))).asInt();
+        SymInt advance = (hasNext || hasWeightsByBatch() ||
+                          (tiles > 4 && first + count < ceilDiv(columns, panelWidth)))
+                             .asInt();
         SymInt nextOffset = emitter.let(where(hasNext || isLast, offset + advance, 0));
         Span nextDepthSpan = getDepthSpan(emitter.let(
             where(hasNext, depthBlock, where(isLast, depthBlock * (1 - advance), depthBlock + 1))));
@@ -194,20 +198,38 @@ private:
                            emitter.let(min(rowSpan.count - row, micro.tileRows), micro.tileRows)};
           Matrix tileSums =
               getSubmatrix(emitter, sums, depthBlocks == 1 ? 0 : offset * blockRows + row);
-          if (!isPacked)
-            emitMatrixPrefetch(emitter, emitter.getBody(1), point, nextDepthSpan,
-                               getColumnSpan(nextOffset), tile, tiles);
+          PrefetchList wanted(emitter, wantedLines);
+          left.prepareTile(eq(offset, 0), point, rowSpan, row, depthSpan,
+                           isPacked ? nullptr : &wanted);
           emitter.when(isLast, [&] {
             emitMatrixPrefetch(emitter, emitter.getBody(2), point, tileSpan, columnSpan);
           });
-          micro.multiply({tileSpan.count, depthSpan, getSubmatrix(emitter, left, row), current,
-                          tileSums, depthBlock > 0,
-                          emitter.getAddress(upcoming, DType::U8, tile * pace * depthSpan.count),
-                          pace});
+          if (!isPacked)
+            wanted.add(true, emitter.getBody(1), point, nextDepthSpan, getColumnSpan(nextOffset),
+                       tile, tiles);
+          MicroKernel::Tile work = {
+              tileSpan.count,
+              depthSpan,
+              getSubmatrix(emitter, block, row),
+              current,
+              tileSums,
+              depthBlock > 0,
+              emitter.getAddress(upcoming, DType::U8, tile * pace * depthSpan.count),
+              pace,
+              wantedLines,
+              wanted.getCount()};
+          left.describeWindows(work, point, tileSpan);
+          micro.multiply(work);
           emitter.when(isLast, [&] { emitEpilogue(point, tileSpan, columnSpan, tileSums); });
         });
       });
     });
+  }
+
+  /// The first panel of the next batch then follows the last of this one.
+  bool hasWeightsByBatch() {
+    return isPacked && (rows <= blockRows).isTrue() && variables.size() > 2 &&
+           KernelEmitter::getExpression(&emitter.getBody(1).front()).dependsOn(variables.end()[-3]);
   }
 
   Value getPackedPanel(const Point &point, SymInt number, SymInt firstStep) {
@@ -237,44 +259,17 @@ private:
   bool isPacked;
   int64_t lanes, panelWidth;
   MicroKernel micro;
-  std::optional<SymInt> inPlaceStride;
   bool usesDots;
+  std::optional<BlockProducts> blockProducts;
+  LeftOperand left;
   int64_t blockRows = 0, blockDepth = 0;
   SymInt depthBlocks;
   /// How many panels' partial sums are kept while the depth is gone through. They pass through the
   /// cache in order, so they may exceed it; each further group copies the left operand again.
   int64_t groupPanels = 0;
-  Matrix leftCopy, panel, sums;
+  Matrix panel, sums;
+  Value wantedLines;
 };
 } // namespace
 
 Workload codegen::emitMatmulKernel(KernelEmitter &emitter) { return MatmulKernel(emitter).emit(); }
-
-Workload codegen::emitPackKernel(KernelEmitter &emitter) {
-  KernelOp kernel = emitter.kernel;
-  mlir::Block &body = emitter.getBody(0);
-  DType dtype = emitter.getYieldedType(0);
-  int64_t width = kernel.getPanelWidth(), lanes = choosePanelWidth(emitter.target, dtype, 1);
-  Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
-  SymInt depth = kernel.getInner()[0], columns = counts.back();
-  counts.back() = ceilDiv(columns, width);
-  emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
-    SymInt item = emitter.begin + offset;
-    Point point = emitter.locate(item, variables, counts);
-    Span columnSpan =
-        getBlock(emitter, variables.back(), columns, point.coordinates[variables.back()], width);
-    Value panel = emitter.getAddress(emitter.getPointer(kernel.getPointerCount() - 1), dtype,
-                                     item * depth * width);
-    // The padding is multiplied too, and stray subnormal numbers would be slow.
-    emitter.when(columnSpan.count < width, [&] {
-      emitter.vectorLoop(depth * width, lanes, [&](SymInt first, Lanes some) {
-        emitter.store(emitter.constant(emitter.getElementType(dtype), 0), panel, dtype,
-                      first + some.getLane(), some);
-      });
-    });
-    emitMatrixCopy(emitter, body, point,
-                   getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth), columnSpan,
-                   {panel, dtype, width}, lanes);
-  });
-  return {product(counts), product(counts) * depth * width};
-}

@@ -43,37 +43,6 @@ void codegen::forEachVector(KernelEmitter &emitter, const Span &span, int64_t wi
   emitter.vectorLoop(getVectorCount(span, width), width, body);
 }
 
-void codegen::emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &point,
-                                 const Span &rows, const Span &columns, SymInt part, SymInt parts) {
-  for (mlir::Operation &op : body) {
-    auto load = mlir::dyn_cast<core::LoadOp>(op);
-    auto store = mlir::dyn_cast<core::StoreOp>(op);
-    SymInt position = KernelEmitter::getExpression(&op);
-    // What repeats along either axis is in the cache already.
-    if (!(load ? load.getIndices().empty() : store && store.getIndices().empty()) ||
-        !position.dependsOn(rows.variable) || !position.dependsOn(columns.variable))
-      continue;
-    DType dtype = core::getTensorType(load ? load.getResult() : store.getValue()).getDType();
-    int64_t perLine = cacheLineBytes / getByteSize(dtype);
-    auto isAlong = [&](const Span &span) {
-      return position.substitute(span.variable, 1) - position.substitute(span.variable, 0) == 1;
-    };
-    if (!isAlong(rows) && !isAlong(columns))
-      continue;
-    const Span &inner = isAlong(columns) ? columns : rows,
-               &outer = isAlong(columns) ? rows : columns;
-    mlir::Value pointer = emitter.getPointer(load ? load.getPointer() : store.getPointer());
-    SymInt share = emitter.let(ceilDiv(outer.count, parts));
-    emitter.loop(min(share, outer.count - part * share), [&](SymInt offset) {
-      Point inLine = point.with(outer.variable, outer.first + part * share + offset);
-      emitter.loop(ceilDiv(inner.count, perLine), [&](SymInt line) {
-        Point at = inLine.with(inner.variable, inner.first + line * perLine);
-        emitter.prefetch(emitter.getAddress(pointer, dtype, emitter.place(position, at)), 2);
-      });
-    });
-  }
-}
-
 void codegen::emitProductRow(KernelEmitter &emitter, mlir::Block &body, const Point &row,
                              const Span &columns, const Matrix &products, int64_t width) {
   forEachVector(emitter, columns, width, [&](SymInt column, Lanes lanes) {

@@ -37,11 +37,6 @@ void emitMatrixCopy(KernelEmitter &emitter, llvm::function_ref<mlir::Value(Point
                     bool transposes, const Point &point, Span rows, Span columns,
                     const Matrix &destination, int64_t width);
 
-/// Brings what `body` reads and writes over a rectangle into the second-level cache: share `part`
-/// of it, out of `parts`.
-void emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &point,
-                        const Span &rows, const Span &columns, SymInt part = 0, SymInt parts = 1);
-
 /// Runs `body` on a stretch of one row of a matmul's result, which starts at `products`.
 void emitProductRow(KernelEmitter &emitter, mlir::Block &body, const Point &row,
                     const Span &columns, const Matrix &products, int64_t width);

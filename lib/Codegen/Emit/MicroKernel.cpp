@@ -3,6 +3,9 @@
 #include "Arithmetic.h"
 #include "rushlight/Support/Format.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
@@ -11,6 +14,8 @@ using mlir::Value;
 static constexpr int64_t maxTileRows = 8;
 /// The steps of the depth in one turn of the loop.
 static constexpr int64_t unrolledSteps = 4;
+/// How many listed cache lines one turn asks for.
+static constexpr int64_t linesPerTurn = 2;
 /// How far ahead a panel is brought from the second-level cache to the first.
 static constexpr int64_t panelPrefetchBytes = 2048;
 
@@ -47,10 +52,14 @@ MicroKernel::MicroKernel(KernelEmitter &emitter, DType panelType, int64_t panelW
 
 void MicroKernel::multiply(const Tile &tile) {
   Values operands = {tile.left.pointer, tile.panel, tile.result.pointer,
-                     tile.upcoming ? tile.upcoming : tile.panel};
-  for (SymInt value : {tile.depth.count, tile.left.rowStride, tile.result.rowStride,
-                       tile.accumulates.asInt(), tile.upcomingBytesPerStep, tile.rows})
+                     tile.upcoming ? tile.upcoming : tile.panel,
+                     tile.wantedLines ? tile.wantedLines : tile.panel};
+  for (SymInt value :
+       {tile.depth.count, tile.left.rowStride, tile.result.rowStride, tile.accumulates.asInt(),
+        tile.upcomingBytesPerStep, tile.rows, tile.runStride, tile.wantedLineCount})
     operands.push_back(emitter.evaluate(value));
+  for (SymInt start : tile.rowStarts)
+    operands.push_back(emitter.evaluate(start));
   auto call = [&](int64_t rows, const Tile &known) {
     mlir::func::CallOp::create(emitter, emitFunction(rows, known), operands);
   };
@@ -78,8 +87,8 @@ void MicroKernel::multiply(const Tile &tile) {
 mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   CodeBuilder b(emitter.getLoc(), emitter.getContext());
   b.setInsertionPointToEnd(emitter.module.getBody());
-  llvm::SmallVector<mlir::Type> types(4, b.getPointerType());
-  types.append(6, b.getI64Type());
+  llvm::SmallVector<mlir::Type> types(5, b.getPointerType());
+  types.append(8 + tile.rowStarts.size(), b.getI64Type());
   auto function =
       mlir::func::FuncOp::create(b,
                                  format("{}.tile{}", emitter.kernel.getSymName().str(),
@@ -88,9 +97,9 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   function.setPrivate();
   b.setInsertionPointToStart(function.addEntryBlock());
   llvm::ArrayRef<mlir::BlockArgument> arguments = function.getArguments();
-  Value left = arguments[0], panel = arguments[1], result = arguments[2], upcoming = arguments[3];
+  Value left, panel, result = arguments[2], upcoming;
   auto receive = [&](size_t number, SymInt given) {
-    return given.isConstant() ? given : b.name(arguments[number], given.getRange().max);
+    return given.isConstant() ? given : b.name(arguments[number + 1], given.getRange().max);
   };
   SymInt depth = receive(4, tile.depth.count), leftStride = receive(5, tile.left.rowStride),
          resultStride = receive(6, tile.result.rowStride),
@@ -104,7 +113,10 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   Shape rowStarts;
   for (int64_t row = 0; row < rows; ++row)
     rowStarts.push_back(
-        b.let((isExact || row == 0 ? row : min(receive(9, tile.rows) - 1, row)) * leftStride));
+        !tile.rowStarts.empty()
+            ? receive(12 + row, tile.rowStarts[row])
+            : b.let((isExact || row == 0 ? row : min(receive(9, tile.rows) - 1, row)) *
+                    leftStride));
   auto getResultPosition = [&](int64_t number) {
     return resultStride * (number / vectors) + number % vectors * lanes;
   };
@@ -131,21 +143,43 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
       fetch(result, row * resultStride * getByteSize(dtype), panelWidth * getByteSize(dtype), 2);
   });
   Values sums(rows * vectors, b.splat(emitIdentity(b, Combiner::Sum, dtype), lanes));
-  SymInt turns = b.let(floorDiv(depth, unrolledSteps));
-  sums = b.loop(turns, sums, [&](SymInt turn, Values carried) {
-    SymInt first = turn * unrolledSteps;
-    fetch(upcoming, first * pace, pace.getRange().max * unrolledSteps, 2);
-    for (int64_t step = 0; step < unrolledSteps; ++step) {
-      if (step * stepBytes % cacheLineBytes == 0)
-        fetch(panel, (first + step) * stepBytes + panelPrefetchBytes, stepBytes, 1);
-      carried = addStep(first + step, carried);
-    }
-    return carried;
-  });
-  if (tile.depth.multiple % unrolledSteps != 0)
-    sums = b.loop(depth - turns * unrolledSteps, sums, [&](SymInt step, const Values &carried) {
-      return addStep(turns * unrolledSteps + step, carried);
+  SymInt turns = b.let(floorDiv(depth, unrolledSteps)), runStride = receive(10, tile.runStride);
+  SymInt wanted = receive(11, tile.wantedLineCount);
+  auto fetchWanted = [&](SymInt first) {
+    for (int64_t line = 0; line < linesPerTurn; ++line)
+      b.prefetch(b.make<mlir::LLVM::LoadOp>(b.getPointerType(),
+                                            b.getAddress(arguments[4], DType::I64, first + line)),
+                 2);
+  };
+  sums = b.loop(tile.runs, sums, [&](SymInt run, Values sums) {
+    left = b.getAddress(arguments[0], dtype, run * runStride);
+    panel = b.getAddress(arguments[1], panelType, run * depth * panelWidth);
+    upcoming = b.getAddress(arguments[3], DType::U8, run * depth * pace);
+    sums = b.loop(turns, sums, [&](SymInt turn, Values carried) {
+      SymInt first = turn * unrolledSteps;
+      fetch(upcoming, first * pace, pace.getRange().max * unrolledSteps, 2);
+      SymInt fetched = (run * turns + turn) * linesPerTurn;
+      if (wanted != 0)
+        b.when(b.make<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::slt, b.evaluate(fetched),
+                                           b.evaluate(wanted)),
+               [&] { fetchWanted(fetched); });
+      for (int64_t step = 0; step < unrolledSteps; ++step) {
+        if (step * stepBytes % cacheLineBytes == 0)
+          fetch(panel, (first + step) * stepBytes + panelPrefetchBytes, stepBytes, 1);
+        carried = addStep(first + step, carried);
+      }
+      return carried;
     });
+    if (tile.depth.multiple % unrolledSteps != 0)
+      sums = b.loop(depth - turns * unrolledSteps, sums, [&](SymInt step, const Values &carried) {
+        return addStep(turns * unrolledSteps + step, carried);
+      });
+    return sums;
+  });
+
+  SymInt allTurns = turns * tile.runs;
+  b.loop(ceilDiv(wanted, linesPerTurn) - allTurns,
+         [&](SymInt turn) { fetchWanted((allTurns + turn) * linesPerTurn); });
 
   auto writeSums = [&](bool addsOld) {
     for (auto [number, sum] : llvm::enumerate(sums)) {

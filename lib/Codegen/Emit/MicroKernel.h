@@ -26,6 +26,14 @@ public:
     /// Memory to bring into the second-level cache meanwhile, at this pace.
     mlir::Value upcoming;
     SymInt upcomingBytesPerStep;
+    /// Further cache lines to bring there, as a list of addresses.
+    mlir::Value wantedLines;
+    SymInt wantedLineCount{};
+    /// Where each of `tileRows` rows starts in `left`, if they are not evenly spaced.
+    Shape rowStarts{};
+    /// A row may be several runs of `depth`, as a convolution's window is.
+    int64_t runs = 1;
+    SymInt runStride{};
   };
 
   /// `rows` is the extent of the whole matmul's m axis. Panels are stored as `panelType`, and

@@ -80,6 +80,10 @@ OpSet core::findSpreadingOps(mlir::Block &body) {
   OpSet spreading;
   llvm::DenseMap<Value, Recipe> recipes;
   for (Operation &op : body) {
+    if (op.hasAttr(recomputedAttrName)) {
+      spreading.insert(&op);
+      continue;
+    }
     auto map = mlir::dyn_cast<MapOp>(op);
     if (map ? isCostly(map.getKind()) : !isFree(&op) && !mlir::isa<CastOp>(op))
       continue;

@@ -28,23 +28,6 @@ static Indices getVariables(llvm::ArrayRef<Axis> axes) {
   return variables;
 }
 
-/// Where the element at `indices` of a value of `sizes` ends up after `views`, which lose none.
-static Indices followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
-                           llvm::ArrayRef<Operation *> views) {
-  for (Operation *view : views) {
-    llvm::ArrayRef<SymInt> next = getTensorType(view->getResult(0)).getSizes();
-    if (auto permute = mlir::dyn_cast<PermuteOp>(view)) {
-      Indices before = indices;
-      for (auto [index, axis] : llvm::zip(indices, permute.getOrder()))
-        index = before[axis];
-    } else {
-      indices = reshapeIndices(indices, sizes, next);
-    }
-    sizes = next;
-  }
-  return indices;
-}
-
 namespace {
 /// Builds the bodies of one group by asking for elements, starting with the root's.
 class GroupEmitter {
@@ -232,7 +215,12 @@ private:
       return kernel->create<AccumulateOp>(type, combiner, element, running);
     };
     return llvm::TypeSwitch<Operation *, Value>(op)
-        .Case([&](ConstantOp constant) { return kernel->constant(dtype, constant.getBits()); })
+        .Case([&](ConstantOp constant) -> Value {
+          // LLVM merges the masks that unpack a quantised operand, if it can see them.
+          if (!current && isInteger(dtype) && llvm::isMask_64(constant.getBits()))
+            return kernel->create<CastOp>(type, kernel->size(int64_t(constant.getBits())));
+          return kernel->constant(dtype, constant.getBits());
+        })
         .Case([&](UndefinedOp) { return kernel->constant(dtype, 0); })
         .Case([&](SizeOp size) { return kernel->size(size.getValue()); })
         .Case([&](IotaOp) { return kernel->size(indices[0]); })

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "Candidates.h"
-#include "Indexing.h"
 #include "Updates.h"
+#include "rushlight/Core/Indexing.h"
 
 namespace rushlight::core {
 

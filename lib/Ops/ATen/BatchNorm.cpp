@@ -27,19 +27,21 @@ static TensorTriple nativeBatchNorm(const Tensor &input, const OptionalTensor &w
   Shape channels{x.getSize(1)};
   int64_t trailing = x.getRank() - 2;
   DType dtype = getStatisticsType(input, {weight, bias, runningMean, runningVar});
-  auto finish = [&](const Tensor &normalized) {
-    return applyAffine(normalized, weight, bias, channels, trailing).to(input.getDType());
-  };
   if (!training) {
     require(runningMean && runningVar, "evaluation needs the running mean and variance");
-    Tensor centered = x - alignParameter(*runningMean, x, channels, trailing);
-    Tensor rstd = rsqrt(alignParameter(*runningVar, x, channels, trailing) + eps);
-    return {finish(centered * rstd), full({0}, 0, dtype), full({0}, 0, dtype)};
+    auto align = [&](const Tensor &values) {
+      return alignParameter(values, x, channels, trailing);
+    };
+    Tensor scale = applyAffine(rsqrt(align(*runningVar) + eps), weight, {}, channels, trailing);
+    Tensor shift = applyAffine(-(align(*runningMean) * scale), {}, bias, channels, trailing);
+    return {(x * scale + shift).to(input.getDType()), full({0}, 0, dtype), full({0}, 0, dtype)};
   }
   require(x.getElementCount() > 0, "training needs at least one sample, got {}", input);
   Axes axes = getSampleAxes(x);
   Moments moments(x, axes);
-  Tensor rstd = rsqrt(moments.variance + eps), output = finish(moments.centered * rstd);
+  Tensor rstd = rsqrt(moments.variance + eps);
+  Tensor output =
+      applyAffine(moments.centered * rstd, weight, bias, channels, trailing).to(input.getDType());
   SymInt count = countElements(x, axes);
   updateRunning(runningMean, moments.mean, momentum);
   updateRunning(runningVar, moments.variance * count / (count - 1), momentum);

@@ -78,7 +78,7 @@ struct Convolution {
   }
 
   /// [groups, batch * windows, kernel * channels].
-  Tensor getPatches(Tensor wide) const {
+  Tensor getPatches(Tensor wide, bool isLeftOperand) const {
     bool isPadded = collect(windows, &Window::after) != Shape(dims, 0);
     bool channelsLast = isStoredChannelsLast(wide);
     bool isPointwise = product(getSpatialSizes(weight)) == 1;
@@ -88,11 +88,12 @@ struct Convolution {
     }
     Tensor patches = getWindows(wide, windows, 0, channelsLast || isPadded);
     // Vectors that straddle the runs of contiguous elements would have to be gathered. With few
-    // channels, as in a first layer, a copy costs less.
+    // channels, as in a first layer, a copy costs less, unless the matmul reads the runs in place.
     constexpr int64_t widestVector = 16;
-    SymInt run =
-        groups == 1 && windows.back().dilation == 1 ? channels * windows.back().size : channels;
-    if (!isPointwise && floorMod(run, widestVector) != 0)
+    bool joinsTaps = groups == 1 && windows.back().dilation == 1;
+    bool isReadInPlace = isLeftOperand && joinsTaps && dims <= 2 && !isHalf(wide.getDType());
+    SymInt run = joinsTaps ? channels * windows.back().size : channels;
+    if (!isPointwise && !isReadInPlace && floorMod(run, widestVector) != 0)
       patches = moveAxis(layOut(moveAxis(patches, 1, -1)), -1, 1);
     return toMatrices(patches, groups, channels, dims);
   }
@@ -104,7 +105,8 @@ struct Convolution {
           widen(getWindows(wide, windows, 0, channelsLast)) * getDepthwiseWeight(channelsLast);
       return reduceWindows(Combiner::Sum, products, dims, channelsLast);
     }
-    Tensor product = multiplyMatrices(getPatches(wide), transpose(getWeightMatrices(), 1, 2));
+    Tensor product = multiplyMatrices(getPatches(wide, /*isLeftOperand=*/true),
+                                      transpose(getWeightMatrices(), 1, 2));
     return fromMatrices(product, concat({wide.getSize(0)}, collect(windows, &Window::count)), {},
                         filters);
   }
@@ -152,7 +154,7 @@ struct Convolution {
       return unsqueeze(moveAxis(sums, -1, 0), 1);
     }
     Tensor product = multiplyMatrices(transpose(toMatrices(narrow, groups, filters, dims), 1, 2),
-                                      getPatches(wide));
+                                      getPatches(wide, /*isLeftOperand=*/false));
     return moveAxis(
         reshape(product, concat(concat({groups * filters}, getSpatialSizes(weight)), {channels})),
         -1, 1);

@@ -1,4 +1,6 @@
-#include "Indexing.h"
+#include "rushlight/Core/Indexing.h"
+
+#include "rushlight/Core/Analysis.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -80,6 +82,30 @@ Indices core::getViewedIndices(mlir::Operation *view, const Indices &indices) {
         delinearize(position, inputSizes, result);
       });
   return result;
+}
+
+Indices core::followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
+                          llvm::ArrayRef<mlir::Operation *> views) {
+  for (mlir::Operation *view : views) {
+    llvm::ArrayRef<SymInt> next = getTensorType(view->getResult(0)).getSizes();
+    if (auto permute = mlir::dyn_cast<PermuteOp>(view)) {
+      Indices before = indices;
+      for (auto [index, axis] : llvm::zip(indices, permute.getOrder()))
+        index = before[axis];
+    } else {
+      indices = reshapeIndices(indices, sizes, next);
+    }
+    sizes = next;
+  }
+  return indices;
+}
+
+Element core::findElement(mlir::Value value, Indices indices) {
+  for (mlir::Operation *view = value.getDefiningOp(); isView(view); view = value.getDefiningOp()) {
+    indices = getViewedIndices(view, indices);
+    value = view->getOperand(0);
+  }
+  return {value, linearize(indices, getTensorType(value).getSizes())};
 }
 
 Indices core::getReducedIndices(ReduceOp op, const Indices &indices,

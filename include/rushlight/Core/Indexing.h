@@ -21,6 +21,18 @@ Indices sliceIndices(const Indices &indices, llvm::ArrayRef<SymInt> starts,
 /// The element of its operand that a view has at `indices`.
 Indices getViewedIndices(mlir::Operation *view, const Indices &indices);
 
+/// Where the element at `indices` of a value of `sizes` ends up after `views`, which lose none.
+Indices followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
+                    llvm::ArrayRef<mlir::Operation *> views);
+
+/// An element of a value that is not a view.
+struct Element {
+  mlir::Value source;
+  SymInt position;
+  bool operator==(const Element &) const = default;
+};
+Element findElement(mlir::Value value, Indices indices);
+
 /// The elements that a reduction combines for `indices`, as `variables` run over those of its axes
 /// that are longer than 1.
 Indices getReducedIndices(ReduceOp op, const Indices &indices, llvm::ArrayRef<SymInt> variables);

@@ -1,0 +1,36 @@
+/// The template that lays a matmul's right operand out in panels. A work item is one panel.
+#include "MicroKernel.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+using mlir::Value;
+
+Workload codegen::emitPackKernel(KernelEmitter &emitter) {
+  KernelOp kernel = emitter.kernel;
+  mlir::Block &body = emitter.getBody(0);
+  DType dtype = emitter.getYieldedType(0);
+  int64_t width = kernel.getPanelWidth(), lanes = choosePanelWidth(emitter.target, dtype, 1);
+  Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
+  SymInt depth = kernel.getInner()[0], columns = counts.back();
+  counts.back() = ceilDiv(columns, width);
+  emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+    SymInt item = emitter.begin + offset;
+    Point point = emitter.locate(item, variables, counts);
+    Span columnSpan =
+        getBlock(emitter, variables.back(), columns, point.coordinates[variables.back()], width);
+    Value panel = emitter.getAddress(emitter.getPointer(kernel.getPointerCount() - 1), dtype,
+                                     item * depth * width);
+    // The padding is multiplied too, and stray subnormal numbers would be slow.
+    emitter.when(columnSpan.count < width, [&] {
+      emitter.vectorLoop(depth * width, lanes, [&](SymInt first, Lanes some) {
+        emitter.store(emitter.constant(emitter.getElementType(dtype), 0), panel, dtype,
+                      first + some.getLane(), some);
+      });
+    });
+    emitMatrixCopy(emitter, body, point,
+                   getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth), columnSpan,
+                   {panel, dtype, width}, lanes);
+  });
+  return {product(counts), product(counts) * depth * width};
+}

@@ -1,0 +1,104 @@
+"""The tuned ways to a convolution. Operands are small whole numbers, so every way is exact."""
+
+import platform
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import Program, check
+from kernels import lower
+
+EXACT = {"rtol": 0, "atol": 0}
+CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]
+
+
+def whole(*sizes):
+    return torch.randint(-3, 4, sizes).float()
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def get_product_sizes(program):
+    """The result type of each matmul of a call."""
+    lines = lower(program, "optimized").splitlines()
+    return [line.rpartition("<[")[2].partition("]")[0] for line in lines if "core.matmul" in line]
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    ("image", "padding", "products"),
+    [
+        ((1, 128, 8, 10), 1, "1, 16, 20, 130"),
+        ((2, 128, 9, 7), 1, "2, 16, 20, 130"),
+        ((1, 144, 11, 12), 0, "1, 16, 25, 130"),
+        ((1, 128, 48, 64), 1, ", 16, "),
+    ],
+)
+def test_winograd(image, padding, products, cpu):
+    weight, bias = whole(130, image[1], 3, 3), whole(130)
+    program = Program(lambda x: F.conv2d(x, weight, bias, padding=padding).relu(), whole(*image))
+    assert products in get_product_sizes(program)[0]
+    program.compare(f"--cpu={cpu}", **EXACT)
+
+
+def test_winograd_keeps_a_nan_within_its_windows():
+    weight, image = whole(128, 128, 3, 3), whole(1, 128, 9, 9)
+    image[0, 5, 4, 3] = image[0, 0, 8, 8] = torch.nan
+    Program(lambda x: F.conv2d(x, weight, padding=1), image).compare(**EXACT)
+
+
+@pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}])
+def test_other_windows_are_not_taken_for_winograds(options):
+    weight = whole(256, 256 // options.get("groups", 1), 3, 3)
+    program = Program(lambda x: F.conv2d(x, weight, **options), whole(1, 256, 14, 14))
+    program.compare(**EXACT)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("sizes", ["static", "unknown"])
+def test_windows_are_read_in_place(sizes, cpu):
+    stem, point, deep = whole(20, 3, 7, 7), whole(70, 3, 1, 1), whole(300, 330, 3, 3)
+
+    def convolve(x, y, given):
+        yield F.conv2d(x, stem, stride=2, padding=3)
+        yield F.conv2d(x, point, stride=2)
+        yield F.conv2d(x, given, padding=(0, 2))
+        yield F.conv2d(y, deep, stride=(1, 2))
+
+    inputs = whole(2, 3, 23, 31), whole(1, 330, 20, 25), whole(5, 3, 2, 5)
+    Program(convolve, *inputs, sizes=sizes).compare(f"--cpu={cpu}", **EXACT)
+
+
+@pytest.mark.parametrize("padding", [(1, 1, 1, 1), (0, 3, 2, 0)])
+def test_padding_writes_only_borders(padding):
+    def pad(x):
+        return F.max_pool2d(F.pad(x * 2, padding, value=7), 2)
+
+    assert "core.undefined" in lower(check(pad, whole(2, 16, 30, 41), **EXACT), "optimized")
+
+
+@pytest.mark.parametrize(("dims", "groups"), [(1, 1), (2, 1), (2, 3)])
+def test_batch_norm_is_folded_into_constant_weights(dims, groups):
+    weight, (bias, mean, scale, shift) = whole(12, 6 // groups, *[3] * dims), whole(4, 12)
+    bias, mean, scale, shift = (each.clone() for each in (bias, mean, scale, shift))
+    variance = torch.full([12], 4.0)
+
+    def layer(x):
+        convolved = getattr(F, f"conv{dims}d")(x, weight, bias, groups=groups)
+        return F.batch_norm(convolved, mean, variance, scale, shift, eps=1e-30)
+
+    program = check(layer, whole(2, 6, *[9] * dims), **EXACT)
+    assert "<mul>" not in lower(program, "optimized").split("core.matmul")[1]
+
+
+def test_a_scale_of_rows_or_of_a_shared_product_is_left_alone():
+    first, second, scale = whole(8, 8), whole(8, 8), whole(8)
+
+    def scaled(x):
+        shared = x @ second
+        return (x @ first) * scale[:, None], shared * scale, shared
+
+    assert lower(check(scaled, whole(8, 8), **EXACT), "optimized").count("<mul>") == 2

@@ -25,7 +25,8 @@ def draw(workloads: list[Workload], results: Results) -> str:
         for line, (_, row, best) in enumerate(rows):
             if engine != ONE_THREAD and (result := get_timed(row, engine)):
                 y, color = line + offset, f"C{number}"
-                axes.hlines(y, *(best / each for each in result.quartiles), color=color)
+                low, high = result.quartiles
+                axes.hlines(y, best / high, best / low, color=color)
                 axes.plot(best / result.median, y, _MARKERS[number], color=color, label=label)
                 label = ""
     for line in range(0, len(rows), 2):

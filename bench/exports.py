@@ -1,5 +1,6 @@
 """Writes a workload in the formats of the engines that run without PyTorch."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +26,6 @@ def make_text(case: Case) -> Facts:
     return {}
 
 
-def _drop_and_with_true(graph: torch.fx.Graph) -> None:
-    """transformers starts its masks from a constant True, which IREE cannot lower."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.__and__.Tensor):
-        start, mask = node.args
-        if start.target == torch.ops.aten.new_ones.default and not start.meta["val"].ndim:
-            node.replace_all_uses_with(mask)
-            graph.erase_node(node)
-
-
 def make_iree_text(case: Case) -> Facts:
     """Replaces the ops that IREE lacks by PyTorch's decompositions, as IREE's exporter does."""
     context = iree.compiler.ir.Context()
@@ -51,26 +43,33 @@ def make_iree_text(case: Case) -> Facts:
         and op.namespace == "aten"
         and not context.is_registered_operation(f"torch.{op}".removesuffix(".default"))
     }
+    # IREE parses this op, but cannot lower it.
+    table[torch.ops.aten.__and__.Tensor] = torch.bitwise_and
     if any(node.target in table for node in program.graph.nodes):
         program = program.run_decompositions(table)
-    _drop_and_with_true(program.graph)
     _write_text(case.folder / "iree.mlir", case.folder / "iree.safetensors", program)
     return {}
 
 
+def _fold_batch_norms(model: torch.nn.Module) -> None:
+    """The exporter would, but mixes up the biases of two convolutions that have one input."""
+    for parent in list(model.modules()):
+        for (first, conv), (second, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, torch.nn.Conv2d) and isinstance(norm, torch.nn.BatchNorm2d):
+                parent.set_submodule(first, torch.nn.utils.fusion.fuse_conv_bn_eval(conv, norm))
+                parent.set_submodule(second, torch.nn.Identity())
+
+
 def make_onnx(case: Case) -> Facts:
     loaded = work.load(case)
-    # The exporter's optimiser mixes up the biases when it folds the batch norms of two convolutions
-    # with one input. ONNX Runtime folds them itself.
-    has_norms = any(isinstance(each, torch.nn.BatchNorm2d) for each in loaded.model.modules())
-    path = case.folder / "model.onnx"
-    torch.onnx.export(loaded.model, loaded.inputs, path, optimize=not has_norms, verbose=False)
+    _fold_batch_norms(loaded.model)
+    torch.onnx.export(loaded.model.eval(), loaded.inputs, case.folder / "model.onnx", verbose=False)
     return {}
 
 
 def _pair_rotary_rows(weight: torch.Tensor, heads: int) -> torch.Tensor:
     """transformers rotates the halves of a head together, and llama.cpp rotates neighbours."""
-    return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
+    return torch.unflatten(weight, 0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
 def make_gguf(case: Case) -> Facts:

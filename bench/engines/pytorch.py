@@ -43,7 +43,7 @@ class Eager(Engine):
 
 class Unfrozen(Eager):
     def wrap(self, case: Case) -> Any:
-        options = {"threads": case.threads, "cache": False}
+        options: dict[str, Any] = {"threads": case.threads, "cache": False}
         return torch.compile(self.model, backend="rushlight", options=options)
 
 

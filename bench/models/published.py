@@ -103,7 +103,8 @@ def resnet50(is_tiny: bool) -> Work:
 
 
 def vit(is_tiny: bool) -> Work:
-    sizes = (_TINY_ENCODER | {"image_size": 64} if is_tiny else {}) | {"num_labels": 1000}
+    tiny = _TINY_ENCODER | {"image_size": 64}
+    sizes: dict[str, Any] = (tiny if is_tiny else {}) | {"num_labels": 1000}
     model = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes))
     return _wrap_classifier(model, is_tiny)
 

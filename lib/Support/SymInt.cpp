@@ -5,6 +5,7 @@
 #include <compare>
 #include <limits>
 #include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 
 using namespace rushlight;
@@ -31,6 +32,21 @@ static const Node *intern(Node node) {
   static auto &nodes = *new std::unordered_set<Node, Hash, Equal>;
   std::lock_guard lock(mutex);
   return &*nodes.insert(std::move(node)).first;
+}
+
+/// Index arithmetic asks the same questions over and over, and interned operands make cheap keys.
+template <SymInt (*Compute)(SymInt, SymInt)>
+static SymInt recall(SymInt lhs, SymInt rhs) {
+  struct Entry {
+    SymInt lhs, rhs;
+    std::optional<SymInt> result;
+  };
+  constexpr int indexBits = 12;
+  thread_local std::vector<Entry> recent(1 << indexBits);
+  Entry &entry = recent[mix(lhs.hash(), rhs.hash()) >> (64 - indexBits)];
+  if (!entry.result || entry.lhs != lhs || entry.rhs != rhs)
+    entry = {lhs, rhs, Compute(lhs, rhs)};
+  return *entry.result;
 }
 
 bool sym::isBefore(const Atom *lhs, const Atom *rhs) {
@@ -93,7 +109,13 @@ std::vector<Term> sym::toTerms(SymInt value) {
   return terms;
 }
 
-SymInt sym::fromAtom(const Atom *atom) { return fromTerms({{1, {atom}}}); }
+SymInt sym::fromAtom(const Atom *atom) {
+  thread_local std::unordered_map<const Atom *, SymInt> known;
+  auto [entry, isNew] = known.try_emplace(atom);
+  if (isNew)
+    entry->second = fromTerms({{1, {atom}}});
+  return entry->second;
+}
 
 SymInt sym::makeAtom(Atom::Kind kind, SymInt lhs, SymInt rhs, Range range, std::string_view name) {
   size_t hash = mix(mix(mix(std::hash<std::string_view>()(name), kind), lhs.hash()), rhs.hash());
@@ -130,21 +152,21 @@ bool SymInt::dependsOn(SymInt symbol) const {
   return terms && std::ranges::count(terms->symbols, getAtom(symbol));
 }
 
-SymInt rushlight::operator+(SymInt lhs, SymInt rhs) {
-  if (lhs.isConstant() || rhs.isConstant())
-    return {wrappingAdd(lhs.getConstantTerm(), rhs.getConstantTerm()),
-            lhs.isConstant() ? rhs.getTerms() : lhs.getTerms()};
+static SymInt addTerms(SymInt lhs, SymInt rhs) {
   std::vector<Term> terms = toTerms(lhs);
   for (Term &term : toTerms(rhs))
     terms.push_back(std::move(term));
   return fromTerms(std::move(terms));
 }
 
-SymInt rushlight::operator*(SymInt lhs, SymInt rhs) {
-  if (lhs.isConstant() && rhs.isConstant())
-    return wrappingMultiply(lhs.getConstantTerm(), rhs.getConstantTerm());
-  if (lhs == 1 || rhs == 1)
-    return lhs == 1 ? rhs : lhs;
+SymInt rushlight::operator+(SymInt lhs, SymInt rhs) {
+  if (lhs.isConstant() || rhs.isConstant())
+    return {wrappingAdd(lhs.getConstantTerm(), rhs.getConstantTerm()),
+            lhs.isConstant() ? rhs.getTerms() : lhs.getTerms()};
+  return recall<addTerms>(lhs, rhs);
+}
+
+static SymInt multiplyTerms(SymInt lhs, SymInt rhs) {
   auto isRepeatedBit = [](const Atom *first, const Atom *second) {
     return first == second && first->range.min >= 0 && first->range.max <= 1;
   };
@@ -157,6 +179,14 @@ SymInt rushlight::operator*(SymInt lhs, SymInt rhs) {
                          term.factors.end());
     }
   return fromTerms(std::move(terms));
+}
+
+SymInt rushlight::operator*(SymInt lhs, SymInt rhs) {
+  if (lhs.isConstant() && rhs.isConstant())
+    return wrappingMultiply(lhs.getConstantTerm(), rhs.getConstantTerm());
+  if (lhs == 1 || rhs == 1)
+    return lhs == 1 ? rhs : lhs;
+  return recall<multiplyTerms>(lhs, rhs);
 }
 
 SymInt rushlight::operator-(SymInt value) { return value * -1; }
@@ -190,11 +220,8 @@ Range SymInt::getRange() const {
           int64_t(std::clamp<Wide>(greatest, Limits::min(), Limits::max()))};
 }
 
-bool sym::isNonNegative(SymInt value) {
-  Range range = value.getRange();
-  if (range.min >= 0 || range.max < 0)
-    return range.min >= 0;
-  // Lower each negative term by putting symbolic upper bounds in place of its symbols.
+/// Lowers each negative term by putting symbolic upper bounds in place of its symbols.
+static SymInt lowerTerms(SymInt value, SymInt /*unused*/) {
   SymInt lowered;
   for (const Term &term : toTerms(value)) {
     bool canLower =
@@ -207,6 +234,14 @@ bool sym::isNonNegative(SymInt value) {
     }
     lowered = lowered + part;
   }
+  return lowered;
+}
+
+bool sym::isNonNegative(SymInt value) {
+  Range range = value.getRange();
+  if (range.min >= 0 || range.max < 0)
+    return range.min >= 0;
+  SymInt lowered = recall<lowerTerms>(value, 0);
   return lowered != value && isNonNegative(lowered);
 }
 

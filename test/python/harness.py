@@ -8,7 +8,6 @@ return or yield tensors, numbers and nested lists of them, and may write to its 
 """
 
 import contextlib
-import functools
 import inspect
 import json
 import os
@@ -65,18 +64,19 @@ def spell_type(tensor, sizes=None):
     return f"<[{','.join(map(str, sizes or tensor.shape))}],{DTYPES[tensor.dtype][1]}>"
 
 
-def load_text(text, weights, optimize):
+def load_together(programs, optimize=True):
+    """A function for each program. They share equal kernels, and so compile faster than apart."""
     import rushlight
 
+    names = [f"main{index}" for index in range(len(programs))]
+    weights = {key: value for program in programs for key, value in program.weights.items()}
+    assert len(weights) == sum(len(program.weights) for program in programs), "the keys collide"
     with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
-        file.write(text)
+        for name, program in zip(names, programs, strict=True):
+            file.write(program.text.replace("@main", f"@{name}", 1))
         file.flush()
-        return rushlight.load(file.name, weights, optimize=optimize, cache=False)
-
-
-@functools.lru_cache(maxsize=256)
-def load_weightless_text(text, optimize):
-    return load_text(text, None, optimize)
+        loaded = rushlight.load(file.name, weights, function=names, optimize=optimize, cache=False)
+    return [loaded[name] for name in names]
 
 
 class Program(TorchDispatchMode):
@@ -265,14 +265,11 @@ class Program(TorchDispatchMode):
             saved = {} if done.returncode else load_file(folder / "out.safetensors")
             return done, {key: tensor.clone() for key, tensor in saved.items()}
 
-    def run_here(self, optimize=True):
-        """Like `run`, in a third of the time. It raises rushlight.Error, and gives the tensors."""
-        if self.weights:
-            program = load_text(self.text, self.weights, optimize)
-        else:
-            program = load_weightless_text(self.text, optimize)
+    def run_here(self, optimize=True, function=None):
+        """Like `run`, without starting a process. It raises rushlight.Error, and gives the tensors."""
+        function = function or load_together([self], optimize)[0]
         inputs = [tensor.clone() for tensor in self.inputs]
-        results = tree_leaves(program(*inputs))
+        results = tree_leaves(function(*inputs))
         saved = {str(index): as_tensor(result) for index, result in enumerate(results)}
         return saved | {f"input.{index}": tensor for index, tensor in enumerate(inputs)}
 

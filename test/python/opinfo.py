@@ -9,18 +9,21 @@ Nothing is decomposed: a sample that calls an op which Rushlight does not define
 
 import argparse
 import collections
+import contextlib
+import itertools
 import random
 import re
 import sys
 import warnings
 
 import torch
-from harness import DTYPES, Program, argument, as_tensor
+from harness import DTYPES, Program, argument, as_tensor, load_together
 from op_registry import is_defined
 from torch.testing._internal.common_device_type import toleranceOverride
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+BATCH_SIZE = 200
 TESTED_DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 
 # Ops whose results are not determined by their operands.
@@ -130,13 +133,10 @@ def compute_exactly(info, sample):
     return tree_leaves(info.op(first, *rest, **options))
 
 
-def judge(info, sample, sizes):
+def judge(info, sample, program, function):
     """The outcome, and for any but `passed` its cause."""
-    program = Sample(info, sample, sizes)
-    if not program.op_names:
-        raise NotTestable
     try:
-        saved = program.run_here()
+        saved = program.run_here(function=function)
     except RuntimeError as error:
         if program.refusal and "internal error" not in str(error):
             return "passed", ""
@@ -157,8 +157,8 @@ def judge(info, sample, sizes):
     return "passed", ""
 
 
-def choose_samples(info, chooser):
-    """All samples of an op, with how to declare their sizes. Their order is seeded."""
+def list_samples(info):
+    """All samples of an op, with how to declare their sizes."""
     torch.manual_seed(0)
     samples = [
         sample
@@ -169,9 +169,24 @@ def choose_samples(info, chooser):
     ]
     if info.error_inputs_func:
         samples += [each.sample_input for each in info.error_inputs("cpu")]
-    chosen = [(sample, sizes) for sample in samples for sizes in ("static", "symbolic")]
-    chooser.shuffle(chosen)
-    return chosen
+    return [(sample, sizes) for sizes in ("static", "symbolic") for sample in samples]
+
+
+def record(info, samples):
+    """Yields each sample that can be tested, with its program."""
+    for sample, sizes in samples:
+        with contextlib.suppress(NotTestable):
+            if (program := Sample(info, sample, sizes)).op_names:
+                yield sample, program
+
+
+def compile_batch(programs):
+    """Functions for the programs that compile together. The others must try alone."""
+    plain = [program for program in programs if not program.refusal and not program.weights]
+    try:
+        return dict(zip(map(id, plain), load_together(plain), strict=True)) if plain else {}
+    except RuntimeError:
+        return {}
 
 
 def run(infos, per_op=None, seed=0):
@@ -179,17 +194,16 @@ def run(infos, per_op=None, seed=0):
     for info in infos:
         if UNDETERMINED.fullmatch(info.name):
             continue
-        tested = 0
-        samples = choose_samples(info, random.Random(f"{seed} {info.full_name}"))
-        for sample, sizes in samples[: per_op and 4 * per_op]:
-            try:
-                outcome, cause = judge(info, sample, sizes)
-            except NotTestable:
-                continue
-            yield f"{info.full_name}, {sizes}, {describe(sample)}", outcome, cause
-            tested += 1
-            if tested == per_op:
-                break
+        samples = list_samples(info)
+        if per_op:
+            chooser = random.Random(f"{seed} {info.full_name}")
+            samples = chooser.sample(samples, min(len(samples), 4 * per_op))
+        recorded = itertools.islice(record(info, samples), per_op)
+        while batch := list(itertools.islice(recorded, BATCH_SIZE)):
+            functions = compile_batch([program for _, program in batch])
+            for sample, program in batch:
+                outcome, cause = judge(info, sample, program, functions.get(id(program)))
+                yield f"{info.full_name}, {program.sizes}, {describe(sample)}", outcome, cause
 
 
 def describe(sample):

@@ -52,6 +52,7 @@ template <int Dims>
 static TensorPair maxPoolWithIndices(const Tensor &self, const Shape &kernel, const Shape &stride,
                                      const Shape &padding, const Shape &dilation, bool roundsUp) {
   Tensor x = addBatch(self, Dims);
+  require(x.getSize(1) > 0, "{} has no channels to pool", self);
   Windows windows = fitWindows(x, kernel, stride, padding, dilation, roundsUp);
   bool channelsLast = isStoredChannelsLast(x);
   return findMaxima<Dims>(self, getWindows(x, windows, getLowest(x.getDType()), channelsLast),

@@ -5,8 +5,19 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
+/// A slice with fixed ends has such a size, which the exporter may have seen as a plain 1.
+static bool isClamped(SymInt size) {
+  return std::ranges::any_of(sym::toTerms(size), [](const sym::Term &term) {
+    return std::ranges::any_of(term.factors, [](const sym::Atom *atom) {
+      return atom->kind == sym::Atom::Min || atom->kind == sym::Atom::Max ||
+             (atom->kind == sym::Atom::FloorDiv && isClamped(atom->lhs));
+    });
+  });
+}
+
 static bool mayBroadcast(SymInt size) {
-  return size == 1 || (!getGraph().hasStrictShapes() && !eq(size, 1).isFalse());
+  return size == 1 ||
+         ((!getGraph().hasStrictShapes() || isClamped(size)) && !eq(size, 1).isFalse());
 }
 
 static SymBool fitsInto(SymInt from, SymInt to) {

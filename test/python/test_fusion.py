@@ -143,3 +143,7 @@ def test_an_index_out_of_range_is_an_error():
     done, _ = program.run()
     assert done.returncode == 1
     assert "aten.embedding: dimension 0 has size 10, so index 1000000000000 is out" in done.stderr
+
+
+def test_a_slice_of_a_symbolic_size_broadcasts_when_it_has_one_element():
+    check(lambda x: (x + x[:, 3:4], x * x[2:9:3]), torch.randn(4, 5), sizes="symbolic")

@@ -10,6 +10,7 @@
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Linker/Linker.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -74,17 +75,14 @@ private:
 };
 } // namespace
 
-/// Returns the empty string on failure, as it runs on MLIR's threads and must not throw.
-static std::string compileKernel(mlir::ModuleOp kernel, const Target &target,
-                                 llvm::CodeGenFileType fileType) {
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(true);
+/// These two give nothing on failure, as they run on MLIR's threads and must not throw.
+static std::unique_ptr<llvm::Module> translate(mlir::ModuleOp kernel, llvm::LLVMContext &context,
+                                               const Target &target, llvm::TargetMachine &machine) {
   std::unique_ptr<llvm::Module> module = mlir::translateModuleToLLVMIR(kernel, context);
   if (!module)
     return {};
-  MachineLoan machine(target);
-  module->setTargetTriple(machine->getTargetTriple());
-  module->setDataLayout(machine->createDataLayout());
+  module->setTargetTriple(machine.getTargetTriple());
+  module->setDataLayout(machine.createDataLayout());
   for (llvm::Function &function : *module) {
     if (function.isDeclaration())
       continue;
@@ -96,33 +94,69 @@ static std::string compileKernel(mlir::ModuleOp kernel, const Target &target,
   }
   bool isHasty = kernel->hasAttr(hastyAttrName);
   if (!isHasty)
-    optimize(*module, *machine);
-  machine->setOptLevel(isHasty ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default);
+    optimize(*module, machine);
+  machine.setOptLevel(isHasty ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default);
   // FastISel gives up at most vector instructions, and is then the slower of the two.
-  machine->setO0WantsFastISel(false);
+  machine.setO0WantsFastISel(false);
+  return module;
+}
 
+static std::string emit(llvm::Module &module, llvm::TargetMachine &machine,
+                        llvm::CodeGenFileType fileType) {
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
   llvm::legacy::PassManager passes;
-  if (machine->addPassesToEmitFile(passes, stream, nullptr, fileType))
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, fileType))
     return {};
-  passes.run(*module);
+  passes.run(module);
   return std::string(code);
 }
 
-static std::vector<std::string> compileKernels(mlir::ModuleOp program,
-                                               llvm::CodeGenFileType fileType) {
+static Target getTarget(mlir::ModuleOp program) {
   auto name = program->getAttrOfType<mlir::StringAttr>(targetAttrName);
   if (!name)
     fail("the kernels have not been emitted for a target");
-  Target target = Target::get(name.str());
+  return Target::get(name.str());
+}
+
+static std::vector<std::string> compileKernels(mlir::ModuleOp program) {
+  Target target = getTarget(program);
   auto kernels = llvm::to_vector(program.getOps<mlir::ModuleOp>());
   std::vector<std::string> outputs(kernels.size());
   mlir::parallelFor(program.getContext(), 0, kernels.size(), [&](size_t number) {
-    outputs[number] = compileKernel(kernels[number], target, fileType);
+    llvm::LLVMContext context;
+    context.setDiscardValueNames(true);
+    MachineLoan machine(target);
+    if (auto module = translate(kernels[number], context, target, *machine))
+      outputs[number] = emit(*module, *machine, llvm::CodeGenFileType::ObjectFile);
   });
   RUSHLIGHT_ASSERT(!llvm::is_contained(outputs, ""));
   return outputs;
+}
+
+/// The kernels in one module, so that the labels in its text are unique.
+static std::string listKernels(mlir::ModuleOp program, bool asAssembly) {
+  Target target = getTarget(program);
+  MachineLoan machine(target);
+  llvm::LLVMContext context;
+  llvm::Module all("kernels", context);
+  all.setTargetTriple(machine->getTargetTriple());
+  all.setDataLayout(machine->createDataLayout());
+  for (auto kernel : program.getOps<mlir::ModuleOp>()) {
+    auto module = translate(kernel, context, target, *machine);
+    RUSHLIGHT_ASSERT(module && !llvm::Linker::linkModules(all, std::move(module)));
+  }
+  machine->setOptLevel(llvm::CodeGenOptLevel::Default);
+  if (asAssembly)
+    return emit(all, *machine, llvm::CodeGenFileType::AssemblyFile);
+  for (llvm::Function &function : all)
+    if (!function.isDeclaration()) {
+      function.addFnAttr("target-cpu", machine->getTargetCPU());
+      function.addFnAttr("target-features", machine->getTargetFeatureString());
+    }
+  std::string text;
+  llvm::raw_string_ostream(text) << all;
+  return text;
 }
 
 static void check(std::error_code error, llvm::StringRef path) {
@@ -163,12 +197,16 @@ static std::string link(const std::vector<std::string> &objects) {
 }
 
 std::string codegen::generateMachineCode(mlir::ModuleOp module) {
-  std::vector<std::string> objects = compileKernels(module, llvm::CodeGenFileType::ObjectFile);
+  std::vector<std::string> objects = compileKernels(module);
   return objects.empty() ? std::string() : link(objects);
 }
 
 std::string codegen::generateAssembly(mlir::ModuleOp module) {
-  return join(compileKernels(module, llvm::CodeGenFileType::AssemblyFile), "");
+  return listKernels(module, /*asAssembly=*/true);
+}
+
+std::string codegen::generateLLVMIR(mlir::ModuleOp module) {
+  return listKernels(module, /*asAssembly=*/false);
 }
 
 void codegen::registerTranslations(mlir::DialectRegistry &registry) {

@@ -51,7 +51,7 @@ static ArgumentNames readArgumentNames(mlir::ModuleOp module, llvm::SourceMgr &s
   return names;
 }
 
-static void pointAtOrigins(mlir::ModuleOp module) {
+void rushlight::pointAtOrigins(mlir::ModuleOp module) {
   for (FuncOp function : module.getOps<FuncOp>())
     function.getBody().walk([](mlir::Operation *op) {
       if (auto both = mlir::dyn_cast<mlir::FusedLoc>(op->getLoc()))

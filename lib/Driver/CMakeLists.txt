@@ -1,4 +1,4 @@
 rushlight_mlir_library(RushlightDriver
-  SOURCES Build.cpp CodeCache.cpp Compile.cpp CpuNeeds.cpp Diagnostics.cpp PassFlags.cpp
+  SOURCES Build.cpp CodeCache.cpp Compilation.cpp Compile.cpp CpuNeeds.cpp Diagnostics.cpp Emit.cpp PassFlags.cpp
           Pipeline.cpp
-  LINKS RushlightCodegen RushlightFiles RushlightTrace)
+  LINKS RushlightCodegen RushlightExport RushlightFiles RushlightTrace)

@@ -28,7 +28,6 @@ ProgramFile rushlight::openProgram(const std::string &path) {
   return {{file->getBufferIdentifier().str(), Buffer(file, start), file->getBufferSize()}};
 }
 
-/// The options that a file was built with, changed only where `wanted` asks for something else.
 static BuildOptions merge(BuildOptions saved, const BuildOptions &wanted) {
   auto isSaved = [&](const std::string &name) { return llvm::is_contained(saved.functions, name); };
   bool hasReturns = !wanted.returns.empty();
@@ -46,6 +45,17 @@ static BuildOptions merge(BuildOptions saved, const BuildOptions &wanted) {
   saved.salvage |= wanted.salvage;
   saved.pointsAtOrigins |= wanted.pointsAtOrigins;
   return saved;
+}
+
+CompileOptions rushlight::completeOptions(const BuildOptions &saved, const CompileOptions &wanted) {
+  CompileOptions full = wanted;
+  static_cast<BuildOptions &>(full) = merge(saved, wanted);
+  full.findWeightType = [known = std::exchange(full.weightTypes, {}),
+                         find = wanted.findWeightType](const std::string &key) {
+    auto type = known.contains(key) ? known.at(key) : std::nullopt;
+    return type || !find ? type : find(key);
+  };
+  return full;
 }
 
 static bool hasSameWeightTypes(const ProgramFile &built, const CompileOptions &options) {
@@ -85,14 +95,7 @@ void rushlight::compileProgram(ProgramFile &program, const CompileOptions &optio
            shortfall);
   }
 
-  CompileOptions full = options;
-  static_cast<BuildOptions &>(full) = merged;
-  full.weightTypes.clear();
-  full.findWeightType = [&](const std::string &key) {
-    std::optional<HostType> type = merged.weightTypes[key];
-    return type || !options.findWeightType ? type : options.findWeightType(key);
-  };
-  ProgramFile built = findOrBuild(program.source, full);
+  ProgramFile built = findOrBuild(program.source, completeOptions(program.options, options));
   program.options = std::move(built.options);
   program.compiled = std::move(built.compiled);
   program.cpu = std::move(built.cpu);

@@ -3,6 +3,7 @@
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Driver/Pipeline.h"
+#include "rushlight/Export/Export.h"
 #include "rushlight/Support/Error.h"
 
 using namespace rushlight;
@@ -54,6 +55,7 @@ static void registerPrinter(llvm::StringLiteral name, llvm::StringLiteral descri
 void rushlight::registerPasses() {
   mlir::PassPipelineRegistration<Flags>(
       "rushlight-pipeline", "Take a program from one phase to a later one", addPipeline);
+  exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
   for (auto create :
        {createPartitionPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,

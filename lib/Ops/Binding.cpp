@@ -1,6 +1,7 @@
 /// Conversions between Values and the types that definitions take and return.
 #include "Schema.h"
 
+#include "rushlight/Ops/Call.h"
 #include "rushlight/Ops/Define.h"
 
 #include <array>
@@ -28,6 +29,10 @@ static constexpr auto dtypeCodes = std::to_array<std::pair<int64_t, DType>>({
 std::optional<DType> ops::decodeDType(int64_t code) {
   auto found = std::ranges::find(dtypeCodes, code, &std::pair<int64_t, DType>::first);
   return found == dtypeCodes.end() ? std::nullopt : std::optional(found->second);
+}
+
+int64_t ops::encodeDType(DType dtype) {
+  return std::ranges::find(dtypeCodes, dtype, &std::pair<int64_t, DType>::second)->first;
 }
 
 [[noreturn]] static void failAsNotConstant(Argument argument) {

@@ -170,6 +170,20 @@ std::vector<Value> ops::call(const Definition &definition, const std::vector<Val
   return results;
 }
 
+std::vector<Value> ops::getMissingOperands(const Definition &definition, size_t count) {
+  const std::vector<Schema::Parameter> &parameters = definition.schema.parameters;
+  std::vector<Value> defaults;
+  for (size_t index = count; index < parameters.size() && parameters[index].defaultValue; ++index)
+    defaults.push_back(*parameters[index].defaultValue);
+  return defaults;
+}
+
+std::optional<std::string> ops::getPureTwin(const Definition &definition) {
+  if (!definition.isInPlace)
+    return std::nullopt;
+  return definition.schema.name + definition.schema.overload;
+}
+
 std::string ops::describeOperands(const Definition &definition,
                                   const std::vector<Value> &operands) {
   const std::vector<Schema::Parameter> &parameters = definition.schema.parameters;

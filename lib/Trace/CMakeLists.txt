@@ -4,6 +4,7 @@ rushlight_mlir_library(RushlightTrace
           EnvironmentRules.cpp FlexibleSlot.cpp FloatRules.cpp Form.cpp
           IREERules.cpp IntegerRules.cpp Interpreter.cpp Join.cpp LinalgExtRules.cpp LinalgRules.cpp
           Literals.cpp LoopNest.cpp NumberRules.cpp ObjectRules.cpp Probes.cpp Rules.cpp
+          Recording.cpp
           RuntimeControl.cpp RuntimeList.cpp RuntimeListRules.cpp Slices.cpp SourceProgram.cpp
           State.cpp StringRules.cpp TensorRules.cpp TorchRules.cpp TracePass.cpp Unsupported.cpp
           Values.cpp

@@ -1,5 +1,7 @@
 #include "Interpreter.h"
 
+#include "Recording.h"
+
 #include <llvm/Support/SaveAndRestore.h>
 
 namespace rushlight::trace {
@@ -87,6 +89,8 @@ static std::optional<DType> getDeclaredDType(Operation *op) {
 Values Interpreter::evaluate(const Rule &rule, Operation *op) {
   if (rule.evaluate)
     return rule.evaluate(*this, op);
+  if (isCustom(session.options, rule))
+    return recordCustomOp(*this, rule, op);
   if (!rule.isSupported())
     fail("this op is not supported");
   Values operands = get(op->getOperands());
@@ -103,7 +107,7 @@ Values Interpreter::evaluate(const Rule &rule, Operation *op) {
   if (!rule.definition)
     return rule.apply(operands);
   llvm::for_each(operands, requireFixedStructure);
-  return ops::call(*rule.definition, operands, getDeclaredDType(op));
+  return callAndRecord(*this, rule, op, operands, getDeclaredDType(op));
 }
 
 void Interpreter::execute(Operation *op) {
@@ -133,7 +137,10 @@ void Interpreter::execute(Operation *op) {
 }
 
 Failure Interpreter::explain(const Rule &rule, Operation *op, std::string_view cause) {
-  Failure failure{op->getLoc(), format("{}: {}", rule.name.str(), cause), {}, !rule.isSupported()};
+  Failure failure{op->getLoc(),
+                  format("{}: {}", rule.name.str(), cause),
+                  {},
+                  !rule.isSupported() && !isCustom(session.options, rule)};
   auto isKnown = [&](mlir::Value operand) { return frames.back().values.contains(operand); };
   auto isModule = [](mlir::Type type) { return !getClassName(type).empty(); };
   if (llvm::all_of(op->getOperands(), isKnown) && !llvm::all_of(op->getOperandTypes(), isModule)) {

@@ -91,8 +91,8 @@ static DType getLiteralDType(Operation *op, mlir::Type elementType) {
   auto declared = op->getNumResults() == 1
                       ? mlir::dyn_cast<torch::TensorType>(op->getResult(0).getType())
                       : nullptr;
-  bool isUnsigned =
-      elementType.isSignlessInteger(8) && declared && declared.getDType() == DType::U8;
+  bool isUnsigned = elementType.isSignlessInteger(8) &&
+                    (declared ? declared.getDType() == DType::U8 : op->hasAttr(unsignedAttrName));
   return isUnsigned ? DType::U8 : convertDType(elementType);
 }
 
@@ -104,8 +104,9 @@ Tensor evaluateLiteral(Interpreter &interpreter, Operation *op, mlir::Attribute 
   HostType hostType{getLiteralDType(op, tensor.getElementType()), tensor.getShape().vec()};
   if (auto key = op->getAttrOfType<mlir::StringAttr>(torch::keyAttrName)) {
     auto scope = op->getAttrOfType<mlir::StringAttr>(torch::scopeAttrName);
-    return interpreter.state.getWeight(scope ? scope.str() : "", key.str(), hostType,
-                                       getDeviceName(op->getAttr(affinityAttrName)));
+    Tensor weight = interpreter.state.getWeight(scope ? scope.str() : "", key.str(), hostType,
+                                                getDeviceName(op->getAttr(affinityAttrName)));
+    return op->hasAttr(unsignedAttrName) ? weight.to(DType::I8) : weight;
   }
   auto elements = mlir::dyn_cast<mlir::ElementsAttr>(data);
   if (!elements)

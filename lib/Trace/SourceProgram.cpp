@@ -100,6 +100,23 @@ Entry SourceProgram::selectDefaultEntry() const {
   return {candidates.front().getName().str(), candidates.front()};
 }
 
+std::vector<Entry> SourceProgram::listPublicEntries() const {
+  std::vector<Entry> entries;
+  if (torch::NnModuleOp object = root) {
+    if (auto type =
+            mlir::dyn_cast_if_present<torch::ClassTypeOp>(findSymbol(object.getClassName())))
+      for (auto method : type.getOps<torch::MethodOp>())
+        if (FuncOp function = findFunction(method.getFunction());
+            function && !method.getIsPrivate())
+          entries.push_back({method.getName().str(), function});
+    return entries;
+  }
+  for (FuncOp function : mlir::ModuleOp(module).getOps<FuncOp>())
+    if (function.isPublic() && !function.isExternal() && !function->hasAttr(torch::cutOffAttrName))
+      entries.push_back({function.getName().str(), function});
+  return entries;
+}
+
 Entry SourceProgram::selectEntry(const std::string &name) const {
   if (name.empty())
     return selectDefaultEntry();

@@ -25,6 +25,8 @@ public:
 
   /// The entry of that name, or the default one for an empty name. Throws Error.
   Entry selectEntry(const std::string &name) const;
+  /// The public methods of the root module or, without one, the public functions that are whole.
+  std::vector<Entry> listPublicEntries() const;
 
   bool hasObjectGraph() const { return !objectPaths.empty(); }
   /// The outermost object of a class, or null.

@@ -2,6 +2,8 @@
 
 #include "Failure.h"
 
+#include "rushlight/Trace/Trace.h"
+
 #include <llvm/Support/SaveAndRestore.h>
 
 namespace rushlight::trace {
@@ -10,8 +12,6 @@ size_t StateUses::countChanging() const {
   return writtenTensors.size() + widenings +
          llvm::count_if(reboundSlots, [&](const std::string &slot) { return isCarried(slot); });
 }
-
-static constexpr const char *randomStateName = "random state";
 
 State::State(CoreGraph &graph, StateUses &uses) : graph(graph), uses(uses) {
   graph.findRandomState = [this] { return getRandomState(); };

@@ -9,6 +9,9 @@ namespace rushlight::trace {
 
 static std::vector<Entry> selectEntries(const Session &session) {
   const std::vector<std::string> &names = session.options.functions;
+  if (names.empty() && session.options.takesAllPublic && session.options.returns.empty())
+    if (std::vector<Entry> entries = session.program.listPublicEntries(); !entries.empty())
+      return entries;
   if (names.empty())
     return {session.program.selectEntry("")};
   std::vector<Entry> entries;

@@ -1,5 +1,7 @@
 #include "Unsupported.h"
 
+#include "Recording.h"
+
 namespace rushlight::trace {
 
 UnsupportedOps::UnsupportedOps(Session &session, llvm::ArrayRef<Entry> entries) : session(session) {
@@ -22,7 +24,7 @@ void UnsupportedOps::scan(Operation *op, bool isCertain) {
   if (op->hasTrait<mlir::OpTrait::IsTerminator>() && !op->hasSuccessors())
     return;
   const Rule &rule = session.rules.find(op);
-  if (!rule.isSupported()) {
+  if (!rule.isSupported() && !isCustom(session.options, rule)) {
     Occurrences &occurrences = found.try_emplace(rule.name, Occurrences{op, 0}).first->second;
     ++occurrences.count;
     if (getLine(op) < getLine(occurrences.first))

@@ -1,7 +1,7 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
 #include "Interruptible.h"
-#include "rushlight/Driver/Compile.h"
+#include "rushlight/Driver/Emit.h"
 #include "rushlight/Runtime/Files/Release.h"
 #include "rushlight/Runtime/Files/WeightStore.h"
 #include "rushlight/Runtime/Random.h"
@@ -75,6 +75,15 @@ static ProgramFile compile(const ProgramFile &file, const Weights &weights,
     compileProgram(*outcome, options);
   });
   return std::move(*outcome);
+}
+
+static std::string exportText(const ProgramFile &file, bool asLinalg, bool appendsWeights,
+                              const std::vector<std::string> &legalOps) {
+  using exporter::Dialect;
+  CompileOptions options;
+  options.pointsAtOrigins = true;
+  return exportProgram(file, options,
+                       {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps});
 }
 
 static std::shared_ptr<Program> load(const ProgramFile &file, const Weights &weights,
@@ -250,6 +259,7 @@ static void defineProgramFile(nb::module_ &module) {
       .def_prop_ro("has_weights", [](const ProgramFile &file) { return !file.weights.empty(); })
       .def("describe", describeFunction)
       .def("compile", compile)
+      .def("export", exportText, "as_linalg"_a, "appends_weights"_a, "legal_ops"_a, withoutGil)
       .def("load", load, "weights"_a, "threads"_a.none(), withoutGil)
       .def(
           "save",

@@ -3,7 +3,7 @@
 `load` needs only NumPy. `compile`, `export` and `torch.compile(backend="rushlight")` need PyTorch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from . import _native
@@ -41,20 +41,30 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
-    output_type: Literal["raw"] = "raw",
+    output_type: Literal["raw", "torch", "linalg-on-tensors"] = "raw",
+    backend_legal_ops: Sequence[str] = (),
     weights: WeightMode = "inline",
     externalize: Path | None = None,
     function: str = "main",
 ) -> str:
-    """Gives the Torch-dialect text of what `compile` takes.
+    """Gives the MLIR text of what `compile` takes.
+
+    "raw" has the model's own ops. "torch" is torch-mlir's backend contract, in which the ops named
+    in `backend_legal_ops` stay whole.
 
     With `weights="external"` the text holds only the keys of the `state_dict()`, and `externalize`
     names a safetensors file to write their data to.
     """
     from ._torch import exporting
 
-    if output_type != "raw":
-        raise Error(f"output_type={output_type!r} is not supported yet; only 'raw' is")
     return exporting.export_model(
-        model, args, kwargs, dynamic_shapes, weights, externalize, function
+        model,
+        args,
+        kwargs,
+        dynamic_shapes,
+        weights,
+        externalize,
+        function,
+        output_type,
+        backend_legal_ops,
     )

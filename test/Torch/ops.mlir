@@ -32,7 +32,7 @@ func.func @default_syntax(%x: !torch.tensor, %s: !torch.str) {
   %0 = torch.prim.Uninitialized : !torch.int
   // CHECK-NEXT: torch.prim.TupleConstruct : -> !torch.tuple<>
   %1 = torch.prim.TupleConstruct : -> !torch.tuple<>
-  // CHECK-NEXT: torch.prim.RaiseException %arg1 : !torch.str{{$}}
+  // CHECK:      torch.prim.RaiseException %arg1, %none : !torch.str, !torch.none{{$}}
   torch.prim.RaiseException %s : !torch.str
   return
 }

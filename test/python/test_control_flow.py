@@ -204,33 +204,33 @@ def long_loop_is_not_unrolled(x: Tensor):
     return x + total
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        branches_nest,
-        returns_early,
-        write_reaches_what_a_branch_chose,
-        results_share_a_new_tensor,
-        untaken_branch_may_be_wrong,
-        branch_writes_through_views,
-        loop_counts_rows,
-        loop_stops_on_data,
-        loop_breaks_and_continues,
-        loops_nest_and_write,
-        first_trip_writes_the_input,
-        reads_the_row_it_wrote,
-        state_starts_as_none,
-        containers_pass_through,
-        rows_are_updated_in_place,
-        list_grows,
-        list_is_edited,
-        pieces_differ_in_size,
-        data_picks_from_a_list,
-        data_gives_sizes,
-        lists_come_from_data,
-        long_loop_is_not_unrolled,
-    ],
-)
+FUNCTIONS = [
+    branches_nest,
+    returns_early,
+    write_reaches_what_a_branch_chose,
+    results_share_a_new_tensor,
+    untaken_branch_may_be_wrong,
+    branch_writes_through_views,
+    loop_counts_rows,
+    loop_stops_on_data,
+    loop_breaks_and_continues,
+    loops_nest_and_write,
+    first_trip_writes_the_input,
+    reads_the_row_it_wrote,
+    state_starts_as_none,
+    containers_pass_through,
+    rows_are_updated_in_place,
+    list_grows,
+    list_is_edited,
+    pieces_differ_in_size,
+    data_picks_from_a_list,
+    data_gives_sizes,
+    lists_come_from_data,
+    long_loop_is_not_unrolled,
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
 def test_agrees_with_pytorch(function):
     for x in (POSITIVE, NEGATIVE, EMPTY):
         Script(function, x, dynamic=1).check()

@@ -95,7 +95,7 @@ def test_weights_move_out_and_can_be_overridden(rushlight, saved):
     rushlight(
         "compile", saved, "--weights=external", "--externalize=out.safetensors", "-o", "q.rush"
     )
-    assert list(load_file("out.safetensors")) == ["gain"]
+    assert sorted(load_file("out.safetensors")) == ["gain", "literal.0"]
     assert SCALED in rushlight("run", "q.rush", *SCALE, "--parameters=out.safetensors").stdout
     save_file({"gain": np.float32([1, 1, 1])}, "ones.safetensors")
     assert "=1 20 300" in rushlight("run", saved, *SCALE, "--parameters=ones.safetensors").stdout

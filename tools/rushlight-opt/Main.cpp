@@ -2,12 +2,14 @@
 // driver, because MlirOptMain offers no way to replace the parser.
 
 #include "rushlight/Driver/Pipeline.h"
+#include "rushlight/Export/Export.h"
 #include "rushlight/Torch/Reader.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/Error.h>
 #include <llvm/Support/InitLLVM.h>
+#include <llvm/Support/StringSaver.h>
 #include <llvm/Support/WithColor.h>
 #include <mlir/Bytecode/BytecodeWriter.h>
 #include <mlir/Pass/PassManager.h>
@@ -50,8 +52,11 @@ LogicalResult Optimizer::transformAndPrint(mlir::ModuleOp module, llvm::raw_ostr
   mlir::PassManager passes(module->getName(), mlir::PassManager::Nesting::Implicit);
   passes.enableVerifier(config.shouldVerifyPasses());
   mlir::applyDefaultTimingPassManagerCLOptions(passes);
-  if (failed(mlir::applyPassManagerCLOptions(passes)) || failed(config.setupPassPipeline(passes)) ||
-      failed(passes.run(module)))
+  if (failed(mlir::applyPassManagerCLOptions(passes)) || failed(config.setupPassPipeline(passes)))
+    return mlir::failure();
+  if (passes.empty())
+    passes.addPass(rushlight::exporter::createModernizePass());
+  if (failed(passes.run(module)))
     return mlir::failure();
   if (config.shouldEmitBytecode())
     return mlir::writeBytecodeToFile(module, output);
@@ -122,8 +127,29 @@ LogicalResult Optimizer::run(const std::string &inputPath, const std::string &ou
   return mlir::success();
 }
 
+/// Until late 2022 a pipeline did not name the op that it runs on.
+static void anchorPipelines(llvm::MutableArrayRef<char *> arguments, llvm::StringSaver &saver) {
+  for (size_t index = 1; index < arguments.size(); ++index) {
+    auto [flag, pipeline] = llvm::StringRef(arguments[index]).split('=');
+    if (flag != "-pass-pipeline" && flag != "--pass-pipeline")
+      continue;
+    bool isJoined = flag != arguments[index];
+    if (!isJoined && ++index < arguments.size())
+      pipeline = arguments[index];
+    llvm::StringRef anchor = pipeline.split('(').first.trim();
+    if (!pipeline.empty() && anchor != "builtin.module" && anchor != "any")
+      arguments[index] = const_cast<char *>(
+          saver.save((isJoined ? flag + "=" : llvm::Twine()) + "builtin.module(" + pipeline + ")")
+              .data());
+  }
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM initialization(argc, argv);
+  llvm::BumpPtrAllocator allocator;
+  llvm::StringSaver saver(allocator);
+  std::vector<char *> arguments(argv, argv + argc);
+  anchorPipelines(arguments, saver);
   llvm::cl::opt<bool> salvage("salvage",
                               llvm::cl::desc("Use what is whole in a file that is cut off"));
   llvm::cl::opt<bool> keepNames(
@@ -132,8 +158,8 @@ int main(int argc, char **argv) {
   rushlight::registerDialects(registry);
   rushlight::registerPasses();
   mlir::registerTransformsPasses();
-  auto [inputPath, outputPath] =
-      mlir::registerAndParseCLIOptions(argc, argv, "Runs Rushlight's passes\n", registry);
+  auto [inputPath, outputPath] = mlir::registerAndParseCLIOptions(
+      argc, arguments.data(), "Runs torch-mlir's pipelines and Rushlight's passes\n", registry);
   return mlir::asMainReturnCode(
       Optimizer(registry, {.salvage = salvage, .keepResultNames = keepNames})
           .run(inputPath, outputPath));

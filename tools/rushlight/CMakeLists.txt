@@ -10,5 +10,5 @@ target_include_directories(RushlightTool PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(RushlightTool PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(RushlightTool PRIVATE RUSHLIGHT_VERSION="${PROJECT_VERSION}")
 
-add_executable(rushlight Commands.cpp Main.cpp)
+add_executable(rushlight Commands.cpp CompileCommand.cpp Main.cpp)
 target_link_libraries(rushlight PRIVATE RushlightTool RushlightDriver)

@@ -16,6 +16,7 @@ static constexpr const char *examples = R"(Examples:
   rushlight run model.mlir --random-weights --random-inputs --size=s0=128
   rushlight bench model.mlir --threads=4 --json
   rushlight compile model.mlir --parameters=model.safetensors --weights=inline -o model.rush
+  rushlight compile model.mlir --emit=linalg -o model.linalg.mlir
 
 In flag names, _ and - are alike. The exit status is 0 for success, 1 for a fault in the program or
 its data, and 2 for wrong usage.)";
@@ -80,6 +81,14 @@ public:
         ->allow_extra_args(false)
         ->option_text(metavariable)
         ->group(heading);
+  }
+
+  /// `take` gets the place of the value among the choices.
+  void addChoice(const std::string &name, const std::vector<std::string> &choices,
+                 const std::string &help, const std::function<void(int)> &take) {
+    addValue(name, join(choices, "|"), help, [=](const std::string &choice) {
+      take(std::ranges::find(choices, choice) - choices.begin());
+    })->check(CLI::IsMember(choices));
   }
 
   void addSwitch(const std::string &names, const std::string &help, bool &isOn) {
@@ -207,19 +216,37 @@ static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
 
 static void addCompileFlags(CLI::App &command, Options &options) {
   Flags flags(command, "Output");
-  flags.addValue("-o", "FILE", "The file to write",
+  flags.addValue("-o", "FILE", "The file to write, or - for standard output",
                  [&](const std::string &path) { options.compiledPath = path; });
-  flags.addValue("--emit", "rush", "What to write", [](const std::string &) {})
-      ->check(CLI::IsMember({"rush"}));
-  flags
-      .addValue("--weights", "external|inline", "Leave weights in their files (default), or embed",
-                [&](const std::string &mode) { options.embedsWeights = mode == "inline"; })
-      ->check(CLI::IsMember({"external", "inline"}));
-  flags.addValue("--externalize", "FILE", "Save the weights that are needed as safetensors",
+  flags.addChoice("--emit", {"rush", "torch", "linalg", "llvm", "asm"},
+                  "What to write. Default: torch for a .mlir file, else rush",
+                  [&](int number) { options.format = Format(number); });
+  flags.addChoice("--weights", {"external", "inline", "arguments"},
+                  "Write weights as keys (default), embed them, or make them inputs",
+                  [&](int number) { options.weightMode = WeightMode(number); });
+  flags.addValue("--externalize", "FILE",
+                 "Save the weights as safetensors, and move there those that are in the text",
                  [&](const std::string &path) { options.externalizedPath = path; });
+  flags
+      .addList("--backend-legal-ops", "OP,...", "For --emit=torch: the ops that stay whole",
+               options.legalOps)
+      ->delimiter(',');
   Flags(command, "Program")
       .addList("--input", "VALUE", "The next input, if the program leaves out its type",
                options.inputs);
+}
+
+static void finishCompileFlags(const CLI::App &command, Options &options) {
+  if (options.compiledPath.empty())
+    failUsage("name the file to write, as in -o model.rush");
+  if (command.count("--emit") == 0 && options.compiledPath.ends_with(".mlir"))
+    options.format = Format::Torch;
+  if (options.compiledPath == options.externalizedPath || options.externalizedPath == "-")
+    failUsage("--externalize needs a file of its own");
+  if (!options.legalOps.empty() && options.format != Format::Torch)
+    failUsage("--backend-legal-ops is only for --emit=torch");
+  if (options.format >= Format::LLVM && (options.weightMode || !options.externalizedPath.empty()))
+    failUsage("--emit=llvm and --emit=asm write only kernels, which hold no weights");
 }
 
 static int chooseThreadCount(const std::vector<std::string> &devices, int requested) {
@@ -270,8 +297,8 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
   CLI::App *run = app.add_subcommand("run", "Compile, call once, and print or save the results");
   CLI::App *bench = app.add_subcommand(
       "bench", "Time calls after a warm-up, with random values for what is not given");
-  CLI::App *compile =
-      app.add_subcommand("compile", "Write a .rush file, which runs without being compiled again");
+  CLI::App *compile = app.add_subcommand(
+      "compile", "Write a .rush file that needs no compiling, or IR for other compilers");
   for (CLI::App *command : {&app, run, bench, compile})
     command->set_version_flag("--version", "rushlight " RUSHLIGHT_VERSION);
   for (CLI::App *command : {run, bench, compile}) {
@@ -299,8 +326,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
   }
   if (compile->parsed()) {
     options.command = Command::Compile;
-    if (options.compiledPath.empty())
-      failUsage("name the file to write, as in -o model.rush");
+    finishCompileFlags(*compile, options);
   }
   return options;
 }

@@ -8,6 +8,10 @@ namespace rushlight::tool {
 
 enum class Command { Run, Bench, Compile };
 
+/// What `compile` writes, and where it puts weights.
+enum class Format { Rush, Torch, Linalg, LLVM, Assembly };
+enum class WeightMode { External, Inline, Arguments };
+
 struct Options {
   Command command = Command::Run;
   std::string program;
@@ -23,7 +27,9 @@ struct Options {
   /// The files that `compile` writes.
   std::string compiledPath, externalizedPath;
   /// Missing if a `.rush` file keeps what it has, and any other program leaves its weights outside.
-  std::optional<bool> embedsWeights;
+  std::optional<WeightMode> weightMode;
+  Format format = Format::Rush;
+  std::vector<std::string> legalOps;
 
   int64_t maxPrintedElements = 1024;
   Tolerances tolerances;

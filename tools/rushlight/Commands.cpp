@@ -37,11 +37,6 @@ public:
       return weights.getStore().findType(key);
     };
     compile.usesCache = options.command == Command::Run;
-    if (options.command == Command::Compile) {
-      compile.takesAllPublicFunctions = true;
-      compile.runsHere = false;
-      file.compiled.reset();
-    }
     compileProgram(file, compile);
   }
 
@@ -84,25 +79,6 @@ public:
       return weights.load(weight);
     };
     return {std::move(*file.compiled), loadWeight, pool};
-  }
-
-  void save() {
-    bool embedsWeights = options.embedsWeights.value_or(!file.weights.empty());
-    if (!file.weights.empty() && !embedsWeights && options.externalizedPath.empty())
-      failUsage("--weights=external would lose the weights inside {}; add --externalize=FILE",
-                options.program);
-    if (embedsWeights || !options.externalizedPath.empty()) {
-      weights.check(getPlan().weights);
-      file.weights =
-          collectWeights(getPlan(), [&](const WeightSpec &weight) { return weights.load(weight); });
-    }
-    OutputFiles files;
-    if (!options.externalizedPath.empty())
-      writeWeights(files.create(options.externalizedPath), file.weights);
-    if (!embedsWeights)
-      file.weights.clear();
-    writeRushFile(files.create(options.compiledPath), file);
-    files.commit();
   }
 
 private:
@@ -164,22 +140,6 @@ static ExitStatus bench(const Options &options) {
   report.loadMs = loading.getMilliseconds();
   report.callMs = timeCalls([&] { program.call(function, inputs); }, options.benchmark);
   printResult(formatReport(std::move(report), options.benchmark.printsJson));
-  return Success;
-}
-
-static ExitStatus compile(const Options &options) {
-  Session session(options);
-  for (const std::string &path : {options.compiledPath, options.externalizedPath}) {
-    if (path.empty())
-      continue;
-    for (const std::string &other : session.getReadOnlyPaths())
-      // A `.rush` file may be rebuilt in place, as the new one holds all that the old one did.
-      if (isSameFile(path, other) && !(path == options.compiledPath && isRushFile(other)))
-        failUsage("writing {} would overwrite the program or its weights", path);
-    OutputFiles::checkWritable(path);
-  }
-  session.compile();
-  session.save();
   return Success;
 }
 

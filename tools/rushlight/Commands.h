@@ -8,4 +8,6 @@ namespace rushlight::tool {
 /// Carries out the command. Throws Error.
 ExitStatus execute(const Options &options);
 
+ExitStatus compile(const Options &options);
+
 } // namespace rushlight::tool

@@ -32,7 +32,8 @@ Plan buildPlan(mlir::ModuleOp module);
 /// Compiles the lowered kernels, in parallel, to a shared library.
 std::string generateMachineCode(mlir::ModuleOp module);
 
-/// The assembly of the lowered kernels.
+/// The lowered kernels as one module of LLVM IR, and its assembly.
+std::string generateLLVMIR(mlir::ModuleOp module);
 std::string generateAssembly(mlir::ModuleOp module);
 
 /// What translating to LLVM IR needs.

@@ -18,6 +18,15 @@ const Definition *findDefinition(std::string_view name);
 std::vector<Value> call(const Definition &definition, const std::vector<Value> &operands,
                         std::optional<DType> declaredType = std::nullopt);
 
+/// The defaults of the operands after the first `count`, as far as they have any.
+std::vector<Value> getMissingOperands(const Definition &definition, size_t count);
+
+/// For the in-place form of an op, the name of the form that gives a new tensor.
+std::optional<std::string> getPureTwin(const Definition &definition);
+
+/// PyTorch's number for a dtype.
+int64_t encodeDType(DType dtype);
+
 /// For diagnostics: `self: f32[s0, 3], dim: 1, index: 5`.
 std::string describeOperands(const Definition &definition, const std::vector<Value> &operands);
 

@@ -12,6 +12,16 @@ class Pass;
 
 namespace rushlight {
 
+/// Whether an op is recorded whole beside its primitives, as WholeOps.h describes. Only an op that
+/// is kept `Always` may lack a definition, and it is an error if such an op cannot be recorded.
+enum class Keeping { Never, IfPossible, Always };
+
+/// The name of the state that random numbers are drawn from.
+constexpr const char *randomStateName = "random state";
+
+/// On a keyed constant of signless bytes: its weight is stored as u8.
+constexpr const char *unsignedAttrName = "rushlight.unsigned";
+
 struct TraceOptions {
   /// The entry functions. Empty means the default one.
   std::vector<std::string> functions;
@@ -22,6 +32,10 @@ struct TraceOptions {
   std::map<int, HostType> inputTypes;
   /// The type of a weight that the program declares none for, if a weight file has it.
   std::function<std::optional<HostType>(const std::string &key)> findWeightType;
+  /// Whether naming no function means all public ones, or all public methods of the root module.
+  bool takesAllPublic = false;
+  /// Takes today's name of an op, such as `aten.linear`. Null keeps none.
+  std::function<Keeping(std::string_view name)> keeps;
 };
 
 /// Evaluates the entry functions, replacing each op with the primitives its definition records.

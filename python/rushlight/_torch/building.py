@@ -1,10 +1,10 @@
-"""Compiles imported text, and explains a failure in terms of the user's Python."""
+"""Compiles or lowers imported text, and explains a failure in terms of the user's Python."""
 
 import linecache
 import re
 import shlex
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,3 +46,11 @@ def compile_text(text: str, flags: Mapping[str, Any]) -> _native.ProgramFile:
         if "error: " not in str(error):
             raise
         raise Error(f"{_quote_sources(str(error))}\n{_save_reproducer(text, flags)}") from None
+
+
+def lower_text(text: str, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str]) -> str:
+    file = _native.ProgramFile.from_text(_SOURCE_NAME, text)
+    try:
+        return file.export(as_linalg, appends_weights, legal_ops)
+    except Error as error:
+        raise Error(_quote_sources(str(error))) from None

@@ -1,7 +1,7 @@
 """`rushlight.compile` and `rushlight.export`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from .._native import Error
 from .._program import Program
 from .._settings import CodeFlags, Path, open_weights, require_known, require_weight_mode
 from . import trees
-from .building import compile_text
+from .building import compile_text, lower_text
 from .capturing import capture
 from .importer import Importer
 from .sizes import get_expression
@@ -157,14 +157,25 @@ def export_model(
     weights: str,
     externalize: Path | None,
     function: str,
+    output_type: str,
+    legal_ops: Sequence[str],
 ) -> str:
     require_weight_mode(weights)
+    if output_type not in ("raw", "torch", "linalg-on-tensors"):
+        raise Error(
+            f"output_type must be 'raw', 'torch' or 'linalg-on-tensors', not {output_type!r}; "
+            "torch-mlir makes TOSA and StableHLO from 'torch'"
+        )
+    if isinstance(legal_ops, str) or (legal_ops and output_type != "torch"):
+        raise Error("backend_legal_ops is a list of names, and needs output_type='torch'")
     if externalize is not None and weights != "external":
         raise Error("externalize needs weights='external'")
     imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
     importer = imported.importer
     embedded = list(importer.weights) if weights == "inline" else importer.constant_keys
     text = importer.finish(function, imported.results, embedded)
+    if output_type != "raw":
+        text = lower_text(text, output_type != "torch", weights == "arguments", list(legal_ops))
     if externalize is not None:
         outside = {key: data for key, data in importer.weights.items() if key not in embedded}
         _native.save_arrays(os.fspath(externalize), outside)

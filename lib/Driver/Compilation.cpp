@@ -1,0 +1,58 @@
+#include "Compilation.h"
+
+#include "Diagnostics.h"
+#include "rushlight/Support/Error.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace rushlight;
+
+Compilation::Compilation(const CompileOptions &options)
+    : options(options), handler(&context, [this](mlir::Diagnostic &diagnostic) {
+        if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
+          errors += render(diagnostic, sources);
+      }) {
+  mlir::DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+}
+
+void Compilation::proceedIf(bool hasSucceeded) {
+  if (!hasSucceeded)
+    throw Error(llvm::StringRef(std::exchange(errors, {})).rtrim().str());
+  if (options.isCancelled && *options.isCancelled)
+    fail("the compilation was cancelled");
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> Compilation::read(const Source &source,
+                                                    torch::ReadOptions readOptions) {
+  mlir::OwningOpRef<mlir::ModuleOp> module =
+      torch::readProgram(llvm::MemoryBuffer::getMemBuffer(source.getBytes(), source.name), sources,
+                         context, readOptions);
+  proceedIf(bool(module));
+  return module;
+}
+
+void Compilation::advance(mlir::ModuleOp module, const PipelineOptions &pipeline, Phase from,
+                          Phase to) {
+  mlir::PassManager passes(&context);
+  // The trace is verified, as programs shape it. Later phases are verified by the tests.
+  passes.enableVerifier(to == Phase::Core);
+  buildPipeline(passes, pipeline, from, to);
+  proceedIf(succeeded(passes.run(module)));
+}
+
+std::string Compilation::readName(mlir::BlockArgument argument) {
+  auto place = argument.getLoc()->findInstanceOf<mlir::FileLineColLoc>();
+  if (!place || sources.getNumBuffers() == 0)
+    return {};
+  const char *start =
+      sources.FindLocForLineAndColumn(1, place.getLine(), place.getColumn()).getPointer();
+  if (!start || *start != '%')
+    return {};
+  return llvm::StringRef(start + 1, sources.getMemoryBuffer(1)->getBufferEnd() - start - 1)
+      .take_while([](char letter) { return llvm::isAlnum(letter) || letter == '_'; })
+      .str();
+}

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "rushlight/Driver/Compile.h"
+#include "rushlight/Driver/Pipeline.h"
+#include "rushlight/Torch/Reader.h"
+
+namespace rushlight {
+
+/// The MLIR context of one program. Its steps throw Error, with the diagnostics as the message.
+class Compilation {
+public:
+  explicit Compilation(const CompileOptions &options);
+
+  mlir::OwningOpRef<mlir::ModuleOp> read(const Source &source, torch::ReadOptions readOptions);
+  void advance(mlir::ModuleOp module, const PipelineOptions &pipeline, Phase from, Phase to);
+  /// Throws if a step has failed, or the compilation is cancelled.
+  void proceedIf(bool hasSucceeded);
+
+  /// `ids` for an argument that the text calls `%ids`; empty if it has no name.
+  std::string readName(mlir::BlockArgument argument);
+
+private:
+  const CompileOptions &options;
+  mlir::MLIRContext context;
+  llvm::SourceMgr sources;
+  std::string errors;
+  mlir::ScopedDiagnosticHandler handler;
+};
+
+} // namespace rushlight

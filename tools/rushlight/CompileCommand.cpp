@@ -1,0 +1,161 @@
+#include "Commands.h"
+#include "Inputs.h"
+#include "Outputs.h"
+#include "Weights.h"
+#include "rushlight/Driver/Emit.h"
+#include "rushlight/Runtime/ThreadPool.h"
+
+#include <algorithm>
+
+using namespace rushlight;
+using namespace rushlight::tool;
+
+namespace {
+class CompileCommand {
+public:
+  explicit CompileCommand(const Options &options)
+      : options(options), pool(options.threads),
+        weights(options.parameters, options.weightSeed, options.preloadsWeights, pool),
+        file(openProgram(options.program)), compile(options.compile),
+        mode(options.weightMode.value_or(file.weights.empty() ? WeightMode::External
+                                                              : WeightMode::Inline)) {
+    weights.addEmbedded(file);
+    compile.inputTypes = Inputs(options.inputs, options.sizes, options.inputSeed).getTypes();
+    compile.findWeightType = [&](const std::string &key) {
+      return weights.getStore().findType(key);
+    };
+    compile.usesCache = compile.runsHere = false;
+    compile.takesAllPublicFunctions = true;
+    file.compiled.reset();
+  }
+
+  void run() {
+    checkOutputs();
+    if (externalizes())
+      moved = externalizeLiterals(file, compile);
+    FileContents contents = makeOutput();
+    OutputFiles files;
+    if (externalizes()) {
+      // What no function needs has still left the text, and must not be lost.
+      for (const EmbeddedWeight &weight : moved)
+        if (!find(needed, weight.scope, weight.tensor.key))
+          needed.push_back(weight);
+      writeWeights(files.create(options.externalizedPath), needed);
+    }
+    files.create(options.compiledPath == "-" ? "/dev/stdout" : options.compiledPath) = contents;
+    files.commit();
+  }
+
+private:
+  bool externalizes() const { return !options.externalizedPath.empty(); }
+
+  void checkOutputs() const {
+    std::vector<std::string> readOnly = weights.getPaths();
+    readOnly.push_back(options.program);
+    for (const std::string &path : {options.compiledPath, options.externalizedPath}) {
+      if (path.empty() || path == "-")
+        continue;
+      // A `.rush` file may be rebuilt in place, as the new one holds all that the old one did.
+      bool mayRebuild = path == options.compiledPath && options.format == Format::Rush &&
+                        mode != WeightMode::Arguments;
+      for (const std::string &other : readOnly)
+        if (isSameFile(path, other) && !(mayRebuild && isRushFile(other)))
+          failUsage("writing {} would overwrite the program or its weights", path);
+      OutputFiles::checkWritable(path);
+    }
+    if (!file.weights.empty() && mode != WeightMode::Inline && !externalizes())
+      failUsage("--weights={} would lose the weights inside {}; add --externalize=FILE",
+                mode == WeightMode::External ? "external" : "arguments", options.program);
+  }
+
+  static const EmbeddedWeight *find(const std::vector<EmbeddedWeight> &held,
+                                    const std::string &scope, const std::string &key) {
+    auto found = std::ranges::find_if(held, [&](const EmbeddedWeight &weight) {
+      return weight.scope == scope && weight.tensor.key == key;
+    });
+    return found == held.end() ? nullptr : &*found;
+  }
+
+  /// Fills `needed`, if any output holds the data of weights.
+  void load(const std::vector<WeightSpec> &specs) {
+    if (mode != WeightMode::Inline && !externalizes())
+      return;
+    Plan given, all;
+    all.weights = specs;
+    std::ranges::copy_if(specs, std::back_inserter(given.weights), [&](const WeightSpec &weight) {
+      return !find(moved, weight.scope, weight.key);
+    });
+    weights.check(given.weights);
+    needed = collectWeights(all, [&](const WeightSpec &weight) {
+      const EmbeddedWeight *own = find(moved, weight.scope, weight.key);
+      return own ? own->tensor.load(weight.type) : weights.load(weight);
+    });
+  }
+
+  /// Random weights depend on how they are used, which only compiling finds out.
+  std::vector<WeightSpec> addUsage(std::vector<WeightSpec> specs) {
+    ProgramFile copy = file;
+    compileProgram(copy, compile);
+    for (WeightSpec &weight : specs)
+      for (const WeightSpec &used : copy.compiled->plan.weights)
+        if (used.scope == weight.scope && used.key == weight.key)
+          weight.usage = used.usage;
+    return specs;
+  }
+
+  std::string exportAs(exporter::Dialect dialect) {
+    exporter::ExportOptions exportOptions{dialect, mode == WeightMode::Arguments, options.legalOps};
+    return exportProgram(file, compile, exportOptions,
+                         [&](const std::vector<WeightSpec> &specs) -> WeightSource {
+                           load(options.weightSeed ? addUsage(specs) : specs);
+                           if (mode != WeightMode::Inline)
+                             return nullptr;
+                           return [&](const WeightSpec &weight) {
+                             return find(needed, weight.scope, weight.key)->tensor.load();
+                           };
+                         });
+  }
+
+  void compileToRush() {
+    if (mode == WeightMode::Arguments) {
+      std::string text = exportAs(exporter::Dialect::Torch);
+      file = {Source::copy(file.source.name + " (exported)", text),
+              {.optimize = file.options.optimize, .cpu = file.options.cpu}};
+      compile.returns.clear();
+      compile.inputTypes.clear();
+    }
+    compileProgram(file, compile);
+    if (mode != WeightMode::Arguments)
+      load(file.compiled->plan.weights);
+    file.weights = mode == WeightMode::Inline ? needed : std::vector<EmbeddedWeight>();
+  }
+
+  FileContents makeOutput() {
+    FileContents contents;
+    if (options.format == Format::Rush) {
+      compileToRush();
+      writeRushFile(contents, file);
+    } else if (options.format == Format::Torch || options.format == Format::Linalg) {
+      contents.append(exportAs(options.format == Format::Torch ? exporter::Dialect::Torch
+                                                               : exporter::Dialect::Linalg));
+    } else {
+      contents.append(listKernels(file, compile, options.format == Format::Assembly));
+    }
+    return contents;
+  }
+
+  const Options &options;
+  ThreadPool pool;
+  Weights weights;
+  ProgramFile file;
+  CompileOptions compile;
+  WeightMode mode;
+  /// The data that has left the program's text, and that of the weights which the output uses.
+  std::vector<EmbeddedWeight> moved, needed;
+};
+} // namespace
+
+ExitStatus tool::compile(const Options &options) {
+  CompileCommand(options).run();
+  return Success;
+}

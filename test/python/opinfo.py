@@ -146,6 +146,9 @@ def judge(info, sample, program, function):
             program.refusal
         ) else "accepted", program.refusal
     results = program.results[:1] if info.name in ANY_INDEX_AMONG_TIES else program.results
+    if info.name in ("sort", "argsort") and not sample.args and not sample.kwargs:
+        # PyTorch leaves the order of ties open here, and Rushlight's is the stable one.
+        results = tree_leaves(info.op(sample.input, stable=True))
     for index, result in enumerate(results):
         actual, eager = saved.get(str(index)), as_tensor(result)
         try:

@@ -52,6 +52,8 @@ static Tensor batchNorm(const Tensor &input, const OptionalTensor &weight,
                         const OptionalTensor &bias, const OptionalTensor &runningMean,
                         const OptionalTensor &runningVar, bool training, double momentum,
                         const Operand &eps) {
+  if (input.getElementCount() == 0)
+    return input;
   return std::get<0>(
       nativeBatchNorm(input, weight, bias, runningMean, runningVar, training, momentum, eps));
 }

@@ -5,19 +5,17 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-/// A slice with fixed ends has such a size, which the exporter may have seen as a plain 1.
-static bool isClamped(SymInt size) {
+/// A slice has such a size, which the exporter may have seen as a plain 1.
+static bool isClampedOrDivided(SymInt size) {
   return std::ranges::any_of(sym::toTerms(size), [](const sym::Term &term) {
-    return std::ranges::any_of(term.factors, [](const sym::Atom *atom) {
-      return atom->kind == sym::Atom::Min || atom->kind == sym::Atom::Max ||
-             (atom->kind == sym::Atom::FloorDiv && isClamped(atom->lhs));
-    });
+    return std::ranges::any_of(
+        term.factors, [](const sym::Atom *atom) { return atom->kind != sym::Atom::Symbol; });
   });
 }
 
 static bool mayBroadcast(SymInt size) {
   return size == 1 ||
-         ((!getGraph().hasStrictShapes() || isClamped(size)) && !eq(size, 1).isFalse());
+         ((!getGraph().hasStrictShapes() || isClampedOrDivided(size)) && !eq(size, 1).isFalse());
 }
 
 static SymBool fitsInto(SymInt from, SymInt to) {

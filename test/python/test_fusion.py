@@ -146,4 +146,4 @@ def test_an_index_out_of_range_is_an_error():
 
 
 def test_a_slice_of_a_symbolic_size_broadcasts_when_it_has_one_element():
-    check(lambda x: (x + x[:, 3:4], x * x[2:9:3]), torch.randn(4, 5), sizes="symbolic")
+    check(lambda x: (x + x[:, 3:4], x * x[2:9:3], x - x[::4]), torch.randn(4, 5), sizes="symbolic")

@@ -9,6 +9,7 @@ dependencies:
   - clangxx=22.1
   - cli11
   - cmake>=3.25
+  - graphviz
   - gtest
   - libzip
   - lit=22.1

@@ -1,4 +1,4 @@
 rushlight_mlir_library(RushlightDriver
-  SOURCES Build.cpp CodeCache.cpp Compilation.cpp Compile.cpp CpuNeeds.cpp Diagnostics.cpp Emit.cpp PassFlags.cpp
-          Pipeline.cpp
+  SOURCES Build.cpp CodeCache.cpp Compilation.cpp Compile.cpp CpuNeeds.cpp Diagnostics.cpp
+          Drawing.cpp Emit.cpp Extract.cpp Inspect.cpp Launches.cpp PassFlags.cpp Pipeline.cpp
   LINKS RushlightCodegen RushlightExport RushlightFiles RushlightTrace)

@@ -2,16 +2,25 @@
 
 #include "Diagnostics.h"
 #include "rushlight/Support/Error.h"
+#include "rushlight/Support/Printable.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 using namespace rushlight;
 
+void rushlight::printRemark(const std::string &lines) { llvm::errs() << makeLinesPrintable(lines); }
+
+TraceOptions rushlight::getTraceOptions(const CompileOptions &options) {
+  return {options.functions, options.returns, options.inputTypes, options.findWeightType};
+}
+
 Compilation::Compilation(const CompileOptions &options)
     : options(options), handler(&context, [this](mlir::Diagnostic &diagnostic) {
         if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
           errors += render(diagnostic, sources);
+        else if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Remark)
+          this->options.remark(render(diagnostic, sources));
       }) {
   mlir::DialectRegistry registry;
   registerDialects(registry);
@@ -28,10 +37,15 @@ void Compilation::proceedIf(bool hasSucceeded) {
 
 mlir::OwningOpRef<mlir::ModuleOp> Compilation::read(const Source &source,
                                                     torch::ReadOptions readOptions) {
+  readOptions.moduleNumber = options.moduleNumber;
   mlir::OwningOpRef<mlir::ModuleOp> module =
       torch::readProgram(llvm::MemoryBuffer::getMemBuffer(source.getBytes(), source.name), sources,
                          context, readOptions);
   proceedIf(bool(module));
+  if (sources.getNumBuffers() > 0)
+    if (std::string lowered = torch::explainLoweredText(sources.getMemoryBuffer(1)->getBuffer());
+        !lowered.empty())
+      options.remark(format("{}: note: {}\n", source.name, lowered));
   return module;
 }
 

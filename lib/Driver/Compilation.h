@@ -6,6 +6,8 @@
 
 namespace rushlight {
 
+TraceOptions getTraceOptions(const CompileOptions &options);
+
 /// The MLIR context of one program. Its steps throw Error, with the diagnostics as the message.
 class Compilation {
 public:

@@ -41,6 +41,8 @@ static BuildOptions merge(BuildOptions saved, const BuildOptions &wanted) {
     saved.returns = wanted.returns;
   if (!wanted.cpu.empty() || saved.cpu.empty())
     saved.cpu = wanted.cpu.empty() ? "host" : wanted.cpu;
+  if (wanted.moduleNumber != 0)
+    saved.moduleNumber = wanted.moduleNumber;
   saved.optimize &= wanted.optimize;
   saved.salvage |= wanted.salvage;
   saved.pointsAtOrigins |= wanted.pointsAtOrigins;
@@ -71,12 +73,18 @@ static ProgramFile findOrBuild(const Source &source, const CompileOptions &optio
     fail("code for the CPU '{}' cannot run on this machine, which {}; use --cpu=host", target.cpu,
          shortfall);
   std::optional<CacheEntry> entry;
-  if (options.usesCache)
+  if (options.usesCache && !options.instruments)
     entry = CacheEntry::find(source, options, target);
   if (std::optional<ProgramFile> cached = entry ? entry->load() : std::nullopt;
       cached && hasSameWeightTypes(*cached, options))
     return std::move(*cached);
-  ProgramFile built = build(source, options, target);
+  // The cache would lose a remark, so such a program is built each time.
+  CompileOptions watched = options;
+  watched.remark = [&](const std::string &lines) {
+    entry.reset();
+    options.remark(lines);
+  };
+  ProgramFile built = build(source, watched, target);
   built.cpu = needs;
   if (entry)
     entry->store(built);
@@ -85,7 +93,7 @@ static ProgramFile findOrBuild(const Source &source, const CompileOptions &optio
 
 void rushlight::compileProgram(ProgramFile &program, const CompileOptions &options) {
   BuildOptions merged = merge(program.options, options);
-  if (program.compiled && merged == program.options) {
+  if (program.compiled && merged == program.options && !options.instruments) {
     std::string shortfall = options.runsHere ? findShortfall(program.cpu) : "";
     if (shortfall.empty())
       return;

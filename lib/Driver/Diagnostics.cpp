@@ -36,7 +36,8 @@ std::string rushlight::render(const mlir::Diagnostic &diagnostic, const llvm::So
       return format("{}: ", place.getFilename().str());
     return format("{}:{}:{}: ", place.getFilename().str(), place.getLine(), place.getColumn());
   };
-  bool isNote = diagnostic.getSeverity() == mlir::DiagnosticSeverity::Note;
+  bool isNote = diagnostic.getSeverity() == mlir::DiagnosticSeverity::Note ||
+                diagnostic.getSeverity() == mlir::DiagnosticSeverity::Remark;
   std::string text = format("{}{}: {}\n", places.empty() ? "" : prefix(places[0]),
                             isNote ? "note" : "error", diagnostic.str());
   if (!isNote && !places.empty())

@@ -34,7 +34,8 @@ void Interpreter::load(const WeightSource &weights) {
 }
 
 std::vector<HostTensor> Interpreter::call(const Function &function,
-                                          const std::vector<HostTensor> &inputs) {
+                                          const std::vector<HostTensor> &inputs,
+                                          LaunchObserver *observer) {
   const Signature &signature = function.signature;
   SymbolValues values;
   bindSymbols(signature, inputs, values);
@@ -44,7 +45,7 @@ std::vector<HostTensor> Interpreter::call(const Function &function,
   registers = function.routine.registers;
   std::ranges::transform(signature.getSymbols(), registers.begin(),
                          [&](SymInt symbol) { return evaluate(symbol, values); });
-  run(function.routine, inputs, nullptr);
+  run(function.routine, inputs, nullptr, observer);
 
   std::vector<HostTensor> results(signature.results.size());
   auto returned = function.routine.results.begin();
@@ -60,7 +61,7 @@ std::vector<HostTensor> Interpreter::call(const Function &function,
 }
 
 void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inputs,
-                      const WeightSource &weights) {
+                      const WeightSource &weights, LaunchObserver *observer) {
   buffers.assign(routine.bufferCount, nullptr);
   std::vector<int64_t> &r = registers;
   for (size_t next = 0; next < routine.code.size();) {
@@ -85,7 +86,8 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     case Opcode::LoadGlobal:  buffers[x] = environment.globals[y]; break;
     case Opcode::StoreGlobal: environment.globals[y] = buffers[x]; break;
     case Opcode::Release:     buffers[x] = nullptr; break;
-    case Opcode::Launch:      launch(routine.launches[x]); break;
+    case Opcode::Launch:      observer ? launchObserved(routine, x, *observer)
+                                       : launch(routine.launches[x]); break;
     case Opcode::Move:        buffers[x] = std::move(buffers[y]); break;
     case Opcode::Jump:        next = x; break;
     case Opcode::JumpUnless:  if (!r[y]) next = x; break;
@@ -126,6 +128,17 @@ void Interpreter::launch(const Launch &launch) {
   for (Fault fault : faults)
     if (fault.number >= 0)
       raise(launch.faults[fault.number], fault.value);
+}
+
+void Interpreter::launchObserved(const Routine &routine, size_t number, LaunchObserver &observer) {
+  const Launch &observed = routine.launches[number];
+  if (registers[observed.itemCount] <= 0)
+    return;
+  observer.beginLaunch();
+  launch(observed);
+  observer.endLaunch(
+      number, std::span(arguments).subspan(observed.pointers.size(), observed.integers.size()),
+      dealer.getParts());
 }
 
 void Interpreter::raise(const Message &message, std::optional<int64_t> last) {

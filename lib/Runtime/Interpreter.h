@@ -21,7 +21,8 @@ public:
   explicit Interpreter(Environment &environment) : environment(environment) {}
 
   void load(const WeightSource &weights);
-  std::vector<HostTensor> call(const Function &function, const std::vector<HostTensor> &inputs);
+  std::vector<HostTensor> call(const Function &function, const std::vector<HostTensor> &inputs,
+                               LaunchObserver *observer);
 
 private:
   /// Memory that only grows.
@@ -33,7 +34,8 @@ private:
   };
 
   void run(const Routine &routine, const std::vector<HostTensor> &inputs,
-           const WeightSource &weights);
+           const WeightSource &weights, LaunchObserver *observer = nullptr);
+  void launchObserved(const Routine &routine, size_t number, LaunchObserver &observer);
   void launch(const Launch &launch);
   [[noreturn]] void raise(const Message &message, std::optional<int64_t> last = std::nullopt);
 

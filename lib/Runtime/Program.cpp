@@ -27,7 +27,8 @@ Program::~Program() = default;
 
 const Plan &Program::getPlan() const { return state->environment.plan; }
 
-std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTensor> &inputs) {
+std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTensor> &inputs,
+                                      LaunchObserver *observer) {
   std::unique_lock turn(state->stateMutex, std::defer_lock);
   if (getPlan().hasState)
     turn.lock();
@@ -38,7 +39,8 @@ std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTen
     interpreter = std::move(state->idle.back());
     state->idle.pop_back();
   }
-  std::vector<HostTensor> results = interpreter->call(getPlan().functions.at(function), inputs);
+  std::vector<HostTensor> results =
+      interpreter->call(getPlan().functions.at(function), inputs, observer);
   std::lock_guard lock(state->idleMutex);
   state->idle.push_back(std::move(interpreter));
   return results;

@@ -1,3 +1,3 @@
 rushlight_library(RushlightSupport
-  SOURCES DType.cpp Error.cpp Format.cpp Primitives.cpp SymInt.cpp SymIntDivision.cpp SymIntText.cpp
+  SOURCES DType.cpp Error.cpp Format.cpp Primitives.cpp Printable.cpp SymInt.cpp SymIntDivision.cpp SymIntText.cpp
   LINKS Threads::Threads)

@@ -109,7 +109,7 @@ static bool areDifferentHints(Type a, Type b) {
   return a != b && mlir::isa<TensorType, NamedType>(a) && mlir::isa<TensorType, NamedType>(b);
 }
 
-static Operation *createCast(OpBuilder &builder, mlir::Location location, Value value, Type type) {
+Operation *createCast(OpBuilder &builder, mlir::Location location, Value value, Type type) {
   if (mlir::isa<TensorType>(value.getType()) && mlir::isa<TensorType>(type))
     return TensorStaticInfoCastOp::create(builder, location, type, value);
   return DerefineOp::create(builder, location, type, value);

@@ -1,6 +1,7 @@
 #include "rushlight/Torch/Reader.h"
 
 #include "BytecodeReader.h"
+#include "ForeignFiles.h"
 #include "Normalize.h"
 #include "Text/Decode.h"
 #include "TextReader.h"
@@ -9,6 +10,7 @@
 
 #include <llvm/ADT/ScopeExit.h>
 #include <mlir/Bytecode/BytecodeReader.h>
+#include <mlir/IR/AsmState.h>
 
 using mlir::ModuleOp;
 
@@ -26,6 +28,21 @@ static mlir::OwningOpRef<ModuleOp> takeModule(mlir::Block &block, mlir::Location
   return module;
 }
 
+static void nameResultsAsPrinted(ModuleOp module) {
+  mlir::AsmState state(module, mlir::OpPrintingFlags().assumeVerified());
+  module.walk([&](mlir::Operation *op) {
+    llvm::SmallVector<mlir::Attribute> names;
+    for (mlir::Value result : op->getResults()) {
+      std::string name;
+      llvm::raw_string_ostream text(name);
+      result.printAsOperand(text, state);
+      names.push_back(mlir::StringAttr::get(op->getContext(), name));
+    }
+    if (!names.empty() && !op->hasAttr(resultNamesAttrName))
+      op->setAttr(resultNamesAttrName, mlir::ArrayAttr::get(op->getContext(), names));
+  });
+}
+
 mlir::OwningOpRef<ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer> file,
                                         llvm::SourceMgr &sources, mlir::MLIRContext &context,
                                         ReadOptions options) {
@@ -38,7 +55,15 @@ mlir::OwningOpRef<ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer> file
   mlir::Location location = mlir::FileLineColLoc::get(&context, file->getBufferIdentifier(), 0, 0);
   mlir::Block block;
   bool isCutOff = false;
-  if (mlir::isBytecode(*file)) {
+  bool isBytecode = mlir::isBytecode(*file);
+  std::string objection = explainForeignFile(file->getBuffer());
+  if (isBytecode && options.moduleNumber > 1)
+    objection = "--nth-module: bytecode holds one program";
+  if (!objection.empty()) {
+    mlir::emitError(location, objection);
+    return nullptr;
+  }
+  if (isBytecode) {
     if (failed(readBytecode(*file, block, context)))
       return nullptr;
   } else {
@@ -53,7 +78,15 @@ mlir::OwningOpRef<ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer> file
   if (failed(normalizeAndVerify(*module)) || failed(assignWeightKeys(*module)) ||
       failed(mergeSlotInitializers(*module)))
     return nullptr;
+  if (isBytecode && options.keepResultNames)
+    nameResultsAsPrinted(*module);
   return module;
+}
+
+void removeReaderAttributes(ModuleOp module) {
+  spellOutWeightKeys(module);
+  module->removeAttr(cutOffAttrName);
+  module.walk([](mlir::Operation *op) { op->removeAttr(resultNamesAttrName); });
 }
 
 llvm::StringRef getResultName(mlir::OpResult result) {

@@ -183,7 +183,11 @@ LogicalResult readText(const llvm::MemoryBuffer &file, mlir::Block &block,
                        mlir::MLIRContext &context, ReadOptions options, bool &isCutOff) {
   Locator locator(file, context);
   try {
-    std::vector<Item> items = findProgram(file.getBuffer());
+    auto [items, remark] = findProgram(file.getBuffer(), options.moduleNumber);
+    auto first = llvm::find_if(items, [](const Item &item) { return item.isOp(); });
+    if (!remark.empty())
+      mlir::emitRemark(locator.locate(first == items.end() ? nullptr : first->text.begin()),
+                       remark);
     isCutOff = !items.back().isClosed;
     if (isCutOff && !options.salvage) {
       respell(items); // Nesting that is too deep is the better explanation.
@@ -191,7 +195,16 @@ LogicalResult readText(const llvm::MemoryBuffer &file, mlir::Block &block,
                       "the program is cut off here, or a closing bracket is missing; pass "
                       "--salvage to use the part that is whole");
     }
-    return parseItems(std::move(items), locator, block, context, options);
+    if (isCutOff && options.cutOffLine)
+      *options.cutOffLine =
+          between(file.getBufferStart(), getLastCharacter(items.back())).count('\n') + 1;
+    std::string lowered =
+        explainLoweredText(between(items.front().text.begin(), items.back().text.end()));
+    if (succeeded(parseItems(std::move(items), locator, block, context, options)))
+      return mlir::success();
+    if (!lowered.empty())
+      throw TextError(nullptr, lowered);
+    return mlir::failure();
   } catch (const TextError &error) {
     return mlir::emitError(locator.locate(error.position), error.what());
   }

@@ -4,13 +4,16 @@
 #include "rushlight/Torch/Reader.h"
 
 #include <llvm/Support/CheckedArithmetic.h>
+#include <mlir/IR/BuiltinDialect.h>
 #include <mlir/IR/DialectResourceBlobManager.h>
+
+#include <map>
 
 using mlir::Operation;
 
 namespace rushlight::torch {
 
-static mlir::Attribute getPayload(Operation *op) {
+mlir::Attribute getPayload(Operation *op) {
   mlir::Attribute value = op->getAttr("value");
   return value ? value : op->getAttr("initial_value");
 }
@@ -26,7 +29,7 @@ static void setParameterKey(Operation *op, iree::ParameterAttr parameter) {
     op->setAttr(scopeAttrName, mlir::StringAttr::get(op->getContext(), parameter.getScope()));
 }
 
-static bool isElided(Operation *op) {
+bool isElided(Operation *op) {
   auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(getPayload(op));
   return resource && resource.getRawHandle().getKey() == "__elided__";
 }
@@ -93,6 +96,27 @@ mlir::LogicalResult assignWeightKeys(mlir::ModuleOp module) {
     return mlir::WalkResult::advance();
   });
   return mlir::failure(result.wasInterrupted());
+}
+
+void spellOutWeightKeys(mlir::ModuleOp module) {
+  using Handle = mlir::DenseResourceElementsHandle;
+  std::map<llvm::StringRef, Handle> handles;
+  module.walk([&](Operation *op) {
+    auto key = op->getAttrOfType<mlir::StringAttr>(keyAttrName);
+    auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(getPayload(op));
+    if (key && isElided(op)) {
+      if (!handles.contains(key))
+        handles.emplace(key, Handle::getManagerInterface(op->getContext()).insert(key.getValue()));
+      resource = mlir::DenseResourceElementsAttr::get(resource.getType(), handles.at(key));
+      op->setAttr(op->getAttr("value") ? "value" : "initial_value", resource);
+    }
+    // The attribute stays where another resource already has the key for its name.
+    if (key && resource && resource.getRawHandle().getKey() == key.getValue())
+      op->removeAttr(keyAttrName);
+    else if (key && !resource && getPayload(op))
+      for (llvm::StringRef name : {keyAttrName, scopeAttrName})
+        op->removeAttr(name);
+  });
 }
 
 } // namespace rushlight::torch

@@ -8,4 +8,7 @@ namespace rushlight::torch {
 /// resource's data does not fit its type.
 mlir::LogicalResult assignWeightKeys(mlir::ModuleOp module);
 
+/// Moves the keys into the text's own syntax, from which reading it again gives the same ones.
+void spellOutWeightKeys(mlir::ModuleOp module);
+
 } // namespace rushlight::torch

@@ -17,6 +17,9 @@ struct Argument {
 std::vector<Argument> declareArguments(Interpreter &interpreter, FuncOp function,
                                        mlir::Block &block);
 
+/// The argument that a value is a copy or a cast of, or null.
+mlir::BlockArgument findArgument(mlir::Value value);
+
 /// The sizes that `torch.bind_symbolic_shape` gives the arguments of a function, by number.
 std::map<unsigned, std::vector<std::optional<SymInt>>> findBoundSizes(FuncOp function);
 

@@ -10,8 +10,7 @@
 
 namespace rushlight::trace {
 
-/// The argument that a value is a copy or a cast of, or null.
-static mlir::BlockArgument findArgument(mlir::Value value) {
+mlir::BlockArgument findArgument(mlir::Value value) {
   while (Operation *op = value.getDefiningOp()) {
     if (!mlir::isa<torch::CopyToValueTensorOp, torch::TensorStaticInfoCastOp,
                    iree::FromBuiltinTensorOp>(op))

@@ -7,6 +7,9 @@ rushlight_mlir_library(RushlightTrace
           Recording.cpp
           RuntimeControl.cpp RuntimeList.cpp RuntimeListRules.cpp Slices.cpp SourceProgram.cpp
           State.cpp StringRules.cpp TensorRules.cpp TorchRules.cpp TracePass.cpp Unsupported.cpp
-          Values.cpp
+          Values.cpp Observer.cpp
+          Debug/ExposeValues.cpp Debug/Extract.cpp Debug/FiniteChecker.cpp Debug/FlowRecorder.cpp
+          Debug/PruneModule.cpp Debug/SliceEntry.cpp Debug/SurveyEntry.cpp Debug/SurveyProgram.cpp
+          Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp
   LINKS RushlightCore RushlightOps RushlightRuntime RushlightTorch
   DEPENDS RushlightCoreGenerated RushlightIREEGenerated RushlightTorchGenerated)

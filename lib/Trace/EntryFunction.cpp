@@ -70,7 +70,8 @@ static void requireWhole(FuncOp function) {
              probe.empty() ? "" : "; name a value to compute, such as --return=" + probe)};
 }
 
-static Functions traceBody(Session &session, FuncOp source, FuncOp traced) {
+static Functions traceBody(Session &session, const Entry &entry, FuncOp traced) {
+  FuncOp source = entry.function;
   if (session.options.returns.empty() || source.isExternal())
     requireWhole(source);
   mlir::Block &block = *traced.addEntryBlock();
@@ -78,7 +79,11 @@ static Functions traceBody(Session &session, FuncOp source, FuncOp traced) {
   ops::GraphScope scope(graph);
   Interpreter interpreter(session, graph);
   std::vector<Argument> arguments = declareArguments(interpreter, source, block);
+  for (const auto &observer : session.options.observers)
+    observer->begin(interpreter, entry, arguments);
   Values results = runEntry(interpreter, source, arguments);
+  for (const auto &observer : session.options.observers)
+    observer->end(interpreter, results);
 
   graph.source = {source.front().back().getLoc(), "return"};
   FlatResults flat = flatten(results);
@@ -103,11 +108,22 @@ Functions traceEntry(Session &session, const Entry &entry) {
   mlir::OwningOpRef<FuncOp> traced = FuncOp::create(
       source.getLoc(), entry.name, mlir::FunctionType::get(source.getContext(), {}, {}));
   try {
-    Functions functions = traceBody(session, source, *traced);
+    Functions functions = traceBody(session, entry, *traced);
     functions.insert(functions.begin(), std::move(traced));
     return functions;
   } catch (const Error &error) {
     throw Failure{source.getLoc(), format("in '{}': {}", entry.name, error.what())};
+  }
+}
+
+Functions traceEntries(Session &session, llvm::ArrayRef<Entry> entries) {
+  while (true) {
+    size_t changing = session.stateUses.countChanging();
+    Functions functions;
+    for (const Entry &entry : entries)
+      llvm::move(traceEntry(session, entry), std::back_inserter(functions));
+    if (session.stateUses.countChanging() == changing)
+      return functions;
   }
 }
 

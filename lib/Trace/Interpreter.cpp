@@ -110,12 +110,27 @@ Values Interpreter::evaluate(const Rule &rule, Operation *op) {
   return callAndRecord(*this, rule, op, operands, getDeclaredDType(op));
 }
 
+std::optional<Step> Interpreter::beginStep(const Rule &rule, Operation *op) {
+  const Frame &frame = frames.back();
+  if (session.options.observers.empty() || !frame.function ||
+      !mlir::isa<FuncOp, torch::PrimIfOp, torch::PrimLoopOp, torch::ShapeCalculateOp,
+                 torch::DtypeCalculateOp>(op->getParentOp()))
+    return std::nullopt;
+  Step step{
+      op, rule, get(op->getOperands()), {frame.function, frame.path, !frame.caller}, observedDepth};
+  for (const auto &observer : session.options.observers)
+    observer->enter(*this, step);
+  return step;
+}
+
 void Interpreter::execute(Operation *op) {
   const Rule &rule = session.rules.find(op);
   llvm::SaveAndRestore place(currentOp, op);
   llvm::SaveAndRestore source(graph.source, {op->getLoc(), rule.name});
   try {
     countStep();
+    std::optional<Step> step = beginStep(rule, op);
+    llvm::SaveAndRestore nesting(observedDepth, observedDepth + step.has_value());
     Values results = evaluate(rule, op);
     // Importers leave out the results of ops that are run only for their effect.
     if (op->getNumResults() != 0 && results.size() != op->getNumResults())
@@ -126,6 +141,9 @@ void Interpreter::execute(Operation *op) {
     state.propagateWrites();
     aliases.propagateWrites();
     state.propagateWrites();
+    if (step)
+      for (const auto &observer : session.options.observers)
+        observer->leave(*this, *step, get(op->getResults()));
     if (const Frame &frame = frames.back();
         frame.function && probes.areWanted() && !graph.isInBody())
       probes.observe(op, get(op->getResults()), {frame.function, frame.path, !frame.caller});

@@ -4,7 +4,7 @@
 #include "CoreGraph.h"
 #include "Failure.h"
 #include "Literals.h"
-#include "Probes.h"
+#include "Observer.h"
 #include "Rules.h"
 #include "SourceProgram.h"
 #include "State.h"
@@ -70,6 +70,7 @@ private:
   class FrameScope;
 
   Values evaluate(const Rule &rule, Operation *op);
+  std::optional<Step> beginStep(const Rule &rule, Operation *op);
   void countStep();
   Failure explain(const Rule &rule, Operation *op, std::string_view cause);
 
@@ -77,6 +78,7 @@ private:
   llvm::DenseMap<mlir::Value, Value> declared;
   Operation *currentOp = nullptr;
   int64_t depth = 0, steps = 0;
+  size_t observedDepth = 0;
   bool areGlobalsInitialized = false;
 };
 

@@ -38,16 +38,25 @@ static bool isNamed(mlir::OpResult result, llvm::StringRef wanted) {
          (wanted.consume_back("#0") && name == wanted);
 }
 
-void Probes::observe(Operation *op, const Values &results, Call call) {
-  for (Probe &probe : probes) {
+Probes::Matches Probes::match(Operation *op, Call call) const {
+  Matches matches;
+  for (auto [number, probe] : llvm::enumerate(probes)) {
     bool isInCall = probe.call.empty()
                         ? call.isEntry
                         : probe.call == call.path || probe.call == call.function.getName();
     if (probe.captured || !(probe.line ? getLine(op) == probe.line : isInCall))
       continue;
-    for (auto [result, value] : llvm::zip(op->getResults(), results))
+    for (mlir::OpResult result : op->getResults())
       if (probe.line || isNamed(result, probe.result))
-        appendSnapshot(value, probe.captured ? *probe.captured : probe.captured.emplace());
+        matches.emplace_back(number, result);
+  }
+  return matches;
+}
+
+void Probes::observe(Operation *op, const Values &results, Call call) {
+  for (auto [number, result] : match(op, call)) {
+    std::optional<Values> &captured = probes[number].captured;
+    appendSnapshot(results[result.getResultNumber()], captured ? *captured : captured.emplace());
   }
   if (llvm::all_of(probes, [](const Probe &probe) { return probe.captured.has_value(); }))
     throw AllCaptured();

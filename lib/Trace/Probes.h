@@ -22,6 +22,9 @@ public:
   explicit Probes(const std::vector<std::string> &names);
 
   bool areWanted() const { return !probes.empty(); }
+  /// The results of an op that are still wanted, each with the number of the name that wants it.
+  using Matches = std::vector<std::pair<size_t, mlir::OpResult>>;
+  Matches match(Operation *op, Call call) const;
   void observe(Operation *op, const Values &results, Call call);
   /// The values, in the order of their names. Throws Error if one was never seen.
   Values getCaptured() const;

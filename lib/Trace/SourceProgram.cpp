@@ -72,32 +72,38 @@ FuncOp SourceProgram::findCallee(Operation *op) const {
   return {};
 }
 
-std::string SourceProgram::listEntries() const {
+std::vector<FuncOp> SourceProgram::findUncalledFunctions() const {
   mlir::ModuleOp program = module;
   llvm::DenseSet<Operation *> called;
   program.walk([&](Operation *op) { called.insert(findCallee(op)); });
+  std::vector<FuncOp> functions;
+  for (FuncOp function : program.getOps<FuncOp>())
+    if (!function.isExternal() && (function.isPublic() || !called.contains(function)))
+      functions.push_back(function);
+  return functions;
+}
+
+std::string SourceProgram::listEntries() const {
   std::vector<std::string> names;
-  for (FuncOp function : program.getOps<FuncOp>()) {
-    bool isWhole = !function.isExternal() && !function->hasAttr(torch::cutOffAttrName);
-    if (isWhole && (function.isPublic() || !called.contains(function)))
+  for (FuncOp function : findUncalledFunctions())
+    if (!function->hasAttr(torch::cutOffAttrName))
       names.push_back(function.getName().str());
-  }
   if (names.empty())
     return "the program has no whole function that could be an entry";
   return format("give --function with one of: {}", join(names, ", "));
 }
 
-Entry SourceProgram::selectDefaultEntry() const {
+std::optional<Entry> SourceProgram::findDefaultEntry() const {
   if (torch::NnModuleOp object = root)
     if (FuncOp forward = findMethod(object.getClassName(), "forward"))
-      return {"forward", forward};
+      return Entry{"forward", forward};
   std::vector<FuncOp> candidates;
   for (FuncOp function : mlir::ModuleOp(module).getOps<FuncOp>())
     if (function.isPublic())
       candidates.push_back(function);
   if (candidates.size() != 1)
-    fail("there is no default function; {}", listEntries());
-  return {candidates.front().getName().str(), candidates.front()};
+    return std::nullopt;
+  return Entry{candidates.front().getName().str(), candidates.front()};
 }
 
 std::vector<Entry> SourceProgram::listPublicEntries() const {
@@ -118,8 +124,11 @@ std::vector<Entry> SourceProgram::listPublicEntries() const {
 }
 
 Entry SourceProgram::selectEntry(const std::string &name) const {
-  if (name.empty())
-    return selectDefaultEntry();
+  if (name.empty()) {
+    if (std::optional<Entry> entry = findDefaultEntry())
+      return *entry;
+    fail("there is no default function; {}", listEntries());
+  }
   FuncOp function = findFunction(name);
   if (torch::NnModuleOp object = root; object && !function)
     function = findMethod(object.getClassName(), name);

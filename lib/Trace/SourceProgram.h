@@ -25,6 +25,9 @@ public:
 
   /// The entry of that name, or the default one for an empty name. Throws Error.
   Entry selectEntry(const std::string &name) const;
+  std::optional<Entry> findDefaultEntry() const;
+  /// Those with a body that are public, or that nothing calls.
+  std::vector<FuncOp> findUncalledFunctions() const;
   /// The public methods of the root module or, without one, the public functions that are whole.
   std::vector<Entry> listPublicEntries() const;
 
@@ -40,7 +43,6 @@ public:
 
 private:
   void findObjectPaths();
-  Entry selectDefaultEntry() const;
   std::string listEntries() const;
 
   mlir::ModuleOp module;

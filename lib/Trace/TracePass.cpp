@@ -23,17 +23,6 @@ static std::vector<Entry> selectEntries(const Session &session) {
   return entries;
 }
 
-static Functions traceEntries(Session &session, llvm::ArrayRef<Entry> entries) {
-  while (true) {
-    size_t changing = session.stateUses.countChanging();
-    Functions functions;
-    for (const Entry &entry : entries)
-      llvm::move(traceEntry(session, entry), std::back_inserter(functions));
-    if (session.stateUses.countChanging() == changing)
-      return functions;
-  }
-}
-
 static void replaceContents(mlir::ModuleOp module, Functions functions) {
   module.getBody()->clear();
   module->removeAttr(torch::cutOffAttrName);

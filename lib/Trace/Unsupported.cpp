@@ -40,7 +40,7 @@ void UnsupportedOps::scan(Operation *op, bool isCertain) {
       scan(&nested, isCertain && !isConditional);
 }
 
-static std::string_view getAdvice(llvm::StringRef name) {
+std::string_view getAdvice(llvm::StringRef name) {
   if (name.starts_with("onnx."))
     return "the program was imported from ONNX; export the PyTorch model itself, or convert the "
            "file with torch-mlir-opt --torch-onnx-to-torch-backend-pipeline";

@@ -15,12 +15,13 @@ public:
   /// Emits one error for each name.
   void emit() const;
 
-private:
   struct Occurrences {
     Operation *first;
     int64_t count;
   };
+  const llvm::MapVector<llvm::StringRef, Occurrences> &getFound() const { return found; }
 
+private:
   void scan(Operation *op, bool isCertain);
   void enqueue(Operation *body, bool isCertain);
 
@@ -30,5 +31,8 @@ private:
   std::deque<std::pair<Operation *, bool>> pending;
   bool hasCertainOp = false;
 };
+
+/// What to do about an op that has no rule.
+std::string_view getAdvice(llvm::StringRef name);
 
 } // namespace rushlight::trace

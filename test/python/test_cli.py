@@ -228,4 +228,4 @@ def test_closed_pipe_is_an_error_and_no_signal(run):
 def test_help_and_version(rushlight):
     assert "--expected-output" in rushlight("run", "--help").stdout
     assert rushlight("--version").stdout.startswith("rushlight 0.")
-    assert "'run', 'bench' and 'compile'" in rushlight(status=2).stderr
+    assert "'run', 'bench', 'compile', 'inspect' and 'extract'" in rushlight(status=2).stderr

@@ -152,6 +152,8 @@ int main(int argc, char **argv) {
   anchorPipelines(arguments, saver);
   llvm::cl::opt<bool> salvage("salvage",
                               llvm::cl::desc("Use what is whole in a file that is cut off"));
+  llvm::cl::opt<unsigned> moduleNumber("nth-module",
+                                       llvm::cl::desc("Which program of a log to read, from 1"));
   llvm::cl::opt<bool> keepNames(
       "keep-result-names", llvm::cl::desc("Keep the names of values, for the trace's return="));
   mlir::DialectRegistry registry;
@@ -160,7 +162,8 @@ int main(int argc, char **argv) {
   mlir::registerTransformsPasses();
   auto [inputPath, outputPath] = mlir::registerAndParseCLIOptions(
       argc, arguments.data(), "Runs torch-mlir's pipelines and Rushlight's passes\n", registry);
-  return mlir::asMainReturnCode(
-      Optimizer(registry, {.salvage = salvage, .keepResultNames = keepNames})
-          .run(inputPath, outputPath));
+  return mlir::asMainReturnCode(Optimizer(registry, {.salvage = salvage,
+                                                     .keepResultNames = keepNames,
+                                                     .moduleNumber = int(moduleNumber)})
+                                    .run(inputPath, outputPath));
 }

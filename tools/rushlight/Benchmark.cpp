@@ -13,7 +13,8 @@ using namespace rushlight;
 using namespace rushlight::tool;
 
 std::vector<double> tool::timeCalls(const std::function<void()> &call,
-                                    const BenchmarkOptions &options) {
+                                    const BenchmarkOptions &options,
+                                    const std::function<void()> &afterCall) {
   constexpr double defaultTotalMs = 1000;
   constexpr size_t minDefaultRuns = 5, maxDefaultRuns = 100000;
   Stopwatch warmUp;
@@ -33,6 +34,7 @@ std::vector<double> tool::timeCalls(const std::function<void()> &call,
     Stopwatch one;
     call();
     times.push_back(one.getMilliseconds());
+    afterCall();
   }
   return times;
 }
@@ -54,19 +56,24 @@ static std::string formatTime(double milliseconds) {
   return text.str();
 }
 
-std::string tool::formatReport(BenchmarkReport report, bool asJson) {
-  std::vector<double> &times = report.callMs;
+static double sortAndGetMedian(std::vector<double> &times) {
   std::ranges::sort(times);
-  double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-  if (asJson) {
-    nlohmann::ordered_json object = {
-        {"function", report.function}, {"compile_ms", report.compileMs},
-        {"load_ms", report.loadMs},    {"median_ms", median},
-        {"min_ms", times.front()},     {"max_ms", times.back()},
-        {"runs", times.size()},        {"threads", report.threads},
-        {"kernels", report.kernels},   {"peak_rss_mb", getPeakMegabytes()}};
-    return object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-  }
+  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+}
+
+nlohmann::ordered_json tool::toJson(BenchmarkReport report) {
+  std::vector<double> &times = report.callMs;
+  double median = sortAndGetMedian(times);
+  return {{"function", report.function}, {"compile_ms", report.compileMs},
+          {"load_ms", report.loadMs},    {"median_ms", median},
+          {"min_ms", times.front()},     {"max_ms", times.back()},
+          {"runs", times.size()},        {"threads", report.threads},
+          {"kernels", report.kernels},   {"peak_rss_mb", getPeakMegabytes()}};
+}
+
+std::string tool::formatReport(BenchmarkReport report) {
+  std::vector<double> &times = report.callMs;
+  double median = sortAndGetMedian(times);
   return format("@{} on {}\n"
                 "  compile      {} for {}\n"
                 "  load         {}\n"

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <chrono>
 #include <functional>
 #include <string>
@@ -11,7 +13,9 @@ struct BenchmarkOptions {
   /// Zero means as many as fit in about a second.
   int runs = 0;
   double warmUpSeconds = 0.2;
-  bool printsJson = false;
+  bool printsJson = false, printsProfile = false;
+  /// Where to write a Chrome trace, if anywhere.
+  std::string tracePath;
 };
 
 class Stopwatch {
@@ -25,8 +29,10 @@ private:
   Clock::time_point start = Clock::now();
 };
 
-/// Warms up with at least one call, then gives the milliseconds of each timed call.
-std::vector<double> timeCalls(const std::function<void()> &call, const BenchmarkOptions &options);
+/// Warms up with at least one call, then gives the milliseconds of each timed call. `afterCall`
+/// follows each of those, and is not timed.
+std::vector<double> timeCalls(const std::function<void()> &call, const BenchmarkOptions &options,
+                              const std::function<void()> &afterCall);
 
 struct BenchmarkReport {
   std::string function;
@@ -35,7 +41,8 @@ struct BenchmarkReport {
   std::vector<double> callMs;
 };
 
-/// Adds the process's peak memory to the figures.
-std::string formatReport(BenchmarkReport report, bool asJson);
+/// These add the process's peak memory to the figures.
+std::string formatReport(BenchmarkReport report);
+nlohmann::ordered_json toJson(BenchmarkReport report);
 
 } // namespace rushlight::tool

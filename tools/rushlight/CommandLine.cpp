@@ -15,6 +15,8 @@ static constexpr const char *examples = R"(Examples:
   rushlight run model.mlir --parameters=model.safetensors --input=@ids.npy --output=@logits.npy
   rushlight run model.mlir --random-weights --random-inputs --size=s0=128
   rushlight bench model.mlir --threads=4 --json
+  rushlight inspect model.mlir --graph=model.svg
+  rushlight extract model.mlir --return=%187 -o small.mlir
   rushlight compile model.mlir --parameters=model.safetensors --weights=inline -o model.rush
   rushlight compile model.mlir --emit=linalg -o model.linalg.mlir
 
@@ -136,6 +138,8 @@ static void addProgramFlags(CLI::App &command, Options &options) {
   flags.addValue("--function", "NAME", "Default: forward, or the only public function",
                  [&](const std::string &name) { compile.functions = {name}; });
   flags.addSwitch("--salvage", "Use what is whole in a file that is cut off", compile.salvage);
+  flags.addNumber("--nth-module", "Which program of a log, from 1; default: the first in Torch",
+                  compile.moduleNumber, 1);
   flags
       .addList("--return", "VALUE,...", "Return these instead: %N, %N#K, line:L or path/%N",
                compile.returns)
@@ -212,6 +216,10 @@ static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
                   format("Seconds of calls before timing ({})", options.warmUpSeconds),
                   options.warmUpSeconds);
   flags.addSwitch("--json", "Print one JSON object", options.printsJson);
+  flags.addSwitch("--profile", "Also print time, GFLOP/s and GB/s by kernel",
+                  options.printsProfile);
+  flags.addValue("--trace", "FILE", "Write the last call as a Chrome trace",
+                 [&](const std::string &path) { options.tracePath = path; });
 }
 
 static void addCompileFlags(CLI::App &command, Options &options) {
@@ -249,6 +257,25 @@ static void finishCompileFlags(const CLI::App &command, Options &options) {
     failUsage("--emit=llvm and --emit=asm write only kernels, which hold no weights");
 }
 
+static void addDebuggingFlags(CLI::App &run, CLI::App &inspect, CLI::App &extract,
+                              Options &options) {
+  auto storeIn = [](std::string &path) {
+    return [&path](const std::string &text) { path = text; };
+  };
+  Flags running(run, "Finding faults"), inspecting(inspect, "Output");
+  running.addSwitch("--check-finite", "Stop at the first op that makes NaN or infinity",
+                    options.checksFinite);
+  running.addValue("--dump-values", "FILE", "Save every tensor by its name, as safetensors",
+                   storeIn(options.dumpPath));
+  inspecting.addSwitch("--json", "Print one JSON object, with nothing left out",
+                       options.inspectsAsJson);
+  inspecting.addValue("--graph", "FILE", "Draw the program as .svg, or as Graphviz's .dot",
+                      storeIn(options.graphPath));
+  Flags(extract, "Output")
+      .addValue("-o", "FILE", "The file to write; default: standard output",
+                storeIn(options.extractPath));
+}
+
 static int chooseThreadCount(const std::vector<std::string> &devices, int requested) {
   bool isSerial = !devices.empty();
   for (const std::string &device : devices) {
@@ -282,7 +309,7 @@ static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
       throw UsageError(error.what());
   }
   if (app.get_subcommands().empty())
-    failUsage("{}the commands are 'run', 'bench' and 'compile'",
+    failUsage("{}the commands are 'run', 'bench', 'compile', 'inspect' and 'extract'",
               arguments.empty() ? "" : format("'{}' is not a command; ", arguments.front()));
   return true;
 }
@@ -299,20 +326,25 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
       "bench", "Time calls after a warm-up, with random values for what is not given");
   CLI::App *compile = app.add_subcommand(
       "compile", "Write a .rush file that needs no compiling, or IR for other compilers");
-  for (CLI::App *command : {&app, run, bench, compile})
+  CLI::App *inspect =
+      app.add_subcommand("inspect", "Tell what is in a program, and what stops it from running");
+  CLI::App *extract =
+      app.add_subcommand("extract", "Write the small program that computes the value of --return");
+  for (CLI::App *command : {&app, run, bench, compile, inspect, extract})
     command->set_version_flag("--version", "rushlight " RUSHLIGHT_VERSION);
-  for (CLI::App *command : {run, bench, compile}) {
+  for (CLI::App *command : {run, bench, compile, inspect, extract}) {
     command->footer(std::string(valueForms) + examples);
     addProgramFlags(*command, options);
     addWeightFlags(*command, options);
     addCpuFlag(*command, options);
     addMachineFlags(*command, options, devices);
   }
-  for (CLI::App *command : {run, bench})
+  for (CLI::App *command : {run, bench, inspect, extract})
     addInputFlags(*command, options);
   addCompileFlags(*compile, options);
   addResultFlags(*run, options);
   addTimingFlags(*bench, options.benchmark);
+  addDebuggingFlags(*run, *inspect, *extract, options);
 
   if (!parse(app, arguments))
     return std::nullopt;
@@ -323,6 +355,17 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     options.command = Command::Bench;
     options.inputSeed = options.inputSeed.value_or(0);
     options.weightSeed = options.weightSeed.value_or(0);
+  }
+  if (inspect->parsed()) {
+    options.command = Command::Inspect;
+    if (const std::string &path = options.graphPath;
+        !path.empty() && !path.ends_with(".svg") && !path.ends_with(".dot"))
+      failUsage("--graph={}: the name must end in .svg or .dot", path);
+  }
+  if (extract->parsed()) {
+    options.command = Command::Extract;
+    if (options.compile.returns.empty())
+      failUsage("name the value to compute, as in --return=%187");
   }
   if (compile->parsed()) {
     options.command = Command::Compile;

@@ -6,7 +6,7 @@
 
 namespace rushlight::tool {
 
-enum class Command { Run, Bench, Compile };
+enum class Command { Run, Bench, Compile, Inspect, Extract };
 
 /// What `compile` writes, and where it puts weights.
 enum class Format { Rush, Torch, Linalg, LLVM, Assembly };
@@ -30,6 +30,11 @@ struct Options {
   std::optional<WeightMode> weightMode;
   Format format = Format::Rush;
   std::vector<std::string> legalOps;
+
+  bool checksFinite = false;
+  /// The files of `--dump-values`, `--graph`, and `extract`'s `-o`. Empty if there is none.
+  std::string dumpPath, graphPath, extractPath;
+  bool inspectsAsJson = false;
 
   int64_t maxPrintedElements = 1024;
   Tolerances tolerances;

@@ -2,9 +2,15 @@
 
 #include "Elements.h"
 #include "Inputs.h"
+#include "InspectionReport.h"
+#include "KeptValues.h"
+#include "Profile.h"
+#include "Report.h"
 #include "Weights.h"
 #include "rushlight/Runtime/Program.h"
 #include "rushlight/Runtime/ThreadPool.h"
+
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
@@ -30,12 +36,34 @@ public:
     return paths;
   }
 
-  void compile() {
+  /// Throws unless a file may be written there. An empty path stands for no file.
+  void checkOutput(const std::string &path) const {
+    if (path.empty())
+      return;
+    for (const std::string &other : getReadOnlyPaths())
+      if (isSameFile(path, other))
+        failUsage("writing {} would overwrite the program or its weights", path);
+    OutputFiles::checkWritable(path);
+  }
+
+  const ProgramFile &getFile() const { return file; }
+
+  CompileOptions getCompileOptions() const {
     CompileOptions compile = options.compile;
     compile.inputTypes = inputs.getTypes();
     compile.findWeightType = [&](const std::string &key) {
       return weights.getStore().findType(key);
     };
+    return compile;
+  }
+
+  nlohmann::ordered_json describe(const Inspection &inspection) const {
+    return tool::describe(file.source.name, inspection, inputs, weights.getStore());
+  }
+
+  void compile(Instruments *instruments = nullptr) {
+    CompileOptions compile = getCompileOptions();
+    compile.instruments = instruments;
     compile.usesCache = options.command == Command::Run;
     compileProgram(file, compile);
   }
@@ -98,19 +126,30 @@ static ExitStatus run(const Options &options) {
   Values expected = parseValues("--expected_output", options.expectedOutputs);
   Outputs outputs(isComparing ? std::vector<std::string>() : options.outputs,
                   session.getReadOnlyPaths());
+  session.checkOutput(options.dumpPath);
 
-  session.compile();
+  Instruments instruments{.checksFinite = options.checksFinite,
+                          .keepsValues = !options.dumpPath.empty()};
+  session.compile(instruments.checksFinite || instruments.keepsValues ? &instruments : nullptr);
   size_t function = session.selectFunction();
   Signature signature = session.getPlan().functions[function].signature;
+  const KeptValues &kept = instruments.keptValues[signature.name];
+  signature.results.resize(signature.results.size() - kept.names.size());
   outputs.check(signature);
   Outcome outcome{signature, session.takeInputs(signature)};
   Program program = session.load();
   outcome.results = program.call(function, outcome.inputs);
+  OutputFiles files;
+  if (instruments.keepsValues)
+    takeKeptValues(kept, outcome.results, files.create(options.dumpPath));
+  if (instruments.checksFinite)
+    noteNonFiniteResults(outcome);
 
   if (!isComparing) {
-    outputs.write(outcome, options.maxPrintedElements);
+    outputs.write(outcome, options.maxPrintedElements, std::move(files));
     return Success;
   }
+  files.commit();
   std::string failures = listFailures(outcome, expected, options.tolerances);
   constexpr const char *verdict = "[SUCCESS] all function outputs matched their expected values.\n";
   printResult(format("EXEC @{}\n{}", signature.name, failures.empty() ? verdict : failures));
@@ -119,8 +158,11 @@ static ExitStatus run(const Options &options) {
 
 static ExitStatus bench(const Options &options) {
   Session session(options);
+  const BenchmarkOptions &timing = options.benchmark;
+  session.checkOutput(timing.tracePath);
+  Instruments instruments{.describesLaunches = timing.printsProfile || !timing.tracePath.empty()};
   Stopwatch compiling;
-  session.compile();
+  session.compile(instruments.describesLaunches ? &instruments : nullptr);
   size_t function = session.selectFunction();
   Signature signature = session.getPlan().functions[function].signature;
   BenchmarkReport report{.function = signature.name,
@@ -138,12 +180,71 @@ static ExitStatus bench(const Options &options) {
   Stopwatch loading;
   Program program = session.load();
   report.loadMs = loading.getMilliseconds();
-  report.callMs = timeCalls([&] { program.call(function, inputs); }, options.benchmark);
-  printResult(formatReport(std::move(report), options.benchmark.printsJson));
+  std::optional<Profile> profile;
+  if (instruments.describesLaunches) {
+    profile.emplace(program.getPlan(), function, std::move(instruments.launches[signature.name]));
+    report.callMs =
+        timeCalls([&] { profile->call(program, inputs); }, timing, [&] { profile->keepCall(); });
+  } else {
+    report.callMs = timeCalls([&] { program.call(function, inputs); }, timing, [] {});
+  }
+
+  OutputFiles files;
+  if (!timing.tracePath.empty())
+    files.create(timing.tracePath).append(profile->formatTrace());
+  if (timing.printsJson) {
+    nlohmann::ordered_json object = toJson(std::move(report));
+    if (timing.printsProfile)
+      object["profile"] = profile->toJson();
+    printResult(formatJson(object));
+  } else {
+    printResult(formatReport(std::move(report)) +
+                (timing.printsProfile ? profile->formatTable() : ""));
+  }
+  files.commit();
+  return Success;
+}
+
+static std::string drawEntry(const Inspection &inspection, const std::string &path) {
+  if (inspection.entries.empty())
+    fail("--graph: the program has no function to draw");
+  const InspectedEntry &entry = inspection.entries.front();
+  if (inspection.entries.size() > 1)
+    printNote(format("the graph is that of '{}'; --function names another", entry.name));
+  std::string drawing = drawFlow(entry.name, entry.trace.flow);
+  return path.ends_with(".svg") ? renderSvg(drawing) : drawing;
+}
+
+static ExitStatus inspect(const Options &options) {
+  Session session(options);
+  session.checkOutput(options.graphPath);
+  Inspection inspection = inspectProgram(session.getFile(), session.getCompileOptions());
+  nlohmann::ordered_json report = session.describe(inspection);
+  printResult(options.inspectsAsJson ? formatJson(report) : formatInspection(report));
+  OutputFiles files;
+  if (!options.graphPath.empty())
+    files.create(options.graphPath).append(drawEntry(inspection, options.graphPath));
+  files.commit();
+  return Success;
+}
+
+static ExitStatus extract(const Options &options) {
+  Session session(options);
+  std::string path = options.extractPath == "-" ? "" : options.extractPath;
+  session.checkOutput(path);
+  auto [text, notes] = extractProgram(session.getFile(), session.getCompileOptions());
+  std::ranges::for_each(notes, printNote);
+  OutputFiles files;
+  path.empty() ? printResult(text) : files.create(path).append(std::move(text));
+  files.commit();
   return Success;
 }
 
 ExitStatus tool::execute(const Options &options) {
+  if (options.command == Command::Inspect)
+    return inspect(options);
+  if (options.command == Command::Extract)
+    return extract(options);
   if (options.command == Command::Compile)
     return compile(options);
   return options.command == Command::Run ? run(options) : bench(options);

@@ -117,7 +117,8 @@ static std::string describeConstraints(SymInt size, const SymbolValues &symbols)
   return text;
 }
 
-void Inputs::chooseSizes(const Signature &signature, SymbolValues &symbols) const {
+std::vector<std::string> Inputs::chooseSizes(const Signature &signature,
+                                             SymbolValues &symbols) const {
   for (const auto &[name, size] : sizes) {
     SymInt expression = findSize(signature, name);
     try {
@@ -134,9 +135,14 @@ void Inputs::chooseSizes(const Signature &signature, SymbolValues &symbols) cons
     if (symbols.emplace(symbol, std::clamp(defaultSize, range.min, range.max)).second)
       choices.push_back(format("{}={}", symbol, symbols.at(symbol)));
   }
-  if (!choices.empty() && given.size() < signature.inputs.size())
-    printNote(format("random inputs use {}; change a size with --size={}", join(choices, ", "),
-                     choices.front()));
+  return choices;
+}
+
+SymbolValues Inputs::findSizes(const Signature &signature) const {
+  SymbolValues symbols;
+  bindSymbols(signature, resolveGiven(signature), symbols);
+  chooseSizes(signature, symbols);
+  return symbols;
 }
 
 static HostTensor makeRandom(const RandomSource &random, int number, const InputSpec &spec,
@@ -155,7 +161,10 @@ std::vector<HostTensor> Inputs::bind(const Signature &signature, ThreadPool &poo
   bindSymbols(signature, inputs, symbols);
   if (!seed)
     requireNoneMissing(signature);
-  chooseSizes(signature, symbols);
+  std::vector<std::string> choices = chooseSizes(signature, symbols);
+  if (!choices.empty() && given.size() < signature.inputs.size())
+    printNote(format("random inputs use {}; change a size with --size={}", join(choices, ", "),
+                     choices.front()));
 
   RandomSource random(seed.value_or(0), pool);
   for (int number = 0; number < inputs.size(); ++number) {

@@ -19,6 +19,9 @@ public:
   /// inputs that are missing.
   std::vector<HostTensor> bind(const Signature &signature, ThreadPool &pool) &&;
 
+  /// The values that `bind` would give the symbols.
+  SymbolValues findSizes(const Signature &signature) const;
+
 private:
   struct SizeRequest {
     std::string name;
@@ -27,7 +30,8 @@ private:
 
   std::vector<HostTensor> resolveGiven(const Signature &signature) const;
   void requireNoneMissing(const Signature &signature) const;
-  void chooseSizes(const Signature &signature, SymbolValues &symbols) const;
+  /// Returns the defaults that it has chosen, as `s0=4`.
+  std::vector<std::string> chooseSizes(const Signature &signature, SymbolValues &symbols) const;
 
   std::map<int, Value> given;
   std::vector<SizeRequest> sizes;

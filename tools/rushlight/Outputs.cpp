@@ -86,9 +86,8 @@ static std::vector<std::pair<std::string, HostTensor>> collectEntries(const Outc
   return entries;
 }
 
-void Outputs::write(const Outcome &outcome, int64_t maxPrintedElements) const {
+void Outputs::write(const Outcome &outcome, int64_t maxPrintedElements, OutputFiles files) const {
   std::string text = writesDataToStdout ? "" : format("EXEC @{}\n", outcome.signature.name);
-  OutputFiles files;
   std::vector<Target> assigned = assignTargets(outcome.signature);
   for (size_t number = 0; number < assigned.size(); ++number) {
     const auto &[action, path] = assigned[number];

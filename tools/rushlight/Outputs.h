@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Runtime/Files/OutputFiles.h"
 #include "rushlight/Runtime/Signature.h"
 
 namespace rushlight::tool {
@@ -21,8 +22,8 @@ public:
   /// Throws Error unless there is one output for each result.
   void check(const Signature &signature) const { (void)assignTargets(signature); }
 
-  /// Writes every file or none.
-  void write(const Outcome &outcome, int64_t maxPrintedElements) const;
+  /// Writes every file or none, along with those that `files` holds already.
+  void write(const Outcome &outcome, int64_t maxPrintedElements, OutputFiles files = {}) const;
 
 private:
   struct Target {

@@ -6,6 +6,11 @@
 
 namespace rushlight {
 
+struct Instruments;
+
+/// Writes whole lines to standard error.
+void printRemark(const std::string &lines);
+
 struct CompileOptions : BuildOptions {
   /// The type of a weight that the program declares none for, if a weight file has it.
   std::function<std::optional<HostType>(const std::string &key)> findWeightType;
@@ -16,6 +21,9 @@ struct CompileOptions : BuildOptions {
   bool usesCache = true;
   /// Another thread may set it to make the compiler give up after its current phase.
   const std::atomic<bool> *isCancelled = nullptr;
+  Instruments *instruments = nullptr;
+  /// Is told what the user should know about how the file was read.
+  std::function<void(const std::string &lines)> remark = printRemark;
 };
 
 /// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Throws Error.

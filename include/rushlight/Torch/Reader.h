@@ -22,6 +22,11 @@ struct ReadOptions {
   bool salvage = false;
   /// Records the names of results, for `getResultName`.
   bool keepResultNames = false;
+  /// Which program of a log to read, from 1. With 0 it is the first in the Torch dialect, and a
+  /// remark says so if there are several.
+  int moduleNumber = 0;
+  /// Receives the line at which a salvaged file is cut off.
+  unsigned *cutOffLine = nullptr;
 };
 
 /// Adds the dialects that exported programs use.
@@ -39,7 +44,22 @@ mlir::OwningOpRef<mlir::ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer
                                               ReadOptions options = {});
 
 /// The name by which the text uses a result: `%4257`, or `%5#1` in a group of several. Empty unless
-/// it was read from text with `keepResultNames`.
+/// it was read with `keepResultNames`. Bytecode has the names that it would be printed with.
 llvm::StringRef getResultName(mlir::OpResult result);
+
+/// The value of a literal, a constant or a global, if it has one.
+mlir::Attribute getPayload(mlir::Operation *op);
+bool isElided(mlir::Operation *op);
+
+/// Removes the attributes above. Elided literals become `dense_resource<key>`, so keep their keys.
+void removeReaderAttributes(mlir::ModuleOp module);
+
+/// The op that gives a value another type hint.
+mlir::Operation *createCast(mlir::OpBuilder &builder, mlir::Location location, mlir::Value value,
+                            mlir::Type type);
+
+/// For a program that is lowered past the Torch dialect, what it is and what to do. Otherwise
+/// empty.
+std::string explainLoweredText(llvm::StringRef text);
 
 } // namespace rushlight::torch

@@ -12,6 +12,10 @@ class Pass;
 
 namespace rushlight {
 
+namespace trace {
+class Observer;
+} // namespace trace
+
 /// Whether an op is recorded whole beside its primitives, as WholeOps.h describes. Only an op that
 /// is kept `Always` may lack a definition, and it is an error if such an op cannot be recorded.
 enum class Keeping { Never, IfPossible, Always };
@@ -36,6 +40,8 @@ struct TraceOptions {
   bool takesAllPublic = false;
   /// Takes today's name of an op, such as `aten.linear`. Null keeps none.
   std::function<Keeping(std::string_view name)> keeps;
+  /// See Debug.h.
+  std::vector<std::shared_ptr<trace::Observer>> observers;
 };
 
 /// Evaluates the entry functions, replacing each op with the primitives its definition records.

@@ -55,8 +55,11 @@ public:
       emitLoop();
     Value target = mlir::isa<InsertOp, ScatterOp>(group.root) ? group.root->getOperand(0) : Value();
     mlir::OpBuilder caller(group.root);
-    return kernel->finish(caller,
-                          target && !target.getDefiningOp<UndefinedOp>() ? target : Value());
+    LaunchOp launch =
+        kernel->finish(caller, target && !target.getDefiningOp<UndefinedOp>() ? target : Value());
+    origins.insert(origins.begin(), launch.getLoc());
+    launch->setLoc(caller.getFusedLoc(origins));
+    return launch;
   }
 
 private:
@@ -206,6 +209,7 @@ private:
   Value compute(Operation *op, const Indices &indices) {
     if (isView(op))
       return getElement(op->getOperand(0), getViewedIndices(op, indices));
+    origins.push_back(op->getLoc());
     DType dtype = getTensorType(op->getResult(0)).getDType();
     TensorType type = kernel->getScalarType(dtype);
     auto here = [&](Value operand) { return getElement(operand, indices); };
@@ -263,6 +267,8 @@ private:
   std::optional<KernelBuilder> kernel;
   llvm::DenseMap<Value, llvm::SmallVector<std::pair<Indices, Value>, 1>> elements;
   llvm::SmallPtrSet<Operation *, 4> storedSoFar;
+  /// Where the ops that it computes come from, which a profile shows.
+  llvm::SmallVector<mlir::Location> origins;
 };
 } // namespace
 

@@ -46,7 +46,8 @@ static json encode(const BuildOptions &options) {
           {"returns", options.returns},
           {"input_types", inputTypes},
           {"weight_types", weightTypes},
-          {"points_at_origins", options.pointsAtOrigins}};
+          {"points_at_origins", options.pointsAtOrigins},
+          {"nth_module", options.moduleNumber}};
 }
 
 std::string rushlight::toString(const BuildOptions &options) { return print(encode(options)); }
@@ -143,6 +144,7 @@ BuildOptions Reader::readOptions(const json &options) const {
   options.at("salvage").get_to(result.salvage);
   options.at("returns").get_to(result.returns);
   options.at("points_at_origins").get_to(result.pointsAtOrigins);
+  result.moduleNumber = options.value("nth_module", 0);
   for (const json &entry : options.at("input_types"))
     result.inputTypes[entry.at("input").get<int>()] = readType(entry.at("type"));
   for (const auto &[key, type] : options.at("weight_types").get_ref<const json::object_t &>())

@@ -49,8 +49,9 @@ static std::vector<Candidate> findCandidates(const std::vector<Passage> &passage
   return candidates;
 }
 
-/// The largest candidate is the program, as long as all others merely illustrate the prose.
-static const Candidate &chooseProgram(const std::vector<Candidate> &candidates, StringRef file) {
+/// The largest candidate, and each other one that does more than illustrate the prose, in order.
+static std::vector<const Candidate *> findPrograms(const std::vector<Candidate> &candidates,
+                                                   StringRef file) {
   if (candidates.empty())
     throw TextError(nullptr, file.contains('\0')
                                  ? "this file is binary data, but not MLIR bytecode"
@@ -63,17 +64,24 @@ static const Candidate &chooseProgram(const std::vector<Candidate> &candidates, 
   const Candidate &program = *llvm::max_element(
       candidates, [&](const Candidate &a, const Candidate &b) { return rank(a) < rank(b); });
 
+  std::vector<const Candidate *> programs;
   for (const Candidate &other : candidates) {
     bool isPartOfModule =
         program.isModule() && !other.isModule() && other.passage != program.passage;
-    if (&other == &program || other.isExcerpt() || isPartOfModule)
-      continue;
-    auto [first, second] = std::minmax({program.begin(), other.begin()});
-    throw TextError(second, format("a second program starts here, after the one on line {}; put "
-                                   "each in a file of its own",
-                                   between(file.begin(), first).count('\n') + 1));
+    if (&other == &program || !(other.isExcerpt() || isPartOfModule))
+      programs.push_back(&other);
   }
-  return program;
+  llvm::sort(programs, [](const auto *a, const auto *b) { return a->begin() < b->begin(); });
+  return programs;
+}
+
+/// Types may be aliases, so the ops tell too.
+static size_t findFirstInTorch(const std::vector<const Candidate *> &programs) {
+  for (auto [index, program] : llvm::enumerate(programs))
+    if (StringRef text(program->begin(), program->size());
+        text.contains("!torch.") || text.contains("= torch.") || text.contains("= \"torch."))
+      return index;
+  return 0;
 }
 
 static StringRef getAliasName(const Item &alias) { return Lexer(alias.text).next().text; }
@@ -112,22 +120,59 @@ static bool isWholeAlias(const Item &alias, StringRef file) {
   return alias.isClosed && (!isLast || alias.text.ends_with(")") || alias.text.ends_with(">"));
 }
 
-std::vector<Item> findProgram(StringRef file) {
+/// Of what stands between two programs of one passage, the resources are the first one's and the
+/// aliases the second's.
+static bool belongsTo(const Item &item, size_t index, llvm::ArrayRef<const Candidate *> programs) {
+  const Candidate &program = *programs[index];
+  auto isBetween = [&](const Candidate *other) {
+    return other->passage == program.passage && other->isModule() && program.isModule() &&
+           (item.text.begin() < other->begin()) == (other->begin() < program.begin()) &&
+           other != &program;
+  };
+  if (llvm::any_of(programs, isBetween))
+    return false;
+  bool follows = item.text.begin() > program.begin();
+  size_t neighbour = follows ? index + 1 : index - 1;
+  if (neighbour >= programs.size() || programs[neighbour]->passage != program.passage)
+    return true;
+  return follows == (item.kind == Kind::Resources);
+}
+
+FoundProgram findProgram(StringRef file, size_t number) {
   std::vector<Passage> passages = findPassages(file);
   std::vector<Candidate> candidates = findCandidates(passages);
-  const Candidate &program = chooseProgram(candidates, file);
+  std::vector<const Candidate *> programs = findPrograms(candidates, file);
+  std::string holds = format("this file holds {}", countOf(programs.size(), "program")), remark;
+  if (number > programs.size())
+    throw TextError(nullptr, format("--nth-module={}: {}", number, holds));
+  size_t index = number > 0 ? number - 1 : findFirstInTorch(programs);
+  if (number == 0 && programs.size() > 1)
+    remark = format("{}; taking number {}, which starts here. --nth-module=N takes another", holds,
+                    index + 1);
+  const Candidate &program = *programs[index];
 
   std::vector<Item> items = program.ops;
   for (const Item &item : *program.passage)
-    if (item.kind == Kind::Resources || (item.kind == Kind::Alias && isWholeAlias(item, file)))
+    if (belongsTo(item, index, programs) &&
+        (item.kind == Kind::Resources || (item.kind == Kind::Alias && isWholeAlias(item, file))))
       items.push_back(item);
+  // The program before may have left its own locations under the same names.
+  if (index > 0) {
+    llvm::StringMap<const char *> lastDefinitions;
+    for (const Item &item : items)
+      if (item.kind == Kind::Alias)
+        lastDefinitions[getAliasName(item)] = item.text.begin();
+    std::erase_if(items, [&](const Item &item) {
+      return item.kind == Kind::Alias && lastDefinitions[getAliasName(item)] != item.text.begin();
+    });
+  }
   addDetachedItems(passages, items);
   llvm::sort(items, [](const Item &a, const Item &b) { return a.text.begin() < b.text.begin(); });
 
   auto open = llvm::find_if(items, [](const Item &item) { return !item.isClosed; });
   if (open != items.end())
     items.erase(open + 1, items.end());
-  return items;
+  return {std::move(items), std::move(remark)};
 }
 
 } // namespace rushlight::torch

@@ -2,11 +2,20 @@
 
 #include "Items.h"
 
+#include <string>
+
 namespace rushlight::torch {
 
-/// The items of the one program in a file, in order, with the aliases and resources that it uses.
-/// At most one of them is not closed, and it is not an alias. Throws a TextError unless there is
-/// exactly one program.
-std::vector<Item> findProgram(llvm::StringRef file);
+struct FoundProgram {
+  /// In order, with the aliases and resources that it uses. At most one of them is not closed, and
+  /// it is not an alias.
+  std::vector<Item> items;
+  /// Says which program was taken, if the file has several and none was asked for.
+  std::string remark;
+};
+
+/// Finds program `number` of a file, from 1, or for 0 the first in the Torch dialect. Throws a
+/// TextError if there is no such program.
+FoundProgram findProgram(llvm::StringRef file, size_t number);
 
 } // namespace rushlight::torch

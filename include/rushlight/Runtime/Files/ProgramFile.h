@@ -38,6 +38,8 @@ struct BuildOptions {
   std::map<std::string, std::optional<HostType>> weightTypes;
   /// Whether errors point at an op's own `loc(...)`, for text that the user has never seen.
   bool pointsAtOrigins = false;
+  /// Which program of a log, from 1. With 0 it is the first in the Torch dialect.
+  int moduleNumber = 0;
 
   bool operator==(const BuildOptions &) const = default;
 };

@@ -1,0 +1,62 @@
+/// Looking into a program without running it.
+#pragma once
+
+#include "rushlight/Driver/Compile.h"
+#include "rushlight/Trace/Survey.h"
+
+namespace rushlight {
+
+/// What compiling an entry tells.
+struct EntryFigures {
+  Signature signature;
+  /// `None` for a result that is.
+  std::vector<std::string> resultTypes;
+  std::vector<int> unusedInputs;
+  /// Those that some result depends on.
+  std::vector<WeightSpec> weights;
+
+  /// Of the program as it is written. Matmuls include convolutions and attention.
+  SymInt matmulFlops, otherFlops;
+  /// If so, the figures count the costlier side of each branch, and one trip of each loop.
+  bool hasRuntimeControl = false;
+
+  /// What stays in memory after loading, what a call works in, and what it returns.
+  SymInt loadedBytes, arenaBytes, resultBytes;
+  int64_t kernels = 0, launches = 0;
+};
+
+struct InspectedEntry {
+  std::string name;
+  /// The values at which the figures end, if that is before the function does.
+  std::vector<std::string> endsAt;
+  EntrySurvey trace;
+  /// Missing if the trace has a failure.
+  std::optional<EntryFigures> figures;
+};
+
+struct Inspection {
+  ProgramSurvey program;
+  /// 0 if the file is whole.
+  unsigned cutOffLine = 0;
+  std::vector<InspectedEntry> entries;
+};
+
+/// Throws Error only if the file cannot be read, or has no function of the given name.
+Inspection inspectProgram(const ProgramFile &program, const CompileOptions &options);
+
+/// The flow in Graphviz's language, with each run of equal layers drawn once.
+std::string drawFlow(const std::string &title, const std::vector<FlowNode> &flow);
+
+/// Runs Graphviz's `dot`. Throws Error.
+std::string renderSvg(const std::string &drawing);
+
+struct ExtractedProgram {
+  std::string text;
+  /// What its user should know.
+  std::vector<std::string> notes;
+};
+
+/// The small program that returns the values of `options.returns`. Throws Error.
+ExtractedProgram extractProgram(const ProgramFile &program, const CompileOptions &options);
+
+} // namespace rushlight

@@ -1,0 +1,49 @@
+/// What a build can add to a program, or tell about it, to help find a fault.
+#pragma once
+
+#include "rushlight/Trace/Survey.h"
+
+#include <map>
+#include <span>
+
+namespace rushlight {
+
+struct SourceOp {
+  /// Without `torch.`.
+  std::string name;
+  /// 0 if it is not known.
+  unsigned line = 0;
+};
+
+/// What a launch does. Its expressions are over the launch's integers.
+struct LaunchDescription {
+  /// A tensor of which `bytes` are read or written, if its size is no smaller.
+  struct Traffic {
+    SymInt bytes;
+    std::optional<SymInt> tensorBytes;
+  };
+  struct Work {
+    double flops = 0, bytes = 0;
+    /// The extents of the parallel axes, then of the inner ones: `128x768 by 3072`.
+    std::string extents;
+  };
+
+  /// In the order of the text.
+  std::vector<SourceOp> sourceOps;
+  Shape parallel, inner;
+  SymInt flops;
+  std::vector<Traffic> traffic;
+
+  Work measure(std::span<const int64_t> integers) const;
+};
+
+/// A build with instruments always starts from the source, and is never cached.
+struct Instruments {
+  bool describesLaunches = false, checksFinite = false, keepsValues = false;
+
+  /// Set by the build: for each function, one entry for each of `Routine::launches`.
+  std::map<std::string, std::vector<LaunchDescription>> launches;
+  std::map<std::string, KeptValues> keptValues;
+};
+
+} // namespace rushlight

@@ -1,0 +1,102 @@
+#include "ForeignFiles.h"
+
+#include "rushlight/Support/Format.h"
+#include "rushlight/Torch/Reader.h"
+
+#include <llvm/Support/Endian.h>
+
+using llvm::StringRef;
+using namespace llvm::support::endian;
+
+namespace rushlight::torch {
+
+static constexpr std::string_view howToExport =
+    "write the program with rushlight.export(model, args), in Python";
+
+static std::string explainWeights(std::string_view kind) {
+  return format("this is {}, which holds tensors and no program; give it with --parameters or "
+                "--input, and name the .mlir file as the program",
+                kind);
+}
+
+static std::string explainPickle(std::string_view kind) {
+  return format("this is {}, which Rushlight never loads, as that can run any code. Load the model "
+                "in PyTorch and {}; save weights as safetensors",
+                kind, howToExport);
+}
+
+/// The names of the members stand in the directory at the end, or at the start if that is cut off.
+static std::string explainZip(StringRef bytes) {
+  constexpr size_t window = 1 << 20;
+  auto has = [&](StringRef name) {
+    return bytes.take_back(window).contains(name) || bytes.take_front(window).contains(name);
+  };
+  if (has("archive_format") || has("serialized_exported_program"))
+    return format("this is a .pt2 archive of torch.export. Take model = "
+                  "torch.export.load(FILE).module(), and {}",
+                  howToExport);
+  if (has("constants.pkl"))
+    return "this is a TorchScript archive of torch.jit.save. Export the model that it was made "
+           "from: " +
+           std::string(howToExport);
+  if (has("data.pkl"))
+    return explainPickle("a checkpoint of torch.save, a pickle");
+  if (has("module.fb"))
+    return "this is a .vmfb file that IREE has compiled; give the .mlir file that it was made from";
+  if (has(".npy"))
+    return explainWeights("a NumPy archive");
+  return "this is a zip archive; unpack it, and give the .mlir file inside";
+}
+
+/// A ModelProto starts with field 1, a small version number, and then a further field.
+static bool isOnnx(StringRef bytes) {
+  return bytes.size() > 3 && bytes[0] == 0x08 && bytes[1] > 0 && bytes[1] < 0x20 &&
+         StringRef("\x12\x1a\x22\x28\x32\x3a\x42").contains(bytes[2]);
+}
+
+static bool isSafetensors(StringRef bytes) {
+  return bytes.size() > 9 && bytes[8] == '{' && read32le(bytes.data() + 4) == 0;
+}
+
+std::string explainForeignFile(StringRef bytes) {
+  if (bytes.starts_with("version https://git-lfs.github.com/spec/"))
+    return "this is a Git LFS pointer, not the file that it stands for; fetch that with 'git lfs "
+           "pull'";
+  if (bytes.starts_with("PK\x03\x04"))
+    return explainZip(bytes);
+  if (isSafetensors(bytes))
+    return explainWeights("a safetensors file");
+  if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5)
+    return explainPickle("a Python pickle");
+  if (isOnnx(bytes))
+    return format("this is an ONNX model, and Rushlight takes the Torch dialect. From the PyTorch "
+                  "model, {}; or convert this file with torch-mlir-import-onnx and then "
+                  "torch-mlir-opt --torch-onnx-to-torch-backend-pipeline",
+                  howToExport);
+  if (bytes.starts_with("\x93NUMPY"))
+    return explainWeights("a NumPy array");
+  if (bytes.take_front(8).contains('\0') &&
+      (bytes.starts_with("GGUF") || bytes.starts_with("IRPA")))
+    return explainWeights(bytes[0] == 'G' ? "a GGUF file" : "an IREE parameter archive");
+  if (bytes.starts_with("\x1f\x8b"))
+    return "this file is compressed with gzip; unpack it, or pipe it from zcat and give - as the "
+           "program";
+  return {};
+}
+
+std::string explainLoweredText(StringRef text) {
+  static constexpr std::pair<StringRef, StringRef> dialects[] = {
+      {"= stablehlo.", "StableHLO"}, {"\"stablehlo.", "StableHLO"}, {"= tosa.", "TOSA"},
+      {"\"tosa.", "TOSA"},           {"= linalg.", "Linalg"},       {"\"linalg.", "Linalg"}};
+  if (text.contains("!torch.") || text.contains("= torch."))
+    return {};
+  for (auto [mark, name] : dialects)
+    if (text.contains(mark))
+      return format("this program is in {}, not in the Torch dialect{}. Export the model with "
+                    "output_type=\"raw\" or \"torch\", or give this file to iree-compile",
+                    name.str(),
+                    name == "Linalg" ? ", and Rushlight runs only a part of Linalg" : "");
+  return {};
+}
+
+} // namespace rushlight::torch

@@ -1,0 +1,161 @@
+#include "../Interpreter.h"
+#include "../RuntimeControl.h"
+
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Trace/Debug.h"
+
+#include <mlir/IR/Matchers.h>
+
+#include <cmath>
+
+namespace rushlight::trace {
+
+namespace {
+/// The worst that some numbers hold.
+enum Level { Finite, Infinite, NotANumber };
+
+/// The floats among some values, as they were at one moment.
+struct Floats {
+  std::vector<mlir::Value> tensors;
+  Level known = Finite;
+  /// Whether there was a module or the like, which may hold anything.
+  bool hasObject = false;
+
+  void add(double number) {
+    known = std::max(known, std::isnan(number)   ? NotANumber
+                            : std::isinf(number) ? Infinite
+                                                 : Finite);
+  }
+};
+
+class FiniteChecker final : public Observer {
+public:
+  void begin(Interpreter &, const Entry &, const std::vector<Argument> &) override {
+    levels.clear();
+  }
+  void enter(Interpreter &, const Step &step) override;
+  void leave(Interpreter &interpreter, const Step &step, const Values &results) override;
+
+private:
+  SymInt getLevel(CoreGraph &graph, const Floats &floats);
+
+  /// Of the steps under way.
+  std::vector<Floats> operands;
+  llvm::DenseMap<mlir::Value, SymInt> levels;
+};
+} // namespace
+
+static Floats findFloats(const Values &values) {
+  Floats floats;
+  walkValue(makeList(values), [&](const Value &value) {
+    floats.hasObject |= findObject<ops::Object>(value) != nullptr;
+    if (const auto *number = std::get_if<double>(&value))
+      floats.add(*number);
+    if (!holds<Tensor>(value) && !holds<RuntimeNumber>(value))
+      return;
+    Tensor tensor = toTensor(value);
+    if (isIntegerOrBool(tensor.getDType()))
+      return;
+    // These views show the same numbers, which are then looked at only once.
+    mlir::Value node = unwrap(tensor.read());
+    while (mlir::isa_and_present<core::ReshapeOp, core::PermuteOp, core::TransferOp>(
+        node.getDefiningOp()))
+      node = node.getDefiningOp()->getOperand(0);
+    floats.tensors.push_back(node);
+  });
+  return floats;
+}
+
+static mlir::Value skipViews(mlir::Value value) {
+  while (core::isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// The level of each element, as an i32.
+static Node classify(CoreGraph &graph, Node input) {
+  if (isComplex(graph.getDType(input)))
+    return graph.map(MapKind::Max, {classify(graph, graph.map(MapKind::Real, {input})),
+                                    classify(graph, graph.map(MapKind::Imag, {input}))});
+  DType dtype = getComputeType(graph.getDType(input));
+  Node wide = graph.cast(input, dtype);
+  auto fill = [&](DType type, uint64_t bits) {
+    return graph.expand(graph.constant(type, bits), graph.getSizes(input));
+  };
+  Node isFinite = graph.map(
+      MapKind::Less, {graph.map(MapKind::Abs, {wide}), fill(dtype, encodeFloat(INFINITY, dtype))});
+  Node otherwise =
+      graph.map(MapKind::Select, {graph.map(MapKind::Equal, {wide, wide}),
+                                  fill(DType::I32, Infinite), fill(DType::I32, NotANumber)});
+  return graph.map(MapKind::Select, {isFinite, fill(DType::I32, Finite), otherwise});
+}
+
+static SymInt readLevel(CoreGraph &graph, Node tensor) {
+  Node level = classify(graph, tensor);
+  if (int64_t rank = CoreGraph::getType(tensor).getRank()) {
+    auto axes = llvm::seq(rank);
+    level = graph.reduce(Combiner::Max, level, {axes.begin(), axes.end()});
+  }
+  // The greatest of no elements is the least int.
+  level = graph.map(MapKind::Max, {level, graph.constant(DType::I32, Finite)});
+  return graph.readInteger(level, {Finite, NotANumber});
+}
+
+SymInt FiniteChecker::getLevel(CoreGraph &graph, const Floats &floats) {
+  SymInt worst = floats.known;
+  for (mlir::Value tensor : floats.tensors) {
+    auto found = levels.find(tensor);
+    SymInt level = found != levels.end() ? found->second : readLevel(graph, wrap(tensor));
+    // A symbol that a body defines ends with it.
+    if (!graph.isInBody())
+      levels[tensor] = level;
+    worst = max(worst, level);
+  }
+  return worst;
+}
+
+void FiniteChecker::enter(Interpreter &, const Step &step) {
+  operands.resize(step.depth);
+  Floats &floats = operands.emplace_back();
+  if (step.isCompound())
+    return;
+  floats = findFloats(step.operands);
+  // The constants of a Linalg body count as operands.
+  for (mlir::Region &region : step.op->getRegions())
+    region.walk([&](Operation *nested) {
+      for (mlir::Value operand : nested->getOperands())
+        if (mlir::FloatAttr number; mlir::matchPattern(operand, mlir::m_Constant(&number)))
+          floats.add(number.getValueAsDouble());
+    });
+}
+
+void FiniteChecker::leave(Interpreter &interpreter, const Step &step, const Values &results) {
+  const Floats &before = operands[step.depth];
+  if (step.isCompound() || step.operands.empty() || before.hasObject)
+    return;
+  Floats after{findFloats(results).tensors};
+  llvm::DenseSet<mlir::Value> seen;
+  for (mlir::Value operand : before.tensors)
+    seen.insert(skipViews(operand));
+  llvm::erase_if(after.tensors,
+                 [&](mlir::Value result) { return seen.contains(skipViews(result)); });
+  if (after.tensors.empty())
+    return;
+
+  CoreGraph &graph = interpreter.graph;
+  SymInt given = getLevel(graph, before), made = getLevel(graph, after);
+  std::string name = step.getName(step.op->getResult(0));
+  auto forbid = [&](Level from, Level to, std::string_view message) {
+    graph.check(ne(given, from) || ne(made, to),
+                quote(format("{}{}", message, name.empty() ? "" : ", in " + name)));
+  };
+  forbid(Finite, NotANumber, "turns finite operands into NaN");
+  forbid(Finite, Infinite, "turns finite operands into infinity");
+  forbid(Infinite, NotANumber, "turns operands that hold infinity, but no NaN, into NaN");
+}
+
+} // namespace rushlight::trace
+
+std::shared_ptr<rushlight::trace::Observer> rushlight::createFiniteChecker() {
+  return std::make_shared<trace::FiniteChecker>();
+}

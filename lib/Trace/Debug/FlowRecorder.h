@@ -1,0 +1,54 @@
+#pragma once
+
+#include "../Observer.h"
+#include "WriteWatcher.h"
+
+#include "rushlight/Trace/Survey.h"
+
+#include <set>
+
+namespace rushlight::trace {
+
+/// Records which op feeds which. Calls are looked into, and a run-time branch or loop is one node.
+/// What only converts a tensor, or rearranges one weight or constant, has no node.
+class FlowRecorder final : public Observer {
+public:
+  explicit FlowRecorder(std::vector<FlowNode> &nodes) : nodes(nodes) {}
+
+  void begin(Interpreter &, const Entry &, const std::vector<Argument> &arguments) override;
+  void enter(Interpreter &interpreter, const Step &step) override;
+  void leave(Interpreter &interpreter, const Step &step, const Values &results) override;
+  void end(Interpreter &, Values &results) override;
+
+  /// Adds the op at which the trace has failed.
+  void addFailedOp();
+
+private:
+  struct Origin {
+    std::set<size_t> nodes;
+    /// An input gets its node when it is first used, so that it stands with its layer. They are
+    /// sorted by type before number, as only types are the same in each layer.
+    std::set<std::pair<std::string, unsigned>> inputs;
+    std::set<std::string> weights;
+
+    void merge(const Origin &other);
+    bool isConstant() const { return nodes.empty() && inputs.empty(); }
+  };
+
+  Origin findOrigin(const std::vector<Tensor> &tensors) const;
+  void setOrigin(const std::vector<Tensor> &tensors, const Origin &origin);
+  size_t addNode(FlowNode node, Origin origin);
+
+  std::vector<FlowNode> &nodes;
+  /// By tensor, which is kept alive.
+  llvm::DenseMap<const void *, std::pair<Tensor, Origin>> origins;
+  llvm::DenseMap<const void *, size_t> lastWriters;
+  std::map<unsigned, size_t> inputNodes;
+  WriteWatcher writes;
+  /// What the run-time branch or loop that is under way has read.
+  std::optional<Origin> bodyOrigin;
+  /// The op that is under way.
+  std::optional<std::pair<FlowNode, Origin>> pending;
+};
+
+} // namespace rushlight::trace

@@ -1,5 +1,6 @@
 /// Decides which of the recorded ops stay whole.
 #include "Passes.h"
+#include "PrimitiveBuilder.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Torch/Names.h"
 #include "rushlight/Torch/TorchDialect.h"
@@ -32,6 +33,13 @@ static bool isMaxPool(llvm::StringRef name) {
   return name == "aten.max_pool2d" || name == "aten.max_pool2d_with_indices";
 }
 
+/// For an op that gives the start of a sort, the place of its `dim`, which the direction follows.
+static int findSortDimension(llvm::StringRef name) {
+  if (name == "aten.sort" || name == "aten.argsort")
+    return 1;
+  return name == "aten.sort.stable" || name == "aten.argsort.stable" || name == "aten.topk" ? 2 : 0;
+}
+
 static bool isLegal(const ExportOptions &options, llvm::StringRef name) {
   return llvm::any_of(options.legalOps, [&](const std::string &legal) {
     return torch::getCurrentName(legal) == name;
@@ -41,9 +49,10 @@ static bool isLegal(const ExportOptions &options, llvm::StringRef name) {
 Keeping exporter::chooseKeeping(const ExportOptions &options, std::string_view name) {
   if (isLegal(options, name))
     return Keeping::Always;
-  // Other compilers would not find a convolution or a pool again in its primitives.
-  return !options.decomposes || findConvolutionForm(name) || isMaxPool(name) ? Keeping::IfPossible
-                                                                             : Keeping::Never;
+  // Other compilers would not find these again in their primitives.
+  bool isSort = options.dialect == Dialect::Torch && findSortDimension(name);
+  bool isNamed = findConvolutionForm(name) || isMaxPool(name) || isSort;
+  return isNamed || !options.decomposes ? Keeping::IfPossible : Keeping::Never;
 }
 
 /// A constant for each of `count` axes, or null if one is known only at run time.
@@ -77,11 +86,11 @@ static bool respellConvolution(OperatorOp op, const ConvolutionForm &form, Diale
   auto isTransposed = form.isTransposed ? mlir::dyn_cast<mlir::BoolAttr>(items[form.isTransposed])
                                         : builder.getBoolAttr(form.outputPadding != 0);
   if (input.getRank() != weight.getRank() || !isFloat(input.getDType()) || !groups ||
-      !isTransposed || !weight.getElementCount().isConstant() ||
-      !input.getSizes()[1].isConstant() || input.getElementCount() == 0 ||
-      weight.getElementCount() == 0)
+      !isTransposed || input.getElementCount() == 0 || weight.getElementCount() == 0)
     return false;
-  if (dialect == Dialect::Linalg && (isTransposed.getValue() || (groups.getInt() > 1 && dims != 2)))
+  bool hasNamedOp = !isTransposed.getValue() && (groups.getInt() == 1 || dims == 2) &&
+                    weight.getElementCount().isConstant() && input.getSizes()[1].isConstant();
+  if (dialect == Dialect::Linalg && !hasNamedOp)
     return false;
   Attribute zeros = builder.getI64ArrayAttr(llvm::SmallVector<int64_t>(dims, 0));
   return respell(op, "aten.convolution",
@@ -102,25 +111,53 @@ static bool respellMaxPool(OperatorOp op) {
                   spread(items[4], 2), mlir::dyn_cast<mlir::BoolAttr>(items[5])});
 }
 
-/// Lets the first `count` results stand in for those of the primitives, from here on.
-static void substitute(OperatorOp record, size_t count) {
+/// Lets `results` stand in for the first of those that the primitives give, from here on.
+static void replaceComputed(OperatorOp record, mlir::ValueRange results) {
   auto computed = llvm::to_vector(record.getOperands().take_back(record.getNumResults()));
-  mlir::OpBuilder builder(record);
-  auto op = OperatorOp::create(
-      builder, record.getLoc(), mlir::TypeRange(record.getResults().take_front(count)),
-      record.getName(), record.getOperands().drop_back(computed.size()), /*regionsCount=*/0);
-  op->setDiscardableAttrs(record->getDiscardableAttrDictionary());
-  if (count < computed.size())
-    op->setAttr(trace::resultsAttrName,
-                builder.getArrayAttr(
-                    op->getAttrOfType<ArrayAttr>(trace::resultsAttrName).getValue().front()));
-  for (auto [old, result] : llvm::zip(computed, op.getResults()))
+  for (auto [old, result] : llvm::zip(computed, results))
     old.replaceUsesWithIf(result, [&](mlir::OpOperand &use) {
       mlir::Operation *user = use.getOwner();
       bool namesPlace =
           mlir::isa<core::StateOp, core::OverwriteOp>(user) && !use.getOperandNumber();
       return !namesPlace && user->getBlock() == record->getBlock() && record->isBeforeInBlock(user);
     });
+}
+
+/// Keeps the op, with its first `count` results.
+static void substitute(OperatorOp record, size_t count) {
+  mlir::OpBuilder builder(record);
+  auto op = OperatorOp::create(
+      builder, record.getLoc(), mlir::TypeRange(record.getResults().take_front(count)),
+      record.getName(), record.getOperands().drop_back(record.getNumResults()), /*regionsCount=*/0);
+  op->setDiscardableAttrs(record->getDiscardableAttrDictionary());
+  if (count < record.getNumResults())
+    op->setAttr(trace::resultsAttrName,
+                builder.getArrayAttr(
+                    op->getAttrOfType<ArrayAttr>(trace::resultsAttrName).getValue().front()));
+  replaceComputed(record, op.getResults());
+}
+
+/// The primitives sort the bits of floats, for which torch-mlir has no lowering.
+static void substituteSort(OperatorOp record, int place) {
+  auto items = record->getAttrOfType<ArrayAttr>(trace::operandsAttrName);
+  core::TensorType type = core::getTensorType(record.getOperand(0));
+  auto dim = mlir::dyn_cast<mlir::IntegerAttr>(items[place]);
+  if (type.getRank() == 0 || !dim || !mlir::isa<mlir::BoolAttr>(items[place + 1]))
+    return;
+  int64_t axis = dim.getInt() + (dim.getInt() < 0 ? type.getRank() : 0);
+  PrimitiveBuilder builder(record);
+  std::array<mlir::Type, 2> types{type, type.with(DType::I64)};
+  auto sort = builder.make<OperatorOp>(mlir::TypeRange(types), llvm::StringRef("aten.sort"),
+                                       record.getOperands().take_front(), /*regionsCount=*/0U);
+  sort->setAttr(
+      trace::operandsAttrName,
+      builder.getArrayAttr({items[0], builder.getI64IntegerAttr(axis), items[place + 1]}));
+  sort->setAttr(trace::resultsAttrName, builder.getArrayAttr({items[0], items[0]}));
+  SymInt count = core::getTensorType(record.getResult(0)).getSizes()[axis];
+  llvm::SmallVector<mlir::Value> results;
+  for (mlir::Value all : sort.getResults().take_back(record.getNumResults()))
+    results.push_back(builder.slice(all, axis, 0, count));
+  replaceComputed(record, results);
 }
 
 static void keepOps(mlir::ModuleOp module, const ExportOptions &options) {
@@ -133,6 +170,8 @@ static void keepOps(mlir::ModuleOp module, const ExportOptions &options) {
       if (op->hasAttr(trace::customAttrName))
         return;
       substitute(op, op.getNumResults());
+    } else if (int place = findSortDimension(op.getName())) {
+      substituteSort(op, place);
     } else if (form ? respellConvolution(op, *form, options.dialect)
                     : isMaxPool(op.getName()) && respellMaxPool(op)) {
       substitute(op, 1);

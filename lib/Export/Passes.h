@@ -11,7 +11,7 @@ Keeping chooseKeeping(const ExportOptions &options, std::string_view name);
 /// In:  A trace with the records of rushlight/Trace/WholeOps.h.
 /// Out: Each record is either gone, or has only the op's own operands and stands in for the
 ///      primitives. Convolutions and pools that were not asked for are `aten.convolution` and
-///      `aten.max_pool2d`, with a constant for each parameter of each axis.
+///      `aten.max_pool2d`, with a constant for each parameter of each axis; sorts are `aten.sort`.
 std::unique_ptr<mlir::Pass> createKeepOpsPass(const ExportOptions &options);
 
 /// Replaces the primitives that the dialect has no op for with others. Afterwards:

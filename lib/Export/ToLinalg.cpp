@@ -67,14 +67,11 @@ private:
     return reshape(get(source), type, type.with(sizes));
   }
 
-  /// Each element is its index along the last axis.
-  Value count(TensorType type) {
-    return makeElementwise(
-        type, {}, [&](ValueRange) { return toI64(make<linalg::IndexOp>(type.getRank() - 1)); });
-  }
-
   Value lower(SizeOp op) { return toTensor(toI64(evaluate(op.getValue())), op.getType()); }
-  Value lower(IotaOp op) { return count(op.getType()); }
+  Value lower(IotaOp op) {
+    return makeElementwise(op.getType(), {},
+                           [&](ValueRange) { return toI64(make<linalg::IndexOp>(0)); });
+  }
   Value lower(UndefinedOp op) { return makeEmpty(op.getType()); }
 
   Value lower(MapOp op) {
@@ -191,19 +188,22 @@ private:
   }
 
   /// One stage of a sorting network: each index meets the one whose place differs by `mask`. The
-  /// lesser always goes first, so places past the end can be left out.
-  Value exchange(SortOp op, Value order, Value mask, Value length) {
+  /// lesser always goes first, so places past the end can be left out. The first stage
+  /// ignores `order`, and finds each index at its own place.
+  Value exchange(SortOp op, Value order, Value mask, Value length, Value isStart) {
     using enum arith::CmpIPredicate;
     TensorType type = op.getKeys().getType();
     return makeElementwise(type, order, [&](ValueRange elements) -> Value {
       Values place = getIndices(0, type.getRank());
-      Value here = place.back(), there = make<arith::XOrIOp>(here, mask), own = elements[0];
+      Value here = place.back(), there = make<arith::XOrIOp>(here, mask);
       auto read = [&](Value source, Value index) {
         place.back() = index;
         return make<tensor::ExtractOp>(source, place).getResult();
       };
       Value isInside = make<arith::CmpIOp>(slt, there, length);
-      Value other = read(order, make<arith::SelectOp>(isInside, there, here));
+      Value partner = make<arith::SelectOp>(isInside, there, here);
+      Value own = make<arith::SelectOp>(isStart, toI64(here), elements[0]);
+      Value other = make<arith::SelectOp>(isStart, toI64(partner), read(order, partner));
       Value ownKey = read(get(op.getKeys()), toInteger(own));
       Value otherKey = read(get(op.getKeys()), toInteger(other));
       Value isTie = make<arith::CmpIOp>(eq, otherKey, ownKey);
@@ -220,16 +220,17 @@ private:
     using enum arith::CmpIPredicate;
     TensorType type = op.getKeys().getType();
     Value one = evaluate(1), length = evaluate(type.getSizes().back());
+    Value limit = evaluate(max(type.getSizes().back(), 2));
     auto goesOn = [&](ValueRange carried) -> Value {
-      return make<arith::CmpIOp>(slt, carried[1], length);
+      return make<arith::CmpIOp>(slt, carried[1], limit);
     };
-    // `count` evaluates the sizes, which the loop must find in place.
-    Value order = makeLoop({count(type), one, one}, goesOn, [&](ValueRange carried) {
+    // IREE misreads a computed tensor of unknown size that enters a loop, so an empty one does.
+    Value order = makeLoop({makeEmpty(type), one, one}, goesOn, [&](ValueRange carried) {
       Value run = carried[1], distance = carried[2], twice = make<arith::AddIOp>(run, run);
       Value isFirst = make<arith::CmpIOp>(eq, distance, run);
       Value mask = make<arith::SelectOp>(isFirst, make<arith::SubIOp>(twice, one), distance);
       Value isLast = make<arith::CmpIOp>(eq, distance, one);
-      return Values{exchange(op, carried[0], mask, length),
+      return Values{exchange(op, carried[0], mask, length, make<arith::CmpIOp>(eq, run, one)),
                     make<arith::SelectOp>(isLast, twice, run),
                     make<arith::SelectOp>(isLast, twice, make<arith::ShRUIOp>(distance, one))};
     })[0];

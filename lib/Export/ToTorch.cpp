@@ -50,6 +50,8 @@ private:
   Values lowerPrimitive(Operation *op) override {
     if (auto whole = mlir::dyn_cast<torch::OperatorOp>(op))
       return lowerWhole(whole);
+    if (TensorType type = getTensorType(op->getResult(0)); type.getElementCount() == 0)
+      return {makeEmpty(type)};
     // Sizes that come from data lose their bounds, and with them what shows that two are equal.
     forEachExpression(op, [&](SymInt size) { hasStrictShapes &= !usesDefinedSymbol(size); });
     return {llvm::TypeSwitch<Operation *, Value>(op)
@@ -81,10 +83,12 @@ private:
                 nullptr, nullptr, nullptr);
   }
 
-  Value lower(UndefinedOp op) {
-    return aten("empty.memory_format", op.getType(), op.getType().getShape(),
-                op.getType().getDType(), nullptr, nullptr, nullptr, nullptr);
+  Value makeEmpty(TensorType type) {
+    return aten("empty.memory_format", type, type.getShape(), type.getDType(), nullptr, nullptr,
+                nullptr, nullptr);
   }
+
+  Value lower(UndefinedOp op) { return makeEmpty(op.getType()); }
 
   Value lower(MapOp op) {
     MapKind kind = op.getKind();
@@ -118,11 +122,16 @@ private:
     return type == op.getType() ? result : view(result, op.getType());
   }
 
+  /// Just past the last element, as torch-mlir misreads a constant whose slice ends beyond it.
+  static SymInt getEnd(SymInt start, SymInt count, SymInt step) {
+    return start + count * step - ((count > 0).isTrue() ? step - 1 : 0);
+  }
+
   /// Slices one axis of `input`, whose type is `type` before and after.
   Value slice(Value input, TensorType &type, int64_t axis, SymInt start, SymInt count,
               SymInt step) {
     Shape sizes = type.getShape();
-    SymInt end = start + count * step;
+    SymInt end = getEnd(start, count, step);
     bool isPlain = (start >= 0 && end <= sizes[axis]).isTrue() && step == 1;
     bool isStatic = start.isConstant() && end.isConstant() && sizes[axis].isConstant();
     sizes[axis] = count;
@@ -156,7 +165,7 @@ private:
     SymInt count = update.getSizes()[axis];
     Value part = slice(target, inner, axis, start, count, step);
     return aten("slice_scatter", type, target, insert(op, part, inner, axis + 1), axis, start,
-                start + count * step, step);
+                getEnd(start, count, step), step);
   }
 
   Value lower(InsertOp op) { return insert(op, get(op.getTarget()), op.getType(), 0); }

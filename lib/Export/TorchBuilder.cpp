@@ -73,7 +73,8 @@ Operation *TorchBuilder::makeOp(const llvm::Twine &name, ValueRange operands,
 }
 
 Value TorchBuilder::spell(const Shape &sizes) {
-  return makeList(llvm::map_to_vector(sizes, [&](SymInt size) { return evaluate(size); }));
+  // A size of -1 asks for inference, which whoever reads the output would have to allow for.
+  return makeList(llvm::map_to_vector(sizes, [&](SymInt size) { return evaluate(max(size, 0)); }));
 }
 
 Value TorchBuilder::spell(DType dtype) { return makeInteger(ops::encodeDType(dtype)); }

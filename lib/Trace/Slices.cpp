@@ -84,12 +84,17 @@ Value readElement(Interpreter &interpreter, mlir::Value tensor, mlir::ValueRange
   return Tensor::fromNode(graph.gather(input, broadcastTogether(graph, guarded)));
 }
 
+SymInt toSymbolic(const Value &value) {
+  const auto *tensor = std::get_if<Tensor>(&value);
+  if (tensor && tensor->getRank() > 0)
+    fail("a size that varies within a kernel is not supported");
+  return as<SymInt>(tensor ? callAten("aten.item", {value}) : value);
+}
+
 Shape readSizes(Interpreter &interpreter, mlir::ValueRange values) {
   Shape sizes;
   for (const Value &value : interpreter.get(values)) {
-    if (holds<Tensor>(value))
-      fail("a size that depends on the data in a tensor is not supported yet");
-    SymInt size = sizes.emplace_back(as<SymInt>(value));
+    SymInt size = sizes.emplace_back(toSymbolic(value));
     interpreter.graph.check(size >= 0 && size <= maxSize, {"{} is not a valid size", {size}});
   }
   return sizes;

@@ -21,6 +21,9 @@ Node writeSlice(CoreGraph &graph, Node target, Node update, const Slice &slice);
 /// The element at `indices`, which in a kernel's body may vary over its loops.
 Value readElement(Interpreter &interpreter, mlir::Value tensor, mlir::ValueRange indices);
 
+/// A builtin integer as an expression, which reads it when the program runs if it must.
+SymInt toSymbolic(const Value &value);
+
 /// Values that serve as sizes, checked not to be negative.
 Shape readSizes(Interpreter &interpreter, mlir::ValueRange values);
 /// The sizes of a ranked type, with one of `dynamicSizes` for each `?`.

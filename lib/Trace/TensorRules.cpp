@@ -19,7 +19,7 @@ static Values readMixed(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldRes
 static Shape readMixedInts(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
   Shape integers;
   for (const Value &value : readMixed(interpreter, items))
-    integers.push_back(as<SymInt>(value));
+    integers.push_back(toSymbolic(value));
   return integers;
 }
 

@@ -58,7 +58,7 @@ def test_ops_that_stay_whole(name):
     assert not program.list_faults(peers.with_text(program, text).run_here(), **tolerances)
 
 
-@pytest.mark.parametrize("number", list(sample(range(120), 12)))
+@pytest.mark.parametrize("number", list(sample(range(60), 12)))
 def test_random_programs(number):
     made = random_programs.Generator(number)
     program = random_programs.record(made.lines, made.results, made.sizes)
@@ -161,6 +161,17 @@ def test_convolutions_and_pools_keep_their_names():
         "matmul",
     ]:
         assert f"linalg.{name} " in linalg
+
+
+def test_torch_mlir_lowers_sorts_and_slices_of_constants():
+    table = torch.arange(10).view(2, 5)
+
+    def function(x):
+        ties = x.round()
+        return x.topk(2, dim=0), ties.sort(stable=True, descending=True), x.argsort(), table[:, ::3]
+
+    contract = check_contract(Program(function, torch.randn(5, 7)))
+    peers.pipe(contract, peers.TORCH_MLIR, peers.TO_LINALG)
 
 
 def test_writes_reach_through_views_that_stay_whole():

@@ -266,7 +266,7 @@ class Program(TorchDispatchMode):
             return done, {key: tensor.clone() for key, tensor in saved.items()}
 
     def run_here(self, optimize=True, function=None):
-        """Like `run`, without starting a process. It raises rushlight.Error, and gives the tensors."""
+        """The tensors that `run` would save, without a process. It may raise rushlight.Error."""
         function = function or load_together([self], optimize)[0]
         inputs = [tensor.clone() for tensor in self.inputs]
         results = tree_leaves(function(*inputs))

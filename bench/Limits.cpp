@@ -19,17 +19,17 @@ using Clock = std::chrono::steady_clock;
 
 // There are enough chains to hide the latency of a multiply-add, and few enough for the registers.
 #if defined(__AVX512F__)
-constexpr size_t VectorBytes = 64, Chains = 24;
+constexpr size_t vectorBytes = 64, chains = 24;
 #elif defined(__AVX__)
-constexpr size_t VectorBytes = 32, Chains = 12;
+constexpr size_t vectorBytes = 32, chains = 12;
 #elif defined(__aarch64__)
-constexpr size_t VectorBytes = 16, Chains = 24;
+constexpr size_t vectorBytes = 16, chains = 24;
 #else
-constexpr size_t VectorBytes = 16, Chains = 12;
+constexpr size_t vectorBytes = 16, chains = 12;
 #endif
-constexpr size_t Lanes = VectorBytes / sizeof(float);
-constexpr size_t BufferBytes = size_t(1) << 30;
-using Vector = float __attribute__((vector_size(VectorBytes)));
+constexpr size_t lanes = vectorBytes / sizeof(float);
+constexpr size_t bufferBytes = size_t(1) << 30;
+using Vector = float __attribute__((vector_size(vectorBytes)));
 
 static double getSecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -37,7 +37,7 @@ static double getSecondsSince(Clock::time_point start) {
 
 /// Keeps the compiler from dropping the work behind a value.
 static void consume(Vector value) {
-  for (size_t lane = 0; lane < Lanes; ++lane) {
+  for (size_t lane = 0; lane < lanes; ++lane) {
     [[maybe_unused]] volatile float sink = value[lane];
   }
 }
@@ -47,15 +47,15 @@ static double multiplyAndAdd(Clock::duration time) {
   constexpr int steps = 20'000;
   volatile float unknown = 0.5F;
   Vector factor = Vector{} + unknown;
-  std::array<Vector, Chains> sums{};
+  std::array<Vector, chains> sums{};
   for (Vector &sum : sums)
     sum += unknown;
   double flops = 0;
   auto start = Clock::now();
-  for (; Clock::now() - start < time; flops += 2.0 * steps * Chains * Lanes) {
+  for (; Clock::now() - start < time; flops += 2.0 * steps * chains * lanes) {
     for (int step = 0; step < steps; ++step) {
 #pragma GCC unroll 24
-      for (size_t chain = 0; chain < Chains; ++chain)
+      for (size_t chain = 0; chain < chains; ++chain)
         sums[chain] = sums[chain] * factor + factor;
     }
   }
@@ -96,13 +96,13 @@ static double measureCompute(size_t threads) {
 /// The best of several numbers of streams, as that differs between CPUs.
 static double measureMemory(size_t threads, std::span<const Vector> buffer) {
   // With an odd number of pages in each stream, they do not compete for the same cache sets.
-  constexpr size_t unit = 8 * (4096 / VectorBytes);
+  constexpr size_t unit = 8 * (4096 / vectorBytes);
   size_t share = ((buffer.size() / threads / unit - 1) | 1) * unit;
   double best = 0;
   for (auto *read : {readAll<2>, readAll<4>, readAll<8>}) {
     auto start = Clock::now();
     runOnThreads(threads, [&](size_t thread) { read(buffer.subspan(thread * share, share)); });
-    best = std::max(best, double(threads * share * VectorBytes) / getSecondsSince(start));
+    best = std::max(best, double(threads * share * vectorBytes) / getSecondsSince(start));
   }
   return best;
 }
@@ -110,11 +110,11 @@ static double measureMemory(size_t threads, std::span<const Vector> buffer) {
 /// Empty if there is no memory for it.
 static std::span<Vector> makeBuffer() {
   void *memory =
-      mmap(nullptr, BufferBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      mmap(nullptr, bufferBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED)
     return {};
-  madvise(memory, BufferBytes, MADV_HUGEPAGE);
-  std::span buffer(static_cast<Vector *>(memory), BufferBytes / VectorBytes);
+  madvise(memory, bufferBytes, MADV_HUGEPAGE);
+  std::span buffer(static_cast<Vector *>(memory), bufferBytes / vectorBytes);
   std::ranges::fill(buffer, Vector{} + 1.0F);
   return buffer;
 }

@@ -22,9 +22,7 @@ LeftOperand::LeftOperand(KernelEmitter &emitter, int64_t lanes, int64_t tileRows
                        (rows <= maxInPlaceRows || depth <= shortDepth).isTrue()))
       inPlace = layout;
   }
-  if (!inPlace && !row.isConstant() &&
-      emitter.countScatteredAccesses(body, step, lanes) >
-          emitter.countScatteredAccesses(body, row, lanes))
+  if (!inPlace && isReadDownColumns(emitter, body, row, step, lanes))
     copiedRows = std::lcm(tileRows, lanes);
 }
 

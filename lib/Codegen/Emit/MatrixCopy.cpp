@@ -73,11 +73,15 @@ static Values transpose(CodeBuilder &builder, Values vectors) {
   return vectors;
 }
 
+bool codegen::isReadDownColumns(KernelEmitter &emitter, mlir::Block &body, SymInt row,
+                                SymInt column, int64_t width) {
+  return !row.isConstant() && emitter.countScatteredAccesses(body, column, width) >
+                                  emitter.countScatteredAccesses(body, row, width);
+}
+
 void codegen::emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point,
                              Span rows, Span columns, const Matrix &destination, int64_t width) {
-  bool transposes =
-      !rows.variable.isConstant() && emitter.countScatteredAccesses(body, columns.variable, width) >
-                                         emitter.countScatteredAccesses(body, rows.variable, width);
+  bool transposes = isReadDownColumns(emitter, body, rows.variable, columns.variable, width);
   emitMatrixCopy(
       emitter, [&](Point &at) { return emitter.run(body, at); }, transposes, point, rows, columns,
       destination, width);

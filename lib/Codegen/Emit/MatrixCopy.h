@@ -27,6 +27,10 @@ Matrix getSubmatrix(KernelEmitter &emitter, Matrix matrix, SymInt row, SymInt co
 /// The greatest number that `value` is plainly a multiple of.
 int64_t getKnownDivisor(SymInt value);
 
+/// Whether more of `body` is contiguous as `row` varies than as `column` does.
+bool isReadDownColumns(KernelEmitter &emitter, mlir::Block &body, SymInt row, SymInt column,
+                       int64_t width);
+
 /// Writes what `body` yields over a rectangle at `point` to `destination`, in vectors of `width`.
 /// A body that is contiguous down the columns is read that way, and transposed in registers.
 void emitMatrixCopy(KernelEmitter &emitter, mlir::Block &body, const Point &point, Span rows,

@@ -24,7 +24,13 @@ import replay  # noqa: E402
 import tensors  # noqa: E402
 import workloads  # noqa: E402
 
-LEGAL_OPS = ["aten.flatten.using_ints", "aten.native_layer_norm", "aten.linear"]
+# Ops that each program holds, and that would otherwise be decomposed.
+LEGAL_OPS = {
+    "distilgpt2": ["aten.native_layer_norm"],
+    "t5_small": ["aten.relu", "aten.embedding"],
+    "bert_backward": ["aten.gelu_backward", "aten._softmax_backward_data"],
+    "llama31:2": ["aten.silu", "aten.mean.dim"],
+}
 
 
 def slow(*names):
@@ -78,12 +84,12 @@ def test_the_posted_commands_succeed(name, tmp_path):
 @pytest.mark.parametrize("name", ["distilgpt2", "t5_small", *slow("bert_backward", "llama31:2")])
 def test_the_contract_gives_the_same_results(name, rushlight):
     reference = Reference(name)
-    legal = f"--backend-legal-ops={','.join(LEGAL_OPS)}"
+    legal = f"--backend-legal-ops={','.join(LEGAL_OPS[name])}"
     rushlight("compile", reference.program, legal, "-o", "contract.mlir")
     text = Path("contract.mlir").read_text()
-    peers.check_contract(text, LEGAL_OPS)
-    for op in LEGAL_OPS:
-        assert text.count(f"torch.{op} ") == reference.workload.text.count(f"torch.{op} ")
+    peers.check_contract(text, LEGAL_OPS[name])
+    for op in LEGAL_OPS[name]:
+        assert text.count(f"torch.{op} ") == reference.workload.text.count(f"torch.{op} ") > 0
 
     command = [
         peers.EXECUTABLE,

@@ -11,6 +11,8 @@ import numpy as np
 from ..case import Array, Case, Facts, forget_peak_memory
 from . import Engine, time_command
 
+# Its attention kernels exceed the default of 32 KiB, which is an error.
+_STACK_BYTES = 1 << 20
 _FLAGS = [
     "--iree-input-type=torch",
     "--iree-hal-target-device=local",
@@ -18,6 +20,7 @@ _FLAGS = [
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O2",
     "--iree-opt-data-tiling",
+    f"--iree-llvmcpu-stack-allocation-limit={_STACK_BYTES}",
 ]
 _SCOPE = "model"
 _WEIGHT = re.compile(
@@ -59,7 +62,10 @@ def compile_text(case: Case) -> Facts:
 
 class Iree(Engine):
     def __init__(self, case: Case) -> None:
-        iree.runtime.flags.parse_flags(f"--task_topology_max_group_count={case.threads}")
+        iree.runtime.flags.parse_flags(
+            f"--task_topology_max_group_count={case.threads}",
+            f"--task_worker_stack_size={4 * _STACK_BYTES}",
+        )
         config = iree.runtime.Config("local-task")
         self.inputs = [
             iree.runtime.asdevicearray(config.device, each) for each in case.load_arrays("inputs")

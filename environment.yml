@@ -9,6 +9,7 @@ dependencies:
   - clangxx=22.1
   - cli11
   - cmake>=3.25
+  - dlpack
   - graphviz
   - gtest
   - libzip
@@ -18,4 +19,5 @@ dependencies:
   - mlir=22.1
   - ninja
   - nlohmann_json
+  - openmpi
   - zlib

@@ -17,6 +17,16 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
 endif()
 
+if(RUSHLIGHT_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -fno-omit-frame-pointer")
+  add_compile_options(-fsanitize=${RUSHLIGHT_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${RUSHLIGHT_SANITIZE})
+  # Python must load the sanitizer before our extensions, and its child processes inherit that.
+  if(RUSHLIGHT_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    add_link_options(-shared-libsan -frtlib-add-rpath)
+  endif()
+endif()
+
 find_program(RUSHLIGHT_CCACHE ccache)
 if(RUSHLIGHT_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env

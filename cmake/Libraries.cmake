@@ -1,5 +1,19 @@
 # Finds the dependencies and defines the functions that declare our own libraries.
 
+find_package(Threads REQUIRED)
+
+# A library that sees no LLVM or MLIR header, so it cannot come to depend on them.
+function(rushlight_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${name} PUBLIC ${ARG_LINKS})
+endfunction()
+
+if(NOT RUSHLIGHT_BUILD_COMPILER)
+  return()
+endif()
+
 find_package(MLIR 22.1 CONFIG HINTS /usr/lib/llvm-22 $ENV{CONDA_PREFIX})
 if(NOT MLIR_FOUND)
   file(READ ${PROJECT_SOURCE_DIR}/scripts/setup.sh setup)
@@ -10,15 +24,6 @@ if(NOT MLIR_FOUND)
     "Elsewhere, run this in a checkout of Rushlight:\n"
     "  conda env create --file environment.yml && conda activate rushlight\n")
 endif()
-find_package(Threads REQUIRED)
-
-# A library that sees no LLVM or MLIR header, so it cannot come to depend on them.
-function(rushlight_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
-  add_library(${name} STATIC ${ARG_SOURCES})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(${name} PUBLIC ${ARG_LINKS})
-endfunction()
 
 add_library(RushlightMLIR INTERFACE)
 target_include_directories(RushlightMLIR INTERFACE ${PROJECT_SOURCE_DIR}/include)

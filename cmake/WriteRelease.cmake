@@ -1,8 +1,7 @@
 # A script that writes the definitions for Runtime/Files/Release.h to OUTPUT. Hashing the sources
 # means that nobody has to remember to change a version number.
 
-function(fingerprint result)
-  set(text "${LLVM_VERSION}")
+function(fingerprint result text)
   foreach(path IN LISTS ARGN)
     file(SHA256 ${path} hash)
     string(APPEND text ${hash})
@@ -18,8 +17,8 @@ file(GLOB runtime_sources
   ${ROOT}/lib/Runtime/Files/PlanBytes.cpp)
 file(GLOB_RECURSE all_sources
   ${ROOT}/include/*.h ${ROOT}/include/*.td ${ROOT}/lib/*.h ${ROOT}/lib/*.cpp)
-fingerprint(abi ${runtime_sources})
-fingerprint(compiler ${all_sources})
+fingerprint(abi "" ${runtime_sources})
+fingerprint(compiler "${LLVM_VERSION}" ${all_sources})
 
 file(WRITE ${OUTPUT} "#include \"rushlight/Runtime/Files/Release.h\"
 

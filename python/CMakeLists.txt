@@ -2,13 +2,27 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-
-nanobind_add_module(rushlight-python NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
-  native/Arrays.cpp native/Caller.cpp native/Interruptible.cpp native/Module.cpp)
-target_link_libraries(rushlight-python PRIVATE RushlightDriver)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/rushlight)
-set_target_properties(rushlight-python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+
+# One copy of all that both extensions use. Linked first, it keeps the static libraries out of them.
+add_library(rushlight-base SHARED $<TARGET_OBJECTS:RushlightSupport>
+  $<TARGET_OBJECTS:RushlightRuntime> $<TARGET_OBJECTS:RushlightFiles> $<TARGET_OBJECTS:RushlightRanks>)
+target_link_libraries(rushlight-base PRIVATE RushlightRanks)
+target_include_directories(rushlight-base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(rushlight-base PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}/lib)
+
+function(rushlight_extension name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  nanobind_add_module(rushlight-${name} NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
+    NB_DOMAIN rushlight ${ARG_SOURCES})
+  target_link_libraries(rushlight-${name} PRIVATE rushlight-base ${ARG_LINKS})
+  set_target_properties(rushlight-${name} PROPERTIES
+    OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package})
+endfunction()
+
+rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Module.cpp)
+rushlight_extension(compiler
+  SOURCES native/Compiler.cpp native/Interruptible.cpp LINKS RushlightDriver)
 
 if(SKBUILD)
   include(Wheel.cmake)
@@ -16,7 +30,8 @@ if(SKBUILD)
 endif()
 
 # Makes this folder of the build tree work on PYTHONPATH, as if the package were installed.
-file(MAKE_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package}/lib)
+file(CREATE_LINK ../../../lib/rushlight ${package}/lib/rushlight SYMBOLIC)
 file(GLOB sources CONFIGURE_DEPENDS LIST_DIRECTORIES true
   rushlight/*.py rushlight/*.pyi rushlight/py.typed rushlight/_torch)
 foreach(source IN LISTS sources)

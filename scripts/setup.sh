@@ -1,5 +1,4 @@
-# The steps that scripts/quickstart, scripts/test and .ci/run share. Sourcing this file moves to the
-# root of the checkout.
+# The steps that the scripts and .ci/run share. Sourcing this file moves to the root of the checkout.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -9,7 +8,7 @@ oracle=$cache/oracle
 build_packages=(
   cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools liblld-22-dev
   libmlir-22-dev mlir-22-tools zlib1g-dev libzstd-dev
-  libcli11-dev libgtest-dev libzip-dev nlohmann-json3-dev
+  libcli11-dev libdlpack-dev libgtest-dev libzip-dev nlohmann-json3-dev libopenmpi-dev openmpi-bin
 )
 # These have one name on conda-forge and on PyPI. PyTorch does not.
 conda_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy)
@@ -64,16 +63,27 @@ install_packages() {
 }
 
 cmake_flags=()
+preset=release
+build_folder=$PWD/build
+
+# Makes the later steps use a sanitizer's preset.
+use_preset() {
+  install_packages libclang-rt-22-dev
+  preset=$1
+  build_folder=$PWD/build-$1
+  # The packaged LLVM is built without it, and so does not unmark the memory that its headers mark.
+  [[ $1 != asan ]] || export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
+}
 
 # Builds the given targets, or all.
 build() {
   install_packages "${build_packages[@]}"
-  say "Building in $PWD/build"
-  if ! cmake --preset release --log-level=WARNING "${cmake_flags[@]}" >/dev/null; then
+  say "Building in $build_folder"
+  if ! cmake --preset "$preset" --log-level=WARNING "${cmake_flags[@]}" >/dev/null; then
     name_requirements
     exit 1
   fi
-  cmake --build --preset release ${1:+--target} "$@"
+  cmake --build --preset "$preset" ${1:+--target} "$@"
 }
 
 has_oracle() {
@@ -106,4 +116,27 @@ install_oracle() {
     python3 -m venv "$oracle"
   fi
   "$oracle/bin/python" -m pip install --quiet "torch==$torch_version.*" "${python_packages[@]}"
+}
+
+# Arguments go to pytest.
+run_all_tests() {
+  install_packages graphviz dpkg-dev file gcc pkgconf qemu-user
+  [[ $(uname -m) != x86_64 ]] || install_packages libstdc++-12-dev-arm64-cross
+  install_oracle
+  cmake_flags=(-DRUSHLIGHT_BUILD_PYTHON=ON -DPython_EXECUTABLE="$oracle/bin/python")
+  build
+  say "Unit tests"
+  "$build_folder/bin/rushlight-runtime-tests" --gtest_brief=1
+  "$build_folder/bin/rushlight-unit-tests" --gtest_brief=1
+  say "lit tests"
+  build check-lit
+  say "Python tests"
+  local variables=(RUSHLIGHT_BUILD="$build_folder" RUSHLIGHT="$build_folder/bin/rushlight")
+  if [[ $preset == asan ]]; then
+    # It finds the C++ library's functions only if that is loaded at the start. Python leaks.
+    variables+=(ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" LD_PRELOAD="$(
+      ldd "$build_folder/bin/rushlight" | awk '/libclang_rt|libasan/ {print $3}'
+    ) libstdc++.so.6")
+  fi
+  env "${variables[@]}" "$oracle/bin/python" -m pytest -o pythonpath="$build_folder/python ." "$@"
 }

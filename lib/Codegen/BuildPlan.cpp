@@ -26,6 +26,11 @@ static Usage getUsage(mlir::DictionaryAttr attributes) {
   return {findSize(attributes, indexBoundAttrName), findSize(attributes, fanInAttrName)};
 }
 
+static int32_t getNumber(mlir::DictionaryAttr attributes, llvm::StringRef name, int32_t usual) {
+  auto number = attributes ? attributes.getAs<mlir::IntegerAttr>(name) : nullptr;
+  return number ? number.getInt() : usual;
+}
+
 static Signature getSignature(FuncOp function) {
   Signature signature{function.getName().str()};
   for (mlir::BlockArgument argument : function.getArguments()) {
@@ -38,7 +43,8 @@ static Signature getSignature(FuncOp function) {
                                 .sizes = getTensorType(argument).getShape(),
                                 .value = findSize(attributes, valueAttrName),
                                 .isWritten = has(writtenAttrName),
-                                .usage = getUsage(attributes)});
+                                .usage = getUsage(attributes),
+                                .holder = getNumber(attributes, holderAttrName, -1)});
   }
   auto kinds = function->getAttrOfType<mlir::ArrayAttr>(resultKindsAttrName);
   if (!kinds)
@@ -49,6 +55,13 @@ static Signature getSignature(FuncOp function) {
                                   : kind == "scalar" ? ValueKind::Scalar
                                                      : ValueKind::Tensor);
   return signature;
+}
+
+static bool isReadByKernel(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    return mlir::isa<ReshapeOp, BitcastOp>(user) ? isReadByKernel(user->getResult(0))
+                                                 : mlir::isa<LaunchOp>(user);
+  });
 }
 
 namespace {
@@ -239,7 +252,8 @@ private:
 
   void translate(Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<LaunchOp, WeightOp, BranchOp, LoopOp>([&](auto typed) { translate(typed); })
+        .Case<LaunchOp, WeightOp, StoreGlobalOp, BranchOp, LoopOp, ExchangeOp>(
+            [&](auto typed) { translate(typed); })
         .Case([&](ReadOp read) {
           Place place = getPlace(read.getInput());
           Register offset = registers.get(place.byteOffset);
@@ -253,11 +267,6 @@ private:
           define(literal, Opcode::Literal, plan.literals.size() - 1);
         })
         .Case([&](LoadGlobalOp load) { define(load, Opcode::LoadGlobal, load.getIndex()); })
-        .Case([&](StoreGlobalOp store) {
-          plan.globalCount = std::max<int32_t>(plan.globalCount, store.getIndex() + 1);
-          plan.hasState |= store.getIsState();
-          emit(Opcode::StoreGlobal, getPlace(store.getValue()).buffer, store.getIndex());
-        })
         .Default([](Operation *other) {
           RUSHLIGHT_ASSERT((mlir::isa<CheckOp, ReshapeOp, BitcastOp>(other)));
         });
@@ -269,7 +278,19 @@ private:
       type.sizes.push_back(*size.getConstant());
     plan.weights.push_back({weight.getScope().str(), weight.getKey().str(), type,
                             describe(weight.getLoc()), getUsage(weight->getAttrDictionary())});
-    define(weight, Opcode::Weight, plan.weights.size() - 1);
+    weightNumbers[weight] = plan.weights.size() - 1;
+    if (isReadByKernel(weight))
+      define(weight, Opcode::Weight, weightNumbers[weight]);
+  }
+
+  void translate(StoreGlobalOp store) {
+    plan.globalCount = std::max<int32_t>(plan.globalCount, store.getIndex() + 1);
+    plan.hasState |= store.getIsState();
+    auto weight = weightNumbers.find(skipAliases(store.getValue()));
+    if (weight == weightNumbers.end())
+      return emit(Opcode::StoreGlobal, getPlace(store.getValue()).buffer, store.getIndex());
+    routine.code.push_back({Opcode::Weight, routine.bufferCount, weight->second, /*isKept=*/true});
+    emit(Opcode::StoreGlobal, routine.bufferCount++, store.getIndex());
   }
 
   /// Emits a jump whose target `land` will set.
@@ -329,6 +350,23 @@ private:
     land(toEnd);
   }
 
+  void translate(ExchangeOp op) {
+    llvm::for_each(op.getResults(), [&](Value result) { allocate(result); });
+    llvm::SmallVector<Value> tensors(op.getInputs());
+    llvm::append_range(tensors, op.getResults());
+    Exchange exchange;
+    for (auto [tensor, peer, offset, length] :
+         llvm::zip(op.getTensors(), op.getPeers(), op.getOffsets(), op.getLengths())) {
+      Place place = getPlace(tensors[tensor]);
+      exchange.parts.push_back({int32_t(peer),
+                                tensor < op.getInputs().size(),
+                                {place.buffer, registers.get(place.byteOffset + offset)},
+                                registers.get(length)});
+    }
+    routine.exchanges.push_back(std::move(exchange));
+    emit(Opcode::Exchange, routine.exchanges.size() - 1);
+  }
+
   void translate(LaunchOp op) {
     for (Value result : op.getResults().drop_front(op.getTarget() ? 1 : 0))
       allocate(result);
@@ -362,13 +400,15 @@ private:
   Routine &routine;
   Registers registers;
   llvm::DenseMap<Value, Place> places;
+  llvm::DenseMap<Value, int32_t> weightNumbers;
   /// The values whose buffers are dropped after their last use.
   llvm::DenseSet<Value> releasable;
 };
 } // namespace
 
 Plan codegen::buildPlan(mlir::ModuleOp module) {
-  Plan plan;
+  Plan plan{.deviceCount = getNumber(module->getAttrDictionary(), deviceCountAttrName, 0),
+            .rankCount = getNumber(module->getAttrDictionary(), rankCountAttrName, 1)};
   KernelEntries kernels;
   for (auto kernel : module.getOps<mlir::ModuleOp>()) {
     kernels[*kernel.getName()] = {int32_t(plan.kernels.size()), kernel->getAttrDictionary()};

@@ -11,6 +11,6 @@ rushlight_mlir_library(RushlightCodegen
           Emit/Elementary.cpp Emit/HiddenKeys.cpp Emit/KernelEmitter.cpp Emit/LoopKernel.cpp
           Emit/MatmulKernel.cpp Emit/MatrixCopy.cpp Emit/MemoryAccess.cpp Emit/MicroKernel.cpp
           Emit/LeftOperand.cpp Emit/PackKernel.cpp
-          Emit/Prefetch.cpp Emit/RowLayout.cpp Emit/SortKernel.cpp Emit/Sweeps.cpp
+          Emit/Prefetch.cpp Emit/RightOperand.cpp Emit/RowLayout.cpp Emit/SortKernel.cpp Emit/Sweeps.cpp
   LINKS RushlightCore RushlightRuntime ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB
         ${RUSHLIGHT_ZSTD})

@@ -66,7 +66,7 @@ llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
   // A guard in a branch that is never taken must not fail the load.
   bool isConditional = isBody(mlir::cast<mlir::func::FuncOp>(body.getParentOp()));
   for (mlir::Operation &op : body) {
-    if (op.getNumResults() != 1 || mlir::isa<StateOp, LoadGlobalOp>(op) || isControl(&op) ||
+    if (op.getNumResults() != 1 || mlir::isa<StateOp, LoadGlobalOp>(op) || hasEffects(&op) ||
         (isConditional && mlir::isa<GuardOp>(op)) || !llvm::all_of(op.getOperands(), isConstant) ||
         mentionsSymbols(op))
       continue;

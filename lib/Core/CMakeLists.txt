@@ -11,8 +11,9 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
 rushlight_mlir_library(RushlightCore
   SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp FillBorders.cpp FoldScales.cpp
           HoistWeights.cpp Indexing.cpp InsertCopies.cpp MergeAxes.cpp
-          Narrow.cpp NoteUsage.cpp Partition.cpp PassSupport.cpp PlanMemory.cpp PruneControl.cpp
+          Narrow.cpp NoteUsage.cpp PassSupport.cpp PlanMemory.cpp PruneControl.cpp
           ShareKernels.cpp Simplify.cpp SplitReductions.cpp Verifiers.cpp
+          Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
           Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/KernelBuilder.cpp Fusion/Updates.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

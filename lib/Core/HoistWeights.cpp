@@ -33,7 +33,7 @@ public:
     llvm::DenseSet<Value> neededInCall;
     llvm::SmallVector<Operation *> moved;
     for (Operation &op : llvm::reverse(body)) {
-      if (op.getNumResults() > 0 && !isControl(&op) && !neededInCall.contains(op.getResult(0)))
+      if (op.getNumResults() > 0 && !hasEffects(&op) && !neededInCall.contains(op.getResult(0)))
         continue;
       if (isWorthKeeping(op))
         moved.push_back(&op);
@@ -43,9 +43,17 @@ public:
 
     mlir::IRMapping copies;
     llvm::SmallVector<int64_t> globals;
-    for (Operation *op : llvm::reverse(moved))
+    // The largest come first, as each is in memory twice while it is packed.
+    llvm::sort(moved, [](Operation *lhs, Operation *rhs) {
+      auto getBytes = [](Operation *op) {
+        return getTensorType(op->getResult(0)).getByteCount().getConstantTerm();
+      };
+      return getBytes(lhs) == getBytes(rhs) ? lhs->isBeforeInBlock(rhs)
+                                            : getBytes(lhs) > getBytes(rhs);
+    });
+    for (Operation *op : moved)
       globals.push_back(addGlobal(op, copies));
-    for (auto [op, global] : llvm::zip(llvm::reverse(moved), globals)) {
+    for (auto [op, global] : llvm::zip(moved, globals)) {
       mlir::OpBuilder here(op);
       op->replaceAllUsesWith(LoadGlobalOp::create(here, op->getLoc(), op->getResult(0).getType(),
                                                   global, mlir::isa<StateOp>(op)));

@@ -56,7 +56,7 @@ private:
     if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(value))
       return mlir::cast<mlir::func::FuncOp>(body.getParentOp())
                  .getArgAttr(argument.getArgNumber(), ownedAttrName) != nullptr;
-    return mlir::isa<LaunchOp, BranchOp, LoopOp>(value.getDefiningOp());
+    return mlir::isa<LaunchOp, BranchOp, LoopOp, ExchangeOp>(value.getDefiningOp());
   }
 
   /// A loop owns what it carries, and a branch owns the inputs that nothing needs after it.

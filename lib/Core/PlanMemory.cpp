@@ -50,7 +50,7 @@ private:
 };
 } // namespace
 
-static void planMemory(mlir::func::FuncOp function) {
+static void planMemory(mlir::func::FuncOp function, bool usesArena) {
   llvm::DenseMap<Value, mlir::Operation *> lastUser = findLastUsers(function.front());
   Slots slots;
   llvm::DenseMap<Value, size_t> slotOf;
@@ -59,7 +59,7 @@ static void planMemory(mlir::func::FuncOp function) {
   Shape laterSymbols;
   auto fitsArena = [&](Value result) {
     SymInt bytes = getTensorType(result).getByteCount();
-    return mlir::isa<LaunchOp, ReadOp>(lastUser[result]) &&
+    return usesArena && mlir::isa<LaunchOp, ReadOp, ExchangeOp>(lastUser[result]) &&
            llvm::none_of(laterSymbols, [&](SymInt symbol) { return bytes.dependsOn(symbol); });
   };
   for (mlir::Operation &op : function.front()) {
@@ -84,12 +84,12 @@ static void planMemory(mlir::func::FuncOp function) {
   function->setAttr(arenaAttrName, SizeAttr::get(function.getContext(), offsets.back()));
 }
 
-std::unique_ptr<mlir::Pass> core::createPlanMemoryPass() {
+std::unique_ptr<mlir::Pass> core::createPlanMemoryPass(bool usesArena) {
   return makePass("rushlight-plan-memory", "Place each call's temporaries in an arena",
-                  [](mlir::ModuleOp module) {
+                  [=](mlir::ModuleOp module) {
                     // Loading frees each temporary at once, so that none adds to its peak.
                     for (auto function : module.getOps<mlir::func::FuncOp>())
                       if (function.getName() != loadFunctionName)
-                        planMemory(function);
+                        planMemory(function, usesArena);
                   });
 }

@@ -36,7 +36,7 @@ private:
 /// Erases the pure ops of `body` that nothing uses.
 inline void dropDeadOps(mlir::Block &body) {
   for (mlir::Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (op.getNumResults() > 0 && op.use_empty() && !isControl(&op))
+    if (op.getNumResults() > 0 && op.use_empty() && !hasEffects(&op))
       op.erase();
 }
 

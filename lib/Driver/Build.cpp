@@ -56,7 +56,7 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
     describer.emplace(*module);
 
   ProgramFile built{.options = static_cast<const BuildOptions &>(options)};
-  PipelineOptions pipeline{getTraceOptions(options), target, options.optimize};
+  PipelineOptions pipeline{getTraceOptions(options), target, options.optimize, options.placement};
   if (options.functions.empty() && options.returns.empty() && options.takesAllPublicFunctions)
     pipeline.trace.functions = listRivalFunctions(*module);
   pipeline.trace.findWeightType = [&](const std::string &key) {

@@ -12,7 +12,7 @@ namespace rushlight {
 ProgramFile build(const Source &source, const CompileOptions &options,
                   const codegen::Target &target);
 
-/// The options that a file was built with, changed only where `wanted` asks for something else.
+/// `mergeOptions`, with the types of weights that the file was built for.
 CompileOptions completeOptions(const BuildOptions &saved, const CompileOptions &wanted);
 
 /// Locates each op in a function at the `loc(...)` that the text gives it, if any.

@@ -76,14 +76,58 @@ static std::vector<int> findUnusedInputs(FuncOp function) {
   return unused;
 }
 
+/// These two need a planned module.
+static SymInt getArenaBytes(FuncOp function) {
+  return function->getAttrOfType<SizeAttr>(arenaAttrName).getValue();
+}
+
+static SymInt countLoadedBytes(mlir::ModuleOp module) {
+  SymInt bytes;
+  for (StoreGlobalOp store : module.lookupSymbol<FuncOp>(loadFunctionName).getOps<StoreGlobalOp>())
+    bytes = bytes + store.getValue().getType().getByteCount();
+  return bytes;
+}
+
+static RankFigures measureRank(mlir::ModuleOp traced, const std::string &name,
+                               Compilation &compilation, const PipelineOptions &pipeline) {
+  mlir::OwningOpRef<mlir::ModuleOp> module = traced.clone();
+  compilation.advance(*module, pipeline, Phase::Core, Phase::Optimized);
+  auto [matmuls, others] = countFlops(module->lookupSymbol<FuncOp>(name));
+  RankFigures figures{.flops = matmuls + others};
+  module->walk([&](WeightOp weight) {
+    ++figures.weights;
+    figures.weightBytes = figures.weightBytes + weight.getType().getByteCount();
+  });
+  module->walk([&](ExchangeOp exchange) {
+    ++figures.exchanges;
+    for (auto [tensor, peer, length] :
+         llvm::zip(exchange.getTensors(), exchange.getPeers(), exchange.getLengths())) {
+      if (peer == pipeline.placement.rank)
+        continue;
+      bool isSent = tensor < exchange.getInputs().size();
+      ++(isSent ? figures.sentMessages : figures.receivedMessages);
+      SymInt &bytes = isSent ? figures.sentBytes : figures.receivedBytes;
+      bytes = bytes + length;
+    }
+  });
+  compilation.advance(*module, pipeline, Phase::Optimized, Phase::Plan);
+  figures.loadedBytes = countLoadedBytes(*module);
+  figures.arenaBytes = getArenaBytes(module->lookupSymbol<FuncOp>(name));
+  return figures;
+}
+
 static EntryFigures measure(mlir::ModuleOp module, Compilation &compilation,
-                            const PipelineOptions &pipeline) {
+                            const PipelineOptions &pipeline, int rankCount) {
   FuncOp traced = *module.getOps<FuncOp>().begin();
   std::string name = traced.getName().str();
   EntryFigures figures{.unusedInputs = findUnusedInputs(traced)};
   std::tie(figures.matmulFlops, figures.otherFlops) = countFlops(traced);
   figures.hasRuntimeControl = !llvm::hasSingleElement(module.getOps<FuncOp>());
   llvm::SmallVector<mlir::Type> results(traced.getResultTypes());
+  PipelineOptions part = pipeline;
+  for (part.placement = {0, rankCount}; rankCount > 1 && part.placement.rank < rankCount;
+       ++part.placement.rank)
+    figures.ranks.push_back(measureRank(module, name, compilation, part));
 
   compilation.advance(module, pipeline, Phase::Core, Phase::Loops);
   Plan plan = codegen::buildPlan(module);
@@ -91,11 +135,8 @@ static EntryFigures measure(mlir::ModuleOp module, Compilation &compilation,
   figures.weights = std::move(plan.weights);
   figures.kernels = plan.kernels.size();
   figures.launches = plan.functions.front().routine.launches.size();
-  figures.arenaBytes =
-      module.lookupSymbol<FuncOp>(name)->getAttrOfType<SizeAttr>(arenaAttrName).getValue();
-  if (auto load = module.lookupSymbol<FuncOp>(loadFunctionName))
-    for (StoreGlobalOp store : load.getOps<StoreGlobalOp>())
-      figures.loadedBytes = figures.loadedBytes + store.getValue().getType().getByteCount();
+  figures.arenaBytes = getArenaBytes(module.lookupSymbol<FuncOp>(name));
+  figures.loadedBytes = countLoadedBytes(module);
   const mlir::Type *next = results.begin();
   for (ValueKind kind : figures.signature.results) {
     if (kind == ValueKind::None) {
@@ -132,7 +173,7 @@ Inspection rushlight::inspectProgram(const ProgramFile &program, const CompileOp
     if (!traced)
       continue;
     try {
-      entry.figures = measure(*traced, compilation, pipeline);
+      entry.figures = measure(*traced, compilation, pipeline, options.placement.rankCount);
       if (!entry.endsAt.empty())
         entry.figures->unusedInputs.clear();
     } catch (const Error &error) {

@@ -26,6 +26,7 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
   Option<Phase> to{*this, "to", llvm::cl::init(Phase::LLVM), getPhases()};
   Option<std::string> cpu{*this, "cpu", llvm::cl::init("host")};
   Option<bool> optimize{*this, "optimize", llvm::cl::init(true)};
+  Option<int> rank{*this, "rank", llvm::cl::init(0)}, ranks{*this, "ranks", llvm::cl::init(1)};
   ListOption<std::string> functions{*this, "function"};
 };
 } // namespace
@@ -33,8 +34,11 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
 static void addPipeline(mlir::OpPassManager &passes, const Flags &flags) {
   std::vector<std::string> functions(flags.functions.begin(), flags.functions.end());
   try {
-    buildPipeline(passes, {{functions}, Target::get(flags.cpu), flags.optimize}, flags.from,
-                  flags.to);
+    Placement placement{flags.rank, flags.ranks};
+    if (placement.rank < 0 || placement.rank >= placement.rankCount)
+      fail("rank must be from 0 to ranks - 1");
+    buildPipeline(passes, {{functions}, Target::get(flags.cpu), flags.optimize, placement},
+                  flags.from, flags.to);
   } catch (const Error &error) {
     // MLIR gives the builder of a pipeline no way to fail.
     passes.addPass(makePass("rushlight-fail", "", [=](mlir::ModuleOp) { throw Error(error); }));
@@ -57,13 +61,13 @@ void rushlight::registerPasses() {
       "rushlight-pipeline", "Take a program from one phase to a later one", addPipeline);
   exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
+  mlir::registerPass([] { return createPlacePass(); });
   for (auto create :
-       {createPartitionPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,
-        createNoteUsagePass, createNarrowPass, createSplitReductionsPass, createFoldScalesPass,
-        createFillBordersPass, createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass,
-        createPlanMemoryPass, createLowerToLLVMPass})
+       {createPruneControlPass, createSimplifyPass, createDropDeadOpsPass, createNoteUsagePass,
+        createNarrowPass, createSplitReductionsPass, createFoldScalesPass, createFillBordersPass,
+        createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass, createLowerToLLVMPass})
     mlir::registerPass(create);
-  for (auto create : {createHoistWeightsPass, createFusePass})
+  for (auto create : {createHoistWeightsPass, createFusePass, createPlanMemoryPass})
     mlir::registerPass([=] { return create(true); });
   mlir::registerPass([] { return createPackWeightsPass(Target::get("host")); });
   mlir::registerPass([] { return createEmitLoopsPass(Target::get("host")); });

@@ -3,6 +3,7 @@
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/CoreDialect.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Runtime/GuardPages.h"
 #include "rushlight/Torch/Reader.h"
 
 using namespace rushlight;
@@ -16,18 +17,25 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
       (passes.addPass(std::move(steps)), ...);
   };
   phase(Phase::Core, createTracePass(options.trace));
-  // Partitioning comes first: it is what makes the devices' repeated work equal.
-  phase(Phase::Optimized, createPartitionPass(), createPruneControlPass());
+  // Placing comes early: it is what makes the devices' repeated work equal. Ranks must not prune
+  // each for itself, and all must note the same usage, to make the same random values.
+  phase(Phase::Optimized, createPruneControlPass(), createPlacePass(options.placement));
+  phase(Phase::Optimized,
+        options.optimize && options.placement.rankCount == 1 ? createSimplifyPass()
+                                                             : createDropDeadOpsPass(),
+        createNoteUsagePass());
+  if (options.placement.rankCount > 1)
+    phase(Phase::Optimized, createSplitPass(options.placement),
+          options.optimize ? createSimplifyPass() : createDropDeadOpsPass());
   if (options.optimize)
-    phase(Phase::Optimized, createSimplifyPass(), createNoteUsagePass(), createNarrowPass(),
-          createSplitReductionsPass(), createFoldScalesPass(), createSimplifyPass(),
-          createPackWeightsPass(options.target), createHoistWeightsPass(), createFillBordersPass());
+    phase(Phase::Optimized, createNarrowPass(), createSplitReductionsPass(), createFoldScalesPass(),
+          createSimplifyPass(), createPackWeightsPass(options.target), createHoistWeightsPass(),
+          createFillBordersPass());
   else
-    phase(Phase::Optimized, createDropDeadOpsPass(), createNoteUsagePass(),
-          createHoistWeightsPass(/*withWork=*/false));
+    phase(Phase::Optimized, createHoistWeightsPass(/*withWork=*/false));
   phase(Phase::Kernels, createFusePass(/*merge=*/options.optimize), createInsertCopiesPass(),
         createMergeAxesPass(), createShareKernelsPass());
-  phase(Phase::Plan, createPlanMemoryPass());
+  phase(Phase::Plan, createPlanMemoryPass(/*usesArena=*/getGuardSide() == GuardSide::None));
   phase(Phase::Loops, createEmitLoopsPass(options.target, options.optimize));
   phase(Phase::LLVM, createLowerToLLVMPass());
 }

@@ -16,7 +16,7 @@ void exporter::buildTracePipeline(mlir::OpPassManager &passes, TraceOptions trac
   passes.addPass(createTracePass(std::move(trace)));
   // Ops are kept first: simplifying would let users reach past the results of their primitives.
   passes.addPass(createKeepOpsPass(options));
-  passes.addPass(core::createPartitionPass());
+  passes.addPass(core::createPlacePass());
   passes.addPass(core::createPruneControlPass());
   passes.addPass(core::createSimplifyPass());
 }
@@ -33,7 +33,7 @@ namespace {
 using llvm::cl::desc;
 using llvm::cl::init;
 
-enum class Placement { Keys, Arguments };
+enum class WeightPlace { Keys, Arguments };
 
 /// torch-mlir's options for all its pipelines, and two of our own.
 struct Flags : mlir::PassPipelineOptions<Flags> {
@@ -48,10 +48,10 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
   Option<bool> optimizes{*this, "optimize", desc("Has no effect")};
 
   ListOption<std::string> functions{*this, "function", desc("Default: all public functions")};
-  Option<Placement> weights{
-      *this, "weights", init(Placement::Keys), desc("Where weights and states go"),
-      llvm::cl::values(clEnumValN(Placement::Keys, "external", "weights keep their keys"),
-                       clEnumValN(Placement::Arguments, "arguments", "both are appended"))};
+  Option<WeightPlace> weights{
+      *this, "weights", init(WeightPlace::Keys), desc("Where weights and states go"),
+      llvm::cl::values(clEnumValN(WeightPlace::Keys, "external", "weights keep their keys"),
+                       clEnumValN(WeightPlace::Arguments, "arguments", "both are appended"))};
 };
 } // namespace
 
@@ -74,7 +74,7 @@ static void addPipeline(mlir::OpPassManager &passes, const Flags &flags, Dialect
     return refuse(passes, [](mlir::ModuleOp) {
       return "allow-non-finites=false is not supported, as it would change results";
     });
-  ExportOptions options{dialect, flags.weights == Placement::Arguments};
+  ExportOptions options{dialect, flags.weights == WeightPlace::Arguments};
   if (dialect == Dialect::Torch) {
     options.legalOps.assign(flags.legalOps.begin(), flags.legalOps.end());
     options.decomposes = flags.decomposes;

@@ -1,6 +1,7 @@
 rushlight_library(RushlightRuntime
-  SOURCES HostTensor.cpp Interpreter.cpp KernelLibrary.cpp Memory.cpp PlanText.cpp Program.cpp
-          Random.cpp Signature.cpp ThreadCount.cpp ThreadPool.cpp
+  SOURCES Allowance.cpp CpuFeatures.cpp Forks.cpp GuardPages.cpp HostTensor.cpp Interpreter.cpp
+          KernelLibrary.cpp Memory.cpp PlanText.cpp Program.cpp Random.cpp Registers.cpp
+          Signature.cpp StridedTensor.cpp ThreadPool.cpp
   LINKS RushlightSupport ${CMAKE_DL_LIBS})
 
 add_subdirectory(Files)

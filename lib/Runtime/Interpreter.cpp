@@ -1,20 +1,12 @@
 #include "Interpreter.h"
 
+#include "Registers.h"
 #include "rushlight/Runtime/ThreadPool.h"
-#include "rushlight/Support/Error.h"
 
 #include <algorithm>
 #include <cstring>
 
 using namespace rushlight;
-
-/// A size that overflows must be refused, never allocated too small.
-static int64_t multiply(int64_t lhs, int64_t rhs) {
-  int64_t product = 0;
-  if (!__builtin_mul_overflow(lhs, rhs, &product))
-    return product;
-  fail("the sizes of this call overflow: {} * {}", lhs, rhs);
-}
 
 void Interpreter::Workspace::reserve(int64_t needed) {
   if (needed <= bytes)
@@ -30,22 +22,72 @@ void Interpreter::Workspace::reserve(int64_t needed) {
 
 void Interpreter::load(const WeightSource &weights) {
   registers = environment.plan.load.registers;
+  requireMemory("loading the program", measurePeakBytes(environment.plan.load, registers));
   run(environment.plan.load, {}, weights);
+}
+
+/// A line to follow an error, or nothing.
+static std::string describeWrites(const Signature &signature, bool hasState) {
+  std::vector<size_t> numbers;
+  for (size_t number = 0; number < signature.inputs.size(); ++number)
+    if (signature.inputs[number].isWritten)
+      numbers.push_back(number);
+  std::vector<std::string> parts;
+  if (!numbers.empty())
+    parts.push_back(format("input{} {}", numbers.size() > 1 ? "s" : "", join(numbers, ", ")));
+  if (hasState)
+    parts.emplace_back("the program's state");
+  return parts.empty() ? "" : format("\nnote: {} may have been written", join(parts, " and "));
+}
+
+void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
+                          const std::vector<HostTensor> &inputs, CallObserver *observer) {
+  auto setRegisters = [&] {
+    registers = function.routine.registers;
+    std::ranges::transform(function.signature.getSymbols(), registers.begin(),
+                           [&](SymInt symbol) { return evaluate(symbol, symbols); });
+  };
+  auto failIfLaunched = [&](const Error &error) {
+    if (hasLaunched)
+      throw RunError(error.what() + describeWrites(function.signature, environment.plan.hasState));
+  };
+  setRegisters();
+  hasLaunched = false;
+  try {
+    run(function.routine, inputs, nullptr, observer);
+  } catch (const OutOfMemory &refused) {
+    failIfLaunched(refused);
+    buffers.clear();
+    arena = {};
+    setRegisters();
+    throw OutOfMemory("this call",
+                      std::max(measurePeakBytes(function.routine, registers), refused.bytes));
+  } catch (const Error &error) {
+    failIfLaunched(error);
+    throw;
+  }
 }
 
 std::vector<HostTensor> Interpreter::call(const Function &function,
                                           const std::vector<HostTensor> &inputs,
-                                          LaunchObserver *observer) {
+                                          CallObserver *observer) {
   const Signature &signature = function.signature;
-  SymbolValues values;
-  bindSymbols(signature, inputs, values);
+  SymbolValues symbols;
+  bindSymbols(signature, inputs, symbols);
   for (size_t number = 0; number < inputs.size(); ++number)
     if (signature.inputs[number].kind != ValueKind::None && !inputs[number].data)
       fail("input {} of '{}' is missing", number, signature.name);
-  registers = function.routine.registers;
-  std::ranges::transform(signature.getSymbols(), registers.begin(),
-                         [&](SymInt symbol) { return evaluate(symbol, values); });
-  run(function.routine, inputs, nullptr, observer);
+  if (environment.guardSide == GuardSide::None) {
+    runCall(function, symbols, inputs, observer);
+  } else {
+    std::vector<HostTensor> copies = inputs;
+    for (HostTensor &copy : copies)
+      copy.data = copy.data ? admit(copy) : nullptr;
+    runCall(function, symbols, copies, observer);
+    for (size_t number = 0; number < inputs.size(); ++number)
+      if (const auto &[type, data] = copies[number]; signature.inputs[number].isWritten)
+        std::memcpy(inputs[number].data.get(), data.get(), type.getByteCount());
+  }
 
   std::vector<HostTensor> results(signature.results.size());
   auto returned = function.routine.results.begin();
@@ -60,40 +102,62 @@ std::vector<HostTensor> Interpreter::call(const Function &function,
   return results;
 }
 
+static WeightSpec describeUse(WeightSpec weight, bool isKept) {
+  weight.isKept = isKept;
+  return weight;
+}
+
 void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inputs,
-                      const WeightSource &weights, LaunchObserver *observer) {
+                      const WeightSource &weights, CallObserver *observer) {
   buffers.assign(routine.bufferCount, nullptr);
   std::vector<int64_t> &r = registers;
   for (size_t next = 0; next < routine.code.size();) {
     auto [opcode, x, y, z] = routine.code[next++];
     // clang-format off
     switch (opcode) {
-    case Opcode::Add:         r[x] = int64_t(uint64_t(r[y]) + uint64_t(r[z])); break;
-    case Opcode::Multiply:    r[x] = multiply(r[y], r[z]); break;
-    case Opcode::FloorDivide: r[x] = floorDivide(r[y], r[z]); break;
-    case Opcode::Min:         r[x] = std::min(r[y], r[z]); break;
-    case Opcode::Max:         r[x] = std::max(r[y], r[z]); break;
-    case Opcode::AtLeast:     r[x] = r[y] >= r[z]; break;
-    case Opcode::Equal:       r[x] = r[y] == r[z]; break;
+    case Opcode::Add: case Opcode::Multiply: case Opcode::FloorDivide: case Opcode::Min:
+    case Opcode::Max: case Opcode::AtLeast:
+    case Opcode::Equal:       r[x] = compute(opcode, r[y], r[z]); break;
     case Opcode::Read:        std::memcpy(&r[x], buffers[y].get() + r[z], sizeof(int64_t)); break;
     case Opcode::Check:       if (!r[x]) raise(routine.messages[y]); break;
-    case Opcode::Allocate:    buffers[x] = weights ? allocateBuffer(r[y])
-                                                   : environment.results.allocate(r[y]); break;
+    case Opcode::Allocate:    buffers[x] = allocate(r[y], bool(weights)); break;
     case Opcode::Arena:       arena.reserve(r[y]); buffers[x] = arena.buffer; break;
     case Opcode::Input:       buffers[x] = inputs[y].data; break;
-    case Opcode::Weight:      buffers[x] = weights(environment.plan.weights[y]).data; break;
-    case Opcode::Literal:     buffers[x] = environment.plan.literals[y].data; break;
+    case Opcode::Weight:      buffers[x] = admit(weights(describeUse(environment.plan.weights[y], z))); break;
+    case Opcode::Literal:     buffers[x] = admit(environment.plan.literals[y]); break;
     case Opcode::LoadGlobal:  buffers[x] = environment.globals[y]; break;
     case Opcode::StoreGlobal: environment.globals[y] = buffers[x]; break;
     case Opcode::Release:     buffers[x] = nullptr; break;
     case Opcode::Launch:      observer ? launchObserved(routine, x, *observer)
                                        : launch(routine.launches[x]); break;
     case Opcode::Move:        buffers[x] = std::move(buffers[y]); break;
-    case Opcode::Jump:        next = x; break;
+    case Opcode::Jump:        if (observer && x < next) observer->repeatLoop();
+                              next = x; break;
     case Opcode::JumpUnless:  if (!r[y]) next = x; break;
+    case Opcode::Exchange:    exchange(routine.exchanges[x]); break;
     }
     // clang-format on
   }
+}
+
+Buffer Interpreter::allocate(int64_t bytes, bool isLoading) {
+  if (environment.guardSide != GuardSide::None)
+    return allocateGuarded(bytes, environment.guardSide);
+  return isLoading ? allocateBuffer(bytes) : environment.results.allocate(bytes);
+}
+
+Buffer Interpreter::admit(const HostTensor &tensor) const {
+  if (environment.guardSide == GuardSide::None)
+    return tensor.data;
+  Buffer copy = allocateGuarded(tensor.type.getByteCount(), environment.guardSide);
+  std::memcpy(copy.get(), tensor.data.get(), tensor.type.getByteCount());
+  return copy;
+}
+
+/// As integers, because a kernel's pointer may lie outside the buffer that it indexes into.
+std::byte *Interpreter::locate(Launch::Pointer pointer) const {
+  return reinterpret_cast<std::byte *>(intptr_t(buffers[pointer.buffer].get()) +
+                                       registers[pointer.byteOffset]);
 }
 
 void Interpreter::launch(const Launch &launch) {
@@ -102,35 +166,40 @@ void Interpreter::launch(const Launch &launch) {
     return;
   arguments.clear();
   for (Launch::Pointer pointer : launch.pointers)
-    arguments.push_back(intptr_t(buffers[pointer.buffer].get()) + registers[pointer.byteOffset]);
+    arguments.push_back(intptr_t(locate(pointer)));
   for (Register integer : launch.integers)
     arguments.push_back(registers[integer]);
 
   dealer.start(items, registers[launch.cycles], registers[launch.setupCycles],
                environment.threads->getThreadCount());
-  scratch.reserve(multiply(registers[launch.scratchBytes], dealer.getParts()));
+  int64_t scratchBytes = multiplySizes(registers[launch.scratchBytes], dealer.getParts());
+  if (environment.guardSide == GuardSide::None)
+    scratch.reserve(scratchBytes);
+  else
+    scratch = {allocateGuarded(scratchBytes, environment.guardSide), scratchBytes};
   // A thread's scratch memory stays where it is from kernel to kernel, and so stays in its cache.
   int64_t share =
       scratch.bytes / environment.threads->getThreadCount() / bufferAlignment * bufferAlignment;
   int64_t scratchStride = std::max(share, registers[launch.scratchBytes]);
-  faults.assign(dealer.getParts(), {});
+  notes.assign(dealer.getParts(), {});
   Kernel kernel = environment.kernels[launch.kernel];
   auto work = [&](int part) {
     dealer.deal(part, [&](int64_t begin, int64_t end) {
       kernel(arguments.data(), begin, end, scratch.buffer.get() + part * scratchStride,
-             &faults[part]);
+             &notes[part]);
     });
   };
+  hasLaunched = true;
   if (dealer.getParts() == 1)
     work(0);
   else
     environment.threads->run(dealer.getParts(), std::ref(work));
-  for (Fault fault : faults)
-    if (fault.number >= 0)
-      raise(launch.faults[fault.number], fault.value);
+  for (const KernelNotes &own : notes)
+    if (own.fault >= 0)
+      raise(launch.faults[own.fault], own.faultValue);
 }
 
-void Interpreter::launchObserved(const Routine &routine, size_t number, LaunchObserver &observer) {
+void Interpreter::launchObserved(const Routine &routine, size_t number, CallObserver &observer) {
   const Launch &observed = routine.launches[number];
   if (registers[observed.itemCount] <= 0)
     return;
@@ -139,6 +208,13 @@ void Interpreter::launchObserved(const Routine &routine, size_t number, LaunchOb
   observer.endLaunch(
       number, std::span(arguments).subspan(observed.pointers.size(), observed.integers.size()),
       dealer.getParts());
+}
+
+void Interpreter::exchange(const Exchange &exchange) {
+  parcels.clear();
+  for (const auto &[peer, isSent, pointer, bytes] : exchange.parts)
+    parcels.push_back({peer, isSent, locate(pointer), registers[bytes]});
+  environment.messenger->exchange(parcels);
 }
 
 void Interpreter::raise(const Message &message, std::optional<int64_t> last) {

@@ -2,6 +2,7 @@
 
 #include "Dealer.h"
 #include "KernelLibrary.h"
+#include "rushlight/Runtime/GuardPages.h"
 #include "rushlight/Runtime/Program.h"
 
 namespace rushlight {
@@ -11,8 +12,10 @@ struct Environment {
   Plan plan;
   KernelLibrary kernels;
   std::shared_ptr<ThreadPool> threads;
+  Messenger *messenger;
   std::vector<Buffer> globals;
   BufferPool results;
+  GuardSide guardSide = getGuardSide();
 };
 
 /// Runs routines, one at a time. It keeps its memory from one to the next.
@@ -22,7 +25,7 @@ public:
 
   void load(const WeightSource &weights);
   std::vector<HostTensor> call(const Function &function, const std::vector<HostTensor> &inputs,
-                               LaunchObserver *observer);
+                               CallObserver *observer);
 
 private:
   /// Memory that only grows.
@@ -33,18 +36,27 @@ private:
     void reserve(int64_t needed);
   };
 
+  void runCall(const Function &function, const SymbolValues &symbols,
+               const std::vector<HostTensor> &inputs, CallObserver *observer);
   void run(const Routine &routine, const std::vector<HostTensor> &inputs,
-           const WeightSource &weights, LaunchObserver *observer = nullptr);
-  void launchObserved(const Routine &routine, size_t number, LaunchObserver &observer);
+           const WeightSource &weights, CallObserver *observer = nullptr);
+  Buffer allocate(int64_t bytes, bool isLoading);
+  /// The tensor's data, or with guard pages a copy.
+  Buffer admit(const HostTensor &tensor) const;
+  std::byte *locate(Launch::Pointer pointer) const;
+  void launchObserved(const Routine &routine, size_t number, CallObserver &observer);
   void launch(const Launch &launch);
+  void exchange(const Exchange &exchange);
   [[noreturn]] void raise(const Message &message, std::optional<int64_t> last = std::nullopt);
 
   Environment &environment;
   std::vector<int64_t> registers, arguments;
   std::vector<Buffer> buffers;
-  std::vector<Fault> faults;
+  std::vector<KernelNotes> notes;
+  std::vector<Parcel> parcels;
   Workspace arena, scratch;
   Dealer dealer;
+  bool hasLaunched = false;
 };
 
 } // namespace rushlight

@@ -52,6 +52,14 @@ private:
                   pointers, getNames(launch.integers), names[launch.itemCount]);
   }
 
+  std::string print(const Exchange &exchange) {
+    std::vector<std::string> parts;
+    for (const auto &[peer, isSent, pointer, bytes] : exchange.parts)
+      parts.push_back(format("{} bytes at b{}+{} {} {}", names[bytes], pointer.buffer,
+                             names[pointer.byteOffset], isSent ? "to" : "from", peer));
+    return format("exchange {}", parts);
+  }
+
   std::string print(Instruction instruction) {
     auto [opcode, x, y, z] = instruction;
     auto binary = [&](const char *name) {
@@ -72,6 +80,7 @@ private:
     case Opcode::Arena:       return format("b{} = arena {}", x, names[y]);
     case Opcode::Input:       return format("b{} = input {}", x, y);
     case Opcode::Weight:      return format("b{} = weight {}", x, plan.weights[y].key);
+    case Opcode::Exchange:    return print(routine.exchanges[x]);
     case Opcode::Literal:     return format("b{} = literal {}", x, y);
     case Opcode::LoadGlobal:  return format("b{} = global {}", x, y);
     case Opcode::StoreGlobal: return format("global {} = b{}", y, x);

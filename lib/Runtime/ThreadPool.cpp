@@ -1,11 +1,12 @@
 #include "rushlight/Runtime/ThreadPool.h"
 
+#include "Forks.h"
 #include "rushlight/Support/Error.h"
 
 #include <chrono>
 #include <linux/futex.h>
+#include <map>
 #include <optional>
-#include <pthread.h>
 #include <sys/syscall.h>
 #include <thread>
 #include <unistd.h>
@@ -29,13 +30,6 @@ static void relaxCore() {
 
 static void callFutex(std::atomic<int> &word, int operation, int value) {
   syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
-}
-
-/// How many forks lie between the first process that used a pool and this one.
-static int getForkDepth() {
-  static std::atomic<int> depth;
-  [[maybe_unused]] static int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth.load(std::memory_order_relaxed);
 }
 
 namespace {
@@ -170,6 +164,16 @@ ThreadPool::ThreadPool(int threads) : threadCount(threads) {
 ThreadPool::~ThreadPool() {
   if (workers.load()->forkDepth == getForkDepth())
     delete workers;
+}
+
+std::shared_ptr<ThreadPool> ThreadPool::share(int threads) {
+  // Never destroyed, as other threads may go on while the process exits.
+  static auto &pools = *new std::map<int, std::weak_ptr<ThreadPool>>;
+  std::lock_guard lock(getBookkeepingMutex());
+  std::shared_ptr<ThreadPool> pool = pools[threads].lock();
+  if (!pool)
+    pools[threads] = pool = std::make_shared<ThreadPool>(threads);
+  return pool;
 }
 
 int ThreadPool::getThreadCount() const { return threadCount; }

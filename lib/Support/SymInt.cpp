@@ -5,6 +5,7 @@
 #include <compare>
 #include <limits>
 #include <mutex>
+#include <pthread.h>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -29,6 +30,9 @@ static const Node *intern(Node node) {
   using Hash = decltype([](const Node &value) { return value.hash; });
   using Equal = decltype([](const Node &lhs, const Node &rhs) { return isSame(lhs, rhs); });
   static std::mutex mutex;
+  // A forked child must not find it locked.
+  [[maybe_unused]] static int waitsInFork =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
   static auto &nodes = *new std::unordered_set<Node, Hash, Equal>;
   std::lock_guard lock(mutex);
   return &*nodes.insert(std::move(node)).first;

@@ -78,7 +78,9 @@ static Node bitcast(Interpreter &interpreter, TensorBitCastOp op) {
   return reshapeChecked(graph, graph.cast(halves, dtype), sizes);
 }
 
-static Node transfer(Interpreter &interpreter, TensorTransferOp op) {
+/// A barrier also says where its result is.
+template <typename Op>
+static Node transfer(Interpreter &interpreter, Op op) {
   Node input = readBuiltin(interpreter, op.getSource());
   return interpreter.graph.record<core::TransferOp>(CoreGraph::getType(input), unwrap(input),
                                                     getDeviceName(op.getTarget()));
@@ -104,9 +106,10 @@ static Node update(Interpreter &interpreter, TensorUpdateOp op) {
 }
 
 static void addFlowRules(Rules &rules) {
-  rules.addOp<TensorCloneOp, TensorBarrierOp>(
+  rules.addOp<TensorCloneOp>(
       [](Interpreter &interpreter, Operation *op) { return interpreter.get(op->getOperand(0)); });
-  rules.addOp<TensorTransferOp>(transfer);
+  rules.addOp<TensorTransferOp>(transfer<TensorTransferOp>);
+  rules.addOp<TensorBarrierOp>(transfer<TensorBarrierOp>);
   rules.addOp<TensorBitCastOp>(bitcast);
   rules.addOp<TensorReshapeOp>([](Interpreter &interpreter, TensorReshapeOp op) {
     return reshapeChecked(interpreter.graph, readBuiltin(interpreter, op.getSource()),

@@ -3,27 +3,12 @@
 #include "rushlight/Support/Error.h"
 
 #include <algorithm>
-#include <cstring>
 
 using namespace rushlight;
 using namespace rushlight::python;
 
 static nb::dlpack::dtype toDLPack(DType dtype) {
-  using enum nb::dlpack::dtype_code;
-  auto code = dtype == DType::Bool   ? Bool
-              : dtype == DType::U8   ? UInt
-              : dtype == DType::BF16 ? Bfloat
-              : isInteger(dtype)     ? Int
-              : isFloat(dtype)       ? Float
-                                     : Complex;
-  return {uint8_t(code), uint8_t(getByteSize(dtype) * 8), 1};
-}
-
-static std::optional<DType> fromDLPack(nb::dlpack::dtype dtype) {
-  for (int number = 0; number <= int(DType::C128); ++number)
-    if (toDLPack(DType(number)) == dtype)
-      return DType(number);
-  return std::nullopt;
+  return {getDLPackCode(dtype), uint8_t(getByteSize(dtype) * 8), 1};
 }
 
 namespace {
@@ -95,7 +80,8 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
   };
   std::optional<DType> dtype;
   if (tryToBorrow() && array.is_valid()) {
-    dtype = fromDLPack(array.dtype());
+    if (array.dtype().lanes == 1)
+      dtype = findDLPackType(array.dtype().code, array.dtype().bits);
   } else if (isNumPyBFloat16(object)) {
     source = object.attr("view")("uint16");
     dtype = tryToBorrow() ? std::optional(DType::BF16) : std::nullopt;
@@ -117,87 +103,8 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
   start = static_cast<std::byte *>(const_cast<void *>(array.data()));
   if (!array.data_handle() && type.getElementCount() > 0)
     fail("has no data");
-  if (isWritten && !isDense() && repeatsElements())
+  if (isWritten && repeatsElements())
     fail("is written by the program, but some of its elements share memory");
-}
-
-bool BorrowedArray::isDense() const {
-  int64_t expected = getByteSize(type.dtype);
-  if (uintptr_t(start) % getByteSize(getComponentType(type.dtype)) != 0)
-    return false;
-  for (size_t axis = strides.size(); axis-- > 0; expected *= type.sizes[axis])
-    if (type.sizes[axis] != 1 && strides[axis] != expected)
-      return false;
-  return true;
-}
-
-bool BorrowedArray::repeatsElements() const {
-  std::vector<std::pair<int64_t, int64_t>> axes;
-  for (size_t axis = 0; axis < strides.size(); ++axis)
-    if (type.sizes[axis] > 1)
-      axes.emplace_back(std::abs(strides[axis]), type.sizes[axis]);
-  std::ranges::sort(axes);
-  int64_t span = getByteSize(type.dtype);
-  for (auto [stride, size] : axes) {
-    if (stride < span)
-      return type.getElementCount() > 0;
-    span += stride * (size - 1);
-  }
-  return false;
-}
-
-std::pair<const std::byte *, const std::byte *> BorrowedArray::getExtent() const {
-  const std::byte *first = start, *end = start + getByteSize(type.dtype);
-  for (size_t axis = 0; axis < strides.size(); ++axis)
-    (strides[axis] < 0 ? first : end) += strides[axis] * (type.sizes[axis] - 1);
-  return {first, end};
-}
-
-bool BorrowedArray::mayOverlap(const BorrowedArray &other) const {
-  if (type.getElementCount() == 0 || other.type.getElementCount() == 0)
-    return false;
-  auto [first, end] = getExtent();
-  auto [otherFirst, otherEnd] = other.getExtent();
-  return first < otherEnd && otherFirst < end;
-}
-
-/// Calls `copy(address, offset in a dense copy, bytes)` for each contiguous run of elements.
-template <typename Copy>
-void BorrowedArray::forEachRun(Copy copy) const {
-  size_t rank = strides.size();
-  int64_t runBytes = getByteSize(type.dtype), total = type.getByteCount();
-  while (rank > 0 && (type.sizes[rank - 1] == 1 || strides[rank - 1] == runBytes))
-    runBytes *= type.sizes[--rank];
-  std::vector<int64_t> index(rank);
-  std::byte *address = start;
-  for (int64_t offset = 0; offset < total; offset += runBytes) {
-    copy(address, offset, runBytes);
-    for (size_t axis = rank; axis-- > 0; index[axis] = 0) {
-      address += strides[axis];
-      if (++index[axis] < type.sizes[axis])
-        break;
-      address -= strides[axis] * type.sizes[axis];
-    }
-  }
-}
-
-HostTensor BorrowedArray::copy() const {
-  HostTensor dense = HostTensor::allocate(type);
-  forEachRun([&](const std::byte *address, int64_t offset, int64_t bytes) {
-    std::memcpy(dense.data.get() + offset, address, bytes);
-  });
-  return dense;
-}
-
-HostTensor BorrowedArray::lend() const {
-  return start && isDense() ? HostTensor{type, Buffer(Buffer(), start)} : copy();
-}
-
-void BorrowedArray::takeBack(const HostTensor &lent) const {
-  if (lent.data.get() != start)
-    forEachRun([&](std::byte *address, int64_t offset, int64_t bytes) {
-      std::memcpy(address, lent.data.get() + offset, bytes);
-    });
 }
 
 static nb::object findNumPyBFloat16() try {

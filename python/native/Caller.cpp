@@ -1,6 +1,6 @@
 #include "Caller.h"
 
-#include "rushlight/Support/Error.h"
+#include <chrono>
 
 using namespace rushlight;
 using namespace rushlight::python;
@@ -38,6 +38,22 @@ static nb::object toScalar(const HostTensor &scalar) {
   return toArray(scalar, Framework::NumPy).attr("item")();
 }
 
+namespace {
+/// Lets Ctrl-C end a loop that never would.
+class SignalWatcher final : public CallObserver {
+  void repeatLoop() override {
+    auto now = std::chrono::steady_clock::now();
+    if (now < nextLook)
+      return;
+    nextLook = now + std::chrono::milliseconds(100);
+    if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
+      throw nb::python_error();
+  }
+
+  std::chrono::steady_clock::time_point nextLook;
+};
+} // namespace
+
 using Arrays = std::vector<std::optional<BorrowedArray>>;
 
 /// Kernels assume that writing one input changes no other.
@@ -51,7 +67,7 @@ static void requireDisjoint(const Arrays &arrays, size_t written,
 }
 
 nb::list Caller::call(const nb::args &arguments) const {
-  const Signature &signature = program->getPlan().functions[function].signature;
+  const Signature &signature = executable->program.getPlan().functions[function].signature;
   const std::vector<InputSpec> &specs = signature.inputs;
   if (arguments.size() != specs.size())
     fail("'{}' takes {}, but got {}", signature.name, countOf(specs.size(), "input"),
@@ -85,7 +101,12 @@ nb::list Caller::call(const nb::args &arguments) const {
     for (size_t number = 0; number < specs.size(); ++number)
       if (arrays[number])
         inputs[number] = arrays[number]->lend();
-    results = program->call(function, inputs);
+    results = stepTogether(executable->ranks, [&] {
+      if (executable->ranks)
+        executable->ranks->requireSameCall(signature, inputs);
+      SignalWatcher watcher;
+      return executable->program.call(function, inputs, &watcher);
+    });
     for (size_t number = 0; number < specs.size(); ++number)
       if (specs[number].isWritten && arrays[number])
         arrays[number]->takeBack(inputs[number]);

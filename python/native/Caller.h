@@ -1,16 +1,35 @@
 #pragma once
 
 #include "Arrays.h"
-#include "rushlight/Runtime/Program.h"
+#include "rushlight/Ranks/Ranks.h"
 
 namespace rushlight::python {
+
+/// A loaded program, and the ranks among which it is split, if it is.
+struct Executable {
+  Program program;
+  Ranks *ranks;
+};
+
+/// Takes a step in which all ranks join, if there are any. A fault in it ends them.
+template <typename Step>
+auto stepTogether(Ranks *ranks, Step step) {
+  if (!ranks)
+    return step();
+  std::lock_guard lock(ranks->mutex);
+  try {
+    return step();
+  } catch (const Error &error) {
+    throw Error(ranks->claimFault(error.what()));
+  }
+}
 
 /// Calls one function of a program with Python's values.
 struct Caller {
   /// Releases the GIL while the program runs.
   nb::list call(const nb::args &arguments) const;
 
-  std::shared_ptr<Program> program;
+  std::shared_ptr<Executable> executable;
   size_t function;
   /// What errors call the inputs.
   std::vector<std::string> names;

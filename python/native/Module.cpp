@@ -1,9 +1,7 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
-#include "Interruptible.h"
-#include "rushlight/Driver/Emit.h"
+#include "Weights.h"
 #include "rushlight/Runtime/Files/Release.h"
-#include "rushlight/Runtime/Files/WeightStore.h"
 #include "rushlight/Runtime/Random.h"
 #include "rushlight/Runtime/ThreadPool.h"
 
@@ -15,47 +13,28 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <mutex>
 
 using namespace rushlight;
 using namespace rushlight::python;
 using namespace nb::literals;
 
-/// Programs share their threads, which would otherwise spin against each other.
-static std::shared_ptr<ThreadPool> getPool(int threads) {
-  static std::map<int, std::weak_ptr<ThreadPool>> pools;
-  static std::mutex mutex;
-  std::lock_guard lock(mutex);
-  std::shared_ptr<ThreadPool> pool = pools[threads].lock();
-  if (!pool)
-    pools[threads] = pool = std::make_shared<ThreadPool>(threads);
-  return pool;
+static void check(const Weights &weights, const Plan &plan) {
+  std::vector<WeightSpec> required;
+  std::ranges::copy_if(plan.weights, std::back_inserter(required), [&](const WeightSpec &weight) {
+    return !weights.seed || weights.store.contains(weight);
+  });
+  weights.store.check(required, "give parameters=, or random_weights=True");
 }
 
-namespace {
-/// The weights that were given, and random ones for the rest if there is a seed.
-struct Weights {
-  void check(const Plan &plan) const {
-    std::vector<WeightSpec> required;
-    std::ranges::copy_if(plan.weights, std::back_inserter(required),
-                         [&](const WeightSpec &weight) { return !seed || store.contains(weight); });
-    store.check(required, "give parameters=, or random_weights=True");
-  }
-
-  /// To be called without the GIL, which it takes to let Ctrl-C through.
-  WeightSource getSource(ThreadPool &pool) const {
-    return [this, &pool](const WeightSpec &weight) {
-      if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
-        throw nb::python_error();
-      return store.contains(weight) ? store.load(weight)
-                                    : RandomSource(*seed, pool).makeWeight(weight);
-    };
-  }
-
-  WeightStore store;
-  std::optional<uint64_t> seed;
-};
-} // namespace
+/// To be called without the GIL, which it takes to let Ctrl-C through.
+static WeightSource getSource(const Weights &weights, ThreadPool &pool) {
+  return [&weights, &pool](const WeightSpec &weight) {
+    if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
+      throw nb::python_error();
+    return weights.store.contains(weight) ? weights.store.load(weight)
+                                          : RandomSource(*weights.seed, pool).makeWeight(weight);
+  };
+}
 
 static EmbeddedWeight snapshot(const std::string &key, nb::handle array) try {
   return EmbeddedWeight::inMemory("", key, BorrowedArray(array).copy());
@@ -63,49 +42,34 @@ static EmbeddedWeight snapshot(const std::string &key, nb::handle array) try {
   fail("weight '{}' {}", key, error.what());
 }
 
-static ProgramFile compile(const ProgramFile &file, const Weights &weights,
-                           CompileOptions options) {
-  auto outcome = std::make_shared<ProgramFile>(file);
-  options.takesAllPublicFunctions = true;
-  options.findWeightType = [store = weights.store](const std::string &key) {
-    return store.findType(key);
-  };
-  runInterruptibly([outcome, options](const std::atomic<bool> &isCancelled) mutable {
-    options.isCancelled = &isCancelled;
-    compileProgram(*outcome, options);
-  });
-  return std::move(*outcome);
-}
-
-static std::string exportText(const ProgramFile &file, bool asLinalg, bool appendsWeights,
-                              const std::vector<std::string> &legalOps) {
-  using exporter::Dialect;
-  CompileOptions options;
-  options.pointsAtOrigins = true;
-  return exportProgram(file, options,
-                       {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps});
-}
-
-static std::shared_ptr<Program> load(const ProgramFile &file, const Weights &weights,
-                                     std::optional<int> threads) {
+static std::shared_ptr<Executable> load(const ProgramFile &file, const Weights &weights,
+                                        std::optional<int> threads, Ranks *ranks) {
   if (threads && (*threads < 1 || *threads > ThreadPool::maxThreads))
     fail("threads must be from 1 to {}, not {}", ThreadPool::maxThreads, *threads);
-  weights.check(file.compiled->plan);
-  std::shared_ptr<ThreadPool> pool = getPool(threads ? *threads : getDefaultThreadCount());
-  return std::make_shared<Program>(*file.compiled, weights.getSource(*pool), pool);
+  return stepTogether(ranks, [&] {
+    if (ranks)
+      ranks->requireSameProgram(file.source, file.options);
+    check(weights, file.compiled->plan);
+    auto pool = ThreadPool::share(threads ? *threads : getDefaultThreadCount());
+    return std::shared_ptr<Executable>(
+        new Executable{{*file.compiled, getSource(weights, *pool), pool, ranks}, ranks});
+  });
 }
 
 static void save(ProgramFile file, const Weights &weights, const std::string &path,
                  const std::function<bool(const std::string &)> &isEmbedded,
                  const std::optional<std::string> &externalizedPath) {
+  if (file.compiled->plan.rankCount > 1)
+    fail("this process holds only a part of the program; save it without mpirun");
   ThreadPool pool(1);
   Plan inside, outside;
   for (const WeightSpec &weight : file.compiled->plan.weights)
     (isEmbedded(weight.key) ? inside : outside).weights.push_back(weight);
-  file.weights = collectWeights(inside, weights.getSource(pool));
+  file.weights = collectWeights(inside, getSource(weights, pool));
   OutputFiles files;
   if (externalizedPath)
-    writeWeights(files.create(*externalizedPath), collectWeights(outside, weights.getSource(pool)));
+    writeWeights(files.create(*externalizedPath),
+                 collectWeights(outside, getSource(weights, pool)));
   writeRushFile(files.create(path), file);
   files.commit();
 }
@@ -128,62 +92,24 @@ static const char *getPythonName(DType dtype) {
   return names[size_t(dtype)];
 }
 
-static nb::tuple describe(ValueKind kind, DType dtype, const Shape &sizes, bool isWritten) {
+static nb::list describe(const std::vector<InputSpec> &specs) {
   nb::list described;
-  for (SymInt size : sizes)
-    described.append(size.isConstant() ? nb::cast(size.getConstantTerm())
-                                       : nb::cast(toString(size)));
-  const char *name = kind == ValueKind::Tensor   ? "tensor"
-                     : kind == ValueKind::Scalar ? "scalar"
-                                                 : "none";
-  return nb::make_tuple(name, getPythonName(dtype), nb::tuple(described), isWritten);
-}
-
-/// The registers as expressions of the signature's symbols, or of `?` where data decides.
-static Shape evaluateRegisters(const Function &function) {
-  Shape r(function.routine.registers.begin(), function.routine.registers.end());
-  std::ranges::copy(function.signature.getSymbols(), r.begin());
-  std::vector<int> writeCounts(r.size());
-  for (auto [opcode, x, y, z] : function.routine.code)
-    if (opcode < Opcode::Check)
-      ++writeCounts[x];
-  for (auto [opcode, x, y, z] : function.routine.code) {
-    if (opcode >= Opcode::Check)
-      continue;
-    r[x] = SymInt::symbol(format("?{}", x), -maxSize);
-    if (writeCounts[x] > 1)
-      continue;
-    // clang-format off
-    switch (opcode) {
-    case Opcode::Add:         r[x] = r[y] + r[z]; break;
-    case Opcode::Multiply:    r[x] = r[y] * r[z]; break;
-    case Opcode::FloorDivide: r[x] = floorDiv(r[y], r[z]); break;
-    case Opcode::Min:         r[x] = min(r[y], r[z]); break;
-    case Opcode::Max:         r[x] = max(r[y], r[z]); break;
-    case Opcode::AtLeast:     r[x] = (r[y] >= r[z]).asInt(); break;
-    case Opcode::Equal:       r[x] = eq(r[y], r[z]).asInt(); break;
-    default: break;
-    }
-    // clang-format on
+  for (const InputSpec &spec : specs) {
+    nb::list sizes;
+    for (SymInt size : spec.sizes)
+      sizes.append(size.isConstant() ? nb::cast(size.getConstantTerm()) : nb::cast(toString(size)));
+    const char *kind = spec.kind == ValueKind::Tensor   ? "tensor"
+                       : spec.kind == ValueKind::Scalar ? "scalar"
+                                                        : "none";
+    described.append(
+        nb::make_tuple(kind, getPythonName(spec.dtype), nb::tuple(sizes), spec.isWritten));
   }
-  return r;
+  return described;
 }
 
 static std::pair<nb::list, nb::list> describeFunction(const ProgramFile &file, size_t number) {
   const Function &function = file.compiled->plan.functions.at(number);
-  nb::list inputs, results;
-  for (const InputSpec &input : function.signature.inputs)
-    inputs.append(describe(input.kind, input.dtype, input.sizes, input.isWritten));
-  Shape registers = evaluateRegisters(function);
-  auto returned = function.routine.results.begin();
-  for (ValueKind kind : function.signature.results) {
-    Routine::Result result = kind == ValueKind::None ? Routine::Result{} : *returned++;
-    Shape sizes;
-    for (Register size : result.sizes)
-      sizes.push_back(registers[size]);
-    results.append(describe(kind, result.dtype, sizes, false));
-  }
-  return {inputs, results};
+  return {describe(function.signature.inputs), describe(describeResults(function))};
 }
 
 static void defineError(nb::module_ &module) {
@@ -212,19 +138,23 @@ static void defineOptions(nb::module_ &module) {
              if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()))
                new (type) HostType{PyLong_Check(value.ptr()) ? DType::I64 : DType::F64};
              else
-               new (type) HostType(BorrowedArray(value).getType());
+               new (type) HostType(BorrowedArray(value).type);
            })
       .def("__str__", [](const HostType &type) { return toString(type); });
-  nb::class_<CompileOptions>(module, "CompileOptions")
+  nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::init<>())
-      .def_rw("functions", &CompileOptions::functions)
-      .def_rw("optimize", &CompileOptions::optimize)
-      .def_rw("cpu", &CompileOptions::cpu)
-      .def_rw("salvage", &CompileOptions::salvage)
-      .def_rw("returns", &CompileOptions::returns)
-      .def_rw("input_types", &CompileOptions::inputTypes)
-      .def_rw("points_at_origins", &CompileOptions::pointsAtOrigins)
-      .def_rw("uses_cache", &CompileOptions::usesCache);
+      .def_rw("functions", &BuildOptions::functions)
+      .def_rw("optimize", &BuildOptions::optimize)
+      .def_rw("cpu", &BuildOptions::cpu)
+      .def_rw("salvage", &BuildOptions::salvage)
+      .def_rw("returns", &BuildOptions::returns)
+      .def_rw("input_types", &BuildOptions::inputTypes)
+      .def_rw("points_at_origins", &BuildOptions::pointsAtOrigins)
+      .def("split_among_ranks", [](BuildOptions &options) {
+        options.placement = findLaunchedPlacement();
+        options.placement.sharesResults = options.placement.mayRunAlone =
+            options.placement.rankCount > 1;
+      });
 }
 
 static void defineWeights(nb::module_ &module) {
@@ -258,9 +188,11 @@ static void defineProgramFile(nb::module_ &module) {
                    [](const ProgramFile &file) { return file.compiled->plan.hasState; })
       .def_prop_ro("has_weights", [](const ProgramFile &file) { return !file.weights.empty(); })
       .def("describe", describeFunction)
-      .def("compile", compile)
-      .def("export", exportText, "as_linalg"_a, "appends_weights"_a, "legal_ops"_a, withoutGil)
-      .def("load", load, "weights"_a, "threads"_a.none(), withoutGil)
+      .def_prop_ro("is_split",
+                   [](const ProgramFile &file) { return file.compiled->plan.rankCount > 1; })
+      .def("holds_code_for", [](const ProgramFile &file,
+                                const BuildOptions &wanted) { return holdsCodeFor(file, wanted); })
+      .def("load", load, "weights"_a, "threads"_a.none(), "ranks"_a.none() = nb::none(), withoutGil)
       .def(
           "save",
           [](const ProgramFile &file, const Weights &weights, const std::string &path,
@@ -279,22 +211,26 @@ NB_MODULE(_native, module) {
   // Programs that globals or PyTorch's caches hold at exit are no leak.
   nb::set_leak_warnings(false);
   module.attr("version") = std::string(thisRelease.version);
-  module.def("is_op_defined", isOpDefined);
+  module.def("get_launched_rank", [] { return findLaunchedPlacement().rank; });
   module.def("save_arrays", saveArrays);
   defineError(module);
   defineOptions(module);
   defineWeights(module);
+  nb::class_<Ranks>(module, "Ranks")
+      .def(nb::init<const std::string &>())
+      .def("leave", [](Ranks &ranks) { ranks.leave(); });
   defineProgramFile(module);
-  nb::class_<Program> executable(module, "Executable");
+  nb::class_<Executable> executable(module, "Executable");
   nb::class_<Caller>(module, "Caller")
       .def("__init__",
-           [](Caller *caller, std::shared_ptr<Program> program, size_t function,
+           [](Caller *caller, std::shared_ptr<Executable> loaded, size_t function,
               std::vector<std::string> names, bool prefersTorch, std::vector<AxisOrder> inputOrders,
               std::vector<AxisOrder> resultOrders) {
-             RUSHLIGHT_ASSERT(names.size() ==
-                              program->getPlan().functions.at(function).signature.inputs.size());
+             RUSHLIGHT_ASSERT(
+                 names.size() ==
+                 loaded->program.getPlan().functions.at(function).signature.inputs.size());
              new (caller)
-                 Caller{std::move(program),     function,
+                 Caller{std::move(loaded),      function,
                         std::move(names),       prefersTorch ? Framework::Torch : Framework::NumPy,
                         std::move(inputOrders), std::move(resultOrders)};
            })

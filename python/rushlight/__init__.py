@@ -9,9 +9,10 @@ from typing import Any, Literal, Unpack
 from . import _native
 from ._native import Error
 from ._program import Function, Program, ValueSpec, load
+from ._ranks import get_rank
 from ._settings import CodeFlags, Path, WeightMode
 
-__all__ = ["Error", "Function", "Program", "ValueSpec", "compile", "export", "load"]
+__all__ = ["Error", "Function", "Program", "ValueSpec", "compile", "export", "get_rank", "load"]
 __version__: str = _native.version
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-from . import _native
+from . import _native, _ranks
 from ._interface import Interface
 from ._native import Error
 from ._settings import (
@@ -15,6 +15,7 @@ from ._settings import (
     Parameters,
     Path,
     as_list,
+    compile_file,
     make_options,
     open_weights,
     require_known,
@@ -95,8 +96,11 @@ class _Builder:
     def _build(self, names: list[str], types: dict[int, _native.HostType]) -> dict[str, _Code]:
         options = make_options(self.flags)
         options.functions, options.input_types = [name for name in names if name], types
-        file = self.file.compile(self.weights, options)
-        executable = file.load(self.weights, self.flags.get("threads"))
+        if self.flags.get("distribute", True):
+            options.split_among_ranks()
+        file = compile_file(self.file, self.weights, options, self.flags)
+        ranks = _ranks.join() if file.is_split else None
+        executable = file.load(self.weights, self.flags.get("threads"), ranks)
         held = file.functions
         codes = {name: _Code(file, executable, n, self.interface) for n, name in enumerate(held)}
         if "forward" in codes or len(held) == 1:
@@ -268,7 +272,8 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
     """Loads a Torch-dialect file or a `.rush` file, and compiles it if need be.
 
     `parameters` holds the weights: a path, a list of paths (each may start with "SCOPE="), or a
-    dict of arrays, which are copied.
+    dict of arrays, which are copied. Under mpirun, a program that is placed on several devices is
+    split among the ranks, unless `distribute` is false.
     """
     require_known(flags, LoadFlags.__annotations__)
     file = _native.ProgramFile.open(os.fspath(path))

@@ -24,6 +24,7 @@ class LoadFlags(CodeFlags, total=False):
     salvage: bool
     returns: str | Sequence[str]
     random_weights: bool | int
+    distribute: bool
 
 
 def require_known(given: Iterable[str], known: Iterable[str]) -> None:
@@ -40,14 +41,27 @@ def as_list(names: str | Sequence[str] | None) -> list[str]:
     return names.split(",") if isinstance(names, str) else list(names or ())
 
 
-def make_options(flags: Mapping[str, Any]) -> _native.CompileOptions:
-    options = _native.CompileOptions()
+def make_options(flags: Mapping[str, Any]) -> _native.BuildOptions:
+    options = _native.BuildOptions()
     options.optimize = bool(flags.get("optimize", True))
     options.cpu = flags.get("cpu", "")
     options.salvage = bool(flags.get("salvage", False))
     options.returns = as_list(flags.get("returns"))
-    options.uses_cache = bool(flags.get("cache", True))
     return options
+
+
+def compile_file(
+    file: _native.ProgramFile,
+    weights: _native.Weights,
+    options: _native.BuildOptions,
+    flags: Mapping[str, Any],
+) -> _native.ProgramFile:
+    if file.holds_code_for(options):
+        return file
+    # LLVM takes more memory than a small model, so it is loaded only when it is needed.
+    from . import _compiler
+
+    return _compiler.compile(file, weights, options, bool(flags.get("cache", True)))
 
 
 def open_weights(

@@ -1,4 +1,4 @@
-// RUN: rushlight-opt %s --rushlight-partition --rushlight-simplify | FileCheck %s
+// RUN: rushlight-opt %s --rushlight-place --rushlight-simplify | FileCheck %s
 
 !m = !core.tensor<[4, 6], f32>
 !t = !core.tensor<[6, 4], f32>

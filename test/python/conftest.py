@@ -5,12 +5,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RUSHLIGHT_BUILD", ROOT / "build"))
+IS_SANITIZED = "ASAN_OPTIONS" in os.environ
+unsanitized = pytest.mark.skipif(IS_SANITIZED, reason="sanitizers change the size of all things")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
     """Child processes find the package too, and no test sees the user's code cache."""
-    os.environ["PYTHONPATH"] = str(ROOT / "build/python")
+    os.environ["PYTHONPATH"] = str(BUILD / "python")
     os.environ["RUSHLIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("code-cache"))
 
 

@@ -14,13 +14,14 @@ using namespace rushlight::tool;
 
 std::vector<double> tool::timeCalls(const std::function<void()> &call,
                                     const BenchmarkOptions &options,
-                                    const std::function<void()> &afterCall) {
+                                    const std::function<void()> &afterCall,
+                                    const std::function<bool(bool)> &decide) {
   constexpr double defaultTotalMs = 1000;
   constexpr size_t minDefaultRuns = 5, maxDefaultRuns = 100000;
   Stopwatch warmUp;
   do
     call();
-  while (warmUp.getMilliseconds() < options.warmUpSeconds * 1000);
+  while (decide(warmUp.getMilliseconds() < options.warmUpSeconds * 1000));
 
   std::vector<double> times;
   Stopwatch total;
@@ -30,7 +31,7 @@ std::vector<double> tool::timeCalls(const std::function<void()> &call,
     return times.size() <
            (total.getMilliseconds() < defaultTotalMs ? maxDefaultRuns : minDefaultRuns);
   };
-  while (wantsMore()) {
+  while (decide(wantsMore())) {
     Stopwatch one;
     call();
     times.push_back(one.getMilliseconds());
@@ -40,13 +41,13 @@ std::vector<double> tool::timeCalls(const std::function<void()> &call,
 }
 
 /// getrusage would also count the parent's memory from before the exec.
-static double getPeakMegabytes() {
+int64_t tool::getPeakBytes() {
   std::ifstream status("/proc/self/status");
   for (std::string word; status >> word && word != "VmHWM:";)
     ;
-  double kibibytes = 0;
+  int64_t kibibytes = 0;
   status >> kibibytes;
-  return kibibytes * 1024 / 1e6;
+  return kibibytes * 1024;
 }
 
 static std::string formatTime(double milliseconds) {
@@ -64,23 +65,31 @@ static double sortAndGetMedian(std::vector<double> &times) {
 nlohmann::ordered_json tool::toJson(BenchmarkReport report) {
   std::vector<double> &times = report.callMs;
   double median = sortAndGetMedian(times);
+  std::vector<double> peaks;
+  for (int64_t bytes : report.peakBytes)
+    peaks.push_back(double(bytes) / 1e6);
   return {{"function", report.function}, {"compile_ms", report.compileMs},
           {"load_ms", report.loadMs},    {"median_ms", median},
           {"min_ms", times.front()},     {"max_ms", times.back()},
           {"runs", times.size()},        {"threads", report.threads},
-          {"kernels", report.kernels},   {"peak_rss_mb", getPeakMegabytes()}};
+          {"kernels", report.kernels},   {"peak_rss_mb", std::ranges::max(peaks)},
+          {"ranks", peaks.size()},       {"peak_rss_mb_by_rank", peaks}};
 }
 
 std::string tool::formatReport(BenchmarkReport report) {
   std::vector<double> &times = report.callMs;
   double median = sortAndGetMedian(times);
-  return format("@{} on {}\n"
+  std::vector<int64_t> peaks;
+  for (int64_t bytes : report.peakBytes)
+    peaks.push_back(std::lround(double(bytes) / 1e6));
+  return format("@{} on {}{}\n"
                 "  compile      {} for {}\n"
                 "  load         {}\n"
                 "  call         {} median of {} (from {} to {})\n"
                 "  peak memory  {} MB\n",
-                report.function, countOf(report.threads, "thread"), formatTime(report.compileMs),
+                report.function, peaks.size() > 1 ? format("{} ranks of ", peaks.size()) : "",
+                countOf(report.threads, "thread"), formatTime(report.compileMs),
                 countOf(report.kernels, "kernel"), formatTime(report.loadMs), formatTime(median),
                 countOf(times.size(), "run"), formatTime(times.front()), formatTime(times.back()),
-                std::lround(getPeakMegabytes()));
+                join(peaks, ", "));
 }

@@ -30,18 +30,22 @@ private:
 };
 
 /// Warms up with at least one call, then gives the milliseconds of each timed call. `afterCall`
-/// follows each of those, and is not timed.
+/// follows each of those, and is not timed. `decide` has the last word on whether a call follows.
 std::vector<double> timeCalls(const std::function<void()> &call, const BenchmarkOptions &options,
-                              const std::function<void()> &afterCall);
+                              const std::function<void()> &afterCall,
+                              const std::function<bool(bool)> &decide);
+
+int64_t getPeakBytes();
 
 struct BenchmarkReport {
   std::string function;
   int threads = 0, kernels = 0;
   double compileMs = 0, loadMs = 0;
   std::vector<double> callMs;
+  /// By rank.
+  std::vector<int64_t> peakBytes;
 };
 
-/// These add the process's peak memory to the figures.
 std::string formatReport(BenchmarkReport report);
 nlohmann::ordered_json toJson(BenchmarkReport report);
 

@@ -12,4 +12,4 @@ target_compile_definitions(RushlightTool PRIVATE RUSHLIGHT_VERSION="${PROJECT_VE
 
 add_executable(rushlight Commands.cpp CompileCommand.cpp InspectionJson.cpp InspectionText.cpp
                KeptValues.cpp Main.cpp Profile.cpp)
-target_link_libraries(rushlight PRIVATE RushlightTool RushlightDriver)
+target_link_libraries(rushlight PRIVATE RushlightTool RushlightDriver RushlightRanks)

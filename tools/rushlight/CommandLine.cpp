@@ -18,6 +18,8 @@ static constexpr const char *examples = R"(Examples:
   rushlight inspect model.mlir --graph=model.svg
   rushlight extract model.mlir --return=%187 -o small.mlir
   rushlight compile model.mlir --parameters=model.safetensors --weights=inline -o model.rush
+  rushlight compile old.rush
+  mpirun -n 2 rushlight run sharded.mlir --parameters=model=sharded.irpa --input=@inputs.safetensors
   rushlight compile model.mlir --emit=linalg -o model.linalg.mlir
 
 In flag names, _ and - are alike. The exit status is 0 for success, 1 for a fault in the program or
@@ -224,8 +226,10 @@ static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
 
 static void addCompileFlags(CLI::App &command, Options &options) {
   Flags flags(command, "Output");
-  flags.addValue("-o", "FILE", "The file to write, or - for standard output",
-                 [&](const std::string &path) { options.compiledPath = path; });
+  flags.addValue(
+      "-o", "FILE",
+      "The file to write, or - for standard output. Without it, a .rush file is rebuilt in place",
+      [&](const std::string &path) { options.compiledPath = path; });
   flags.addChoice("--emit", {"rush", "torch", "linalg", "llvm", "asm"},
                   "What to write. Default: torch for a .mlir file, else rush",
                   [&](int number) { options.format = Format(number); });
@@ -245,6 +249,9 @@ static void addCompileFlags(CLI::App &command, Options &options) {
 }
 
 static void finishCompileFlags(const CLI::App &command, Options &options) {
+  bool isRebuilt = options.format == Format::Rush && isRushFile(options.program);
+  if (options.compiledPath.empty() && isRebuilt)
+    options.compiledPath = options.program;
   if (options.compiledPath.empty())
     failUsage("name the file to write, as in -o model.rush");
   if (command.count("--emit") == 0 && options.compiledPath.ends_with(".mlir"))
@@ -269,6 +276,9 @@ static void addDebuggingFlags(CLI::App &run, CLI::App &inspect, CLI::App &extrac
                    storeIn(options.dumpPath));
   inspecting.addSwitch("--json", "Print one JSON object, with nothing left out",
                        options.inspectsAsJson);
+  constexpr int maxRanks = 1 << 16;
+  inspecting.addNumber("--ranks", "Also tell each rank's part, were it split under mpirun",
+                       options.compile.placement.rankCount, 1, maxRanks);
   inspecting.addValue("--graph", "FILE", "Draw the program as .svg, or as Graphviz's .dot",
                       storeIn(options.graphPath));
   Flags(extract, "Output")

@@ -13,6 +13,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <malloc.h>
 
 using namespace rushlight;
 using namespace rushlight::tool;
@@ -22,12 +23,21 @@ namespace {
 class Session {
 public:
   /// Reads the inputs, and opens the weight files and the program.
-  explicit Session(const Options &options)
-      : options(options), pool(std::make_shared<ThreadPool>(options.threads)),
+  explicit Session(const Options &options, Ranks *ranks = nullptr)
+      : options(options), ranks(ranks), pool(std::make_shared<ThreadPool>(options.threads)),
         inputs(options.inputs, options.sizes, options.inputSeed),
         weights(options.parameters, options.weightSeed, options.preloadsWeights, *pool),
         file(openProgram(options.program)) {
     weights.addEmbedded(file);
+    if (ranks)
+      ranks->requireSameProgram(file.source, mergeOptions(file.options, getCompileOptions()));
+  }
+
+  /// Only rank 0 prints and saves.
+  int getRank() const { return ranks ? ranks->getRank() : 0; }
+  /// Each rank's number, once all have given theirs.
+  std::vector<int64_t> meet(int64_t own = 0) const {
+    return ranks ? ranks->meet(own) : std::vector{own};
   }
 
   std::vector<std::string> getReadOnlyPaths() const {
@@ -38,7 +48,7 @@ public:
 
   /// Throws unless a file may be written there. An empty path stands for no file.
   void checkOutput(const std::string &path) const {
-    if (path.empty())
+    if (path.empty() || getRank() > 0)
       return;
     for (const std::string &other : getReadOnlyPaths())
       if (isSameFile(path, other))
@@ -54,6 +64,10 @@ public:
     compile.findWeightType = [&](const std::string &key) {
       return weights.getStore().findType(key);
     };
+    if (ranks)
+      compile.placement = ranks->getPlacement();
+    if (getRank() > 0)
+      compile.remark = [](const std::string &) {};
     return compile;
   }
 
@@ -92,9 +106,11 @@ public:
       }
     };
     attempt([&] { weights.check(getPlan().weights); });
-    attempt([&] { tensors = std::move(inputs).bind(signature, *pool); });
+    attempt([&] { tensors = std::move(inputs).bind(signature, *pool, getRank()); });
     if (!faults.empty())
       throw Error(join(faults, ""));
+    if (ranks)
+      ranks->requireSameCall(signature, tensors);
     return tensors;
   }
 
@@ -102,15 +118,18 @@ public:
   Program load() {
     LoadingProgress progress(getPlan().weights);
     file.source = {};
+    // What the compiler has freed would otherwise add to the peak.
+    malloc_trim(0);
     auto loadWeight = [&](const WeightSpec &weight) {
       progress.begin(weight);
       return weights.load(weight);
     };
-    return {std::move(*file.compiled), loadWeight, pool};
+    return {std::move(*file.compiled), loadWeight, pool, ranks};
   }
 
 private:
   const Options &options;
+  Ranks *ranks;
   std::shared_ptr<ThreadPool> pool;
   Inputs inputs;
   Weights weights;
@@ -118,13 +137,14 @@ private:
 };
 } // namespace
 
-static ExitStatus run(const Options &options) {
-  Session session(options);
+static ExitStatus run(const Options &options, Ranks *ranks) {
+  Session session(options, ranks);
+  bool reports = session.getRank() == 0;
   bool isComparing = !options.expectedOutputs.empty();
   if (isComparing && !options.outputs.empty())
     printNote("--expected_output turns --output off");
-  Values expected = parseValues("--expected_output", options.expectedOutputs);
-  Outputs outputs(isComparing ? std::vector<std::string>() : options.outputs,
+  Values expected = reports ? parseValues("--expected_output", options.expectedOutputs) : Values();
+  Outputs outputs(isComparing || !reports ? std::vector<std::string>() : options.outputs,
                   session.getReadOnlyPaths());
   session.checkOutput(options.dumpPath);
 
@@ -134,11 +154,16 @@ static ExitStatus run(const Options &options) {
   size_t function = session.selectFunction();
   Signature signature = session.getPlan().functions[function].signature;
   const KeptValues &kept = instruments.keptValues[signature.name];
-  signature.results.resize(signature.results.size() - kept.names.size());
+  signature.results.resize(reports ? signature.results.size() - kept.names.size() : 0);
   outputs.check(signature);
   Outcome outcome{signature, session.takeInputs(signature)};
   Program program = session.load();
   outcome.results = program.call(function, outcome.inputs);
+  // Nothing is written until every rank has got through the call.
+  if (session.meet(outputs.savesInputs() || !expected.writtenInputs.empty())[0] && ranks)
+    ranks->collectWrittenInputs(signature, outcome.inputs);
+  if (!reports)
+    return Success;
   OutputFiles files;
   if (instruments.keepsValues)
     takeKeptValues(kept, outcome.results, files.create(options.dumpPath));
@@ -156,8 +181,8 @@ static ExitStatus run(const Options &options) {
   return failures.empty() ? Success : Fault;
 }
 
-static ExitStatus bench(const Options &options) {
-  Session session(options);
+static ExitStatus bench(const Options &options, Ranks *ranks) {
+  Session session(options, ranks);
   const BenchmarkOptions &timing = options.benchmark;
   session.checkOutput(timing.tracePath);
   Instruments instruments{.describesLaunches = timing.printsProfile || !timing.tracePath.empty()};
@@ -173,21 +198,25 @@ static ExitStatus bench(const Options &options) {
   printNote("bench implies --random-inputs and --random-weights for whatever is not given");
   std::vector<HostTensor> inputs = session.takeInputs(signature);
   // Mapped files have small pages and may be unaligned, unlike a caller's own arrays.
-  for (HostTensor &input : inputs)
-    if (input.data)
-      input = copyToFreshMemory(input);
+  for (size_t number = 0; number < inputs.size(); ++number)
+    if (inputs[number].data && signature.inputs[number].isHeldBy(session.getRank()))
+      inputs[number] = copyToFreshMemory(inputs[number]);
 
   Stopwatch loading;
   Program program = session.load();
   report.loadMs = loading.getMilliseconds();
+  auto follow = [&](bool goesOn) { return session.meet(goesOn)[0] != 0; };
   std::optional<Profile> profile;
   if (instruments.describesLaunches) {
     profile.emplace(program.getPlan(), function, std::move(instruments.launches[signature.name]));
-    report.callMs =
-        timeCalls([&] { profile->call(program, inputs); }, timing, [&] { profile->keepCall(); });
+    report.callMs = timeCalls([&] { profile->call(program, inputs); }, timing,
+                              [&] { profile->keepCall(); }, follow);
   } else {
-    report.callMs = timeCalls([&] { program.call(function, inputs); }, timing, [] {});
+    report.callMs = timeCalls([&] { program.call(function, inputs); }, timing, [] {}, follow);
   }
+  report.peakBytes = session.meet(getPeakBytes());
+  if (session.getRank() > 0)
+    return Success;
 
   OutputFiles files;
   if (!timing.tracePath.empty())
@@ -233,19 +262,20 @@ static ExitStatus extract(const Options &options) {
   std::string path = options.extractPath == "-" ? "" : options.extractPath;
   session.checkOutput(path);
   auto [text, notes] = extractProgram(session.getFile(), session.getCompileOptions());
-  std::ranges::for_each(notes, printNote);
+  for (const std::string &note : notes)
+    printNote(note);
   OutputFiles files;
   path.empty() ? printResult(text) : files.create(path).append(std::move(text));
   files.commit();
   return Success;
 }
 
-ExitStatus tool::execute(const Options &options) {
+ExitStatus tool::execute(const Options &options, Ranks *ranks) {
   if (options.command == Command::Inspect)
     return inspect(options);
   if (options.command == Command::Extract)
     return extract(options);
   if (options.command == Command::Compile)
     return compile(options);
-  return options.command == Command::Run ? run(options) : bench(options);
+  return options.command == Command::Run ? run(options, ranks) : bench(options, ranks);
 }

@@ -12,8 +12,15 @@ void tool::printResult(std::string_view text) {
     fail("cannot write to standard output: {}", std::strerror(errno));
 }
 
-void tool::printNote(std::string_view message) {
-  std::cerr << "rushlight: note: " << makePrintable(message) << '\n';
+static int consoleRank = 0;
+
+void tool::setConsoleRank(int rank) { consoleRank = rank; }
+
+void tool::printNote(std::string_view message, bool isOwn) {
+  if (consoleRank == 0 || isOwn)
+    std::cerr << format("rushlight: note: {}{}\n",
+                        consoleRank == 0 ? "" : format("rank {}: ", consoleRank),
+                        makePrintable(message));
 }
 
 std::string tool::asDiagnostic(std::string_view message) {

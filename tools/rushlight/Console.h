@@ -20,7 +20,9 @@ template <typename... Values>
 
 /// Throws Error if standard output is full or closed.
 void printResult(std::string_view text);
-void printNote(std::string_view message);
+/// Under mpirun only rank 0 prints a note, unless it `isOwn`: one that others may not have.
+void printNote(std::string_view message, bool isOwn = false);
+void setConsoleRank(int rank);
 
 /// Whole lines that are labelled as an error, as the compiler's diagnostics already are.
 std::string asDiagnostic(std::string_view message);

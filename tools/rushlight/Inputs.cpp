@@ -146,16 +146,17 @@ SymbolValues Inputs::findSizes(const Signature &signature) const {
 }
 
 static HostTensor makeRandom(const RandomSource &random, int number, const InputSpec &spec,
-                             const SymbolValues &symbols) {
+                             const SymbolValues &symbols, int rank) {
   HostType type{spec.dtype};
   if (spec.value)
     return parseElements(type, toString(evaluate(*spec.value, symbols)));
   for (SymInt size : spec.sizes)
     type.sizes.push_back(evaluate(size, symbols));
-  return random.makeInput(number, type, spec.usage, symbols);
+  return spec.isHeldBy(rank) ? random.makeInput(number, type, spec.usage, symbols)
+                             : HostTensor::allocate(type);
 }
 
-std::vector<HostTensor> Inputs::bind(const Signature &signature, ThreadPool &pool) && {
+std::vector<HostTensor> Inputs::bind(const Signature &signature, ThreadPool &pool, int rank) && {
   std::vector<HostTensor> inputs = resolveGiven(signature);
   SymbolValues symbols;
   bindSymbols(signature, inputs, symbols);
@@ -171,7 +172,7 @@ std::vector<HostTensor> Inputs::bind(const Signature &signature, ThreadPool &poo
     const InputSpec &spec = signature.inputs[number];
     bool isRandom = !given.contains(number) || given.at(number).form == Value::Random;
     if (isRandom && spec.kind != ValueKind::None)
-      inputs[number] = makeRandom(random, number, spec, symbols);
+      inputs[number] = makeRandom(random, number, spec, symbols, rank);
   }
   bindSymbols(signature, inputs, symbols);
   given.clear();

@@ -16,8 +16,8 @@ public:
   std::map<int, HostType> getTypes() const;
 
   /// One tensor for each input of `signature`, checked against it. Throws Error, which lists all
-  /// inputs that are missing.
-  std::vector<HostTensor> bind(const Signature &signature, ThreadPool &pool) &&;
+  /// inputs that are missing. A random tensor that another rank holds is left uninitialised.
+  std::vector<HostTensor> bind(const Signature &signature, ThreadPool &pool, int rank = 0) &&;
 
   /// The values that `bind` would give the symbols.
   SymbolValues findSizes(const Signature &signature) const;

@@ -44,6 +44,18 @@ static void addFigures(Json &entry, const EntryFigures &figures, const SymbolVal
                      {"result_bytes", describeFigure(figures.resultBytes, symbols)}};
   entry["kernels"] = figures.kernels;
   entry["launches"] = figures.launches;
+  for (const RankFigures &rank : figures.ranks)
+    entry["ranks"].push_back({{"rank", entry["ranks"].size()},
+                              {"weights", rank.weights},
+                              {"weight_bytes", describeFigure(rank.weightBytes, symbols)},
+                              {"loaded_bytes", describeFigure(rank.loadedBytes, symbols)},
+                              {"arena_bytes", describeFigure(rank.arenaBytes, symbols)},
+                              {"flops", describeFigure(rank.flops, symbols)},
+                              {"exchanges", rank.exchanges},
+                              {"sent_messages", rank.sentMessages},
+                              {"sent_bytes", describeFigure(rank.sentBytes, symbols)},
+                              {"received_messages", rank.receivedMessages},
+                              {"received_bytes", describeFigure(rank.receivedBytes, symbols)}});
 }
 
 static Json describeEntry(const InspectedEntry &entry, const Inputs &inputs) {

@@ -125,6 +125,22 @@ static Cells listWarnings(const Json &report) {
   return lines;
 }
 
+static std::string formatRanks(const Json &ranks) {
+  Table table({">rank", ">weights", ">once loaded", ">temporaries", ">work", ">exchanges",
+               ">messages sent", ">received"});
+  for (const Json &rank : ranks) {
+    auto describe = [&](const char *count, const char *bytes) {
+      return format("{} ({})", toText(rank[count]), formatFigure(rank[bytes], "B"));
+    };
+    table.add({toText(rank["rank"]), describe("weights", "weight_bytes"),
+               formatFigure(rank["loaded_bytes"], "B"), formatFigure(rank["arena_bytes"], "B"),
+               formatFigure(rank["flops"], "FLOP"), toText(rank["exchanges"]),
+               describe("sent_messages", "sent_bytes"),
+               describe("received_messages", "received_bytes")});
+  }
+  return "\n" + table.format();
+}
+
 static std::string formatEntry(const Json &entry) {
   Cells inputs, symbols, values;
   for (const Json &input : entry["inputs"])
@@ -164,7 +180,7 @@ static std::string formatEntry(const Json &entry) {
                               formatFigure(memory["loaded_bytes"], "B"),
                               formatFigure(memory["arena_bytes"], "B"),
                               formatFigure(memory["result_bytes"], "B"))});
-  return table.format();
+  return table.format() + (entry.contains("ranks") ? formatRanks(entry["ranks"]) : "");
 }
 
 static std::string formatWeights(std::vector<Json> weights) {

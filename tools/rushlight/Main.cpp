@@ -2,6 +2,7 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <unistd.h>
 
@@ -32,19 +33,37 @@ static void handleSignals() {
     sigaction(signal, &action, nullptr);
 }
 
+/// Null unless mpirun has started several processes to call a program. It is never destroyed.
+static Ranks *joinRanks(std::string_view command) {
+  if (findLaunchedPlacement().rankCount == 1 || (command != "run" && command != "bench"))
+    return nullptr;
+  auto *ranks =
+      new Ranks(std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path());
+  setConsoleRank(ranks->getRank());
+  return ranks;
+}
+
 int main(int argc, char **argv) {
   handleSignals();
+  static Ranks *ranks;
+  ExitStatus status = Fault;
+  auto report = [&](const std::string &message) {
+    std::cerr << asDiagnostic(ranks ? ranks->claimFault(message) : message);
+  };
   try {
+    ranks = joinRanks(argc > 1 ? argv[1] : "");
     std::optional<Options> options = parseCommandLine({argv + 1, argv + argc});
-    return options ? execute(*options) : Success;
+    status = options ? execute(*options, ranks) : Success;
   } catch (const UsageError &error) {
-    std::cerr << asDiagnostic(error.what())
-              << "See 'rushlight run --help', or that of another command.\n";
-    return WrongUsage;
+    report(error.what());
+    std::cerr << "See 'rushlight run --help', or that of another command.\n";
+    status = WrongUsage;
   } catch (const std::bad_alloc &) {
-    std::cerr << "rushlight: error: out of memory\n";
+    report("out of memory");
   } catch (const std::exception &error) {
-    std::cerr << asDiagnostic(error.what());
+    report(error.what());
   }
-  return Fault;
+  if (ranks)
+    ranks->leave(status);
+  return status;
 }

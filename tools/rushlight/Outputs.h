@@ -22,6 +22,8 @@ public:
   /// Throws Error unless there is one output for each result.
   void check(const Signature &signature) const { (void)assignTargets(signature); }
 
+  bool savesInputs() const { return !bundles.empty(); }
+
   /// Writes every file or none, along with those that `files` holds already.
   void write(const Outcome &outcome, int64_t maxPrintedElements, OutputFiles files = {}) const;
 

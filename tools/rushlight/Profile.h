@@ -10,7 +10,7 @@
 namespace rushlight::tool {
 
 /// Where the time of a function's calls goes.
-class Profile final : private LaunchObserver {
+class Profile final : private CallObserver {
 public:
   Profile(const Plan &plan, size_t function, std::vector<LaunchDescription> descriptions);
 

@@ -38,7 +38,8 @@ void Weights::check(const std::vector<WeightSpec> &weights) const {
   store.check(required, "name a file with --parameters=FILE, or use --random-weights");
   if (!madeUp.empty() && !paths.empty())
     printNote(format("the files lack {} of {}, such as '{}'; those are random", madeUp.size(),
-                     countOf(weights.size(), "weight"), madeUp.front().key));
+                     countOf(weights.size(), "weight"), madeUp.front().key),
+              /*isOwn=*/true);
 }
 
 HostTensor Weights::load(const WeightSpec &weight) const {

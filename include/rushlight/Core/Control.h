@@ -18,6 +18,9 @@ constexpr llvm::StringLiteral resizesAttrName = "core.resizes";
 /// Null is allowed.
 inline bool isControl(mlir::Operation *op) { return llvm::isa_and_present<BranchOp, LoopOp>(op); }
 
+/// Whether an op with results must run, in its place, even if they are not used.
+inline bool hasEffects(mlir::Operation *op) { return isControl(op) || mlir::isa<ExchangeOp>(op); }
+
 /// Whether a function is the body of a branch or a loop. It comes after its caller in the module.
 inline bool isBody(mlir::func::FuncOp function) { return function.isPrivate(); }
 

@@ -53,6 +53,11 @@ constexpr llvm::StringLiteral valueAttrName = "core.value";
 constexpr llvm::StringLiteral noneAttrName = "core.none";
 /// On an argument or a weight that is placed on a device: the device's name.
 constexpr llvm::StringLiteral deviceAttrName = "core.device";
+/// On an argument, once devices have become ranks: the one rank that holds it.
+constexpr llvm::StringLiteral holderAttrName = "core.holder";
+/// On the module, from then on: how many devices it named, and how many ranks, if it has several.
+constexpr llvm::StringLiteral deviceCountAttrName = "core.devices";
+constexpr llvm::StringLiteral rankCountAttrName = "core.ranks";
 /// On an argument or a weight: the SizeAttrs of its `Usage`.
 constexpr llvm::StringLiteral indexBoundAttrName = "core.index_bound";
 constexpr llvm::StringLiteral fanInAttrName = "core.fan_in";

@@ -2,7 +2,7 @@
 #ifndef RUSHLIGHT_CORE_KERNELS
 #define RUSHLIGHT_CORE_KERNELS
 
-include "rushlight/Core/Control.td"
+include "rushlight/Core/Exchange.td"
 
 def Core_KernelOp : Core_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
   let summary = "An iteration space and scalar bodies";

@@ -1,14 +1,20 @@
 /// The passes from traced primitives to planned launches. None of them knows the target.
 #pragma once
 
+#include "rushlight/Support/Placement.h"
+
 #include "mlir/Pass/Pass.h"
 
 namespace rushlight::core {
 
-/// Gives this process its part of a program that is placed on devices. One process is the case of
-/// one rank, which holds every device: its transfers vanish, and CSE then merges the work that
-/// each device repeats.
-std::unique_ptr<mlir::Pass> createPartitionPass();
+/// Erases the transfers of a program that is placed on devices. For one rank that is all, and CSE
+/// then merges the work that each device repeats. For several, it notes the ranks of each op.
+/// Fails: If there are more ranks than devices.
+std::unique_ptr<mlir::Pass> createPlacePass(const Placement &placement = {});
+
+/// In:  What the place pass leaves.
+/// Out: The ops that this rank runs, and exchanges for what crosses ranks.
+std::unique_ptr<mlir::Pass> createSplitPass(const Placement &placement);
 
 /// Folds chains of views and casts, merges equal ops and checks, and drops dead work. No value
 /// changes by a bit.
@@ -59,7 +65,8 @@ std::unique_ptr<mlir::Pass> createShareKernelsPass();
 /// Merges adjacent axes of a loop kernel that all its accesses treat as one, for longer vectors.
 std::unique_ptr<mlir::Pass> createMergeAxesPass();
 
-/// Places the temporaries of each call in one arena, reusing the space of dead ones.
-std::unique_ptr<mlir::Pass> createPlanMemoryPass();
+/// Places the temporaries of each call in one arena, reusing the space of dead ones. Without
+/// `usesArena`, each has a buffer of its own.
+std::unique_ptr<mlir::Pass> createPlanMemoryPass(bool usesArena = true);
 
 } // namespace rushlight::core

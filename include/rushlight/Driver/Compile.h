@@ -26,9 +26,6 @@ struct CompileOptions : BuildOptions {
   std::function<void(const std::string &lines)> remark = printRemark;
 };
 
-/// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Throws Error.
-ProgramFile openProgram(const std::string &path);
-
 /// Sets `program.compiled`, and in `program.options` the functions that it holds. The code of a
 /// `.rush` file is kept unless the options ask for other code; what they leave out is taken from
 /// the file. Throws Error, whose message is the complete diagnostics, each line starting

@@ -6,6 +6,15 @@
 
 namespace rushlight {
 
+/// One rank's part of an entry.
+struct RankFigures {
+  /// Of the weights that it loads, what stays in memory of them, and what a call works in.
+  SymInt weightBytes, loadedBytes, arenaBytes;
+  SymInt flops;
+  int64_t weights = 0, exchanges = 0, sentMessages = 0, receivedMessages = 0;
+  SymInt sentBytes, receivedBytes;
+};
+
 /// What compiling an entry tells.
 struct EntryFigures {
   Signature signature;
@@ -23,6 +32,8 @@ struct EntryFigures {
   /// What stays in memory after loading, what a call works in, and what it returns.
   SymInt loadedBytes, arenaBytes, resultBytes;
   int64_t kernels = 0, launches = 0;
+  /// Empty unless the options name several ranks.
+  std::vector<RankFigures> ranks;
 };
 
 struct InspectedEntry {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rushlight/Codegen/Target.h"
+#include "rushlight/Support/Placement.h"
 #include "rushlight/Trace/Trace.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -15,6 +16,7 @@ struct PipelineOptions {
   codegen::Target target;
   /// False turns off fusion and rewriting.
   bool optimize = true;
+  Placement placement;
 };
 
 /// Adds the passes that take a module from one phase to a later one.

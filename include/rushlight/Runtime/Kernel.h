@@ -6,16 +6,19 @@
 
 namespace rushlight {
 
-/// What a kernel reports when data breaks a guard. It then goes on with a harmless value.
-struct Fault {
-  /// An index into the launch's faults, or -1.
-  int64_t number = -1;
-  int64_t value = 0;
+/// What a kernel leaves between the calls that one thread makes in one launch. They also share
+/// their scratch memory.
+struct alignas(64) KernelNotes {
+  /// If data has broken a guard: an index into the launch's faults, and the offending value. The
+  /// kernel has gone on with a harmless one.
+  int64_t fault = -1, faultValue = 0;
+  /// Which block of an operand is in scratch memory, as the kernel counts them.
+  int64_t keptBlock = -1;
 };
 
 /// Computes the work items in [begin, end). `arguments` holds the launch's pointers and then its
 /// integers. The results do not depend on how the items are divided among calls.
 using Kernel = void (*)(const int64_t *arguments, int64_t begin, int64_t end, std::byte *scratch,
-                        Fault *fault);
+                        KernelNotes *notes);
 
 } // namespace rushlight

@@ -35,6 +35,18 @@ struct Launch {
   std::vector<Message> faults;
 };
 
+/// Messages that are all under way at once. A rank may also send to itself.
+struct Exchange {
+  struct Part {
+    int32_t peer;
+    bool isSent;
+    Launch::Pointer pointer;
+    Register bytes;
+  };
+
+  std::vector<Part> parts;
+};
+
 /// In the comments, `r` are the registers and `b` the buffers of the routine.
 enum class Opcode : uint8_t {
   Add,         // r[x] = r[y] + r[z]
@@ -49,7 +61,7 @@ enum class Opcode : uint8_t {
   Allocate,    // b[x] = r[y] new bytes
   Arena,       // b[x] = r[y] bytes that the call has to itself
   Input,       // b[x] = input y
-  Weight,      // b[x] = weights[y]
+  Weight,      // b[x] = weights[y], which is to be kept if z
   Literal,     // b[x] = literals[y]
   LoadGlobal,  // b[x] = global y
   StoreGlobal, // global y = b[x]
@@ -58,6 +70,7 @@ enum class Opcode : uint8_t {
   Move,        // b[x] = b[y], and drop b[y]
   Jump,        // go on at code[x]
   JumpUnless,  // unless r[y], go on at code[x]
+  Exchange,    // run exchanges[x]
 };
 
 struct Instruction {
@@ -77,6 +90,7 @@ struct Routine {
   int32_t bufferCount = 0;
   std::vector<Instruction> code;
   std::vector<Launch> launches;
+  std::vector<Exchange> exchanges;
   std::vector<Message> messages;
   /// The results that are not None.
   std::vector<Result> results;
@@ -87,6 +101,9 @@ struct Function {
   Routine routine;
 };
 
+/// The kind, dtype and sizes of each result. A size that data decides has a symbol named `?N`.
+std::vector<InputSpec> describeResults(const Function &function);
+
 struct Plan {
   /// The symbols of the distinct kernels in the machine code.
   std::vector<std::string> kernels;
@@ -96,6 +113,8 @@ struct Plan {
   int32_t globalCount = 0;
   /// Whether calls write to globals, and so must take turns.
   bool hasState = false;
+  /// The devices that the program names, and the ranks among which they are split.
+  int32_t deviceCount = 0, rankCount = 1;
   /// Runs once, and leaves what the functions share in globals.
   Routine load;
   std::vector<Function> functions;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Runtime/Messenger.h"
 #include "rushlight/Runtime/Plan.h"
 
 #include <functional>
@@ -9,24 +10,35 @@ namespace rushlight {
 
 class ThreadPool;
 
-/// Gives the data of a weight, with exactly the type in its spec. It is called at most once for
-/// each, in the order of use; the program drops a weight as soon as it has packed it.
+/// Gives the data of a weight, with exactly the type in its spec. The program drops a weight
+/// as soon as it has packed it. One that it also keeps, as a tied embedding, is asked for twice, so
+/// that the pages which packing has read can go.
 using WeightSource = std::function<HostTensor(const WeightSpec &)>;
 
-/// Is told, on the calling thread, of each launch that has work to do.
-class LaunchObserver {
+/// Is told how a call goes, on the calling thread. It may throw to end the call.
+class CallObserver {
 public:
-  virtual ~LaunchObserver() = default;
-  virtual void beginLaunch() = 0;
+  virtual ~CallObserver() = default;
+  /// A launch that has no work to do is left out.
+  virtual void beginLaunch() {}
   /// `launch` is an index into `Routine::launches`, and `integers` are those that the kernel got.
-  virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) = 0;
+  virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) {}
+  virtual void repeatLoop() {}
+};
+
+/// Ends a call whose kernels have begun to run. The message says what may have been written.
+class RunError : public Error {
+public:
+  using Error::Error;
 };
 
 /// A compiled program with its weights, ready to be called.
 class Program {
 public:
-  /// Loads the machine code and runs the load part of the plan. Throws Error.
-  Program(CompiledProgram compiled, const WeightSource &weights, std::shared_ptr<ThreadPool> pool);
+  /// Loads the machine code and runs the load part of the plan. One that is split among ranks needs
+  /// a messenger that outlives it. Throws Error.
+  Program(CompiledProgram compiled, const WeightSource &weights, std::shared_ptr<ThreadPool> pool,
+          Messenger *messenger = nullptr);
   ~Program();
 
   const Plan &getPlan() const;
@@ -35,7 +47,7 @@ public:
   /// in place. A result that is None has no data. Throws Error; inputs are checked before any
   /// kernel runs. Thread-safe.
   std::vector<HostTensor> call(size_t function, const std::vector<HostTensor> &inputs,
-                               LaunchObserver *observer = nullptr);
+                               CallObserver *observer = nullptr);
 
 private:
   struct State;

@@ -29,6 +29,10 @@ struct InputSpec {
   /// Whether a call updates the input in place.
   bool isWritten = false;
   Usage usage;
+  /// The one rank that reads and writes its elements, or -1 if all do.
+  int32_t holder = -1;
+
+  bool isHeldBy(int rank) const { return holder < 0 || holder == rank; }
 };
 
 struct Signature {
@@ -49,6 +53,8 @@ struct WeightSpec {
   /// `file:line:column` of its declaration.
   std::string location;
   Usage usage;
+  /// Whether loading keeps it as it is, and so does not read it.
+  bool isKept = false;
 };
 
 using SymbolValues = std::unordered_map<SymInt, int64_t>;

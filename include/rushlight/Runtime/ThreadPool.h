@@ -26,6 +26,9 @@ public:
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
+  /// The process's one pool of that size, as programs would otherwise spin against each other.
+  static std::shared_ptr<ThreadPool> share(int threads);
+
   int getThreadCount() const;
 
   /// Calls `work(part)` once for each part in [0, parts), and returns when all are done. Requires

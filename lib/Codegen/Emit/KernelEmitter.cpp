@@ -1,6 +1,7 @@
 #include "KernelEmitter.h"
 
 #include "Arithmetic.h"
+#include "rushlight/Runtime/Kernel.h"
 #include "rushlight/Runtime/Memory.h"
 #include "rushlight/Support/Error.h"
 
@@ -45,7 +46,7 @@ KernelEmitter::KernelEmitter(KernelOp kernel, mlir::ModuleOp module, const Targe
   begin = name(function.getArgument(1));
   end = name(function.getArgument(2));
   scratch = function.getArgument(3);
-  fault = function.getArgument(4);
+  notes = function.getArgument(4);
 
   // All arguments are read up front, as LLVM cannot know that stores leave them alone.
   for (uint64_t number = 0; number < kernel.getPointerCount(); ++number)
@@ -83,6 +84,15 @@ Value KernelEmitter::reserveScratch(SymInt bytes) {
   Value address = getAddress(scratch, DType::U8, scratchBytes);
   scratchBytes = scratchBytes + ceilDiv(bytes, bufferAlignment) * bufferAlignment;
   return address;
+}
+
+SymBool KernelEmitter::keepBlock(SymInt number) {
+  constexpr int64_t place = offsetof(KernelNotes, keptBlock) / sizeof(int64_t);
+  Value wanted = evaluate(number);
+  Value isKept =
+      make<arith::CmpIOp>(arith::CmpIPredicate::eq, load(notes, DType::I64, place), wanted);
+  store(wanted, notes, DType::I64, place);
+  return SymBool::fromBit(name(emitCast(*this, isKept, DType::Bool, DType::I64), 1));
 }
 
 Point KernelEmitter::locate(SymInt number, llvm::ArrayRef<SymInt> variables,
@@ -155,9 +165,10 @@ Value KernelEmitter::emitGuard(GuardOp op, Point &point) {
   when(emitCombineLanes(*this, Combiner::Max, DType::Bool, isBad), [&] {
     Value offenders = select(isBad, emitCast(*this, input, getDType(op), DType::I64),
                              emitIdentity(*this, Combiner::Max, DType::I64));
-    store(evaluate(op->getAttrOfType<mlir::IntegerAttr>(faultAttrName).getInt()), fault, DType::I64,
-          0);
-    store(emitCombineLanes(*this, Combiner::Max, DType::I64, offenders), fault, DType::I64, 1);
+    store(evaluate(op->getAttrOfType<mlir::IntegerAttr>(faultAttrName).getInt()), notes, DType::I64,
+          offsetof(KernelNotes, fault) / sizeof(int64_t));
+    store(emitCombineLanes(*this, Combiner::Max, DType::I64, offenders), notes, DType::I64,
+          offsetof(KernelNotes, faultValue) / sizeof(int64_t));
   });
   return select(valid, input, integer(input.getType(), 0));
 }

@@ -58,6 +58,10 @@ public:
   mlir::Value reserveScratch(SymInt bytes);
   SymInt getScratchBytes() const { return scratchBytes; }
 
+  /// Whether this thread has last kept that block in scratch memory, in this launch. From now on
+  /// it counts as kept.
+  SymBool keepBlock(SymInt number);
+
   /// Sets the coordinates of `variables` to those of item `number`, counted in row-major order.
   Point locate(SymInt number, llvm::ArrayRef<SymInt> variables, llvm::ArrayRef<SymInt> extents);
   SymInt place(SymInt expression, const Point &point);
@@ -91,7 +95,7 @@ private:
   mlir::Value emitGuard(core::GuardOp op, Point &point);
   SymInt placeAccess(SymInt position, mlir::ValueRange indices, Point &point);
 
-  mlir::Value arguments, scratch, fault;
+  mlir::Value arguments, scratch, notes;
   Values pointers;
   llvm::DenseMap<mlir::Value, mlir::Value> parameters;
   SymInt scratchBytes;

@@ -5,8 +5,8 @@
 using namespace rushlight;
 using namespace rushlight::codegen;
 
-/// A panel that is copied on each call should serve more rows than the cache holds of long ones.
-static constexpr int64_t maxInPlaceRows = 192, shortDepth = 256;
+/// A panel that is copied on each call should serve more rows than the cache holds of long windows.
+static constexpr int64_t maxWindowRows = 192, shortDepth = 256;
 
 LeftOperand::LeftOperand(KernelEmitter &emitter, int64_t lanes, int64_t tileRows,
                          bool isReadByTiles)
@@ -16,10 +16,10 @@ LeftOperand::LeftOperand(KernelEmitter &emitter, int64_t lanes, int64_t tileRows
   SymInt row = kernel.getParallelVariables().end()[-2], rows = kernel.getParallel().end()[-2];
   SymInt step = kernel.getInnerVariables()[0], depth = kernel.getInner()[0];
   if (std::optional<RowLayout> layout = findRowLayout(body, row, step, depth)) {
-    bool isReadable = isReadByTiles || (layout->rowStride && layout->runs == 1);
     bool copiesSlowly = layout->runs > 1 && floorMod(layout->runLength, lanes) != 0;
-    if (isReadable && (kernel.getPanelWidth() > 0 || copiesSlowly ||
-                       (rows <= maxInPlaceRows || depth <= shortDepth).isTrue()))
+    if ((layout->rowStride && layout->runs == 1) ||
+        (isReadByTiles && (kernel.getPanelWidth() > 0 || copiesSlowly ||
+                           (rows <= maxWindowRows || depth <= shortDepth).isTrue())))
       inPlace = layout;
   }
   if (!inPlace && isReadDownColumns(emitter, body, row, step, lanes))

@@ -1,12 +1,14 @@
 /// The template for a matmul.
 ///
 /// A work item is one panel of columns in one block of rows. For a run of items in a block, a
-/// thread goes through the depth in blocks: a block of the left operand, copied to scratch memory
-/// if need be, stays in the second-level cache while the panels stream past it. Each product is
-/// summed in the same order however the items are divided, so its bits are the same too.
+/// thread goes through the depth in blocks, and through the panels within each. A panel stays in
+/// the second-level cache while the tiles go down the left operand's block, which may come from the
+/// third. Each product is summed in the same order however the items are divided, so its bits are
+/// the same too.
 #include "BlockProducts.h"
 #include "DotProducts.h"
 #include "LeftOperand.h"
+#include "RightOperand.h"
 
 #include <numeric>
 
@@ -19,6 +21,12 @@ using mlir::Value;
 static constexpr int64_t minBlockDepth = 256;
 /// Rows that are read in place need longer stretches, for the CPU to fetch them ahead.
 static constexpr int64_t minInPlaceDepth = 768;
+/// Longer stretches gain nothing, and leave room for fewer rows.
+static constexpr int64_t maxStreamedDepth = 2048;
+/// A thread counts on this many times its second-level cache in the third.
+static constexpr int64_t outerCacheShares = 4;
+/// A panel's cost is small beside that of this many rows, and more would only make items fewer.
+static constexpr int64_t maxBlockRows = 1024;
 /// The tiles in a block of rows that streams past weights in the cache.
 static constexpr int64_t tallBlockTiles = 8;
 /// How many rows of the right operand are read side by side when memory is what limits the speed.
@@ -56,8 +64,6 @@ public:
     int64_t bytes = getByteSize(dtype);
     if (!isPacked)
       wantedLines = emitter.reserveScratch(PrefetchList::capacity * sizeof(void *));
-    if (!isPacked && !usesDots && !blockProducts)
-      panel = {emitter.reserveScratch(blockDepth * panelWidth * bytes), dtype, panelWidth};
     int64_t keptRows = depthBlocks != 1 ? blockRows * groupPanels
                        : usesDots       ? blockRows
                                         : micro.tileRows;
@@ -78,12 +84,13 @@ public:
       SymInt first = emitter.let(max(emitter.begin - block * panels, 0));
       SymInt count = emitter.let(min(emitter.end - block * panels, panels) - first);
       if (depthBlocks == 1)
-        return emitPanels(point, rowSpan, first, count);
+        return emitPanels(point, rowSpan, first, count,
+                          keepsLeft() ? emitter.keepBlock(block) : false);
       SymInt groups = emitter.let(ceilDiv(count, groupPanels));
       emitter.loop(groups, [&](SymInt group) {
         SymInt skipped = emitter.let(floorDiv(group * count, groups));
         emitPanels(point, rowSpan, first + skipped,
-                   emitter.let(floorDiv((group + 1) * count, groups) - skipped));
+                   emitter.let(floorDiv((group + 1) * count, groups) - skipped), false);
       });
     });
 
@@ -94,12 +101,23 @@ public:
     return {items,
             vectors * (floorDiv(depth * (rows + 6), 2) +
                        rows * KernelEmitter::estimateCycles(emitter.getBody(2))),
-            isStreaming()             ? depth * 100
-            : left.getInPlaceLayout() ? 0
-                                      : min(rows, blockRows) * ceilDiv(depth, lanes) * 4};
+            estimateSetupCycles()};
   }
 
 private:
+  /// Whether a copy of the left operand's block serves all of a thread's runs in that block.
+  bool keepsLeft() const { return right && !left.getInPlaceLayout() && depthBlocks == 1; }
+
+  SymInt estimateSetupCycles() {
+    if (isStreaming())
+      return depth * 100;
+    // A run's first panel is copied before it is in the cache.
+    SymInt panel =
+        right && right->isCopied() ? min(depth, blockDepth) * (panelWidth / lanes) * 8 : 0;
+    SymInt vectors = left.getInPlaceLayout() ? 0 : min(rows, blockRows) * ceilDiv(depth, lanes);
+    return panel + vectors * (keepsLeft() ? 1 : 8);
+  }
+
   std::optional<BlockProducts> findBlockProducts() {
     if (isPacked || usesDots || rows != micro.tileRows)
       return std::nullopt;
@@ -122,33 +140,46 @@ private:
            (depth * columns * getByteSize(panelType) <= emitter.target.cacheBytes / 2).isTrue();
   }
 
-  /// The left block takes at most half of the cache, and with two panels at most three quarters.
   void chooseBlocks() {
     const std::optional<RowLayout> &inPlace = left.getInPlaceLayout();
     int64_t cache = emitter.target.cacheBytes, bytes = getByteSize(dtype);
     int64_t mostRows = std::clamp<int64_t>(rows.getRange().max, 1, cache);
-    int64_t stepBytes = mostRows * bytes + (usesDots ? 0 : 2 * panelWidth * getByteSize(panelType));
-    int64_t wantedDepth =
-        std::max(cache * 3 / 4 / stepBytes, inPlace ? minInPlaceDepth : minBlockDepth);
+    int64_t panelStepBytes = panelWidth * getByteSize(panelType);
+    // Long, plain rows stream well from the third-level cache, so the panels may have the second.
+    // Otherwise the left block takes half of it, or with two panels three quarters.
+    bool streamsLeft = !usesDots && (inPlace ? inPlace->runs == 1 : !isPacked);
+    int64_t stepBytes = mostRows * bytes + (usesDots ? 0 : 2 * panelStepBytes);
+    int64_t leastDepth = streamsLeft ? std::min(cache / 4 / panelStepBytes, maxStreamedDepth)
+                         : inPlace   ? minInPlaceDepth
+                                     : minBlockDepth;
+    int64_t wantedDepth = std::max(cache * 3 / 4 / stepBytes, leastDepth);
     blockDepth = chooseBlockSize(depth, isStreaming() ? streamedDepth : wantedDepth, lanes);
     if (isTall() || blockProducts)
       blockDepth = chooseBlockSize(depth, maxSize, lanes);
     else if (inPlace && inPlace->runs > 1 && !(depth <= blockDepth).isTrue())
       blockDepth = *inPlace->runLength.getConstant();
+    if (!usesDots && !blockProducts)
+      right.emplace(emitter, lanes, panelWidth, blockDepth, isStreaming());
     depthBlocks = max(ceilDiv(depth, blockDepth), 1);
-    int64_t fittingRows = cache / 2 / (blockDepth * bytes), unit = left.getRowUnit();
+    int64_t room = streamsLeft ? outerCacheShares * cache : cache / 2, unit = left.getRowUnit();
     blockRows = mostRows * blockDepth * bytes <= cache * 3 / 4
                     ? llvm::alignTo(mostRows, micro.tileRows)
-                    : chooseBlockSize(rows, fittingRows, unit);
+                    : chooseBlockSize(rows, room / (blockDepth * bytes), unit);
+    if (streamsLeft)
+      blockRows = std::min(blockRows, chooseBlockSize(rows, maxBlockRows, unit));
+    // With few panels, only blocks of rows give the threads something to share.
+    SymInt panels = ceilDiv(columns, panelWidth);
+    SymInt allPanels = product(Shape(extents.begin(), extents.end() - 2)) * panels;
     if (isTall())
       blockRows = std::min(blockRows, chooseBlockSize(rows, tallBlockTiles * micro.tileRows, unit));
-    else if (isPacked && (rows > columns).isTrue())
+    else if (isPacked ? (rows > columns).isTrue() : right && allPanels == 1)
       blockRows = std::min(blockRows, chooseBlockSize(rows, mostRows / 2 + unit, unit));
-    int64_t mostPanels = std::max<int64_t>(ceilDiv(columns, panelWidth).getRange().max, 1);
-    groupPanels = std::clamp<int64_t>(2 * cache / (blockRows * panelWidth * bytes), 1, mostPanels);
+    groupPanels = std::clamp<int64_t>(outerCacheShares * cache / (blockRows * panelWidth * bytes),
+                                      1, std::max<int64_t>(panels.getRange().max, 1));
   }
 
-  void emitPanels(const Point &point, const Span &rowSpan, SymInt first, SymInt count) {
+  void emitPanels(const Point &point, const Span &rowSpan, SymInt first, SymInt count,
+                  SymBool hasLeft) {
     auto getDepthSpan = [&](SymInt number) {
       return getBlock(emitter, emitter.kernel.getInnerVariables()[0], depth, number, blockDepth);
     };
@@ -185,13 +216,12 @@ private:
         SymInt nextOffset = emitter.let(where(hasNext || isLast, offset + advance, 0));
         Span nextDepthSpan = getDepthSpan(emitter.let(
             where(hasNext, depthBlock, where(isLast, depthBlock * (1 - advance), depthBlock + 1))));
-        Value current = panel.pointer, upcoming = panel.pointer;
-        if (isPacked) {
-          current = getPackedPanel(point, first + offset, depthSpan.first);
-          upcoming = getPackedPanel(point, first + nextOffset, nextDepthSpan.first);
-        } else {
-          emitMatrixCopy(emitter, emitter.getBody(1), point, depthSpan, columnSpan, panel, lanes);
-        }
+        right->beginPass({point,
+                          {first + offset, depthSpan, columnSpan},
+                          {first + nextOffset, nextDepthSpan, getColumnSpan(nextOffset)},
+                          tiles,
+                          depthBlock * count + offset,
+                          hasNext || !isLast});
         emitter.loop(tiles, [&](SymInt tile) {
           SymInt row = tile * micro.tileRows;
           Span tileSpan = {rowSpan.variable, rowSpan.first + row,
@@ -199,27 +229,26 @@ private:
           Matrix tileSums =
               getSubmatrix(emitter, sums, depthBlocks == 1 ? 0 : offset * blockRows + row);
           PrefetchList wanted(emitter, wantedLines);
-          left.prepareTile(eq(offset, 0), point, rowSpan, row, depthSpan,
+          left.prepareTile(eq(offset, 0) && !hasLeft, point, rowSpan, row, depthSpan,
                            isPacked ? nullptr : &wanted);
-          emitter.when(isLast, [&] {
-            emitMatrixPrefetch(emitter, emitter.getBody(2), point, tileSpan, columnSpan);
-          });
-          if (!isPacked)
-            wanted.add(true, emitter.getBody(1), point, nextDepthSpan, getColumnSpan(nextOffset),
-                       tile, tiles);
-          MicroKernel::Tile work = {
-              tileSpan.count,
-              depthSpan,
-              getSubmatrix(emitter, block, row),
-              current,
-              tileSums,
-              depthBlock > 0,
-              emitter.getAddress(upcoming, DType::U8, tile * pace * depthSpan.count),
-              pace,
-              wantedLines,
-              wanted.getCount()};
+          if (isPacked)
+            emitter.when(isLast, [&] {
+              emitMatrixPrefetch(emitter, emitter.getBody(2), point, tileSpan, columnSpan);
+            });
+          else
+            wanted.add(isLast, emitter.getBody(2), point, tileSpan, columnSpan);
+          MicroKernel::Tile work = {.rows = tileSpan.count,
+                                    .depth = depthSpan,
+                                    .left = getSubmatrix(emitter, block, row),
+                                    .result = tileSums,
+                                    .accumulates = depthBlock > 0,
+                                    .upcomingBytesPerStep = pace,
+                                    .wantedLines = wantedLines};
+          right->prepareTile(work, tile, wanted);
+          work.wantedLineCount = wanted.getCount();
           left.describeWindows(work, point, tileSpan);
           micro.multiply(work);
+          right->finishTile(tile);
           emitter.when(isLast, [&] { emitEpilogue(point, tileSpan, columnSpan, tileSums); });
         });
       });
@@ -230,13 +259,6 @@ private:
   bool hasWeightsByBatch() {
     return isPacked && (rows <= blockRows).isTrue() && variables.size() > 2 &&
            KernelEmitter::getExpression(&emitter.getBody(1).front()).dependsOn(variables.end()[-3]);
-  }
-
-  Value getPackedPanel(const Point &point, SymInt number, SymInt firstStep) {
-    auto start = mlir::cast<LoadOp>(emitter.getBody(1).front());
-    return emitter.getAddress(emitter.getPointer(start.getPointer()), panelType,
-                              emitter.place(start.getPosition(), point) +
-                                  (number * depth + firstStep) * panelWidth);
   }
 
   /// Runs on a tile that is still in the first-level cache. It is a loop, not part of the unrolled
@@ -267,7 +289,9 @@ private:
   /// How many panels' partial sums are kept while the depth is gone through. They pass through the
   /// cache in order, so they may exceed it; each further group copies the left operand again.
   int64_t groupPanels = 0;
-  Matrix panel, sums;
+  /// Missing unless tiles do the work.
+  std::optional<RightOperand> right;
+  Matrix sums;
   Value wantedLines;
 };
 } // namespace

@@ -109,6 +109,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   DType dtype = getComputeType(panelType);
   Lanes whole{lanes};
   int64_t vectors = panelWidth / lanes, stepBytes = panelWidth * getByteSize(panelType);
+  int64_t panelStride = tile.panelStride ? tile.panelStride : panelWidth;
   // A function that is given fewer rows than it has reads the last one again.
   Shape rowStarts;
   for (int64_t row = 0; row < rows; ++row)
@@ -127,7 +128,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   auto addStep = [&](SymInt step, Values sums) {
     Values right;
     for (int64_t vector = 0; vector < vectors; ++vector) {
-      SymInt position = step * panelWidth + vector * lanes + whole.getLane();
+      SymInt position = step * panelStride + vector * lanes + whole.getLane();
       right.push_back(emitCast(b, b.load(panel, panelType, position, whole), panelType, dtype));
     }
     for (int64_t row = 0; row < rows; ++row) {
@@ -153,7 +154,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   };
   sums = b.loop(tile.runs, sums, [&](SymInt run, Values sums) {
     left = b.getAddress(arguments[0], dtype, run * runStride);
-    panel = b.getAddress(arguments[1], panelType, run * depth * panelWidth);
+    panel = b.getAddress(arguments[1], panelType, run * depth * panelStride);
     upcoming = b.getAddress(arguments[3], DType::U8, run * depth * pace);
     sums = b.loop(turns, sums, [&](SymInt turn, Values carried) {
       SymInt first = turn * unrolledSteps;
@@ -164,7 +165,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
                                            b.evaluate(wanted)),
                [&] { fetchWanted(fetched); });
       for (int64_t step = 0; step < unrolledSteps; ++step) {
-        if (step * stepBytes % cacheLineBytes == 0)
+        if (panelStride == panelWidth && step * stepBytes % cacheLineBytes == 0)
           fetch(panel, (first + step) * stepBytes + panelPrefetchBytes, stepBytes, 1);
         carried = addStep(first + step, carried);
       }

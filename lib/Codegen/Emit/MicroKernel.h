@@ -34,6 +34,8 @@ public:
     /// A row may be several runs of `depth`, as a convolution's window is.
     int64_t runs = 1;
     SymInt runStride{};
+    /// The distance between the steps of a panel that is read where it lies; else 0.
+    int64_t panelStride = 0;
   };
 
   /// `rows` is the extent of the whole matmul's m axis. Panels are stored as `panelType`, and

@@ -1,6 +1,7 @@
 #include "Grouping.h"
 
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Control.h"
 
 using namespace rushlight;
 using namespace rushlight::core;
@@ -162,7 +163,7 @@ private:
   }
 
   void place(Operation *op) {
-    if (op->getNumResults() == 0 || mlir::isa<BranchOp, LoopOp>(op)) {
+    if (op->getNumResults() == 0 || hasEffects(op)) {
       for (Value operand : op->getOperands())
         needInMemory(operand, positions[op]);
       return;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <set>
 
 using namespace rushlight;
 
@@ -125,18 +126,20 @@ static void readSections(const InputFile &file, std::vector<StoredTensor> &tenso
 }
 
 /// The main file of a sharded sharktank dataset has an entry that is a JSON list of its ranks.
-static std::vector<int> findRanks(const std::vector<StoredTensor> &tensors) {
+static std::set<int> findRanks(const InputFile &file, const std::vector<StoredTensor> &tensors) {
   auto list = std::ranges::find(tensors, "__SHARK_SHARD_RANKS__", &StoredTensor::key);
   if (list == tensors.end())
     return {};
+  if (list->byteCount > file.getBytes().size())
+    file.reject("the file is corrupt: its list of ranks is longer than the file");
   HostTensor bytes = list->load({DType::U8, {list->byteCount}});
   std::string_view text(bytes.getElements<char>(), list->byteCount);
-  std::vector<int> ranks;
+  std::set<int> ranks;
   constexpr std::string_view digits = "0123456789";
   for (size_t at = 0, end = 0; (at = text.find_first_of(digits, end)) != text.npos;) {
     end = text.find_first_not_of(digits, at);
     if (std::optional<int> rank = parseNumber<int>(text.substr(at, end - at)))
-      ranks.push_back(*rank);
+      ranks.insert(*rank);
   }
   return ranks;
 }
@@ -144,7 +147,7 @@ static std::vector<int> findRanks(const std::vector<StoredTensor> &tensors) {
 std::vector<StoredTensor> rushlight::readIrpa(const InputFile &file) {
   std::vector<StoredTensor> tensors;
   readSections(file, tensors);
-  for (int rank : findRanks(tensors)) {
+  for (int rank : findRanks(file, tensors)) {
     // A rank file that is not here may be given by name; if not, its weights are reported missing.
     auto path =
         std::filesystem::path(file.getPath()).replace_extension(format("rank{}.irpa", rank));

@@ -57,13 +57,14 @@ static bool isStream(const fs::path &target) {
   return findOwnDescriptor(target) || fs::is_other(target, ignored);
 }
 
-static void writeAndClose(Descriptor file, const FileContents &contents, const std::string &path) {
+static void writeAndClose(Descriptor file, const FileContents &contents, const std::string &path,
+                          bool waitsForDisk = false) {
   if (!file.isOpen())
     failToWrite(path);
   for (const auto &[data, bytes] : contents.getPieces())
     if (!file.write({reinterpret_cast<const char *>(data.get()), size_t(bytes)}))
       failToWrite(path);
-  if (!file.close())
+  if ((waitsForDisk && fdatasync(file.get()) != 0 && errno != EINVAL) || !file.close())
     failToWrite(path);
 }
 
@@ -89,7 +90,8 @@ public:
       if (keepsOldContents && !file.write(InputFile(target).getBytes()))
         failToWrite(path);
     }
-    writeAndClose(std::move(file), contents, path);
+    // Otherwise a power cut just after the renaming could leave neither version.
+    writeAndClose(std::move(file), contents, path, /*waitsForDisk=*/hasOldFile);
   }
 
   void install() {

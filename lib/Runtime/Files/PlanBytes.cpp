@@ -17,18 +17,21 @@ using namespace rushlight;
 
 LIST_FIELDS(HostType, dtype, sizes)
 LIST_FIELDS(Usage, indexBound, fanIn)
-LIST_FIELDS(InputSpec, kind, dtype, sizes, value, isWritten, usage)
+LIST_FIELDS(InputSpec, kind, dtype, sizes, value, isWritten, usage, holder)
 LIST_FIELDS(Signature, name, inputs, results)
-LIST_FIELDS(WeightSpec, scope, key, type, location, usage)
+LIST_FIELDS(WeightSpec, scope, key, type, location, usage, isKept)
 LIST_FIELDS(Message, pattern, values)
 LIST_FIELDS(Launch::Pointer, buffer, byteOffset)
 LIST_FIELDS(Launch, kernel, pointers, integers, itemCount, cycles, setupCycles, scratchBytes,
             faults)
+LIST_FIELDS(Exchange::Part, peer, isSent, pointer, bytes)
+LIST_FIELDS(Exchange, parts)
 LIST_FIELDS(Instruction, opcode, x, y, z)
 LIST_FIELDS(Routine::Result, buffer, dtype, sizes)
-LIST_FIELDS(Routine, registers, bufferCount, code, launches, messages, results)
+LIST_FIELDS(Routine, registers, bufferCount, code, launches, exchanges, messages, results)
 LIST_FIELDS(Function, signature, routine)
-LIST_FIELDS(Plan, kernels, weights, literals, globalCount, hasState, load, functions)
+LIST_FIELDS(Plan, kernels, weights, literals, globalCount, hasState, deviceCount, rankCount, load,
+            functions)
 
 namespace {
 class Encoder {

@@ -3,10 +3,10 @@
 #include "rushlight/Runtime/Files/ProgramFile.h"
 
 #include "Formats.h"
+#include "Json.h"
 #include "PlanBytes.h"
 #include "rushlight/Runtime/Files/Release.h"
 
-#include <nlohmann/json.hpp>
 #include <zlib.h>
 
 #include <cstring>
@@ -50,7 +50,10 @@ static json encode(const BuildOptions &options) {
           {"nth_module", options.moduleNumber}};
 }
 
-std::string rushlight::toString(const BuildOptions &options) { return print(encode(options)); }
+std::string rushlight::toString(const BuildOptions &options) {
+  auto [rank, rankCount, sharesResults, mayRunAlone] = options.placement;
+  return print({encode(options), rank, rankCount, sharesResults, mayRunAlone});
+}
 
 Source Source::copy(std::string name, std::string_view bytes) {
   Buffer data = allocateBuffer(bytes.size() + 1);
@@ -114,7 +117,7 @@ json Reader::readManifest() {
   std::string_view text = cursor.take(cursor.read<uint64_t>());
   verify(file, text, checksum, "the manifest");
   sectionsStart = alignUp(cursor.getOffset(), sectionAlignment);
-  return json::parse(text);
+  return parseJson(file, text);
 }
 
 std::string_view Reader::locate(const json &section, std::string_view what) const {

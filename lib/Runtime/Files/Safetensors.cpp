@@ -1,7 +1,6 @@
 /// A safetensors file is the length of a JSON header, the header, and the tensors' bytes.
 #include "Formats.h"
-
-#include <nlohmann/json.hpp>
+#include "Json.h"
 
 #include <filesystem>
 #include <set>
@@ -45,7 +44,7 @@ static StoredTensor readEntry(const InputFile &file, const std::string &key, con
 
 std::vector<StoredTensor> rushlight::readSafetensors(const InputFile &file) try {
   Cursor cursor(file, 0, "the safetensors header");
-  json header = json::parse(cursor.take(cursor.read<uint64_t>()));
+  json header = parseJson(file, cursor.take(cursor.read<uint64_t>()));
   std::vector<StoredTensor> tensors;
   for (const auto &[key, entry] : header.get_ref<const json::object_t &>())
     if (key != "__metadata__")
@@ -57,14 +56,17 @@ std::vector<StoredTensor> rushlight::readSafetensors(const InputFile &file) try 
 
 std::vector<StoredTensor> rushlight::readSafetensorsIndex(const InputFile &file) try {
   auto shardByKey =
-      json::parse(file.getBytes()).at("weight_map").get<std::map<std::string, std::string>>();
+      parseJson(file, file.getBytes()).at("weight_map").get<std::map<std::string, std::string>>();
   std::set<std::string> shards;
   for (const auto &[key, shard] : shardByKey)
     shards.insert(shard);
   std::vector<StoredTensor> tensors;
   for (const std::string &shard : shards) {
-    InputFile shardFile(std::filesystem::path(file.getPath()).parent_path() / shard);
-    for (StoredTensor &tensor : readSafetensors(shardFile))
+    auto path = std::filesystem::path(file.getPath()).parent_path() / shard;
+    // Opening a pipe would wait for ever.
+    if (std::error_code ignored; std::filesystem::is_other(path, ignored))
+      file.reject("its shard '{}' is not a file", shard);
+    for (StoredTensor &tensor : readSafetensors(InputFile(path)))
       if (auto listed = shardByKey.find(tensor.key);
           listed == shardByKey.end() || listed->second == shard)
         tensors.push_back(std::move(tensor));

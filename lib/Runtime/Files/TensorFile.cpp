@@ -71,6 +71,9 @@ std::vector<StoredTensor> rushlight::readTensorFile(const InputFile &file) {
     return readSafetensors(file);
   if (bytes.starts_with("version https://git-lfs"))
     file.reject("this is a Git LFS pointer; fetch the data with 'git lfs pull'");
+  if (bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5)
+    file.reject("this is a pickle, which is never loaded; convert it with "
+                "safetensors.torch.save_file");
   if (bytes.empty())
     file.reject("the file is empty");
   file.reject("this is not a safetensors, npy, npz, IRPA or GGUF file");

@@ -38,8 +38,7 @@ HostTensor WeightStore::load(const WeightSpec &weight) const {
   const StoredTensor *stored = find(weight.scope, weight.key);
   RUSHLIGHT_ASSERT(stored);
   HostTensor tensor = stored->load(weight.type);
-  // The operand of a matmul is about to be read whole, while a table may never be.
-  if (weight.usage.fanIn)
+  if (!weight.isKept)
     prefault(tensor.data, stored->byteCount);
   return tensor;
 }

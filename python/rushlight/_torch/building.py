@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import _native
+from .. import _compiler, _native
 from .._native import Error
-from .._settings import make_options
+from .._settings import compile_file, make_options
 
 _SOURCE_NAME = "graph.mlir"
 
@@ -41,7 +41,8 @@ def compile_text(text: str, flags: Mapping[str, Any]) -> _native.ProgramFile:
     options = make_options(flags)
     options.points_at_origins = True
     try:
-        return _native.ProgramFile.from_text(_SOURCE_NAME, text).compile(_native.Weights(), options)
+        file = _native.ProgramFile.from_text(_SOURCE_NAME, text)
+        return compile_file(file, _native.Weights(), options, flags)
     except Error as error:
         if "error: " not in str(error):
             raise
@@ -51,6 +52,6 @@ def compile_text(text: str, flags: Mapping[str, Any]) -> _native.ProgramFile:
 def lower_text(text: str, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str]) -> str:
     file = _native.ProgramFile.from_text(_SOURCE_NAME, text)
     try:
-        return file.export(as_linalg, appends_weights, legal_ops)
+        return _compiler.export(file, as_linalg, appends_weights, legal_ops)
     except Error as error:
         raise Error(_quote_sources(str(error))) from None

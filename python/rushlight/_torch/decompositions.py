@@ -8,7 +8,7 @@ import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._ops import OpOverload
 
-from .. import _native
+from .. import _compiler
 from .importer import get_op_name
 
 Table = dict[OpOverload, Callable[..., Any]]
@@ -18,13 +18,13 @@ _DISAGREE_WITH_EAGER = {torch.ops.aten.multilabel_margin_loss_forward.default}
 
 
 def is_defined(op: OpOverload) -> bool:
-    return _native.is_op_defined(get_op_name(op))
+    return _compiler.is_op_defined(get_op_name(op))
 
 
 def _only_renames(op: OpOverload) -> bool:
     """Whether it would become a prim that is just as undefined, and less familiar in an error."""
     name = op.overloadpacket.__name__.removeprefix("special_")
-    return hasattr(torch.ops.prims, name) and not _native.is_op_defined(f"prims.{name}")
+    return hasattr(torch.ops.prims, name) and not _compiler.is_op_defined(f"prims.{name}")
 
 
 def _select(table: Mapping[Any, Callable[..., Any]]) -> Table:

@@ -11,7 +11,7 @@ import torch
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 
-from .. import _native
+from .. import _compiler
 from .._native import Error
 from . import layout, numbers
 from .sizes import Sizes, get_expression
@@ -259,7 +259,7 @@ class Importer:
             is_number = "tensor" not in operands[-1].type and value is not None
             if position == 1 and isinstance(parameter.type, torch.TensorType) and is_number:
                 renamed = name.replace(".Tensor", ".Scalar")
-                name = renamed if _native.is_op_defined(renamed) else name
+                name = renamed if _compiler.is_op_defined(renamed) else name
 
         example, returns = node.meta.get("val"), op._schema.returns
         if len(returns) != 1:

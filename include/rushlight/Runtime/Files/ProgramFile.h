@@ -1,8 +1,10 @@
 /// A program with all that a `.rush` file holds. docs/rush-files.md describes the format.
 #pragma once
 
+#include "rushlight/Runtime/CpuFeatures.h"
 #include "rushlight/Runtime/Files/TensorFile.h"
 #include "rushlight/Runtime/Program.h"
+#include "rushlight/Support/Placement.h"
 
 #include <map>
 
@@ -40,6 +42,8 @@ struct BuildOptions {
   bool pointsAtOrigins = false;
   /// Which program of a log, from 1. With 0 it is the first in the Torch dialect.
   int moduleNumber = 0;
+  /// It is not saved: a `.rush` file holds the code for one process.
+  Placement placement;
 
   bool operator==(const BuildOptions &) const = default;
 };
@@ -47,11 +51,8 @@ struct BuildOptions {
 /// The same options give the same text.
 std::string toString(const BuildOptions &options);
 
-/// What a machine must have to run some code, in LLVM's words.
-struct CpuNeeds {
-  std::string architecture;
-  std::vector<std::string> features;
-};
+/// The options that a file was built with, changed only where `wanted` asks for something else.
+BuildOptions mergeOptions(BuildOptions saved, const BuildOptions &wanted);
 
 struct EmbeddedWeight {
   std::string scope;
@@ -72,6 +73,13 @@ struct ProgramFile {
   /// JSON with which the Python package nests inputs and results, or empty.
   std::string pythonInterface;
 };
+
+/// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Throws Error.
+ProgramFile openProgram(const std::string &path);
+
+/// Whether the program needs no compiling for these options. With `runsHere`, throws Error if its
+/// code is for another CPU, unless they ask for this one.
+bool holdsCodeFor(const ProgramFile &program, const BuildOptions &wanted, bool runsHere = true);
 
 bool startsLikeRushFile(std::string_view bytes);
 /// False for what is not a regular file, so that asking never drains a pipe.

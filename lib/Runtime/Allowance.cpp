@@ -1,14 +1,16 @@
-/// Asks Linux how many threads can run at once.
+/// Asks Linux how many threads and how much memory this process may use.
 #include "rushlight/Runtime/ThreadPool.h"
 
-#include "rushlight/Support/Error.h"
+#include "rushlight/Runtime/Memory.h"
 #include "rushlight/Support/Parse.h"
 
 #include <algorithm>
 #include <fstream>
 #include <sched.h>
 #include <set>
+#include <sys/resource.h>
 #include <thread>
+#include <unistd.h>
 
 using namespace rushlight;
 
@@ -50,18 +52,44 @@ static int64_t readQuota(const std::string &group) {
   return time > 0 && interval > 0 ? (time + interval - 1) / interval : ThreadPool::maxThreads;
 }
 
-/// The tightest quota among this process's cgroups and their ancestors.
-static int getCgroupLimit() {
-  int64_t limit = std::min<int64_t>(readQuota(""), ThreadPool::maxThreads);
+static int64_t readMemoryLimit(const std::string &group) {
+  std::string limit = readFirstWord(format("/sys/fs/cgroup{}/memory.max", group));
+  if (limit.empty())
+    limit = readFirstWord(format("/sys/fs/cgroup/memory{}/memory.limit_in_bytes", group));
+  return parseNumber<int64_t>(limit).value_or(INT64_MAX);
+}
+
+/// The tightest limit among this process's cgroups and their ancestors.
+static int64_t getCgroupLimit(int64_t (*read)(const std::string &group)) {
+  int64_t limit = read("");
   std::ifstream memberships("/proc/self/cgroup");
   for (std::string line; std::getline(memberships, line);) {
     size_t start = line.find(":/");
     if (start == std::string::npos)
       continue;
     for (std::string group = line.substr(start + 1); !group.empty(); group.resize(group.rfind('/')))
-      limit = std::min(limit, readQuota(group));
+      limit = std::min(limit, read(group));
   }
   return limit;
+}
+
+int64_t rushlight::getMemoryLimit() {
+  static const int64_t bytes = [] {
+    rlimit addresses{RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &addresses);
+    uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return std::min<uint64_t>(
+        {installed, addresses.rlim_cur, uint64_t(getCgroupLimit(readMemoryLimit))});
+  }();
+  return bytes;
+}
+
+/// The ranks that mpirun starts on one machine share its cores, unless it has bound them apart.
+static int takeShareAmongRanks(int64_t cores) {
+  const char *setting = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+  int64_t ranks = std::max(parseNumber<int>(setting ? setting : "").value_or(1), 1);
+  int64_t share = cores * sysconf(_SC_NPROCESSORS_ONLN) / (ranks * getAllowedCpuCount());
+  return std::clamp<int64_t>(std::min(share, cores), 1, ThreadPool::maxThreads);
 }
 
 int rushlight::getAllowedCpuCount() { return std::max<int>(getAllowedCpus().size(), 1); }
@@ -69,7 +97,7 @@ int rushlight::getAllowedCpuCount() { return std::max<int>(getAllowedCpus().size
 int rushlight::getDefaultThreadCount() {
   const char *setting = std::getenv("RUSHLIGHT_THREADS");
   if (!setting || !*setting)
-    return std::clamp(countPhysicalCores(), 1, getCgroupLimit());
+    return takeShareAmongRanks(std::min<int64_t>(countPhysicalCores(), getCgroupLimit(readQuota)));
   int count = parseNumber<int>(setting).value_or(0);
   if (count < 1 || count > ThreadPool::maxThreads)
     fail("RUSHLIGHT_THREADS is '{}', but must be a number from 1 to {}", setting,

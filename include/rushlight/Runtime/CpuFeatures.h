@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace rushlight {
+
+/// What a machine must have to run some code, in LLVM's words.
+struct CpuNeeds {
+  std::string architecture;
+  std::vector<std::string> features;
+};
+
+/// Whether this is an instruction set that a compiler may choose by itself, and so must be checked.
+bool isCheckedFeature(std::string_view architecture, std::string_view name);
+
+/// Why this machine cannot run the code, as in "lacks avx2". Empty if it can.
+std::string findShortfall(const CpuNeeds &needs);
+
+} // namespace rushlight

@@ -1,0 +1,48 @@
+#include "Errors.h"
+
+#include "rushlight/Runtime/Program.h"
+#include "rushlight/Support/Printable.h"
+
+using namespace rushlight;
+
+struct RushlightError {
+  RushlightErrorCode code;
+  std::string message;
+};
+
+/// For when there is no memory left to describe an error. Its text is short enough to need none.
+static RushlightError lastResort{RushlightOutOfMemory, "out of memory"};
+
+RushlightError *capi::wrapCurrentException(RushlightErrorCode usual) noexcept try {
+  auto wrap = [](RushlightErrorCode code, const std::exception &error) {
+    return new RushlightError{code, makeLinesPrintable(error.what())};
+  };
+  try {
+    throw;
+  } catch (const CodedError &error) {
+    return wrap(error.code, error);
+  } catch (const OutOfMemory &error) {
+    return wrap(RushlightOutOfMemory, error);
+  } catch (const RunError &error) {
+    return wrap(RushlightFault, error);
+  } catch (const std::bad_alloc &) {
+    return &lastResort;
+  } catch (const std::exception &error) {
+    return wrap(usual, error);
+  }
+} catch (...) {
+  return &lastResort;
+}
+
+RushlightErrorCode rushlightErrorGetCode(const RushlightError *error) {
+  return error ? error->code : RushlightErrorCode();
+}
+
+const char *rushlightErrorGetMessage(const RushlightError *error) {
+  return error ? error->message.c_str() : "";
+}
+
+void rushlightErrorDestroy(RushlightError *error) {
+  if (error != &lastResort)
+    delete error;
+}

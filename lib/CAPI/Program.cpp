@@ -1,0 +1,204 @@
+/// The functions of rushlight.h that take a program.
+#include "Descriptions.h"
+#include "Errors.h"
+#include "Tensors.h"
+#include "rushlight/Runtime/Files/Release.h"
+#include "rushlight/Runtime/Files/WeightStore.h"
+#include "rushlight/Runtime/ThreadPool.h"
+
+#include <algorithm>
+
+using namespace rushlight;
+using namespace rushlight::capi;
+
+struct RushlightProgram {
+  explicit RushlightProgram(ProgramFile opened) : file(std::move(opened)), descriptions(file) {}
+
+  /// These two are emptied once the program is prepared.
+  ProgramFile file;
+  WeightStore weights;
+  Descriptions descriptions;
+  std::optional<Program> prepared;
+};
+
+static void requireUnprepared(const RushlightProgram *program) {
+  require(program, "the program is NULL");
+  require(!program->prepared, "the program is prepared already; load it again for other weights");
+}
+
+static ProgramFile readRunnableFile(const std::string &path) {
+  InputFile input(path);
+  if (!startsLikeRushFile(input.getBytes()))
+    input.reject("this is not a .rush file; 'rushlight compile' makes one");
+  ProgramFile file = readRushFile(input);
+  if (!file.compiled)
+    throw CodedError(RushlightIncompatible,
+                     format("{}: its code is for the runtime of another release; rebuild it with "
+                            "'rushlight compile {}', from this build of Rushlight {}",
+                            path, path, thisRelease.version));
+  if (std::string shortfall = findShortfall(file.cpu); !shortfall.empty())
+    throw CodedError(RushlightIncompatible,
+                     format("{}: its code cannot run on this machine, which {}; rebuild it with "
+                            "'rushlight compile {} --cpu=NAME', where NAME is this machine's CPU",
+                            path, shortfall, path));
+  file.source = {};
+  return file;
+}
+
+const char *rushlightGetVersion() { return thisRelease.version.data(); }
+
+RushlightError *rushlightProgramLoad(const char *path, RushlightProgram **program) try {
+  if (program)
+    *program = nullptr;
+  require(path && program, "the path, or the place for the program, is NULL");
+  *program = new RushlightProgram(readRunnableFile(path));
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightBadFile);
+}
+
+void rushlightProgramDestroy(RushlightProgram *program) { delete program; }
+
+template <typename Item>
+static const Item *expose(const std::vector<Item> *items, size_t *count) {
+  if (count)
+    *count = items ? items->size() : 0;
+  return items ? items->data() : nullptr;
+}
+
+const RushlightFunction *rushlightProgramGetFunctions(const RushlightProgram *program,
+                                                      size_t *count) {
+  return expose(program ? &program->descriptions.functions : nullptr, count);
+}
+
+const RushlightValue *rushlightProgramGetWeights(const RushlightProgram *program, size_t *count) {
+  return expose(program ? &program->descriptions.weights : nullptr, count);
+}
+
+RushlightError *rushlightProgramAddWeightFile(RushlightProgram *program, const char *path,
+                                              const char *scope) try {
+  requireUnprepared(program);
+  require(path, "the path is NULL");
+  program->weights.addFile(path, scope ? scope : "");
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightBadFile);
+}
+
+RushlightError *rushlightProgramAddWeight(RushlightProgram *program, const char *key,
+                                          const char *scope, const DLTensor *tensor) try {
+  requireUnprepared(program);
+  require(key && tensor, "the key or the tensor is NULL");
+  StridedTensor borrowed;
+  try {
+    borrowed = borrow(*tensor);
+  } catch (const Error &error) {
+    fail("weight '{}' {}", key, error.what());
+  }
+  StoredTensor stored = EmbeddedWeight::inMemory("", key, borrowed.copy()).tensor;
+  // The first source of a key wins, so one that does not fit could never be replaced.
+  for (const WeightSpec &weight : program->file.compiled->plan.weights)
+    if (weight.key == key && (!scope || !*scope || weight.scope == scope))
+      require(weight.type == borrowed.type, "weight '{}' is {}, but the program takes {}", key,
+              borrowed.type, weight.type);
+  program->weights.add(scope ? scope : "", stored);
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightInvalidArgument);
+}
+
+RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads) try {
+  requireUnprepared(program);
+  std::shared_ptr<ThreadPool> pool;
+  try {
+    pool = ThreadPool::share(threads == 0 ? getDefaultThreadCount() : threads);
+  } catch (const Error &error) {
+    throw CodedError(RushlightInvalidArgument, error.what());
+  }
+  WeightStore weights = program->weights;
+  for (const auto &[scope, tensor] : program->file.weights)
+    weights.add(scope, tensor);
+  weights.check(program->file.compiled->plan.weights,
+                "add them with rushlightProgramAddWeightFile or rushlightProgramAddWeight");
+  program->prepared.emplace(
+      *program->file.compiled, [&](const WeightSpec &weight) { return weights.load(weight); },
+      pool);
+  program->file = {};
+  program->weights = {};
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightBadFile);
+}
+
+static size_t findFunction(const std::vector<Function> &functions, const char *name) {
+  std::vector<std::string_view> names;
+  for (const Function &function : functions)
+    names.push_back(function.signature.name);
+  size_t number = std::ranges::find(names, name ? name : "forward") - names.begin();
+  if (number < names.size() || (!name && names.size() == 1))
+    return number % names.size();
+  fail("there is no {}; the functions are: {}",
+       name ? format("function '{}'", name) : "default function", join(names, ", "));
+}
+
+/// That of a None is left empty.
+static std::vector<std::optional<StridedTensor>> borrowInputs(const Signature &signature,
+                                                              const DLTensor *inputs) {
+  std::vector<std::optional<StridedTensor>> borrowed(signature.inputs.size());
+  for (size_t number = 0; number < borrowed.size(); ++number) {
+    try {
+      if (signature.inputs[number].kind != ValueKind::None)
+        borrowed[number] = borrow(inputs[number]);
+    } catch (const Error &error) {
+      fail("input {} of '{}' {}", number, signature.name, error.what());
+    }
+  }
+  for (size_t number = 0; number < borrowed.size(); ++number) {
+    if (!signature.inputs[number].isWritten)
+      continue;
+    if (borrowed[number]->repeatsElements())
+      fail("input {} is written by the program, but some of its elements share memory", number);
+    for (size_t other = 0; other < borrowed.size(); ++other)
+      if (other != number && borrowed[other] && borrowed[other]->mayOverlap(*borrowed[number]))
+        fail("input {} is written by the program, but overlaps input {}; pass a copy of one",
+             number, other);
+  }
+  return borrowed;
+}
+
+RushlightError *rushlightProgramCall(RushlightProgram *program, const char *function,
+                                     const DLTensor *inputs, size_t inputCount,
+                                     DLManagedTensor **results, size_t resultCount) try {
+  if (results)
+    std::fill_n(results, resultCount, nullptr);
+  require(program && (inputs || inputCount == 0) && (results || resultCount == 0),
+          "the program, the inputs or the place for the results is NULL");
+  require(program->prepared.has_value(),
+          "the program is not prepared; call rushlightProgramPrepare");
+  const std::vector<Function> &functions = program->prepared->getPlan().functions;
+  size_t chosen = findFunction(functions, function);
+  const Signature &signature = functions[chosen].signature;
+  if (inputCount != signature.inputs.size() || resultCount != signature.results.size())
+    fail("'{}' has {} and {}, not {} and {}", signature.name,
+         countOf(signature.inputs.size(), "input"), countOf(signature.results.size(), "result"),
+         inputCount, resultCount);
+
+  std::vector<std::optional<StridedTensor>> borrowed = borrowInputs(signature, inputs);
+  std::vector<HostTensor> lent;
+  for (const std::optional<StridedTensor> &input : borrowed)
+    lent.push_back(input ? input->lend() : HostTensor());
+  std::vector<HostTensor> computed = program->prepared->call(chosen, lent);
+  for (size_t number = 0; number < inputCount; ++number)
+    if (signature.inputs[number].isWritten)
+      borrowed[number]->takeBack(lent[number]);
+
+  std::vector<std::unique_ptr<SharedTensor>> shared;
+  for (HostTensor &result : computed)
+    shared.push_back(result.data ? std::make_unique<SharedTensor>(std::move(result)) : nullptr);
+  for (size_t number = 0; number < resultCount; ++number)
+    if (shared[number])
+      results[number] = &shared[number].release()->managed;
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightInvalidArgument);
+}

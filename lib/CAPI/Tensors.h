@@ -1,0 +1,25 @@
+/// DLPack's tensors as the runtime's, and back.
+#pragma once
+
+#include "rushlight/Runtime/StridedTensor.h"
+
+#include <dlpack/dlpack.h>
+
+namespace rushlight::capi {
+
+DLDataType toDLPack(DType dtype);
+
+/// Throws Error, worded to follow the tensor's name.
+StridedTensor borrow(const DLTensor &tensor);
+
+/// A result, with all that its DLManagedTensor points at.
+struct SharedTensor {
+  explicit SharedTensor(HostTensor tensor);
+
+  HostTensor tensor;
+  std::vector<int64_t> strides;
+  /// Its deleter deletes this object.
+  DLManagedTensor managed;
+};
+
+} // namespace rushlight::capi

@@ -1,0 +1,175 @@
+#include "rushlight/Ranks/Ranks.h"
+
+#include "Transport.h"
+#include "rushlight/Runtime/Files/Release.h"
+#include "rushlight/Support/Parse.h"
+
+#include <algorithm>
+#include <chrono>
+#include <dlfcn.h>
+#include <thread>
+#include <unistd.h>
+#include <utility>
+
+using namespace rushlight;
+using namespace std::chrono_literals;
+
+/// How long a rank that fails listens for one that failed just before, and then for a lower one
+/// that fails at the same time.
+static constexpr int glanceMilliseconds = 10, electionMilliseconds = 300;
+/// How long the others leave it to print its message.
+static constexpr auto reportingTime = 5s;
+
+static std::optional<int> readNumber(const char *variable) {
+  const char *setting = std::getenv(variable);
+  return parseNumber<int>(setting ? setting : "");
+}
+
+Placement rushlight::findLaunchedPlacement() {
+  // Those of Open MPI, and those of MPICH and its kin.
+  for (auto [rankName, countName] : {std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+                                     std::pair("PMI_RANK", "PMI_SIZE")})
+    if (std::optional<int> rank = readNumber(rankName), count = readNumber(countName);
+        rank && count && *rank >= 0 && *rank < *count)
+      return {*rank, *count};
+  return {};
+}
+
+Ranks::Ranks(const std::string &prefix) : placement(findLaunchedPlacement()) {
+  // Open MPI's own plugins look for its symbols globally.
+  void *library = dlopen((prefix + "/lib/rushlight/mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
+  auto *open =
+      reinterpret_cast<OpenTransport *>(library ? dlsym(library, openTransportName) : nullptr);
+  if (!open)
+    fail("this process is one of {} ranks, but Rushlight's MPI support cannot be loaded: {}. It is "
+         "built if Open MPI is installed",
+         placement.rankCount, dlerror());
+  Placement actual;
+  transport.reset(open(actual.rank, actual.rankCount));
+  if (actual != placement)
+    fail(
+        "this process was started as rank {} of {}, but MPI calls it rank {} of {}; use the mpirun "
+        "of the MPI that Rushlight was built with",
+        placement.rank, placement.rankCount, actual.rank, actual.rankCount);
+  // This makes all connections, so that a notice needs no help from its receiver.
+  meet();
+}
+
+Ranks::~Ranks() = default;
+
+void Ranks::exchange(std::span<const Parcel> parcels) {
+  if (hasFailed)
+    fail("the ranks have stopped after an earlier fault");
+  auto checkNotices = [&] {
+    for (auto [rank, met] : lastWords)
+      if (met == Notice::failed)
+        awaitEnd();
+    for (auto [rank, met] : lastWords)
+      if (met < meetings)
+        fail("rank {} has ended, but the others go on; all must make the same calls", rank);
+  };
+  checkNotices();
+  transport->start(parcels);
+  while (std::optional<Notice> notice = transport->finish()) {
+    lastWords[notice->rank] = notice->meetings;
+    checkNotices();
+  }
+}
+
+std::vector<int64_t> Ranks::meet(int64_t own) {
+  // These outlive a failure, after which MPI may still touch them.
+  mine = own;
+  numbers.assign(placement.rankCount, own);
+  std::vector<Parcel> parcels;
+  for (int peer = 0; peer < placement.rankCount; ++peer)
+    if (peer != placement.rank) {
+      parcels.push_back({peer, true, reinterpret_cast<std::byte *>(&mine), sizeof(mine)});
+      parcels.push_back({peer, false, reinterpret_cast<std::byte *>(&numbers[peer]), sizeof(mine)});
+    }
+  ++meetings;
+  exchange(parcels);
+  return numbers;
+}
+
+void Ranks::requireSame(std::string_view text, std::string_view complaint) {
+  std::vector<int64_t> hashes = meet(std::hash<std::string_view>()(text));
+  if (hashes[placement.rank] != hashes[0])
+    fail("{}", complaint);
+  if (std::ranges::count(hashes, hashes[0]) < placement.rankCount)
+    awaitEnd();
+}
+
+void Ranks::requireSameProgram(const Source &source, BuildOptions options) {
+  requireSame(thisRelease.compiler, "its build of Rushlight differs from that of rank 0");
+  requireSame(source.getBytes(),
+              format("its program, {}, differs from that of rank 0", source.name));
+  options.placement.rank = 0;
+  requireSame(toString(options),
+              "its function or its compiler options differ from those of rank 0");
+}
+
+void Ranks::requireSameCall(const Signature &signature, const std::vector<HostTensor> &inputs) {
+  SymbolValues symbols;
+  bindSymbols(signature, inputs, symbols);
+  std::vector<std::string> sizes;
+  for (SymInt symbol : signature.getSymbols())
+    sizes.push_back(format("{}={}", symbol, symbols.contains(symbol) ? symbols[symbol] : 0));
+  std::string call = format("'{}' with the sizes {}", signature.name, sizes);
+  requireSame(call, format("it calls {}, which is not what rank 0 calls", call));
+}
+
+void Ranks::collectWrittenInputs(const Signature &signature,
+                                 const std::vector<HostTensor> &inputs) {
+  std::vector<Parcel> parcels;
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    const InputSpec &spec = signature.inputs[number];
+    bool isSent = spec.holder == placement.rank;
+    if (spec.isWritten && spec.holder > 0 && (isSent || placement.rank == 0))
+      parcels.push_back({isSent ? 0 : spec.holder, isSent, inputs[number].data.get(),
+                         inputs[number].type.getByteCount()});
+  }
+  exchange(parcels);
+}
+
+void Ranks::listen(int milliseconds) {
+  auto end = std::chrono::steady_clock::now() + milliseconds * 1ms;
+  do {
+    while (std::optional<Notice> notice = transport->poll())
+      lastWords[notice->rank] = notice->meetings;
+    std::this_thread::sleep_for(1ms);
+  } while (std::chrono::steady_clock::now() < end);
+}
+
+void Ranks::awaitEnd() {
+  std::this_thread::sleep_for(reportingTime);
+  transport->abort(1);
+  _exit(1);
+}
+
+std::string Ranks::claimFault(std::string_view message) {
+  auto yieldToRanksBelow = [&](int end) {
+    for (auto [rank, met] : lastWords)
+      if (met == Notice::failed && rank < end)
+        awaitEnd();
+  };
+  if (!std::exchange(hasFailed, true)) {
+    listen(glanceMilliseconds);
+    yieldToRanksBelow(placement.rankCount);
+    transport->post({placement.rank, Notice::failed});
+    listen(electionMilliseconds);
+    yieldToRanksBelow(placement.rank);
+  }
+  return format("rank {}: {}", placement.rank, message);
+}
+
+void Ranks::leave(int faultStatus) {
+  if (hasFailed)
+    transport->abort(faultStatus);
+  transport->post({placement.rank, meetings});
+  while (lastWords.size() + 1 < placement.rankCount)
+    listen(0);
+  for (auto [rank, met] : lastWords)
+    if (met == Notice::failed)
+      awaitEnd();
+  transport->close();
+}

@@ -1,0 +1,47 @@
+/// The extension `rushlight._compiler`. It alone links LLVM, and is imported only to compile.
+#include "Interruptible.h"
+#include "Weights.h"
+#include "rushlight/Driver/Emit.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+using namespace rushlight;
+using namespace rushlight::python;
+namespace nb = nanobind;
+
+static ProgramFile compile(const ProgramFile &file, const Weights &weights,
+                           const BuildOptions &wanted, bool usesCache) {
+  auto outcome = std::make_shared<ProgramFile>(file);
+  CompileOptions options{wanted};
+  options.usesCache = usesCache;
+  options.takesAllPublicFunctions = true;
+  options.findWeightType = [store = weights.store](const std::string &key) {
+    return store.findType(key);
+  };
+  if (wanted.placement.rank > 0)
+    options.remark = [](const std::string &) {};
+  runInterruptibly([outcome, options](const std::atomic<bool> &isCancelled) mutable {
+    options.isCancelled = &isCancelled;
+    compileProgram(*outcome, options);
+  });
+  return std::move(*outcome);
+}
+
+static std::string exportText(const ProgramFile &file, bool asLinalg, bool appendsWeights,
+                              const std::vector<std::string> &legalOps) {
+  using exporter::Dialect;
+  CompileOptions options;
+  options.pointsAtOrigins = true;
+  return exportProgram(file, options,
+                       {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps});
+}
+
+NB_MODULE(_compiler, module) {
+  // It defines the types, and what becomes of errors.
+  nb::module_::import_("rushlight._native");
+  module.def("compile", compile);
+  module.def("export", exportText, nb::call_guard<nb::gil_scoped_release>());
+  module.def("is_op_defined", isOpDefined);
+}

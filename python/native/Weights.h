@@ -1,0 +1,14 @@
+#pragma once
+
+#include "rushlight/Runtime/Files/ProgramFile.h"
+#include "rushlight/Runtime/Files/WeightStore.h"
+
+namespace rushlight::python {
+
+/// The weights that were given, and random ones for the rest if there is a seed.
+struct Weights {
+  WeightStore store;
+  std::optional<uint64_t> seed;
+};
+
+} // namespace rushlight::python

@@ -1,0 +1,23 @@
+# Without RUSHLIGHT_BUILD_FUZZERS the sources are still compiled, so that they cannot go stale.
+function(rushlight_fuzzer name source library)
+  if(RUSHLIGHT_BUILD_FUZZERS)
+    add_executable(fuzz-${name} ${source})
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz-${name} OBJECT ${source})
+  endif()
+  target_link_libraries(fuzz-${name} PRIVATE ${library})
+endfunction()
+
+if(RUSHLIGHT_BUILD_FUZZERS)
+  target_compile_options(RushlightFiles PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(RushlightTorch PRIVATE -fsanitize=fuzzer-no-link)
+endif()
+
+rushlight_fuzzer(text TextFuzzer.cpp RushlightTorch)
+rushlight_fuzzer(rush RushFuzzer.cpp RushlightFiles)
+foreach(format IN ITEMS Gguf Irpa Npy Npz Safetensors SafetensorsIndex)
+  string(TOLOWER ${format} name)
+  rushlight_fuzzer(${name} TensorFuzzer.cpp RushlightFiles)
+  target_compile_definitions(fuzz-${name} PRIVATE READ_TENSORS=read${format})
+endforeach()

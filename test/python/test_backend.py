@@ -127,7 +127,7 @@ def test_undefined_ops_use_pytorch_decompositions():
         return torch.special.entr(x.abs()) + F.multi_margin_loss(x, labels)
 
     x, labels = torch.randn(2, 4), torch.tensor([3, 0])
-    assert not rushlight._native.is_op_defined("aten.multi_margin_loss")
+    assert not rushlight._compiler.is_op_defined("aten.multi_margin_loss")
     assert_close(compile_(function)(x), function(x))
 
 

@@ -1,0 +1,59 @@
+"""Code for AArch64 gives PyTorch's results, under qemu-user."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, ROOT
+from odd_programs import FUNCTIONS, TOLERANCES, record
+from safetensors.torch import load_file, save_file
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include").exists()),
+    reason="it needs qemu-user and libstdc++-12-dev-arm64-cross",
+)
+
+
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arm")
+    sources = [ROOT / "test/arm/Runner.cpp", BUILD / "lib/Runtime/Files/Release.cpp"]
+    sources += [*ROOT.glob("lib/Support/*.cpp"), *ROOT.glob("lib/Runtime/**/*.cpp")]
+    objects = {path: folder / f"{path.stem}.o" for path in sources if path.stem != "Npz"}
+    clang = ["clang++-22", "--target=aarch64-linux-gnu"]
+    flags = ["-std=c++20", "-ffunction-sections", f"-I{ROOT}/include", "-idirafter/usr/include"]
+    with ThreadPoolExecutor(2) as pool:
+        commands = [
+            ["ccache", *clang, *flags, "-c", path, "-o", to] for path, to in objects.items()
+        ]
+        list(pool.map(subprocess.check_call, commands))
+    link = ["-fuse-ld=lld", "-Wl,--gc-sections", *objects.values(), "-o", folder / "runner"]
+    subprocess.check_call([*clang, *link])
+    return folder / "runner"
+
+
+def emulate(runner, rushlight, program, cpu, machine):
+    Path("p.mlir").write_text(program.text)
+    save_file(program.weights, "weights.safetensors")
+    save_file({str(index): each for index, each in enumerate(program.inputs)}, "in.safetensors")
+    flags = ["--parameters=weights.safetensors", "--weights=inline", f"--cpu={cpu}"]
+    rushlight("compile", "p.mlir", *flags, "-o", "p.rush")
+    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", machine, runner]
+    files = ["p.rush", "in.safetensors", "out.safetensors"]
+    return subprocess.run([*command, *files], capture_output=True, text=True, timeout=600)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
+def test_results(runner, rushlight, function, sizes):
+    program = record(function, sizes)
+    done = emulate(runner, rushlight, program, "neoverse-n1", "neoverse-n1")
+    assert done.returncode == 0, done.stderr
+    assert not program.list_faults(load_file("out.safetensors"), **TOLERANCES)
+
+
+def test_a_lesser_cpu_gets_a_message(runner, rushlight):
+    done = emulate(runner, rushlight, record(FUNCTIONS[-1], "static"), "neoverse-v1", "neoverse-n1")
+    assert done.returncode == 1 and "lacks" in done.stderr and "sve" in done.stderr

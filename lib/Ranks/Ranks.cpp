@@ -105,7 +105,7 @@ void Ranks::requireSameProgram(const Source &source, BuildOptions options) {
               format("its program, {}, differs from that of rank 0", source.name));
   options.placement.rank = 0;
   requireSame(toString(options),
-              "its function or its compiler options differ from those of rank 0");
+              "its function, input types or compiler options differ from those of rank 0");
 }
 
 void Ranks::requireSameCall(const Signature &signature, const std::vector<HostTensor> &inputs) {

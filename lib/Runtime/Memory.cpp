@@ -8,6 +8,7 @@
 #include <map>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utility>
 
 using namespace rushlight;
 
@@ -80,7 +81,10 @@ Buffer BufferPool::allocate(int64_t bytes) {
     int64_t needed = state->liveBytes + std::min(bytes, getMemoryLimit());
     while (!state->idle.empty() && needed + state->idleBytes > state->peakLiveBytes)
       state->idleBytes -= state->idle.extract(std::prev(state->idle.end())).key();
+    // If this fails, the call ends, and what it frees must not be kept.
+    int64_t peak = std::exchange(state->peakLiveBytes, 0);
     buffer = allocateBuffer(bytes);
+    state->peakLiveBytes = peak;
   }
   state->liveBytes += bytes;
   state->peakLiveBytes = std::max(state->peakLiveBytes, state->liveBytes);
@@ -92,8 +96,10 @@ Buffer BufferPool::allocate(int64_t bytes) {
             if (!pool)
               return;
             std::lock_guard lock(getBookkeepingMutex());
-            pool->idle.emplace(bytes, buffer);
-            pool->idleBytes += bytes;
+            if (pool->idleBytes + pool->liveBytes <= pool->peakLiveBytes) {
+              pool->idle.emplace(bytes, buffer);
+              pool->idleBytes += bytes;
+            }
             pool->liveBytes -= bytes;
           }};
 }

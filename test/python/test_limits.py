@@ -94,7 +94,7 @@ REFUSED = {
         "1048576",
     ),
     "long strings": (doubling("add.str", 'constant.str "ab"', "!torch.str"), "1048576"),
-    "sizes that overflow": (define(ones(2**40, 2**40), "!torch.tensor"), "elements"),
+    "sizes that overflow": (define(ones(2**40, 2**40), "!torch.tensor"), "too large"),
     "negative sizes": (define(ones(-3), "!torch.tensor"), "negative"),
     "division by zero": (
         define("%r = torch.aten.floordiv.int %one, %zero : !torch.int, !torch.int -> !torch.int"),
@@ -118,7 +118,7 @@ def test_faults_in_data(run):
     ints = "!torch.vtensor<[2],si64>"
     divide = f"%r = torch.aten.floor_divide %a, %b : {ints}, {ints} -> {ints}"
     pick = f"%r = torch.aten.index_select %a, %zero, %b : {ints}, !torch.int, {ints} -> {ints}"
-    for body, second, cause in [(divide, "1 0", "by zero"), (pick, f"0 {2**63 - 1}", "out of")]:
+    for body, second, cause in [(divide, "1 0", "by 0"), (pick, f"0 {2**63 - 1}", "out of")]:
         text = define(body, ints, f"%a: {ints}, %b: {ints}")
         assert cause in run(text, "--input=2xi64=7", f"--input=2xi64={second}")
 
@@ -128,7 +128,7 @@ def test_sizes_of_a_call_that_overflow(run):
       %minus = torch.constant.int -1
       %1 = torch.aten.flatten.using_ints %0, %zero, %minus : !torch.tensor, !torch.int, !torch.int -> {VECTOR}
       %r = torch.aten.outer %1, %1 : {VECTOR}, {VECTOR} -> !torch.tensor"""  # noqa: E501
-    assert "overflow" in run(define(outer, "!torch.tensor", f"%x: {VECTOR}"), "--input=99999xf32")
+    assert "too large" in run(define(outer, "!torch.tensor", f"%x: {VECTOR}"), "--input=99999xf32")
 
 
 @unsanitized

@@ -134,7 +134,7 @@ def test_ranks_that_differ_refuse_to_start(executable):
     for flags, cause in [
         (["q.mlir", *FILES[1:]], "q.mlir, differs"),
         ([*FILES, "-O0"], "options differ"),
-        ([*FILES[:2], "--input=@short.safetensors"], "not what rank 0 calls"),
+        ([*FILES[:2], "--input=@short.safetensors"], "input types"),
     ]:
         done = launch([1, executable, "run", *FILES], [1, executable, "run", *flags], status=1)
         assert "rank 1: " in get_only_error(done) and cause in done.stderr
@@ -189,6 +189,8 @@ rank = rushlight.get_rank()
 for step in range(3):
     if (sys.argv[1], rank, step) == ("leave", 1, 1):
         sys.exit()
+    if (sys.argv[1], rank, step) == ("differ", 1, 1):
+        ids = np.arange(7)
     logits = program(ids + 99 * (sys.argv[1] == "fault" and step == 1), *caches)
     ids = np.arange(step + 1) + logits.argmax(1)[0]
 np.savez(f"{sys.argv[1]}{rank}.npz", logits, *caches)
@@ -204,7 +206,10 @@ def test_python_keeps_each_cache_on_its_rank():
         assert [n for n in range(5) if np.array_equal(own[n], whole[n])] == [0, *held]
 
 
-@pytest.mark.parametrize(("mode", "cause"), [("fault", "out of"), ("leave", "rank 1 has ended")])
+@pytest.mark.parametrize(
+    ("mode", "cause"),
+    [("fault", "out of"), ("leave", "rank 1 has ended"), ("differ", "not what rank 0 calls")],
+)
 def test_python_faults_end_all_ranks(mode, cause):
     done = launch([3, sys.executable, "-c", SCRIPT, mode], status=1)
     assert done.stderr.count("rushlight.Error: rank ") == 1 and cause in done.stderr

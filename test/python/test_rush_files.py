@@ -131,7 +131,7 @@ def test_another_cpu_gets_a_message(rushlight):
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the features are those of x86")
 def test_missing_features_are_named(rushlight, saved):
     manifest, sections = read_manifest(saved)
-    assert "sse2" in manifest["build"]["features"]
+    assert "sse4.2" in manifest["build"]["features"]
     manifest["build"]["features"] += ["xop", "avx512f"]  # No CPU has both.
     write_manifest(saved, manifest, sections)
     message = rushlight("run", saved, *SQUARE, status=1).stderr

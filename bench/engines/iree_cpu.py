@@ -21,6 +21,8 @@ _FLAGS = [
     "--iree-opt-level=O2",
     "--iree-opt-data-tiling",
     f"--iree-llvmcpu-stack-allocation-limit={_STACK_BYTES}",
+    # With AVX2 it would otherwise refuse some models.
+    "--iree-llvmcpu-fail-on-large-vector=false",
 ]
 _SCOPE = "model"
 _WEIGHT = re.compile(

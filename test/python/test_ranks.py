@@ -178,6 +178,8 @@ def test_inspect(rushlight):
     # A quarter of its addend and of the sum to each other rank, and the same for rank 0's result.
     hidden, logits = 2 * 8 * 17, 2 * 8 * 5
     assert four[3]["sent_bytes"] == 2 * 3 * hidden // 4 + logits
+    ids = 8 * 8
+    assert four[0]["sent_bytes"] == 3 * (ids + 2 * hidden // 4 + logits // 4)
 
 
 SCRIPT = """

@@ -19,9 +19,16 @@ static bool isAddition(Operation *op) {
 
 /// Half-precision sums are rounded after each addition.
 static bool endsSum(Operation *op) {
-  auto cast = mlir::dyn_cast<CastOp>(op);
+  auto cast = llvm::dyn_cast_if_present<CastOp>(op);
   return isAddition(op) ||
          (cast && isHalf(cast.getType().getDType()) && isAddition(cast.getInput().getDefiningOp()));
+}
+
+/// An addend travels in its narrower form.
+static bool widens(Operation *op) {
+  auto cast = llvm::dyn_cast_if_present<CastOp>(op);
+  return cast && getByteSize(cast.getType().getDType()) >
+                     getByteSize(getTensorType(cast.getInput()).getDType());
 }
 
 std::optional<Sum> Sum::find(Operation *op, int rankCount) {
@@ -32,7 +39,7 @@ std::optional<Sum> Sum::find(Operation *op, int rankCount) {
   for (size_t next = 0; next < sum.steps.size(); ++next)
     for (Value operand : sum.steps[next]->getOperands()) {
       Operation *source = operand.getDefiningOp();
-      if ((isAddition(source) || llvm::isa_and_present<CastOp>(source)) && operand.hasOneUse() &&
+      if ((endsSum(source) || widens(source)) && operand.hasOneUse() &&
           getHomes(operand, rankCount) == homes)
         sum.steps.push_back(source);
       else

@@ -6,6 +6,8 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
+#include <numeric>
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
@@ -16,6 +18,8 @@ static constexpr int64_t maxTileRows = 8;
 static constexpr int64_t unrolledSteps = 4;
 /// How many listed cache lines one turn asks for.
 static constexpr int64_t linesPerTurn = 2;
+/// Memory is read faster at a few places at once than at one.
+static constexpr int64_t maxStreams = 4;
 /// How far ahead a panel is brought from the second-level cache to the first.
 static constexpr int64_t panelPrefetchBytes = 2048;
 
@@ -145,6 +149,9 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   });
   Values sums(rows * vectors, b.splat(emitIdentity(b, Combiner::Sum, dtype), lanes));
   SymInt turns = b.let(floorDiv(depth, unrolledSteps)), runStride = receive(10, tile.runStride);
+  int64_t turnBytes = pace.getConstant().value_or(1) * unrolledSteps;
+  int64_t streams =
+      turnBytes % cacheLineBytes == 0 ? std::gcd(turnBytes / cacheLineBytes, maxStreams) : 1;
   SymInt wanted = receive(11, tile.wantedLineCount);
   auto fetchWanted = [&](SymInt first) {
     for (int64_t line = 0; line < linesPerTurn; ++line)
@@ -158,7 +165,9 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
     upcoming = b.getAddress(arguments[3], DType::U8, run * depth * pace);
     sums = b.loop(turns, sums, [&](SymInt turn, Values carried) {
       SymInt first = turn * unrolledSteps;
-      fetch(upcoming, first * pace, pace.getRange().max * unrolledSteps, 2);
+      for (int64_t stream = 0; stream < streams; ++stream)
+        fetch(upcoming, (stream * turns + turn) * floorDiv(pace * unrolledSteps, streams),
+              pace.getRange().max * unrolledSteps / streams, 2);
       SymInt fetched = (run * turns + turn) * linesPerTurn;
       if (wanted != 0)
         b.when(b.make<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::slt, b.evaluate(fetched),

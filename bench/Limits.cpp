@@ -1,5 +1,6 @@
 /// Measures the machine's limits on the number of threads given as the argument. It answers each
 /// line of standard input: "compute" with f32 FLOPs a second, "memory" with bytes read a second.
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -77,11 +78,31 @@ static void readAll(std::span<const Vector> data) {
   consume(std::accumulate(sums.begin(), sums.end(), Vector{}));
 }
 
+/// Linux may leave a new thread on its parent's CPU for longer than a measurement takes.
+static void moveToOwnCpu(size_t thread, size_t threads) {
+  static const cpu_set_t allowed = [] {
+    cpu_set_t set{};
+    sched_getaffinity(0, sizeof(set), &set);
+    return set;
+  }();
+  // With CPUs to spare, Linux knows best which of them share a core.
+  if (size_t(CPU_COUNT(&allowed)) != threads)
+    return;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)
+    if (CPU_ISSET(cpu, &allowed) && thread-- == 0) {
+      cpu_set_t own{};
+      CPU_SET(cpu, &own);
+      sched_setaffinity(0, sizeof(own), &own);
+    }
+}
+
 static void runOnThreads(size_t threads, const auto &work) {
-  std::vector<std::jthread> others;
-  for (size_t thread = 1; thread < threads; ++thread)
-    others.emplace_back(work, thread);
-  work(0);
+  std::vector<std::jthread> all;
+  for (size_t thread = 0; thread < threads; ++thread)
+    all.emplace_back([=] {
+      moveToOwnCpu(thread, threads);
+      work(thread);
+    });
 }
 
 static double measureCompute(size_t threads) {

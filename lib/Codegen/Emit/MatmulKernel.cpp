@@ -22,7 +22,7 @@ static constexpr int64_t minBlockDepth = 256;
 /// Rows that are read in place need longer stretches, for the CPU to fetch them ahead.
 static constexpr int64_t minInPlaceDepth = 768;
 /// Longer stretches gain nothing, and leave room for fewer rows.
-static constexpr int64_t maxStreamedDepth = 2048;
+static constexpr int64_t maxStreamedDepth = 1280;
 /// A thread counts on this many times its second-level cache in the third.
 static constexpr int64_t outerCacheShares = 4;
 /// A panel's cost is small beside that of this many rows, and more would only make items fewer.
@@ -30,7 +30,7 @@ static constexpr int64_t maxBlockRows = 1024;
 /// The tiles in a block of rows that streams past weights in the cache.
 static constexpr int64_t tallBlockTiles = 8;
 /// How many rows of the right operand are read side by side when memory is what limits the speed.
-static constexpr int64_t streamedDepth = 16;
+static constexpr int64_t streamedDepth = 8;
 
 /// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
 /// `most`.
@@ -62,7 +62,7 @@ public:
     chooseBlocks();
     left.reserveCopy(blockRows, blockDepth);
     int64_t bytes = getByteSize(dtype);
-    if (!isPacked)
+    if (!isPacked && !isSmall())
       wantedLines = emitter.reserveScratch(PrefetchList::capacity * sizeof(void *));
     int64_t keptRows = depthBlocks != 1 ? blockRows * groupPanels
                        : usesDots       ? blockRows
@@ -131,6 +131,12 @@ private:
     return !isPacked && !usesDots && !blockProducts && rows.getRange().max <= 2 * micro.tileRows &&
            columns.getRange().max > 4 * panelWidth &&
            emitter.countScatteredAccesses(emitter.getBody(1), variables.back(), lanes) == 0;
+  }
+
+  /// The CPU fetches such matrices ahead by itself, for less than it costs to list their lines.
+  bool isSmall() const {
+    SymInt elements = (rows + columns) * depth + rows * columns;
+    return (elements * getByteSize(dtype) <= emitter.target.cacheBytes / 4).isTrue();
   }
 
   /// Whether the weights stay in the cache while the rows stream past. Threads then share out the

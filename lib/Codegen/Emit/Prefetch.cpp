@@ -22,7 +22,8 @@ struct Lines {
     emitter.loop(outer.count, [&](SymInt row) {
       Point inRow = point.with(outer.variable, outer.first + row);
       emitter.loop(countPerRow(), [&](SymInt line) {
-        Point at = inRow.with(inner.variable, inner.first + line * countPerLine());
+        // If the rows start within lines, the rectangle before has brought in the first.
+        Point at = inRow.with(inner.variable, inner.first + (line + 1) * countPerLine() - 1);
         visit(row * countPerRow() + line,
               emitter.getAddress(pointer, dtype, emitter.place(position, at)));
       });
@@ -62,6 +63,8 @@ void codegen::emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, cons
 
 void PrefetchList::add(SymBool isWanted, mlir::Block &body, const Point &point, const Span &rows,
                        const Span &columns, SymInt part, SymInt parts) {
+  if (!memory)
+    return;
   for (Lines lines : findLines(emitter, body, rows, columns)) {
     SymInt share = emitter.let(ceilDiv(lines.outer.count, parts));
     lines.outer.first = lines.outer.first + part * share;

@@ -14,7 +14,7 @@ class PrefetchList {
 public:
   static constexpr int64_t capacity = 1024;
 
-  /// `memory` has room for `capacity` addresses.
+  /// `memory` has room for `capacity` addresses. Without it, the list stays empty.
   PrefetchList(KernelEmitter &emitter, mlir::Value memory) : emitter(emitter), memory(memory) {}
 
   /// If `isWanted`, adds share `part` of `parts` of what `body` reads and writes over a rectangle.

@@ -35,8 +35,10 @@ const char *rushlightGetVersion(void);
 typedef struct RushlightError RushlightError;
 
 typedef enum {
+  /* The code of NULL, which stands for no error. */
+  RushlightOk,
   /* A wrong name, count, dtype or size, or a step out of order. Nothing has changed. */
-  RushlightInvalidArgument = 1,
+  RushlightInvalidArgument,
   /* A file or a weight is missing, is damaged, or does not fit the program. */
   RushlightBadFile,
   /* The code is for another CPU or another release. The message says how to rebuild it. */

@@ -35,7 +35,7 @@ RushlightError *capi::wrapCurrentException(RushlightErrorCode usual) noexcept tr
 }
 
 RushlightErrorCode rushlightErrorGetCode(const RushlightError *error) {
-  return error ? error->code : RushlightErrorCode();
+  return error ? error->code : RushlightOk;
 }
 
 const char *rushlightErrorGetMessage(const RushlightError *error) {

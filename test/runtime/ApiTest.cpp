@@ -185,7 +185,7 @@ TEST_F(Api, ARefusedCallChangesNothing) {
   prepare();
   Array<int64_t> ids{{2}, {3, 0}};
   Array<float> table{{4, 3}}, zeros = table;
-  auto call = [&](auto change) {
+  auto call = [&](const auto &change) {
     std::array inputs = {ids.lend(), table.lend()};
     change(inputs[0], inputs[1]);
     DLManagedTensor *result = nullptr;

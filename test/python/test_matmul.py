@@ -11,6 +11,8 @@ from kernels import get_forms, lower
 # Around the edges of a tile, a vector and a panel, and past a block of depth and a block of rows.
 SHAPES = [(1, 1, 1), (1, 70, 130), (5, 3, 17), (7, 65, 63), (13, 2500, 66), (700, 300, 35)]
 SHAPES += [(3, 50, 700), (90, 41, 2)]
+# One vector more than the usual panel, for each width of vector.
+SHAPES += [(11, 9, 12), (11, 9, 20), (11, 9, 24), (11, 9, 80)]
 EXACT = {"rtol": 0, "atol": 0}
 CPUS = ["host", *(["x86-64", "x86-64-v3"] if platform.machine() == "x86_64" else ["generic"])]
 

@@ -41,10 +41,13 @@ static Value emitFloatMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, Va
   if (Value own = dtype == DType::F32 ? emitElementary(b, kind, x) : Value())
     return own;
   auto compare = [&](CmpFPredicate predicate) { return b.make<CmpFOp>(predicate, x, y); };
-  // The inner choice is one instruction on x86, and a bound's test for NaN leaves the loop.
+  // The choice is one instruction on x86, and keeps a NaN in `x`. For one in `y`, all bits are set:
+  // LLVM would merge a second choice into the first. A bound's test for NaN leaves the loop.
   auto pick = [&](CmpFPredicate predicate) {
     Value usual = b.select(b.make<CmpFOp>(predicate, y, x), y, x);
-    return b.select(isNaN(b, y), y, usual);
+    Value mask = resize(b, isNaN(b, y), getBitWidth(y), /*extendSign=*/true);
+    Value bits = b.make<OrIOp>(reinterpret(b, usual, b.getIntegerType(getBitWidth(y))), mask);
+    return reinterpret(b, bits, b.getElementType(dtype));
   };
   // clang-format off
   switch (kind) {

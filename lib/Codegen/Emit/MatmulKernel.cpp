@@ -31,6 +31,8 @@ static constexpr int64_t maxBlockRows = 1024;
 static constexpr int64_t tallBlockTiles = 8;
 /// How many rows of the right operand are read side by side when memory is what limits the speed.
 static constexpr int64_t streamedDepth = 8;
+/// The cost of an epilogue that adds a bias and a residual, and clamps.
+static constexpr int64_t maxBriefCycles = 24;
 
 /// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
 /// `most`.
@@ -272,7 +274,11 @@ private:
   void emitEpilogue(const Point &point, const Span &rowSpan, const Span &columnSpan,
                     const Matrix &tile) {
     mlir::Block &body = emitter.getBody(2);
-    int64_t most = std::gcd(panelWidth, lanes * emitter.countInterleaved(body, panelWidth));
+    // A loop over the few vectors of a row would cost as much as a brief body.
+    bool isBrief =
+        KernelEmitter::estimateCycles(body) <= maxBriefCycles && floorMod(columns, panelWidth) == 0;
+    int64_t vectors = isBrief ? 2 : emitter.countInterleaved(body, panelWidth);
+    int64_t most = std::gcd(panelWidth, lanes * vectors);
     int64_t width = emitter.chooseWidth(body, columnSpan.variable, most, lanes);
     emitter.loop(rowSpan.count, [&](SymInt row) {
       emitProductRow(emitter, body, point.with(rowSpan.variable, rowSpan.first + row), columnSpan,

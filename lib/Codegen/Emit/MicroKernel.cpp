@@ -34,7 +34,10 @@ int64_t codegen::choosePanelWidth(const Target &target, DType dtype, SymInt colu
   int64_t needed = llvm::divideCeil(std::max<int64_t>(columns.getRange().max, 1), lanes);
   if (!columns.isConstant())
     return std::min(needed, most) * lanes;
-  return llvm::divideCeil(needed, llvm::divideCeil(needed, most)) * lanes;
+  int64_t panels = llvm::divideCeil(needed, most), vectors = llvm::divideCeil(needed, panels);
+  // A tile of fewer rows and one more vector costs less than computing many columns of padding.
+  bool isWasteful = (panels * vectors - needed) * 16 > needed;
+  return (isWasteful && needed % (most + 1) == 0 ? most + 1 : vectors) * lanes;
 }
 
 MicroKernel::MicroKernel(KernelEmitter &emitter, DType panelType, int64_t panelWidth, SymInt rows)

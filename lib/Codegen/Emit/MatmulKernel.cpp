@@ -63,6 +63,8 @@ public:
         left(emitter, lanes, micro.tileRows, !usesDots && !blockProducts) {
     chooseBlocks();
     left.reserveCopy(blockRows, blockDepth);
+    if (right)
+      right->reserveWideCopy(blockRows / micro.tileRows);
     int64_t bytes = getByteSize(dtype);
     if (!isPacked && !isSmall())
       wantedLines = emitter.reserveScratch(PrefetchList::capacity * sizeof(void *));

@@ -57,8 +57,8 @@ MicroKernel::MicroKernel(KernelEmitter &emitter, DType panelType, int64_t panelW
   variants.push_back(tileRows);
 }
 
-void MicroKernel::multiply(const Tile &tile) {
-  Values operands = {tile.left.pointer, tile.panel, tile.result.pointer,
+void MicroKernel::emitCall(int64_t rows, const Tile &tile, bool isWide) {
+  Values operands = {tile.left.pointer, isWide ? tile.widePanel : tile.panel, tile.result.pointer,
                      tile.upcoming ? tile.upcoming : tile.panel,
                      tile.wantedLines ? tile.wantedLines : tile.panel};
   for (SymInt value :
@@ -67,15 +67,17 @@ void MicroKernel::multiply(const Tile &tile) {
     operands.push_back(emitter.evaluate(value));
   for (SymInt start : tile.rowStarts)
     operands.push_back(emitter.evaluate(start));
-  auto call = [&](int64_t rows, const Tile &known) {
-    mlir::func::CallOp::create(emitter, emitFunction(rows, known), operands);
-  };
+  DType readType = isWide ? getComputeType(panelType) : panelType;
+  mlir::func::CallOp::create(emitter, emitFunction(rows, tile, readType), operands);
+}
+
+void MicroKernel::multiply(const Tile &tile) {
   auto callAny = [&] {
     int64_t smaller = 0;
     for (int64_t variant : variants) {
       SymBool isNeeded = smaller == 0 ? SymBool(true) : tile.rows > smaller;
       emitter.when(isNeeded && (variant == tileRows ? SymBool(true) : tile.rows <= variant),
-                   [&] { call(variant, tile); });
+                   [&] { emitCall(variant, tile, tile.hasWidePanel.isTrue()); });
       smaller = variant;
     }
   };
@@ -87,11 +89,16 @@ void MicroKernel::multiply(const Tile &tile) {
   usual.upcomingBytesPerStep = min(tile.upcomingBytesPerStep, cacheLineBytes / unrolledSteps);
   emitter.when(
       eq(tile.rows, tileRows) && tile.upcomingBytesPerStep <= cacheLineBytes / unrolledSteps,
-      [&] { call(tileRows, usual); }, callAny);
+      [&] {
+        emitter.when(
+            tile.hasWidePanel, [&] { emitCall(tileRows, usual, /*isWide=*/true); },
+            [&] { emitCall(tileRows, usual, /*isWide=*/false); });
+      },
+      callAny);
 }
 
 /// A function of its own keeps the kernel's other values out of the registers.
-mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
+mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile, DType readType) {
   CodeBuilder b(emitter.getLoc(), emitter.getContext());
   b.setInsertionPointToEnd(emitter.module.getBody());
   llvm::SmallVector<mlir::Type> types(5, b.getPointerType());
@@ -113,9 +120,9 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
          pace = receive(8, tile.upcomingBytesPerStep);
   SymBool accumulates = SymBool::fromBit(receive(7, tile.accumulates.asInt()));
 
-  DType dtype = getComputeType(panelType);
+  DType dtype = getComputeType(readType);
   Lanes whole{lanes};
-  int64_t vectors = panelWidth / lanes, stepBytes = panelWidth * getByteSize(panelType);
+  int64_t vectors = panelWidth / lanes, stepBytes = panelWidth * getByteSize(readType);
   int64_t panelStride = tile.panelStride ? tile.panelStride : panelWidth;
   // A function that is given fewer rows than it has reads the last one again.
   Shape rowStarts;
@@ -136,7 +143,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
     Values right;
     for (int64_t vector = 0; vector < vectors; ++vector) {
       SymInt position = step * panelStride + vector * lanes + whole.getLane();
-      right.push_back(emitCast(b, b.load(panel, panelType, position, whole), panelType, dtype));
+      right.push_back(emitCast(b, b.load(panel, readType, position, whole), readType, dtype));
     }
     for (int64_t row = 0; row < rows; ++row) {
       Value factor = b.splat(b.load(left, dtype, rowStarts[row] + step), lanes);
@@ -164,7 +171,7 @@ mlir::func::FuncOp MicroKernel::emitFunction(int64_t rows, const Tile &tile) {
   };
   sums = b.loop(tile.runs, sums, [&](SymInt run, Values sums) {
     left = b.getAddress(arguments[0], dtype, run * runStride);
-    panel = b.getAddress(arguments[1], panelType, run * depth * panelStride);
+    panel = b.getAddress(arguments[1], readType, run * depth * panelStride);
     upcoming = b.getAddress(arguments[3], DType::U8, run * depth * pace);
     sums = b.loop(turns, sums, [&](SymInt turn, Values carried) {
       SymInt first = turn * unrolledSteps;

@@ -36,10 +36,13 @@ public:
     SymInt runStride{};
     /// The distance between the steps of a panel that is read where it lies; else 0.
     int64_t panelStride = 0;
+    /// A copy of the panel in the compute type, and when it may be read.
+    mlir::Value widePanel{};
+    SymBool hasWidePanel = false;
   };
 
   /// `rows` is the extent of the whole matmul's m axis. Panels are stored as `panelType`, and
-  /// widened in registers.
+  /// widened in registers unless a tile has a wide copy.
   MicroKernel(KernelEmitter &emitter, DType panelType, int64_t panelWidth, SymInt rows);
 
   int64_t tileRows;
@@ -47,7 +50,8 @@ public:
   void multiply(const Tile &tile);
 
 private:
-  mlir::func::FuncOp emitFunction(int64_t rows, const Tile &tile);
+  void emitCall(int64_t rows, const Tile &tile, bool isWide);
+  mlir::func::FuncOp emitFunction(int64_t rows, const Tile &tile, DType readType);
 
   KernelEmitter &emitter;
   DType panelType;

@@ -1,7 +1,12 @@
 #include "RightOperand.h"
 
+#include "Arithmetic.h"
+
 using namespace rushlight;
 using namespace rushlight::codegen;
+
+/// Widening takes the ports of the multiply-adds, so for this many tiles a wide copy costs less.
+static constexpr int64_t minTilesToWiden = 12;
 
 RightOperand::RightOperand(KernelEmitter &emitter, int64_t lanes, int64_t panelWidth,
                            int64_t blockDepth, bool isStreamed)
@@ -26,6 +31,30 @@ RightOperand::RightOperand(KernelEmitter &emitter, int64_t lanes, int64_t panelW
   copies = {emitter.reserveScratch(bytes), dtype, panelWidth};
 }
 
+void RightOperand::reserveWideCopy(int64_t mostTiles) {
+  if (isPacked && isHalf(dtype) && mostTiles >= minTilesToWiden)
+    wideCopy = emitter.reserveScratch(blockDepth * panelWidth * getByteSize(DType::F32));
+}
+
+SymBool RightOperand::isWidened() const {
+  if (!wideCopy)
+    return false;
+  return emitter.kernel.getParallel().end()[-2].isConstant() ? SymBool(true)
+                                                             : pass.tiles >= minTilesToWiden;
+}
+
+void RightOperand::emitWidening() {
+  Lanes whole{lanes};
+  emitter.loop(pass.own.depth.count, [&](SymInt step) {
+    for (int64_t column = 0; column < panelWidth; column += lanes) {
+      SymInt position = step * panelWidth + column + whole.getLane();
+      mlir::Value halves = emitter.load(current, dtype, position, whole);
+      emitter.store(emitCast(emitter, halves, dtype, DType::F32), wideCopy, DType::F32, position,
+                    whole);
+    }
+  });
+}
+
 mlir::Value RightOperand::getPacked(const Panel &panel) {
   auto start = mlir::cast<core::LoadOp>(body.front());
   SymInt steps = panel.number * emitter.kernel.getInner()[0] + panel.depth.first;
@@ -43,6 +72,7 @@ void RightOperand::beginPass(const Pass &begun) {
   if (isPacked) {
     current = getPacked(pass.own);
     upcoming = getPacked(pass.next);
+    emitter.when(isWidened(), [&] { emitWidening(); });
   } else if (inPlace) {
     Point corner =
         pass.point.with(depth.variable, depth.first).with(columns.variable, columns.first);
@@ -61,6 +91,8 @@ void RightOperand::prepareTile(MicroKernel::Tile &tile, SymInt number, PrefetchL
   if (isPacked) {
     SymInt fetched = number * tile.upcomingBytesPerStep * pass.own.depth.count;
     tile.upcoming = emitter.getAddress(upcoming, DType::U8, fetched);
+    tile.widePanel = wideCopy;
+    tile.hasWidePanel = isWidened();
     return;
   }
   if (inPlace)

@@ -30,6 +30,9 @@ public:
 
   bool isCopied() const { return !isPacked && !inPlace; }
 
+  /// Lets packed halves be widened once for each pass, if a pass may have enough tiles to gain.
+  void reserveWideCopy(int64_t mostTiles);
+
   void beginPass(const Pass &pass);
   /// Sets the tile's panel, and its share of fetching the next.
   void prepareTile(MicroKernel::Tile &tile, SymInt number, PrefetchList &wanted);
@@ -38,6 +41,8 @@ public:
 private:
   mlir::Value getPacked(const Panel &panel);
   Matrix getCopy(SymInt passNumber);
+  SymBool isWidened() const;
+  void emitWidening();
 
   KernelEmitter &emitter;
   mlir::Block &body;
@@ -49,6 +54,7 @@ private:
   /// lie far apart share few sets of the cache, so a whole panel of them would evict itself.
   bool copiesAhead = false;
   Matrix copies;
+  mlir::Value wideCopy;
 
   Pass pass;
   mlir::Value current, upcoming;

@@ -48,6 +48,20 @@ def test_dtypes(dtype):
     check(lambda a, b: (a @ b, a @ weight.t()), left, right, **EXACT)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("sizes", ["static", "unknown"])
+def test_half_weights_that_many_rows_read(sizes, dtype):
+    """Their panels are widened once, unless the call turns out to have few rows."""
+    weight, filters = whole(450, 2700, dtype=dtype), whole(400, 16, 3, 3, dtype=dtype)
+
+    def products():
+        for rows in 7, 131:
+            yield F.linear(argument(lambda *sizes: whole(*sizes, dtype=dtype), rows, 2700), weight)
+        yield F.conv2d(argument(lambda *sizes: whole(*sizes, dtype=dtype), 1, 16, 13, 13), filters)
+
+    Program(products, sizes=sizes).compare(**EXACT)
+
+
 def test_batches_broadcast_and_interleave():
     weight = whole(3, 1, 20, 70)
 

@@ -23,7 +23,15 @@ if(RUSHLIGHT_SANITIZE)
   add_link_options(-fsanitize=${RUSHLIGHT_SANITIZE})
   # Python must load the sanitizer before our extensions, and its child processes inherit that.
   if(RUSHLIGHT_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    # -frtlib-add-rpath misses the folder that Debian keeps it in.
+    execute_process(
+      COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+      OUTPUT_VARIABLE sanitizer_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+    cmake_path(GET sanitizer_library PARENT_PATH sanitizer_folder)
     add_link_options(-shared-libsan -frtlib-add-rpath)
+    if(sanitizer_folder)
+      add_link_options(LINKER:-rpath,${sanitizer_folder})
+    endif()
   endif()
 endif()
 

@@ -10,8 +10,10 @@ function(rushlight_fuzzer name source library)
 endfunction()
 
 if(RUSHLIGHT_BUILD_FUZZERS)
-  target_compile_options(RushlightFiles PRIVATE -fsanitize=fuzzer-no-link)
-  target_compile_options(RushlightTorch PRIVATE -fsanitize=fuzzer-no-link)
+  # Unlike -fsanitize=fuzzer-no-link, this need not match the precompiled header.
+  set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp,indirect-calls)
+  target_compile_options(RushlightFiles PRIVATE ${coverage})
+  target_compile_options(RushlightTorch PRIVATE ${coverage})
 endif()
 
 rushlight_fuzzer(text TextFuzzer.cpp RushlightTorch)

@@ -2,7 +2,8 @@
 function(rushlight_fuzzer name source library)
   if(RUSHLIGHT_BUILD_FUZZERS)
     add_executable(fuzz-${name} ${source})
-    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+    # libFuzzer would put the C++ library before a shared sanitizer, which must come first.
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer -static-libsan)
   else()
     add_library(fuzz-${name} OBJECT ${source})
   endif()

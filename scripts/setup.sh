@@ -72,7 +72,9 @@ use_preset() {
   preset=$1
   build_folder=$PWD/build-$1
   # The packaged LLVM is built without it, and so does not unmark the memory that its headers mark.
-  [[ $1 != asan ]] || export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
+  # It also gives a thread a signal stack of its own, which the sanitizer would try to free.
+  [[ $1 != asan ]] ||
+    export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0:use_sigaltstack=0
 }
 
 # Builds the given targets, or all.

@@ -14,6 +14,7 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Target/TargetMachine.h"
 
 #include <map>
@@ -188,6 +189,8 @@ static std::string link(const std::vector<std::string> &objects) {
   llvm::raw_string_ostream stream(log);
   static std::mutex lldIsNotReentrant;
   std::lock_guard lock(lldIsNotReentrant);
+  // lld takes over the signals, which belong to the program that compiles.
+  llvm::scope_exit restoreSignals([] { llvm::sys::unregisterHandlers(); });
   auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
   if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
     fail("cannot link the kernels: {}", log);

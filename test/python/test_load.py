@@ -240,3 +240,16 @@ def test_ctrl_c_stops_a_compilation():
         child.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in child.stderr.read()
     assert child.returncode == -signal.SIGINT and not list(Path("cache").iterdir())
+
+
+def test_compiling_leaves_the_signal_handlers_alone():
+    script = """
+import signal, sys, rushlight
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+rushlight.load(sys.argv[1], random_weights=True, cache=False)
+signal.raise_signal(signal.SIGUSR1)
+"""
+    program = Path(__file__).parents[2] / "examples/transformer.mlir"
+    environment = os.environ | {"PYTHONPATH": str(Path(rushlight.__file__).parents[1])}
+    output = subprocess.check_output([sys.executable, "-c", script, program], env=environment)
+    assert output == b"handled\n"

@@ -1,5 +1,9 @@
 """Damaged programs end with status 0 or a clear error."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from conftest import ROOT
 from mutations import try_mutants
@@ -7,7 +11,7 @@ from mutations import try_mutants
 PROGRAMS = ROOT.parent / "shared/programs"
 RUN = ["run", "--random-weights", "--random-inputs", "--salvage"]
 COMPILE = ["compile", "-o", "p.rush", "--salvage"]
-# The two that take many seconds to call are only compiled.
+# Those that take many seconds to call, or need particular inputs, are only compiled.
 REFERENCES = {
     "distilgpt2": [*RUN, "--input=1x128xi64=random"],
     "t5_small": [*RUN, "--input=1x15xi64=random", "--input=1x4xi64=random"],
@@ -30,5 +34,11 @@ def test_the_example():
 @pytest.mark.slow
 @pytest.mark.skipif(not PROGRAMS.exists(), reason="the reference programs are not here")
 @pytest.mark.parametrize("name", REFERENCES)
-def test_reference_programs(name):
-    check(PROGRAMS / f"{name}.mlir", 200, *REFERENCES[name])
+def test_reference_programs(name, tmp_path):
+    flags = REFERENCES[name]
+    if name == "llama_traced":
+        # Only its weights say what shapes they have.
+        make = [sys.executable, PROGRAMS.parent / "judge/judge.py", "make", name]
+        subprocess.run(make, env=os.environ | {"JUDGE_CACHE": str(tmp_path)}, check=True)
+        flags = [*flags, *(f"--parameters={path}" for path in tmp_path.glob("*/weights-*"))]
+    check(PROGRAMS / f"{name}.mlir", 200, *flags)

@@ -146,7 +146,7 @@ private:
   /// Whether the weights stay in the cache while the rows stream past. Threads then share out the
   /// rows, as the kernels before and after do, so each finds its own in its cache.
   bool isTall() const {
-    return isPacked && rows.getRange().max * 2 >= columns.getRange().max &&
+    return isPacked && rows.getRange().max > (columns.getRange().max - 1) / 2 &&
            (depth * columns * getByteSize(panelType) <= emitter.target.cacheBytes / 2).isTrue();
   }
 

@@ -230,7 +230,9 @@ def test_ctrl_c_stops_a_compilation():
     )
     header = "!t = !torch.vtensor<[?],f32>\nfunc.func @main(%0: !t) -> !t"
     Path("long.mlir").write_text(f"{header} {{\n{ops}\nreturn %60000 : !t\n}}")
-    script = "import rushlight; print(flush=True); rushlight.load('long.mlir')"
+    # A background job starts with the signal ignored.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += "import rushlight; print(flush=True); rushlight.load('long.mlir')"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     env = os.environ | {"RUSHLIGHT_CACHE_DIR": "cache"}
     with subprocess.Popen([sys.executable, "-c", script], env=env, **pipes) as child:

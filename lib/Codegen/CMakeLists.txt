@@ -10,7 +10,8 @@ rushlight_mlir_library(RushlightCodegen
           Emit/Arithmetic.cpp Emit/AttentionKernel.cpp Emit/CodeBuilder.cpp Emit/DotProducts.cpp
           Emit/Elementary.cpp Emit/HiddenKeys.cpp Emit/KernelEmitter.cpp Emit/LoopKernel.cpp
           Emit/MatmulKernel.cpp Emit/MatrixCopy.cpp Emit/MemoryAccess.cpp Emit/MicroKernel.cpp
-          Emit/LeftOperand.cpp Emit/PackKernel.cpp
+          Emit/LeftOperand.cpp Emit/PackKernel.cpp Emit/MatmulFrame.cpp Emit/MatrixUnit.cpp
+          Emit/MatrixUnitKernel.cpp
           Emit/Prefetch.cpp Emit/RightOperand.cpp Emit/RowLayout.cpp Emit/SortKernel.cpp Emit/Sweeps.cpp
   LINKS RushlightCore RushlightRuntime ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB
         ${RUSHLIGHT_ZSTD})

@@ -12,10 +12,12 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
 
-static Workload emitTemplate(KernelEmitter &emitter) {
+static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
   switch (emitter.kernel.getForm()) {
   case KernelForm::Matmul:
-    return emitMatmulKernel(emitter);
+    return emitter.kernel.getPaired() || (optimize && suitsMatrixUnit(emitter))
+               ? emitMatrixUnitKernel(emitter)
+               : emitMatmulKernel(emitter);
   case KernelForm::Pack:
     return emitPackKernel(emitter);
   case KernelForm::Attention:
@@ -44,7 +46,7 @@ static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimiz
     mlir::OpBuilder builder(kernel);
     auto module = mlir::ModuleOp::create(builder, kernel.getLoc(), kernel.getSymName());
     KernelEmitter emitter(kernel, module, target);
-    Workload workload = emitTemplate(emitter);
+    Workload workload = emitTemplate(emitter, optimize);
     for (auto [name, value] :
          {std::pair(itemsAttrName, workload.items), std::pair(cyclesAttrName, workload.cycles),
           std::pair(setupAttrName, workload.setupCycles),

@@ -1,3 +1,4 @@
+#include "Emit/MatrixUnit.h"
 #include "Emit/MicroKernel.h"
 #include "PackQuantized.h"
 #include "Winograd.h"
@@ -53,13 +54,21 @@ static void packWeights(mlir::Block &body, const Target &target) {
     }
     Shape sizes = type.getShape();
     SymInt columns = sizes.back(), depth = sizes.end()[-2];
-    int64_t width = choosePanelWidth(target, type.getDType(), columns);
+    bool isPaired = target.hasMatrixUnit && type.getDType() == DType::BF16 &&
+                    matmul.getLhs().getType().getDType() == DType::BF16;
+    int64_t width =
+        isPaired ? MatrixUnit::side : choosePanelWidth(target, type.getDType(), columns);
+    if (isPaired)
+      depth = ceilDiv(depth, width) * width;
     sizes.resize(sizes.size() - 2);
     sizes.insert(sizes.end(), {ceilDiv(columns, width), depth, width});
     mlir::OpBuilder builder(matmul);
-    matmul.getRhsMutable().set(PackOp::create(builder, matmul.getLoc(), type.with(sizes), weight));
+    matmul.getRhsMutable().set(
+        PackOp::create(builder, matmul.getLoc(), type.with(sizes), weight, isPaired));
     matmul.setPacked(true);
-    widenLeftOperand(matmul, widened);
+    matmul.setPaired(isPaired);
+    if (!isPaired)
+      widenLeftOperand(matmul, widened);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "rushlight/Codegen/Target.h"
 
+#include "rushlight/Runtime/CpuFeatures.h"
 #include "rushlight/Support/Error.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -44,7 +45,11 @@ static int64_t getHostCacheBytes() {
 
 static Target identifyHost() {
   std::vector<std::string> features;
-  for (const auto &feature : llvm::sys::getHostCPUFeatures())
+  llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
+  // LLVM does not ask whether the system lets a process use it.
+  if (present.lookup(matrixUnitFeature))
+    present[matrixUnitFeature] = findShortfall({"x86_64", {matrixUnitFeature}}).empty();
+  for (const auto &feature : present)
     features.push_back((feature.second ? "+" : "-") + feature.first().str());
   llvm::sort(features);
   return {.triple = llvm::sys::getProcessTriple(),
@@ -78,8 +83,11 @@ Target Target::get(const std::string &name) {
   bool hasAVX512 = isX86 && subtarget->checkFeatures("+avx512f");
   target.vectorBytes = hasAVX512 ? 64 : isX86 && subtarget->checkFeatures("+avx") ? 32 : 16;
   target.vectorRegisters = isX86 && !hasAVX512 ? 16 : 32;
+  target.hasMatrixUnit = hasAVX512 && subtarget->checkFeatures(format("+{}", matrixUnitFeature));
   if (target.cacheBytes == 0)
-    target.cacheBytes = target.vectorRegisters == 32 ? 1 << 20 : 512 << 10;
+    target.cacheBytes = target.hasMatrixUnit           ? 2 << 20
+                        : target.vectorRegisters == 32 ? 1 << 20
+                                                       : 512 << 10;
   // Some cores share a large cache with their neighbours.
   target.cacheBytes = std::clamp<int64_t>(target.cacheBytes, 256 << 10, 2 << 20);
   return target;

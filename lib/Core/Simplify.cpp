@@ -187,7 +187,7 @@ private:
     if (!lhs && !rhs)
       return {};
     return make<MatmulOp>(op, op.getType(), lhs ? lhs : op.getLhs(), rhs ? rhs : op.getRhs(),
-                          op.getPacked());
+                          op.getPacked(), op.getPaired());
   }
 
   /// Moves a widening cast behind a view, next to the op that it serves.

@@ -192,6 +192,11 @@ LogicalResult SortOp::verify() {
                 "i64 tensors that differ only in their last size");
 }
 
+/// The rows of a panel.
+static SymInt getPackedDepth(SymInt depth, SymInt width, bool isPaired) {
+  return isPaired ? ceilDiv(depth, width) * width : depth;
+}
+
 LogicalResult MatmulOp::verify() {
   TensorType lhs = getLhs().getType(), rhs = getRhs().getType();
   int64_t rank = getType().getRank();
@@ -200,9 +205,13 @@ LogicalResult MatmulOp::verify() {
       getComputeType(lhs.getDType()) != dtype || getComputeType(rhs.getDType()) != dtype ||
       !accepts(Combiner::Sum, dtype))
     return emitOpError("expects operands of one rank and one numeric compute type");
+  if (getPaired() &&
+      !(getPacked() && lhs.getDType() == DType::BF16 && rhs.getDType() == DType::BF16))
+    return emitOpError("expects pairs only in a packed matmul of bf16");
   llvm::ArrayRef<SymInt> sizes = getType().getSizes();
   bool fits = lhs.getSizes().drop_back() == sizes.drop_back() &&
-              lhs.getSizes().back() == rhs.getSizes().end()[-2];
+              getPackedDepth(lhs.getSizes().back(), rhs.getSizes().back(), getPaired()) ==
+                  rhs.getSizes().end()[-2];
   if (!getPacked())
     fits &=
         rhs.getSizes().drop_back(2) == sizes.drop_back(2) && rhs.getSizes().back() == sizes.back();
@@ -216,7 +225,8 @@ LogicalResult PackOp::verify() {
   SymInt width = getType().getSizes().back();
   Shape sizes = input.getSizes().drop_back(2).vec();
   sizes.insert(sizes.end(),
-               {ceilDiv(input.getSizes().back(), width), input.getSizes().end()[-2], width});
+               {ceilDiv(input.getSizes().back(), width),
+                getPackedDepth(input.getSizes().end()[-2], width, getPaired()), width});
   return expect(*this, input.with(sizes) == getType(), "[batch..., ceil(n / width), k, width]");
 }
 

@@ -1,6 +1,7 @@
 #include "Build.h"
 
 #include "Compilation.h"
+#include "CpuNeeds.h"
 #include "Launches.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Torch/TorchDialect.h"
@@ -91,5 +92,10 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
     compilation.advance(*module, pipeline, phase, Phase(int(phase) + 1));
   }
   built.compiled = {codegen::buildPlan(*module), codegen::generateMachineCode(*module)};
+  built.cpu = getNeeds(target);
+  if (llvm::none_of(module->getOps<mlir::ModuleOp>(), [](mlir::ModuleOp kernel) {
+        return kernel->hasAttr(codegen::matrixUnitAttrName);
+      }))
+    std::erase(built.cpu.features, matrixUnitFeature);
   return built;
 }

@@ -28,8 +28,8 @@ static bool hasSameWeightTypes(const ProgramFile &built, const CompileOptions &o
 
 static ProgramFile findOrBuild(const Source &source, const CompileOptions &options) {
   auto target = codegen::Target::get(options.cpu);
-  CpuNeeds needs = getNeeds(target);
-  if (std::string shortfall = findShortfall(needs); options.runsHere && !shortfall.empty())
+  if (std::string shortfall = findShortfall(getNeeds(target));
+      options.runsHere && !shortfall.empty())
     fail("code for the CPU '{}' cannot run on this machine, which {}; use --cpu=host", target.cpu,
          shortfall);
   std::optional<CacheEntry> entry;
@@ -47,7 +47,6 @@ static ProgramFile findOrBuild(const Source &source, const CompileOptions &optio
     options.remark(lines);
   };
   ProgramFile built = build(source, watched, target);
-  built.cpu = needs;
   if (entry)
     entry->store(built);
   return built;

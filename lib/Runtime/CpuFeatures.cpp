@@ -7,7 +7,11 @@
 #include <array>
 
 #if defined(__x86_64__)
+#include <cerrno>
 #include <cpuid.h>
+#include <cstring>
+#include <sys/syscall.h>
+#include <unistd.h>
 #else
 #include <sys/auxv.h>
 #endif
@@ -16,7 +20,7 @@ using namespace rushlight;
 
 namespace {
 /// The registers that the system must preserve, as bits of XCR0.
-enum State : uint32_t { Plain = 0, Ymm = 0x6, Zmm = 0xe6, Apx = 1 << 19 };
+enum State : uint32_t { Plain = 0, Ymm = 0x6, Zmm = 0xe6, Tiles = 3 << 17, Apx = 1 << 19 };
 enum Word { Eax, Ebx, Ecx, Edx };
 
 struct X86Feature {
@@ -57,7 +61,8 @@ static constexpr X86Feature x86Features[] = {
     // The low byte of this word is the version of AVX10.
     {"avx10.2", 0x24, 0, Ebx, 1, Zmm},         {"lzcnt", extendedLeaf, 0, Ecx, 5},
     {"sse4a", extendedLeaf, 0, Ecx, 6},        {"xop", extendedLeaf, 0, Ecx, 11, Ymm},
-    {"fma4", extendedLeaf, 0, Ecx, 16, Ymm},   {"tbm", extendedLeaf, 0, Ecx, 21}};
+    {"fma4", extendedLeaf, 0, Ecx, 16, Ymm},   {"tbm", extendedLeaf, 0, Ecx, 21},
+    {matrixUnitFeature, 7, 0, Edx, 22, Tiles}};
 
 static constexpr ArmFeature armFeatures[] = {
     {"fullfp16", 10}, {"rdm", 12},      {"complxnum", 14}, {"sha3", 17},      {"dotprod", 20},
@@ -84,6 +89,16 @@ static bool isPresent(const X86Feature &feature) {
   return (saved & feature.state) == feature.state &&
          queryCpu(feature.leaf, feature.subleaf, feature.word) >> feature.bit & 1;
 }
+
+/// What the system refuses of `needs`, if anything.
+static std::string askPermission(const CpuNeeds &needs) {
+  constexpr int requestPermission = 0x1023, tileData = 18;
+  if (!std::ranges::count(needs.features, matrixUnitFeature) ||
+      syscall(SYS_arch_prctl, requestPermission, tileData) == 0)
+    return "";
+  return format("refuses this process the use of {} ({})", matrixUnitFeature,
+                errno == ENOSPC ? "a thread's signal stack is too small" : std::strerror(errno));
+}
 #else
 static constexpr std::string_view hostArchitecture = "aarch64";
 static constexpr const auto &hostFeatures = armFeatures;
@@ -91,6 +106,8 @@ static constexpr const auto &hostFeatures = armFeatures;
 static bool isPresent(const ArmFeature &feature) {
   return getauxval(feature.bit < 64 ? AT_HWCAP : AT_HWCAP2) >> feature.bit % 64 & 1;
 }
+
+static std::string askPermission(const CpuNeeds &) { return ""; }
 #endif
 
 bool rushlight::isCheckedFeature(std::string_view architecture, std::string_view name) {
@@ -112,5 +129,5 @@ std::string rushlight::findShortfall(const CpuNeeds &needs) {
   std::vector<std::string> missing;
   std::ranges::copy_if(needs.features, std::back_inserter(missing),
                        [](const std::string &name) { return std::ranges::count(absent, name); });
-  return missing.empty() ? "" : "lacks " + join(missing, ", ");
+  return missing.empty() ? askPermission(needs) : "lacks " + join(missing, ", ");
 }

@@ -32,6 +32,8 @@ def unpacked_matmuls():
     yield left[:2] @ argument(whole, 269, 331)
     yield argument(whole, 3, 13, 5) @ argument(whole, 3, 5, 17)
     yield argument(whole, 9, 33, dtype=torch.float64) @ argument(whole, 33, 11, dtype=torch.float64)
+    left, right = (argument(whole, rows, 45, dtype=torch.bfloat16) for rows in (37, 21))
+    yield left @ right.T, left.T @ left[:, :31], left[:, :21] @ right
 
 
 def convolutions():

@@ -138,6 +138,19 @@ def test_missing_features_are_named(rushlight, saved):
     assert "lacks xop" in message or "lacks avx512f" in message
 
 
+@pytest.mark.parametrize(("dtype", "is_needed"), [("bf16", True), ("f32", False)])
+def test_the_matrix_unit_is_needed_only_if_used(rushlight, dtype, is_needed):
+    matrix = f"!torch.vtensor<[32,32],{dtype}>"
+    Path("mm.mlir").write_text(
+        f"func.func @main(%x: {matrix}) -> {matrix} {{\n"
+        f"  %0 = torch.aten.mm %x, %x : {matrix}, {matrix} -> {matrix}\n"
+        f"  return %0 : {matrix}\n}}"
+    )
+    rushlight("compile", "mm.mlir", "--cpu=sapphirerapids", "-o", "mm.rush")
+    manifest, _ = read_manifest(Path("mm.rush"))
+    assert ("amx-bf16" in manifest["build"]["features"]) == is_needed
+
+
 def test_damage_is_reported(rushlight, saved):
     manifest, sections = read_manifest(saved)
     data = saved.read_bytes()

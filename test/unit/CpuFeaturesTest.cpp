@@ -16,7 +16,11 @@ TEST(CpuFeatures, AgreeWithLLVM) {
     std::string name = feature.first().str();
     if (!isCheckedFeature(architecture, name))
       continue;
-    EXPECT_EQ(findShortfall({architecture, {name}}), feature.second ? "" : "lacks " + name);
+    std::string shortfall = findShortfall({architecture, {name}});
+    // LLVM does not ask for the system's permission.
+    if (name == matrixUnitFeature && shortfall.starts_with("refuses"))
+      shortfall.clear();
+    EXPECT_EQ(shortfall, feature.second ? "" : "lacks " + name);
     ++compared;
   }
   EXPECT_GT(compared, 0);

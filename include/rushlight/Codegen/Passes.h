@@ -12,6 +12,8 @@ namespace rushlight::codegen {
 constexpr llvm::StringLiteral targetAttrName = "core.target";
 /// On the module of a kernel that would take longer to optimise than that could save.
 constexpr llvm::StringLiteral hastyAttrName = "core.hasty";
+/// On the module of a kernel that uses the target's matrix unit.
+constexpr llvm::StringLiteral matrixUnitAttrName = "core.matrix_unit";
 
 /// Lays constant right operands of matmuls out in the panels that the target's micro-kernel reads.
 /// It must be followed by the hoisting of weights, which moves the packing to load time.

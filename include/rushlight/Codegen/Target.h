@@ -19,6 +19,8 @@ struct Target {
   int64_t vectorRegisters;
   /// The second-level cache of one core.
   int64_t cacheBytes;
+  /// Whether it has AMX for bf16.
+  bool hasMatrixUnit;
 
   /// `host`, or one of LLVM's x86-64 or AArch64 names. Throws Error for any other.
   static Target get(const std::string &name);

@@ -15,7 +15,7 @@ def Core_KernelOp : Core_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$formName, Core_Sizes:$parallel,
                        Core_Sizes:$inner, I64Attr:$pointerCount,
-                       DefaultValuedAttr<I64Attr, "0">:$panelWidth);
+                       DefaultValuedAttr<I64Attr, "0">:$panelWidth, UnitAttr:$paired);
   let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
   let assemblyFormat = [{
     $sym_name $formName `parallel` $parallel `inner` $inner `pointers` $pointerCount

@@ -183,16 +183,21 @@ def Core_MatmulOp : Core_Primitive<"matmul"> {
   let summary = "[batch..., m, k] by [batch..., k, n], giving the operands' compute type";
   let description = [{
     After packing, `rhs` may instead be the result of a `core.pack`, as `packed` says. Its batch
-    axes are then broadcast.
+    axes are then broadcast, and `paired` is as on that op.
   }];
-  let arguments = (ins Core_Tensor:$lhs, Core_Tensor:$rhs, UnitAttr:$packed);
-  let assemblyFormat = !strconcat("$lhs `,` $rhs (`packed` $packed^)? ", withAllTypes);
+  let arguments = (ins Core_Tensor:$lhs, Core_Tensor:$rhs, UnitAttr:$packed, UnitAttr:$paired);
+  let assemblyFormat = !strconcat("$lhs `,` $rhs (`packed` $packed^)? (`paired` $paired^)? ",
+                                  withAllTypes);
 }
 
 def Core_PackOp : Core_Primitive<"pack"> {
   let summary = "Lays [batch..., k, n] out as [batch..., ceil(n / width), k, width], padded";
-  let arguments = (ins Core_Tensor:$input);
-  let assemblyFormat = !strconcat("$input ", withAllTypes);
+  let description = [{
+    If `paired`, zeros pad k to a multiple of the width, and each panel is in the order
+    [k / 2, width, 2], as a matrix unit reads bf16.
+  }];
+  let arguments = (ins Core_Tensor:$input, UnitAttr:$paired);
+  let assemblyFormat = !strconcat("$input (`paired` $paired^)? ", withAllTypes);
 }
 
 //===--- Effects ---===//

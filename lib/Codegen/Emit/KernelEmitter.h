@@ -104,8 +104,12 @@ private:
 /// The templates. Each emits the loops over the items in [begin, end).
 Workload emitLoopKernel(KernelEmitter &emitter);
 Workload emitMatmulKernel(KernelEmitter &emitter);
+Workload emitMatrixUnitKernel(KernelEmitter &emitter);
 Workload emitPackKernel(KernelEmitter &emitter);
 Workload emitSortKernel(KernelEmitter &emitter);
 Workload emitAttentionKernel(KernelEmitter &emitter);
+
+/// Whether a matmul whose right operand is not packed can gain from the target's matrix unit.
+bool suitsMatrixUnit(KernelEmitter &emitter);
 
 } // namespace rushlight::codegen

@@ -1,4 +1,5 @@
 /// The template that lays a matmul's right operand out in panels. A work item is one panel.
+#include "MatrixUnit.h"
 #include "MicroKernel.h"
 
 using namespace rushlight;
@@ -13,6 +14,7 @@ Workload codegen::emitPackKernel(KernelEmitter &emitter) {
   int64_t width = kernel.getPanelWidth(), lanes = choosePanelWidth(emitter.target, dtype, 1);
   Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
   SymInt depth = kernel.getInner()[0], columns = counts.back();
+  SymInt panelSize = (kernel.getPaired() ? ceilDiv(depth, width) * width : depth) * width;
   counts.back() = ceilDiv(columns, width);
   emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
     SymInt item = emitter.begin + offset;
@@ -20,17 +22,19 @@ Workload codegen::emitPackKernel(KernelEmitter &emitter) {
     Span columnSpan =
         getBlock(emitter, variables.back(), columns, point.coordinates[variables.back()], width);
     Value panel = emitter.getAddress(emitter.getPointer(kernel.getPointerCount() - 1), dtype,
-                                     item * depth * width);
+                                     item * panelSize);
     // The padding is multiplied too, and stray subnormal numbers would be slow.
     emitter.when(columnSpan.count < width, [&] {
-      emitter.vectorLoop(depth * width, lanes, [&](SymInt first, Lanes some) {
+      emitter.vectorLoop(panelSize, lanes, [&](SymInt first, Lanes some) {
         emitter.store(emitter.constant(emitter.getElementType(dtype), 0), panel, dtype,
                       first + some.getLane(), some);
       });
     });
-    emitMatrixCopy(emitter, body, point,
-                   getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth), columnSpan,
-                   {panel, dtype, width}, lanes);
+    Span depthSpan = getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth);
+    if (kernel.getPaired())
+      MatrixUnit::copyInPairs(emitter, body, point, depthSpan, columnSpan, panel);
+    else
+      emitMatrixCopy(emitter, body, point, depthSpan, columnSpan, {panel, dtype, width}, lanes);
   });
-  return {product(counts), product(counts) * depth * width};
+  return {product(counts), product(counts) * panelSize};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "MatmulFrame.h"
 #include "MicroKernel.h"
 #include "Prefetch.h"
 #include "RowLayout.h"
@@ -10,10 +11,6 @@ namespace rushlight::codegen {
 /// through a copy. While they work on one panel, they fetch the next.
 class RightOperand {
 public:
-  struct Panel {
-    SymInt number;
-    Span depth, columns;
-  };
   /// One pass of a thread's tiles over a panel.
   struct Pass {
     Point point;

@@ -85,6 +85,7 @@ private:
     indices.insert(indices.end() - 1, inner[0].variable);
     kernel->create<YieldOp>(getElement(op.getInput(), indices));
     kernel->getKernel().setPanelWidth(*op.getType().getSizes().back().getConstant());
+    kernel->getKernel().setPaired(op.getPaired());
     kernel->addPointerToResult(0);
   }
 
@@ -102,6 +103,7 @@ private:
     std::vector<Axis> parallel = makeAxes(".i", op.getType().getSizes());
     std::vector<Axis> inner = makeAxes(".r", op.getLhs().getType().getSizes().back());
     startKernel(KernelForm::Matmul, parallel, inner, 3);
+    kernel->getKernel().setPaired(op.getPaired());
     Indices result = getVariables(parallel), lhs = result, rhs = result;
     lhs.back() = rhs.end()[-2] = inner[0].variable;
     emitOperand(0, op.getLhs(), lhs);

@@ -21,8 +21,9 @@ KernelBuilder::KernelBuilder(KernelTable &kernels, mlir::Location location, Kern
                              size_t bodyCount)
     : builder(location.getContext()) {
   Shape parallelExtents = declare("i", parallel), innerExtents = declare("r", inner);
-  kernel = KernelOp::create(builder, location, "kernel", getName(form), parallelExtents,
-                            innerExtents, /*pointerCount=*/0, /*panelWidth=*/0, bodyCount);
+  kernel =
+      KernelOp::create(builder, location, "kernel", getName(form), parallelExtents, innerExtents,
+                       /*pointerCount=*/0, /*panelWidth=*/0, /*paired=*/false, bodyCount);
   for (mlir::Region &body : kernel.getBodies())
     body.emplaceBlock();
   kernels.add(kernel);

@@ -2,6 +2,7 @@
 
 #include "Forks.h"
 #include "Interpreter.h"
+#include "rushlight/Runtime/WatchedFile.h"
 
 using namespace rushlight;
 
@@ -38,6 +39,8 @@ struct Program::State {
   /// Each call at a time has an interpreter, and so an arena, to itself.
   std::vector<std::unique_ptr<Interpreter>> idle;
   Turns turns;
+  /// The files of the weights that calls read from a mapping.
+  MappedFiles weightFiles;
 };
 
 Program::Program(CompiledProgram compiled, const WeightSource &weights,
@@ -50,7 +53,14 @@ Program::Program(CompiledProgram compiled, const WeightSource &weights,
   Environment environment{std::move(compiled.plan), kernels, std::move(pool), messenger,
                           std::move(globals)};
   state.reset(new State{std::move(environment)});
-  Interpreter(state->environment).load(weights);
+  state->weightFiles.read([&] {
+    Interpreter(state->environment).load([&](const WeightSpec &spec) {
+      HostTensor weight = weights(spec);
+      state->weightFiles.add(weight.data);
+      return weight;
+    });
+  });
+  state->weightFiles.dropUnused();
   // The globals hold those that calls need.
   state->environment.plan.literals.clear();
 }
@@ -71,8 +81,9 @@ std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTen
   }
   if (!interpreter)
     interpreter = std::make_unique<Interpreter>(state->environment);
-  std::vector<HostTensor> results =
-      interpreter->call(getPlan().functions.at(function), inputs, observer);
+  std::vector<HostTensor> results;
+  state->weightFiles.read(
+      [&] { results = interpreter->call(getPlan().functions.at(function), inputs, observer); });
   std::lock_guard lock(getBookkeepingMutex());
   state->idle.push_back(std::move(interpreter));
   return results;

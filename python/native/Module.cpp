@@ -1,7 +1,8 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
-#include "Weights.h"
+#include "Saving.h"
 #include "rushlight/Runtime/Files/Release.h"
+#include "rushlight/Runtime/Files/Saving.h"
 #include "rushlight/Runtime/Random.h"
 #include "rushlight/Runtime/ThreadPool.h"
 
@@ -54,24 +55,6 @@ static std::shared_ptr<Executable> load(const ProgramFile &file, const Weights &
     return std::shared_ptr<Executable>(
         new Executable{{*file.compiled, getSource(weights, *pool), pool, ranks}, ranks});
   });
-}
-
-static void save(ProgramFile file, const Weights &weights, const std::string &path,
-                 const std::function<bool(const std::string &)> &isEmbedded,
-                 const std::optional<std::string> &externalizedPath) {
-  if (file.compiled->plan.rankCount > 1)
-    fail("this process holds only a part of the program; save it without mpirun");
-  ThreadPool pool(1);
-  Plan inside, outside;
-  for (const WeightSpec &weight : file.compiled->plan.weights)
-    (isEmbedded(weight.key) ? inside : outside).weights.push_back(weight);
-  file.weights = collectWeights(inside, getSource(weights, pool));
-  OutputFiles files;
-  if (externalizedPath)
-    writeWeights(files.create(*externalizedPath),
-                 collectWeights(outside, getSource(weights, pool)));
-  writeRushFile(files.create(path), file);
-  files.commit();
 }
 
 static void saveArrays(const std::string &path, const nb::dict &arrays) {
@@ -160,6 +143,9 @@ static void defineOptions(nb::module_ &module) {
 static void defineWeights(nb::module_ &module) {
   nb::class_<Weights>(module, "Weights")
       .def(nb::init<>())
+      .def("__getstate__", getWeightsState)
+      .def("__setstate__", setWeightsState)
+      .def("__deepcopy__", [](const Weights &weights, nb::handle) { return weights; })
       .def_rw("seed", &Weights::seed)
       .def("add_file", [](Weights &weights, const std::string &path,
                           const std::string &scope) { weights.store.addFile(path, scope); })
@@ -181,9 +167,13 @@ static void defineProgramFile(nb::module_ &module) {
                   [](std::string name, const std::string &text) {
                     return ProgramFile{Source::copy(std::move(name), text)};
                   })
+      .def("__getstate__", getFileState)
+      .def("__setstate__", setFileState)
+      .def("__deepcopy__", [](const ProgramFile &file, nb::handle) { return file; })
       .def_rw("python_interface", &ProgramFile::pythonInterface)
       .def_ro("input_names", &ProgramFile::inputNames)
       .def_prop_ro("functions", [](const ProgramFile &file) { return file.options.functions; })
+      .def_prop_ro("returns", [](const ProgramFile &file) { return file.options.returns; })
       .def_prop_ro("has_state",
                    [](const ProgramFile &file) { return file.compiled->plan.hasState; })
       .def_prop_ro("has_weights", [](const ProgramFile &file) { return !file.weights.empty(); })
@@ -198,10 +188,8 @@ static void defineProgramFile(nb::module_ &module) {
           [](const ProgramFile &file, const Weights &weights, const std::string &path,
              const std::optional<std::vector<std::string>> &embeddedKeys,
              const std::optional<std::string> &externalizedPath) {
-            auto isEmbedded = [&](const std::string &key) {
-              return !embeddedKeys || std::ranges::count(*embeddedKeys, key);
-            };
-            save(file, weights, path, isEmbedded, externalizedPath);
+            ThreadPool pool(1);
+            save(file, weights, getSource(weights, pool), path, embeddedKeys, externalizedPath);
           },
           "weights"_a, "path"_a, "embedded_keys"_a.none(), "externalized_path"_a.none(),
           withoutGil);
@@ -213,6 +201,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = std::string(thisRelease.version);
   module.def("get_launched_rank", [] { return findLaunchedPlacement().rank; });
   module.def("save_arrays", saveArrays);
+  module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
   defineError(module);
   defineOptions(module);
   defineWeights(module);

@@ -58,7 +58,7 @@ def export(
     """
     from ._torch import exporting
 
-    return exporting.export_model(
+    text = exporting.export_model(
         model,
         args,
         kwargs,
@@ -69,3 +69,4 @@ def export(
         output_type,
         backend_legal_ops,
     )
+    return _native.strip_folders(text)

@@ -93,6 +93,36 @@ class _Builder:
         self.postponed: dict[str, str] = {}
         self.latest: _Code | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What a copy is built from. It has the same functions, and a state of its own."""
+        with self.lock:
+            untyped = [code for codes in self.untyped.values() for code in codes.values()]
+            if any(c.was_called and c.file.has_state for c in [*self.typed.values(), *untyped]):
+                raise Error(
+                    "a copy would lose the state that earlier calls left in this program; "
+                    "copy or pickle it before its first call"
+                )
+            return {
+                "sources": (self.file, self.weights, dict(self.flags), self.interface),
+                "names": [name for name in self.typed if name],
+                "default": self._find_default(),
+                "postponed": dict(self.postponed),
+            }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _Builder.__init__(self, *state["sources"])
+        self.postponed = state["postponed"]
+        if state["names"]:
+            self.typed = self._build(state["names"], {})
+            self.latest = self.get_any_typed()
+            self.typed.pop("", None)
+            if state["default"]:
+                self.typed[""] = self.typed[state["default"]]
+
+    def _find_default(self) -> str | None:
+        """The own name of the default function, if that is compiled."""
+        return next((n for n, code in self.typed.items() if n and code is self.typed.get("")), None)
+
     def _build(self, names: list[str], types: dict[int, _native.HostType]) -> dict[str, _Code]:
         options = make_options(self.flags)
         options.functions, options.input_types = [name for name in names if name], types
@@ -134,8 +164,8 @@ class _Builder:
                 return
             self.latest = next(iter(codes.values()))
             self._refuse_second_state(self.latest.file)
-            if "" in self.typed:
-                codes[""] = codes[next(n for n, c in self.typed.items() if c is self.typed[""])]
+            if default := self._find_default():
+                codes[""] = codes[default]
             elif self.typed or self.postponed:
                 codes.pop("", None)
             self.typed = codes
@@ -208,11 +238,10 @@ class Program(Function):
         *,
         embeds_weights: bool = False,
         constant_keys: Collection[str] = (),
-        weight_paths: Sequence[str] = (),
     ) -> None:
         super().__init__(_Builder(file, weights, flags, interface), "")
         self._embeds_weights = embeds_weights
-        self._constant_keys, self._weight_paths = list(constant_keys), weight_paths
+        self._constant_keys = list(constant_keys)
         names = as_list(flags.get("function"))
         self._name = names[0] if names else ""
         self._builder.add(names)
@@ -251,10 +280,6 @@ class Program(Function):
             raise Error("externalize needs weights='external'")
         if self._builder.file.has_weights and not embeds and externalize is None:
             raise Error("weights='external' would lose the file's own weights; give externalize")
-        for target in [path] if externalize is None else [path, externalize]:
-            inputs = [p for p in self._weight_paths if os.path.exists(p) and os.path.exists(target)]
-            if any(os.path.samefile(target, other) for other in inputs):
-                raise Error(f"writing {target} would overwrite the program's weights")
         code = self._builder.latest
         if code is None:
             raise self._builder.explain_absence(self._name)
@@ -277,10 +302,8 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
     """
     require_known(flags, LoadFlags.__annotations__)
     file = _native.ProgramFile.open(os.fspath(path))
-    weights, paths = open_weights(parameters, flags.get("random_weights", False))
+    weights = open_weights(parameters, flags.get("random_weights", False))[0]
     weights.add_embedded(file)
-    is_nested = file.python_interface and not flags.get("returns")
+    is_nested = file.python_interface and not flags.get("returns") and not file.returns
     interface = Interface.loads(file.python_interface) if is_nested else None
-    return Program(
-        file, weights, flags, interface, embeds_weights=file.has_weights, weight_paths=paths
-    )
+    return Program(file, weights, flags, interface, embeds_weights=file.has_weights)

@@ -5,6 +5,8 @@
 
 #include <csignal>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
 
 using namespace rushlight;
 namespace fs = std::filesystem;
@@ -76,4 +78,27 @@ TEST_F(Output, RefusesWhatCannotWork) {
   EXPECT_ERROR(OutputFiles::checkWritable("."), "Is a directory");
   files.create("a").append("first");
   EXPECT_ERROR(files.create("./a"), "twice");
+}
+
+TEST_F(Output, ASignalAmidWritingLeavesNothingBehind) {
+  ASSERT_EQ(mkfifo("pipe", 0600), 0);
+  for (int signal : {SIGINT, SIGTERM}) {
+    pid_t child = fork();
+    if (child == 0) {
+      std::signal(signal, SIG_DFL);
+      files.create("new").append("data");
+      files.extend("extended").append("data");
+      files.create("pipe").append(std::string(1 << 22, 'x'));
+      EXPECT_ERROR(files.commit(), "Interrupted");
+      _exit(0);
+    }
+    // The drafts are written by now, and the child waits for room in the pipe.
+    std::ifstream pipe("pipe");
+    pipe.get();
+    kill(child, signal);
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == signal);
+    EXPECT_EQ(listFiles(), std::set<std::string>{"pipe"});
+  }
 }

@@ -145,7 +145,8 @@ TEST_F(TensorFile, GgufHasPlainTensorsAndQ8Parts) {
   EXPECT_EQ(std::string(parts[0].load({DType::F16, {2, 1, 1}}).getElements<char>(), 4), "1234");
   EXPECT_EQ(std::string(parts.at(1).load({DType::I8, {2, 1, 32}}).getElements<char>(), 64),
             first + second);
-  EXPECT_ERROR(parse(makeGguf(12, 256, "")).at(0).load(), "quantised as ggml type 12");
+  EXPECT_EQ(parts.at(2).type, (HostType{DType::U8, {2, 34}}));
+  EXPECT_ERROR(parse(makeGguf(99, 256, "")).at(0).load(), "unknown ggml type 99");
 }
 
 TEST_F(TensorFile, DamageIsNeverWorseThanAnError) {

@@ -46,8 +46,8 @@ TEST_F(Weights, AllFaultsAreReportedAtOnce) {
 }
 
 TEST_F(Weights, DroppingAWeightUnmapsIt) {
-  HostType type{DType::U8, {1 << 20}};
-  add("large", "", "w", test::makeTensor(type, std::vector<uint8_t>(1 << 20)));
+  HostType type{DType::U8, {16 << 20}};
+  add("large", "", "w", test::makeTensor(type, std::vector<uint8_t>(16 << 20)));
   auto countMappings = [path = std::filesystem::canonical("large").string()] {
     std::ifstream mappings("/proc/self/maps");
     int count = 0;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <iomanip>
 #include <sstream>
 
 using namespace rushlight;
@@ -16,7 +17,6 @@ std::vector<double> tool::timeCalls(const std::function<void()> &call,
                                     const BenchmarkOptions &options,
                                     const std::function<void()> &afterCall,
                                     const std::function<bool(bool)> &decide) {
-  constexpr double defaultTotalMs = 1000;
   constexpr size_t minDefaultRuns = 5, maxDefaultRuns = 100000;
   Stopwatch warmUp;
   do
@@ -29,7 +29,7 @@ std::vector<double> tool::timeCalls(const std::function<void()> &call,
     if (options.runs > 0)
       return times.size() < options.runs;
     return times.size() <
-           (total.getMilliseconds() < defaultTotalMs ? maxDefaultRuns : minDefaultRuns);
+           (total.getMilliseconds() < options.seconds * 1000 ? maxDefaultRuns : minDefaultRuns);
   };
   while (decide(wantsMore())) {
     Stopwatch one;
@@ -50,10 +50,11 @@ int64_t tool::getPeakBytes() {
   return kibibytes * 1024;
 }
 
-static std::string formatTime(double milliseconds) {
-  double scale = milliseconds < 1 ? 1e4 : milliseconds < 100 ? 1e2 : 1;
+static std::string formatTime(double milliseconds, const std::string &unit = "ms") {
+  double time = milliseconds * (unit == "ns" ? 1e6 : unit == "us" ? 1e3 : unit == "s" ? 1e-3 : 1);
+  double scale = time < 1e-2 ? 1e7 : time < 1 ? 1e4 : time < 100 ? 1e2 : 1;
   std::ostringstream text;
-  text << std::round(milliseconds * scale) / scale << " ms";
+  text << std::setprecision(12) << std::round(time * scale) / scale << ' ' << unit;
   return text.str();
 }
 
@@ -76,7 +77,7 @@ nlohmann::ordered_json tool::toJson(BenchmarkReport report) {
           {"ranks", peaks.size()},       {"peak_rss_mb_by_rank", peaks}};
 }
 
-std::string tool::formatReport(BenchmarkReport report) {
+std::string tool::formatReport(BenchmarkReport report, const std::string &timeUnit) {
   std::vector<double> &times = report.callMs;
   double median = sortAndGetMedian(times);
   std::vector<int64_t> peaks;
@@ -89,7 +90,8 @@ std::string tool::formatReport(BenchmarkReport report) {
                 "  peak memory  {} MB\n",
                 report.function, peaks.size() > 1 ? format("{} ranks of ", peaks.size()) : "",
                 countOf(report.threads, "thread"), formatTime(report.compileMs),
-                countOf(report.kernels, "kernel"), formatTime(report.loadMs), formatTime(median),
-                countOf(times.size(), "run"), formatTime(times.front()), formatTime(times.back()),
+                countOf(report.kernels, "kernel"), formatTime(report.loadMs),
+                formatTime(median, timeUnit), countOf(times.size(), "run"),
+                formatTime(times.front(), timeUnit), formatTime(times.back(), timeUnit),
                 join(peaks, ", "));
 }

@@ -10,9 +10,11 @@
 namespace rushlight::tool {
 
 struct BenchmarkOptions {
-  /// Zero means as many as fit in about a second.
+  /// Zero means as many as fit in `seconds`.
   int runs = 0;
-  double warmUpSeconds = 0.2;
+  double seconds = 1, warmUpSeconds = 0.2;
+  /// `ns`, `us`, `ms` or `s`, for the times of calls in the report that is not JSON.
+  std::string timeUnit = "ms";
   bool printsJson = false, printsProfile = false;
   /// Where to write a Chrome trace, if anywhere.
   std::string tracePath;
@@ -46,7 +48,7 @@ struct BenchmarkReport {
   std::vector<int64_t> peakBytes;
 };
 
-std::string formatReport(BenchmarkReport report);
+std::string formatReport(BenchmarkReport report, const std::string &timeUnit);
 nlohmann::ordered_json toJson(BenchmarkReport report);
 
 } // namespace rushlight::tool

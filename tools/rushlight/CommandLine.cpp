@@ -7,6 +7,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cstring>
+#include <fstream>
+
 using namespace rushlight;
 using namespace rushlight::tool;
 
@@ -36,6 +39,43 @@ static constexpr const char *valueForms = R"(Values, for --input and --expected-
   (null), (ignored)         None; a result that is not compared
 
 )";
+
+/// Puts the lines of a file in the place of each `--flagfile`, as IREE does: each is one argument,
+/// whose value may be quoted, and those that start with `#` or `//` are comments.
+static std::vector<std::string> expandFlagFiles(const std::vector<std::string> &arguments,
+                                                int depth = 0) {
+  constexpr int maxDepth = 16;
+  constexpr std::string_view flag = "--flagfile";
+  std::vector<std::string> words;
+  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
+    if (*word == "--") {
+      words.insert(words.end(), word, arguments.end());
+      break;
+    }
+    bool isJoined = word->starts_with(format("{}=", flag));
+    if (!isJoined && (*word != flag || word + 1 == arguments.end())) {
+      words.push_back(*word);
+      continue;
+    }
+    std::string path = isJoined ? word->substr(flag.size() + 1) : *++word;
+    if (depth == maxDepth)
+      failUsage("--flagfile={}: flag files name each other without end", path);
+    std::ifstream file(path == "-" ? "/dev/stdin" : path);
+    std::vector<std::string> lines;
+    for (std::string line; std::getline(file, line);) {
+      line = CLI::detail::trim_copy(line.starts_with("\xEF\xBB\xBF") ? line.substr(3) : line);
+      if (size_t value = line.find('=') + 1;
+          value > 0 && value + 1 < line.size() && line[value] == '"' && line.back() == '"')
+        line = line.substr(0, value) + line.substr(value + 1, line.size() - value - 2);
+      if (!line.empty() && !line.starts_with('#') && !line.starts_with("//"))
+        lines.push_back(line);
+    }
+    if (!file.eof())
+      failUsage("--flagfile={}: {}", path, std::strerror(errno));
+    std::ranges::move(expandFlagFiles(lines, depth + 1), std::back_inserter(words));
+  }
+  return words;
+}
 
 /// Spells flag names with `-`, and keeps the empty value of `--output=` from CLI11, which would
 /// take the next argument in its place.
@@ -99,6 +139,15 @@ public:
     command.add_flag(names, isOn, help)->group(heading);
   }
 
+  /// IREE's flags that tune its own runtime or decorate its output. They change no result.
+  void addIgnored(std::initializer_list<std::string> withValues,
+                  std::initializer_list<std::string> switches) {
+    for (const std::string &name : withValues)
+      addValue(name, "", "", [](const std::string &) {})->group("");
+    for (const std::string &name : switches)
+      command.add_flag(name)->group("");
+  }
+
   void addSeed(const std::string &name, const std::string &help, std::optional<uint64_t> &seed) {
     command.add_flag(name)
         ->description(help + "; =SEED picks other values")
@@ -137,6 +186,11 @@ static void addProgramFlags(CLI::App &command, Options &options) {
       "PROGRAM", setProgram, "A Torch-dialect or .rush file, or - for standard input");
   Flags flags(command, "Program");
   flags.addValue("--module", "PROGRAM", "Another way to name the program", setProgram);
+  flags.addValue("--flagfile", "FILE", "Read more arguments from a file, one on each line",
+                 [](const std::string &) {});
+  flags.addValue("--module-mode", "", "", [](const std::string &) {})
+      ->check(CLI::IsMember({"preload", "mmap"}))
+      ->group("");
   flags.addValue("--function", "NAME", "Default: forward, or the only public function",
                  [&](const std::string &name) { compile.functions = {name}; });
   flags.addSwitch("--salvage", "Use what is whole in a file that is cut off", compile.salvage);
@@ -177,15 +231,32 @@ static void addCpuFlag(CLI::App &command, Options &options) {
                 [&](const std::string &cpu) { options.compile.cpu = cpu; });
 }
 
-static void addMachineFlags(CLI::App &command, Options &options,
-                            std::vector<std::string> &devices) {
+namespace {
+/// The flags that decide the number of threads, beside `--threads`.
+struct ThreadFlags {
+  std::vector<std::string> devices;
+  /// Zero leaves the number open.
+  int groupCount = 0;
+  int maxGroupCount = ThreadPool::maxThreads;
+};
+} // namespace
+
+static void addMachineFlags(CLI::App &command, Options &options, ThreadFlags &threads) {
   Flags flags(command, "Machine");
-  flags.addNumber("--threads,--task-topology-group-count",
-                  "Default: RUSHLIGHT_THREADS, or the physical cores allowed", options.threads, 1,
-                  ThreadPool::maxThreads);
-  flags.addList("--device", "URI", "local-task (default), or local-sync for one thread", devices);
-  flags.addValue("--device-allocator", "NAME", "Has no effect: buffers are always reused",
-                 [](const std::string &) {});
+  flags.addNumber("--threads", "Default: RUSHLIGHT_THREADS, or the physical cores allowed",
+                  options.threads, 1, ThreadPool::maxThreads);
+  flags.addNumber("--task-topology-group-count", "The same, with 0 for the default",
+                  threads.groupCount, 0, ThreadPool::maxThreads);
+  flags.addNumber("--task-topology-max-group-count", "The most threads that the default may be",
+                  threads.maxGroupCount, 1);
+  flags.addList("--device", "URI", "local-task (default), or local-sync for one thread",
+                threads.devices);
+  flags.addIgnored({"--device-allocator", "--device-lead-allocator", "--task-worker-spin-us",
+                    "--task-worker-stack-size", "--task-worker-local-memory",
+                    "--task-topology-mode", "--task-topology-nodes",
+                    "--task-topology-performance-level", "--task-topology-distribution",
+                    "--task-topology-favor"},
+                   {"--task-abort-on-failure", "--print-statistics", "--print-device-statistics"});
 }
 
 static void addResultFlags(CLI::App &command, Options &options) {
@@ -210,6 +281,20 @@ static void addResultFlags(CLI::App &command, Options &options) {
       ->check(CLI::IsMember({"approximate", "exact"}));
 }
 
+/// As Google Benchmark takes it: `0.5s`, `0.5` or `100x`. `--runs` has the last word.
+static void setDuration(std::string_view text, BenchmarkOptions &options) {
+  std::string_view number =
+      text.substr(0, text.size() - (text.ends_with('s') || text.ends_with('x')));
+  std::optional<int> runs = parseNumber<int>(number);
+  std::optional<double> seconds = parseNumber<double>(number);
+  if (text.ends_with('x') && runs > 0)
+    options.runs = options.runs > 0 ? options.runs : *runs;
+  else if (!text.ends_with('x') && seconds >= 0)
+    options.seconds = *seconds;
+  else
+    failUsage("--benchmark-min-time takes seconds or calls, as in 0.5s or 100x, not '{}'", text);
+}
+
 static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
   Flags flags(command, "Timing");
   flags.addNumber("--runs,--benchmark-repetitions", "Timed calls; default: about a second's worth",
@@ -217,7 +302,22 @@ static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
   flags.addNumber("--benchmark-min-warmup-time",
                   format("Seconds of calls before timing ({})", options.warmUpSeconds),
                   options.warmUpSeconds);
+  flags.addValue("--benchmark-min-time", "Ns|Nx", "Seconds of timed calls (1s), or their number",
+                 [&](const std::string &text) { setDuration(text, options); });
   flags.addSwitch("--json", "Print one JSON object", options.printsJson);
+  flags.addChoice("--benchmark-format", {"console", "json"}, "json is --json",
+                  [&](int number) { options.printsJson |= number == 1; });
+  flags
+      .addValue("--time-unit,--benchmark-time-unit", "ns|us|ms|s", "For the times of calls (ms)",
+                [&](const std::string &unit) { options.timeUnit = unit; })
+      ->check(CLI::IsMember({"ns", "us", "ms", "s"}));
+  for (const char *name : {"--batch-size", "--batch-concurrency"})
+    flags.addValue(name, "", "", [](const std::string &) {})
+        ->check(CLI::IsMember({"1"}))
+        ->group("");
+  flags.addIgnored({"--benchmark-color"},
+                   {"--benchmark-report-aggregates-only", "--benchmark-display-aggregates-only",
+                    "--benchmark-counters-tabular", "--benchmark-enable-random-interleaving"});
   flags.addSwitch("--profile", "Also print time, GFLOP/s and GB/s by kernel",
                   options.printsProfile);
   flags.addValue("--trace", "FILE", "Write the last call as a Chrome trace",
@@ -286,9 +386,9 @@ static void addDebuggingFlags(CLI::App &run, CLI::App &inspect, CLI::App &extrac
                 storeIn(options.extractPath));
 }
 
-static int chooseThreadCount(const std::vector<std::string> &devices, int requested) {
-  bool isSerial = !devices.empty();
-  for (const std::string &device : devices) {
+static int chooseThreadCount(const ThreadFlags &flags, int requested) {
+  bool isSerial = !flags.devices.empty();
+  for (const std::string &device : flags.devices) {
     std::string driver = device.substr(0, device.find(':'));
     if (driver != "local-task" && driver != "local-sync" && driver != "cpu")
       failUsage("--device={} is not supported: the devices are local-task and local-sync. Without "
@@ -296,8 +396,10 @@ static int chooseThreadCount(const std::vector<std::string> &devices, int reques
                 device);
     isSerial &= driver == "local-sync";
   }
+  if (requested || flags.groupCount)
+    return requested ? requested : flags.groupCount;
   try {
-    return requested ? requested : isSerial ? 1 : getDefaultThreadCount();
+    return isSerial ? 1 : std::min(getDefaultThreadCount(), flags.maxGroupCount);
   } catch (const Error &error) {
     throw UsageError(error.what());
   }
@@ -305,7 +407,7 @@ static int chooseThreadCount(const std::vector<std::string> &devices, int reques
 
 /// False if the arguments only asked for help or the version.
 static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
-  std::vector<std::string> words = normalize(arguments);
+  std::vector<std::string> words = normalize(expandFlagFiles(arguments));
   std::ranges::reverse(words);
   try {
     app.parse(words);
@@ -326,7 +428,7 @@ static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
 
 std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &arguments) {
   Options options;
-  std::vector<std::string> devices;
+  ThreadFlags threads;
   CLI::App app("Compiles and runs PyTorch programs that are given as Torch-dialect MLIR.",
                "rushlight");
   app.get_formatter()->column_width(34);
@@ -347,7 +449,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     addProgramFlags(*command, options);
     addWeightFlags(*command, options);
     addCpuFlag(*command, options);
-    addMachineFlags(*command, options, devices);
+    addMachineFlags(*command, options, threads);
   }
   for (CLI::App *command : {run, bench, inspect, extract})
     addInputFlags(*command, options);
@@ -360,7 +462,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     return std::nullopt;
   if (options.program.empty())
     failUsage("name the program: a Torch-dialect file, or - for standard input");
-  options.threads = chooseThreadCount(devices, options.threads);
+  options.threads = chooseThreadCount(threads, options.threads);
   if (bench->parsed()) {
     options.command = Command::Bench;
     options.inputSeed = options.inputSeed.value_or(0);

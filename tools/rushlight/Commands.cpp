@@ -7,8 +7,10 @@
 #include "Profile.h"
 #include "Report.h"
 #include "Weights.h"
+#include "rushlight/Runtime/Files/Saving.h"
 #include "rushlight/Runtime/Program.h"
 #include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/WatchedFile.h"
 
 #include <nlohmann/json.hpp>
 
@@ -40,19 +42,12 @@ public:
     return ranks ? ranks->meet(own) : std::vector{own};
   }
 
-  std::vector<std::string> getReadOnlyPaths() const {
-    std::vector<std::string> paths = weights.getPaths();
-    paths.push_back(options.program);
-    return paths;
-  }
-
   /// Throws unless a file may be written there. An empty path stands for no file.
   void checkOutput(const std::string &path) const {
     if (path.empty() || getRank() > 0)
       return;
-    for (const std::string &other : getReadOnlyPaths())
-      if (isSameFile(path, other))
-        failUsage("writing {} would overwrite the program or its weights", path);
+    if (isOrigin(path, file, weights.getStore()))
+      failUsage("writing {} would overwrite the program or its weights", path);
     OutputFiles::checkWritable(path);
   }
 
@@ -145,7 +140,7 @@ static ExitStatus run(const Options &options, Ranks *ranks) {
     printNote("--expected_output turns --output off");
   Values expected = reports ? parseValues("--expected_output", options.expectedOutputs) : Values();
   Outputs outputs(isComparing || !reports ? std::vector<std::string>() : options.outputs,
-                  session.getReadOnlyPaths());
+                  [&](const std::string &path) { session.checkOutput(path); });
   session.checkOutput(options.dumpPath);
 
   Instruments instruments{.checksFinite = options.checksFinite,
@@ -158,7 +153,10 @@ static ExitStatus run(const Options &options, Ranks *ranks) {
   outputs.check(signature);
   Outcome outcome{signature, session.takeInputs(signature)};
   Program program = session.load();
-  outcome.results = program.call(function, outcome.inputs);
+  MappedFiles inputFiles;
+  for (const HostTensor &input : outcome.inputs)
+    inputFiles.add(input.data);
+  inputFiles.read([&] { outcome.results = program.call(function, outcome.inputs); });
   // Nothing is written until every rank has got through the call.
   if (session.meet(outputs.savesInputs() || !expected.writtenInputs.empty())[0] && ranks)
     ranks->collectWrittenInputs(signature, outcome.inputs);
@@ -227,7 +225,7 @@ static ExitStatus bench(const Options &options, Ranks *ranks) {
       object["profile"] = profile->toJson();
     printResult(formatJson(object));
   } else {
-    printResult(formatReport(std::move(report)) +
+    printResult(formatReport(std::move(report), timing.timeUnit) +
                 (timing.printsProfile ? profile->formatTable() : ""));
   }
   files.commit();
@@ -265,7 +263,7 @@ static ExitStatus extract(const Options &options) {
   for (const std::string &note : notes)
     printNote(note);
   OutputFiles files;
-  path.empty() ? printResult(text) : files.create(path).append(std::move(text));
+  path.empty() ? printResult(text) : files.create(path).append(stripFolders(text));
   files.commit();
   return Success;
 }

@@ -1,9 +1,10 @@
 #include "Commands.h"
 #include "Inputs.h"
-#include "Outputs.h"
 #include "Weights.h"
 #include "rushlight/Driver/Emit.h"
+#include "rushlight/Runtime/Files/Saving.h"
 #include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/WatchedFile.h"
 
 #include <algorithm>
 
@@ -18,7 +19,8 @@ public:
         weights(options.parameters, options.weightSeed, options.preloadsWeights, pool),
         file(openProgram(options.program)), compile(options.compile),
         mode(options.weightMode.value_or(file.weights.empty() ? WeightMode::External
-                                                              : WeightMode::Inline)) {
+                                                              : WeightMode::Inline)),
+        isInPlace(isOwnRushFile(options.compiledPath, file)) {
     weights.addEmbedded(file);
     compile.inputTypes = Inputs(options.inputs, options.sizes, options.inputSeed).getTypes();
     compile.findWeightType = [&](const std::string &key) {
@@ -33,7 +35,8 @@ public:
     checkOutputs();
     if (externalizes())
       moved = externalizeLiterals(file, compile);
-    FileContents contents = makeOutput();
+    FileContents contents;
+    weightFiles.read([&] { contents = makeOutput(); });
     OutputFiles files;
     if (externalizes()) {
       // What no function needs has still left the text, and must not be lost.
@@ -50,17 +53,14 @@ private:
   bool externalizes() const { return !options.externalizedPath.empty(); }
 
   void checkOutputs() const {
-    std::vector<std::string> readOnly = weights.getPaths();
-    readOnly.push_back(options.program);
     for (const std::string &path : {options.compiledPath, options.externalizedPath}) {
       if (path.empty() || path == "-")
         continue;
       // A `.rush` file may be rebuilt in place, as the new one holds all that the old one did.
       bool mayRebuild = path == options.compiledPath && options.format == Format::Rush &&
                         mode != WeightMode::Arguments;
-      for (const std::string &other : readOnly)
-        if (isSameFile(path, other) && !(mayRebuild && isRushFile(other)))
-          failUsage("writing {} would overwrite the program or its weights", path);
+      if (isOrigin(path, file, weights.getStore()) && !(mayRebuild && isInPlace))
+        failUsage("writing {} would overwrite the program or its weights", path);
       OutputFiles::checkWritable(path);
     }
     if (!file.weights.empty() && mode != WeightMode::Inline && !externalizes())
@@ -88,7 +88,9 @@ private:
     weights.check(given.weights);
     needed = collectWeights(all, [&](const WeightSpec &weight) {
       const EmbeddedWeight *own = find(moved, weight.scope, weight.key);
-      return own ? own->tensor.load(weight.type) : weights.load(weight);
+      HostTensor tensor = own ? own->tensor.load(weight.type) : weights.load(weight);
+      weightFiles.add(tensor.data);
+      return tensor;
     });
   }
 
@@ -127,7 +129,10 @@ private:
     compileProgram(file, compile);
     if (mode != WeightMode::Arguments)
       load(file.compiled->plan.weights);
+    if (isInPlace)
+      keepOwnWeights(file.weights, weights.getStore(), needed);
     file.weights = mode == WeightMode::Inline ? needed : std::vector<EmbeddedWeight>();
+    stripFolders(file);
   }
 
   FileContents makeOutput() {
@@ -136,8 +141,8 @@ private:
       compileToRush();
       writeRushFile(contents, file);
     } else if (options.format == Format::Torch || options.format == Format::Linalg) {
-      contents.append(exportAs(options.format == Format::Torch ? exporter::Dialect::Torch
-                                                               : exporter::Dialect::Linalg));
+      contents.append(stripFolders(exportAs(
+          options.format == Format::Torch ? exporter::Dialect::Torch : exporter::Dialect::Linalg)));
     } else {
       contents.append(listKernels(file, compile, options.format == Format::Assembly));
     }
@@ -150,6 +155,8 @@ private:
   ProgramFile file;
   CompileOptions compile;
   WeightMode mode;
+  bool isInPlace;
+  MappedFiles weightFiles;
   /// The data that has left the program's text, and that of the weights which the output uses.
   std::vector<EmbeddedWeight> moved, needed;
 };

@@ -2,22 +2,14 @@
 
 #include "Console.h"
 #include "Elements.h"
-#include "rushlight/Runtime/Files/TensorFile.h"
+#include "rushlight/Runtime/Files/Saving.h"
 
 #include <algorithm>
-#include <sys/stat.h>
 
 using namespace rushlight;
 using namespace rushlight::tool;
 
-bool tool::isSameFile(const std::string &lhs, const std::string &rhs) {
-  struct stat left, right;
-  return stat(lhs.c_str(), &left) == 0 && stat(rhs.c_str(), &right) == 0 &&
-         left.st_dev == right.st_dev && left.st_ino == right.st_ino;
-}
-
-static std::string parsePath(const std::string &spec,
-                             const std::vector<std::string> &protectedPaths) {
+static std::string parsePath(const std::string &spec) {
   std::string path = spec.substr(1);
   if ((spec.front() != '@' && spec.front() != '+') || path.empty())
     failUsage("--output={}: expected @FILE, +FILE, - or nothing", spec);
@@ -26,21 +18,18 @@ static std::string parsePath(const std::string &spec,
               spec);
   if (path.ends_with(".safetensors") && spec.front() == '+')
     failUsage("--output={}: a safetensors file cannot be extended; write @{}", spec, path);
-  for (const std::string &other : protectedPaths)
-    if (isSameFile(path, other))
-      failUsage("--output={} would overwrite the program or its weights", spec);
-  OutputFiles::checkWritable(path);
   return path;
 }
 
 Outputs::Outputs(const std::vector<std::string> &specs,
-                 const std::vector<std::string> &protectedPaths) {
+                 const std::function<void(const std::string &)> &checkPath) {
   for (const std::string &spec : specs) {
     if (spec.empty() || spec == "-") {
       targets.push_back({spec.empty() ? Target::Discard : Target::Print});
       continue;
     }
-    std::string path = parsePath(spec, protectedPaths);
+    std::string path = parsePath(spec);
+    checkPath(path);
     writesDataToStdout |= isSameFile(path, "/dev/stdout");
     if (path.ends_with(".safetensors"))
       bundles.push_back(path);

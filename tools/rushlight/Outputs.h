@@ -3,6 +3,8 @@
 #include "rushlight/Runtime/Files/OutputFiles.h"
 #include "rushlight/Runtime/Signature.h"
 
+#include <functional>
+
 namespace rushlight::tool {
 
 /// What one call left behind.
@@ -16,8 +18,9 @@ struct Outcome {
 /// Where the results go, by the values of `--output`. With none, all are printed.
 class Outputs {
 public:
-  /// Throws if a file cannot be written, or is one of `protectedPaths`.
-  Outputs(const std::vector<std::string> &specs, const std::vector<std::string> &protectedPaths);
+  /// `checkPath` throws if a file may not be written.
+  Outputs(const std::vector<std::string> &specs,
+          const std::function<void(const std::string &)> &checkPath);
 
   /// Throws Error unless there is one output for each result.
   void check(const Signature &signature) const { (void)assignTargets(signature); }
@@ -41,9 +44,6 @@ private:
   std::vector<std::string> bundles;
   bool writesDataToStdout = false;
 };
-
-/// Unlike std::filesystem::equivalent, this also compares pipes and devices.
-bool isSameFile(const std::string &lhs, const std::string &rhs);
 
 /// The lines that `iree-run-module` prints for a result.
 std::string formatResult(size_t number, ValueKind kind, const HostTensor &result,

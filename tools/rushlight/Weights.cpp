@@ -2,6 +2,7 @@
 
 #include "Console.h"
 #include "Elements.h"
+#include "rushlight/Runtime/WatchedFile.h"
 
 #include <filesystem>
 #include <iostream>
@@ -19,10 +20,10 @@ Weights::Weights(const std::vector<std::string> &specs, std::optional<uint64_t> 
     // Checkpoints often have names such as `epoch=3.safetensors`.
     std::error_code ignored;
     size_t equals = std::filesystem::exists(spec, ignored) ? spec.npos : spec.find('=');
-    paths.push_back(spec.substr(equals + 1));
-    if (paths.back().empty())
+    std::string path = spec.substr(equals + 1);
+    if (path.empty())
       failUsage("--parameters={}: the file's name is missing", spec);
-    store.addFile(paths.back(), equals == spec.npos ? "" : spec.substr(0, equals));
+    store.addFile(path, equals == spec.npos ? "" : spec.substr(0, equals));
   }
 }
 
@@ -36,7 +37,7 @@ void Weights::check(const std::vector<WeightSpec> &weights) const {
   for (const WeightSpec &weight : weights)
     (random && !store.contains(weight) ? madeUp : required).push_back(weight);
   store.check(required, "name a file with --parameters=FILE, or use --random-weights");
-  if (!madeUp.empty() && !paths.empty())
+  if (!madeUp.empty() && !store.getOrigins().empty())
     printNote(format("the files lack {} of {}, such as '{}'; those are random", madeUp.size(),
                      countOf(weights.size(), "weight"), madeUp.front().key),
               /*isOwn=*/true);
@@ -45,7 +46,13 @@ void Weights::check(const std::vector<WeightSpec> &weights) const {
 HostTensor Weights::load(const WeightSpec &weight) const {
   if (random && !store.contains(weight))
     return random->makeWeight(weight);
-  return preloads ? copyToFreshMemory(store.load(weight)) : store.load(weight);
+  HostTensor tensor = store.load(weight);
+  if (preloads) {
+    MappedFiles origin;
+    origin.add(tensor.data);
+    origin.read([&] { tensor = copyToFreshMemory(tensor); });
+  }
+  return tensor;
 }
 
 static constexpr std::string_view clearLine = "\r\033[K";

@@ -19,7 +19,6 @@ public:
   void addEmbedded(const ProgramFile &program);
 
   const WeightStore &getStore() const { return store; }
-  const std::vector<std::string> &getPaths() const { return paths; }
 
   /// Throws Error, which lists all weights that are missing or do not fit.
   void check(const std::vector<WeightSpec> &weights) const;
@@ -27,7 +26,6 @@ public:
 
 private:
   WeightStore store;
-  std::vector<std::string> paths;
   std::optional<RandomSource> random;
   bool preloads;
 };

@@ -19,6 +19,7 @@ public:
   ~Descriptor() { close(); }
 
   int get() const { return number; }
+  int release() { return std::exchange(number, -1); }
   bool isOpen() const { return number >= 0; }
   bool close() { return !isOpen() || ::close(std::exchange(number, -1)) == 0; }
 

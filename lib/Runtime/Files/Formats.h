@@ -51,6 +51,14 @@ inline uint64_t alignUp(uint64_t offset, uint64_t alignment) {
 /// `type.getByteCount()`, with the file's name in any error.
 int64_t getByteCountInFile(const InputFile &file, const HostType &type);
 
+void rejectLfsPointer(const InputFile &file);
+
+/// Opens a file that `file` brings in, by its name from the same folder.
+InputFile openPart(const InputFile &file, const std::string &name);
+
+/// As `readTensorFile`, but for a file that an index names, which cannot be another index.
+std::vector<StoredTensor> readShard(const InputFile &file);
+
 /// The header of one npy record.
 struct NpyHeader {
   /// Parses the header at the start of `bytes`, which come from `file`.

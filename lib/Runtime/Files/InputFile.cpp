@@ -1,9 +1,11 @@
 #include "rushlight/Runtime/Files/InputFile.h"
 
 #include "Descriptor.h"
+#include "rushlight/Runtime/WatchedFile.h"
 
 #include <cstring>
 #include <fcntl.h>
+#include <filesystem>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -11,10 +13,11 @@ using namespace rushlight;
 
 /// Smaller parts are copied: that is faster, and a process may have only so many mappings.
 static constexpr int64_t minMappedBytes = 64 << 10;
+/// So are the parts of smaller files, whose programs are too quick to check a file at each call.
+static constexpr int64_t minMappedFileBytes = 16 << 20;
 
 struct InputFile::State {
-  std::string path;
-  Descriptor descriptor;
+  std::shared_ptr<WatchedFile> file;
   Buffer mapping;
   uint64_t size = 0;
 };
@@ -28,17 +31,6 @@ static int64_t getOffsetInPage(uint64_t offset) {
   return offset % pageBytes;
 }
 
-static Buffer mapPrivately(const Descriptor &file, int64_t offset, int64_t length, int protection,
-                           const std::string &path) {
-  int64_t lead = getOffsetInPage(offset);
-  void *mapping = mmap(nullptr, lead + length, protection, MAP_PRIVATE | MAP_NORESERVE, file.get(),
-                       offset - lead);
-  if (mapping == MAP_FAILED)
-    failToRead(path);
-  return {static_cast<std::byte *>(mapping) + lead,
-          [=](std::byte *) { munmap(mapping, lead + length); }};
-}
-
 /// Copies a pipe into a file in memory, which can be mapped like any other.
 static Descriptor drain(const Descriptor &pipe, const std::string &path) {
   Descriptor copy(memfd_create("input", MFD_CLOEXEC));
@@ -49,7 +41,7 @@ static Descriptor drain(const Descriptor &pipe, const std::string &path) {
   return copy;
 }
 
-InputFile::InputFile(const std::string &path) : state(std::make_shared<State>()) {
+InputFile::InputFile(const std::string &path) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status;
   if (!file.isOpen() || fstat(file.get(), &status) != 0)
@@ -59,14 +51,26 @@ InputFile::InputFile(const std::string &path) : state(std::make_shared<State>())
   else if (!S_ISREG(status.st_mode))
     fail("cannot read {}: it is a {}, not a file", path,
          S_ISDIR(status.st_mode) ? "folder" : "device");
-  state->path = path;
-  state->size = lseek(file.get(), 0, SEEK_END);
-  if (state->size > 0)
-    state->mapping = mapPrivately(file, 0, state->size, PROT_READ, path);
-  state->descriptor = std::move(file);
+  adopt(path, file.release());
 }
 
-const std::string &InputFile::getPath() const { return state->path; }
+InputFile::InputFile(const std::string &name, std::string_view bytes) {
+  Descriptor file(memfd_create("input", MFD_CLOEXEC));
+  if (!file.isOpen() || !file.write(bytes))
+    failToRead(name);
+  adopt(name, file.release());
+}
+
+void InputFile::adopt(const std::string &path, int descriptor) {
+  state = std::make_shared<State>(std::make_shared<WatchedFile>(path, descriptor));
+  state->size = state->file->getSize();
+  if (state->size > 0)
+    state->mapping = state->file->map(0, state->size, /*isWritable=*/false);
+}
+
+const std::string &InputFile::getPath() const { return state->file->getPath(); }
+
+void InputFile::requireUnchanged() const { state->file->requireUnchanged(); }
 
 std::string_view InputFile::getBytes() const {
   return {reinterpret_cast<const char *>(state->mapping.get()), state->size};
@@ -83,19 +87,28 @@ std::string_view InputFile::slice(uint64_t offset, uint64_t length, std::string_
 
 Buffer InputFile::load(std::string_view part, int64_t alignment) const {
   int64_t offset = part.data() - getBytes().data(), length = part.size();
-  if (length >= minMappedBytes && offset % alignment == 0)
-    return mapPrivately(state->descriptor, offset, length, PROT_READ | PROT_WRITE, getPath());
+  if (length >= minMappedBytes && state->size >= minMappedFileBytes && offset % alignment == 0) {
+    requireUnchanged();
+    return state->file->map(offset, length, /*isWritable=*/true);
+  }
   // Copying from the mapping would keep its pages resident as well.
   Buffer copy = allocateBuffer(length);
   for (int64_t done = 0, count = 0; done < length; done += count) {
     count = TEMP_FAILURE_RETRY(
-        pread(state->descriptor.get(), copy.get() + done, length - done, offset + done));
+        pread(state->file->getDescriptor(), copy.get() + done, length - done, offset + done));
     if (count < 0)
       failToRead(getPath());
     if (count == 0)
       reject("the file shrank while it was being read");
   }
+  requireUnchanged();
   return copy;
+}
+
+std::string rushlight::findOrigin(const std::string &path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) ? std::filesystem::canonical(path, ignored)
+                                                         : "";
 }
 
 void rushlight::prefault(const Buffer &buffer, int64_t bytes) {

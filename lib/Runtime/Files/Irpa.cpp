@@ -151,8 +151,11 @@ std::vector<StoredTensor> rushlight::readIrpa(const InputFile &file) {
     // A rank file that is not here may be given by name; if not, its weights are reported missing.
     auto path =
         std::filesystem::path(file.getPath()).replace_extension(format("rank{}.irpa", rank));
-    if (std::error_code ignored; std::filesystem::exists(path, ignored))
-      readSections(InputFile(path), tensors);
+    if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
+      InputFile part = openPart(file, path.filename());
+      rejectLfsPointer(part);
+      readSections(part, tensors);
+    }
   }
   return tensors;
 }

@@ -102,11 +102,14 @@ StoredTensor NpyHeader::describe(const InputFile &file, std::string key,
                                  std::function<Buffer(int64_t)> readStored) const {
   if (!obstacle.empty())
     return {.path = file.getPath(), .key = std::move(key), .obstacle = obstacle};
-  auto read = [*this, readStored = std::move(readStored)](int64_t alignment) {
+  auto read = [*this, file, readStored = std::move(readStored)](int64_t alignment) {
     HostTensor tensor{type, readStored(alignment)};
     if (isBigEndian)
       swapBytes(tensor);
-    return isFortranOrder ? fromColumnMajor(tensor).data : tensor.data;
+    if (isFortranOrder)
+      tensor = fromColumnMajor(tensor);
+    file.requireUnchanged();
+    return tensor.data;
   };
   return {file.getPath(), std::move(key), type, dataBytes, "", std::move(read)};
 }

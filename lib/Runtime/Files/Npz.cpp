@@ -66,6 +66,7 @@ Buffer Archive::unpack(int64_t member, int64_t offset, int64_t length) const {
   if (char next; zip_fread(stream.get(), &next, 1) < 0)
     reject(zip_file_strerror(stream.get()));
   file.releasePages();
+  file.requireUnchanged();
   return data;
 }
 

@@ -35,13 +35,19 @@ static Source readSource(const std::string &path) {
   return source;
 }
 
-ProgramFile rushlight::openProgram(const std::string &path) {
+static ProgramFile readProgram(const std::string &path) {
   if (path != "-" && isRushFile(path))
-    return readRushFile(InputFile(path));
+    return readRushFile(InputFile(path), /*takesCode=*/path.ends_with(".rush"));
   Source source = readSource(path);
   if (startsLikeRushFile(source.getBytes()))
     fail("a .rush file cannot be read from a pipe; give its name");
   return {std::move(source)};
+}
+
+ProgramFile rushlight::openProgram(const std::string &path) {
+  ProgramFile program = readProgram(path);
+  program.origin = findOrigin(path == "-" ? "/dev/stdin" : path);
+  return program;
 }
 
 BuildOptions rushlight::mergeOptions(BuildOptions saved, const BuildOptions &wanted) {

@@ -1,14 +1,19 @@
 #include "rushlight/Runtime/Files/OutputFiles.h"
 
+#include "DeferredSignals.h"
 #include "Descriptor.h"
 #include "rushlight/Runtime/Files/InputFile.h"
+#include "rushlight/Runtime/WatchedFile.h"
 #include "rushlight/Support/Parse.h"
 
+#include <algorithm>
 #include <cstring>
 #include <fcntl.h>
 #include <filesystem>
 #include <list>
 #include <random>
+#include <set>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 using namespace rushlight;
@@ -57,65 +62,143 @@ static bool isStream(const fs::path &target) {
   return findOwnDescriptor(target) || fs::is_other(target, ignored);
 }
 
-static void writeAndClose(Descriptor file, const FileContents &contents, const std::string &path,
-                          bool waitsForDisk = false) {
-  if (!file.isOpen())
-    failToWrite(path);
-  for (const auto &[data, bytes] : contents.getPieces())
-    if (!file.write({reinterpret_cast<const char *>(data.get()), size_t(bytes)}))
+/// Gives up on a signal that waits to end the process.
+static void writeBytes(const Descriptor &file, std::string_view bytes, const std::string &path) {
+  constexpr size_t bytesBetweenChecks = 16 << 20;
+  while (!bytes.empty()) {
+    if (DeferredSignals::isPending())
+      failToWrite(path, EINTR);
+    ssize_t count = write(file.get(), bytes.data(), std::min(bytes.size(), bytesBetweenChecks));
+    if (count < 0 && errno != EINTR)
       failToWrite(path);
-  if ((waitsForDisk && fdatasync(file.get()) != 0 && errno != EINVAL) || !file.close())
-    failToWrite(path);
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+}
+
+static void writeContents(const Descriptor &file, const FileContents &contents,
+                          const std::string &path) {
+  MappedFiles origins;
+  for (const FileContents::Piece &piece : contents.getPieces())
+    origins.add(piece.data);
+  origins.read([&] {
+    for (const auto &[data, bytes] : contents.getPieces())
+      writeBytes(file, {reinterpret_cast<const char *>(data.get()), size_t(bytes)}, path);
+  });
+}
+
+/// Goes on without the lock on a file system that has none.
+static void lock(const Descriptor &file, const std::string &path) {
+  while (flock(file.get(), LOCK_EX) != 0 && errno == EINTR)
+    if (DeferredSignals::isPending())
+      failToWrite(path, EINTR);
 }
 
 namespace {
+using Inode = std::pair<dev_t, ino_t>;
+
 /// A new version of a file, written beside it so that renaming can put it in place.
 class Replacement {
 public:
   Replacement(std::string path, fs::path target)
-      : path(std::move(path)), target(std::move(target)), draft(nameSibling()),
-        backup(nameSibling()) {}
+      : path(std::move(path)), target(std::move(target)), draftName(nameSibling()),
+        backupName(nameSibling()) {}
 
   ~Replacement() {
-    unlink(draft.c_str());
-    unlink(backup.c_str());
+    unlink(draftName.c_str());
+    unlink(backupName.c_str());
+    if (isPlaceholder && !isInstalled)
+      unlink(target.c_str());
   }
 
-  void write(const FileContents &contents, bool keepsOldContents) {
-    struct stat old;
-    hasOldFile = stat(target.c_str(), &old) == 0;
-    Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (file.isOpen() && hasOldFile) {
-      fchmod(file.get(), old.st_mode & ACCESSPERMS);
-      if (keepsOldContents && !file.write(InputFile(target).getBytes()))
+  /// Waits until no other process is extending the file, and keeps them out from then on. `held`
+  /// has the files that this one has locked, perhaps under other names.
+  void takeTurn(std::set<Inode> &held) {
+    for (bool isCurrent = false; !isCurrent;) {
+      old = Descriptor(open(target.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      isPlaceholder = old.isOpen();
+      if (!isPlaceholder && errno == EEXIST) {
+        old = Descriptor(open(target.c_str(), O_RDWR | O_CLOEXEC));
+        if (!old.isOpen() && errno == ENOENT)
+          continue;
+      }
+      struct stat locked, named;
+      if (!old.isOpen() || fstat(old.get(), &locked) != 0)
         failToWrite(path);
+      Inode inode(locked.st_dev, locked.st_ino);
+      // If the wait fails, the name may already be that of another process's file.
+      bool isOwn = std::exchange(isPlaceholder, false);
+      if (!held.contains(inode))
+        lock(old, path);
+      // Whoever had the lock before may have put a new version in place.
+      isCurrent = stat(target.c_str(), &named) == 0 && Inode(named.st_dev, named.st_ino) == inode;
+      isPlaceholder = isOwn && isCurrent;
+      if (isCurrent)
+        held.insert(inode);
     }
+  }
+
+  void write(const FileContents &contents) {
+    struct stat status;
+    hasOldFile = !isPlaceholder && stat(target.c_str(), &status) == 0;
+    createDraft();
+    if (hasOldFile)
+      fchmod(draft.get(), status.st_mode & ACCESSPERMS);
+    if (old.isOpen()) {
+      lock(draft, path); // The turn lasts for as long as `undo` may follow.
+      InputFile kept(target);
+      writeBytes(draft, kept.getBytes(), path);
+      kept.requireUnchanged();
+    }
+    writeContents(draft, contents, path);
     // Otherwise a power cut just after the renaming could leave neither version.
-    writeAndClose(std::move(file), contents, path, /*waitsForDisk=*/hasOldFile);
+    if (hasOldFile && fdatasync(draft.get()) != 0 && errno != EINVAL)
+      failToWrite(path);
+    // NFS reports a full disk only when a descriptor is closed.
+    if (!Descriptor(dup(draft.get())).close())
+      failToWrite(path);
   }
 
   void install() {
+    if (!isDraftNamed && linkat(AT_FDCWD, getDraftLink().c_str(), AT_FDCWD, draftName.c_str(),
+                                AT_SYMLINK_FOLLOW) != 0)
+      failToWrite(path);
     // Without hard links there is no undoing, which matters only if a later rename fails.
-    [[maybe_unused]] int status = link(target.c_str(), backup.c_str());
-    if (rename(draft.c_str(), target.c_str()) != 0)
+    [[maybe_unused]] int status = link(target.c_str(), backupName.c_str());
+    if (rename(draftName.c_str(), target.c_str()) != 0)
       failToWrite(path);
     isInstalled = true;
   }
 
   void undo() {
     if (isInstalled)
-      hasOldFile ? rename(backup.c_str(), target.c_str()) : unlink(target.c_str());
+      hasOldFile ? rename(backupName.c_str(), target.c_str()) : unlink(target.c_str());
   }
 
 private:
+  /// Where the file system allows, it has no name, so that even SIGKILL leaves nothing behind.
+  void createDraft() {
+    draft = Descriptor(open(target.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+    isDraftNamed = !draft.isOpen() || access(getDraftLink().c_str(), F_OK) != 0;
+    if (isDraftNamed)
+      draft = Descriptor(open(draftName.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!draft.isOpen())
+      failToWrite(path);
+  }
+
+  std::string getDraftLink() const { return format("/proc/self/fd/{}", draft.get()); }
+
   fs::path nameSibling() const {
     std::random_device random;
     return target.parent_path() / format(".rushlight-{}{}", random(), random());
   }
 
   std::string path;
-  fs::path target, draft, backup;
-  bool hasOldFile = false, isInstalled = false;
+  fs::path target, draftName, backupName;
+  /// The old file is open only if it is being extended.
+  Descriptor old, draft;
+  /// Whether the old file is an empty one, made only to be locked.
+  bool isPlaceholder = false;
+  bool hasOldFile = false, isDraftNamed = false, isInstalled = false;
 };
 } // namespace
 
@@ -151,18 +234,28 @@ FileContents &OutputFiles::create(const std::string &path) {
 FileContents &OutputFiles::extend(const std::string &path) { return find(path).contents; }
 
 void OutputFiles::commit() {
+  DeferredSignals deferred;
+  std::vector<const File *> streams, regular;
+  for (const File &file : files)
+    (isStream(file.target) ? streams : regular).push_back(&file);
+  // All processes lock in one order, so that no two wait for each other.
+  std::ranges::sort(regular, {}, &File::target);
   std::list<Replacement> replacements;
-  std::vector<const File *> streams;
-  for (const File &file : files) {
-    if (isStream(file.target))
-      streams.push_back(&file);
-    else
-      replacements.emplace_back(file.path, file.target).write(file.contents, file.keepsOldContents);
+  std::set<Inode> locked;
+  for (const File *file : regular) {
+    Replacement &replacement = replacements.emplace_back(file->path, file->target);
+    if (file->keepsOldContents)
+      replacement.takeTurn(locked);
+    replacement.write(file->contents);
   }
   for (const File *file : streams) {
     std::optional<int> own = findOwnDescriptor(file->target);
     Descriptor stream(own ? dup(*own) : open(file->target.c_str(), O_WRONLY | O_CLOEXEC));
-    writeAndClose(std::move(stream), file->contents, file->path);
+    if (!stream.isOpen())
+      failToWrite(file->path);
+    writeContents(stream, file->contents, file->path);
+    if (!stream.close())
+      failToWrite(file->path);
   }
   try {
     for (Replacement &replacement : replacements)

@@ -84,7 +84,7 @@ namespace {
 class Reader {
 public:
   explicit Reader(const InputFile &file) : file(file) {}
-  ProgramFile read();
+  ProgramFile read(bool takesCode);
 
 private:
   json readManifest();
@@ -170,7 +170,7 @@ EmbeddedWeight Reader::readWeight(const json &weight) const {
   return {weight.at("scope").get<std::string>(), std::move(tensor)};
 }
 
-ProgramFile Reader::read() {
+ProgramFile Reader::read(bool takesCode) {
   const json manifest = readManifest();
   const json &source = manifest.at("source"), &build = manifest.at("build");
   ProgramFile program{Source::copy(source.at("name").get<std::string>(),
@@ -181,7 +181,7 @@ ProgramFile Reader::read() {
   if (manifest.contains("python"))
     program.pythonInterface = print(manifest.at("python"));
 
-  if (build.at("abi").get<std::string>() == thisRelease.abi) {
+  if (takesCode && build.at("abi").get<std::string>() == thisRelease.abi) {
     program.compiled = {decodePlan(readSection(build.at("plan"), "the plan")),
                         std::string(readSection(build.at("code"), "the machine code"))};
     build.at("architecture").get_to(program.cpu.architecture);
@@ -189,11 +189,12 @@ ProgramFile Reader::read() {
     build.at("input_names").get_to(program.inputNames);
   }
   file.releasePages();
+  file.requireUnchanged();
   return program;
 }
 
-ProgramFile rushlight::readRushFile(const InputFile &file) try {
-  return Reader(file).read();
+ProgramFile rushlight::readRushFile(const InputFile &file, bool takesCode) try {
+  return Reader(file).read(takesCode);
 } catch (const json::exception &error) {
   file.reject("the manifest is corrupt: {}", error.what());
 }
@@ -235,21 +236,21 @@ static std::string toBytes(Integer value) {
 }
 
 void rushlight::writeRushFile(FileContents &file, const ProgramFile &program) {
-  RUSHLIGHT_ASSERT(program.compiled.has_value());
   Sections sections;
   json manifest = {{"source",
                     {{"name", program.source.name},
                      {"options", encode(program.options)},
                      {"section", sections.add(program.source.data, program.source.size)}}},
-                   {"build",
-                    {{"release", thisRelease.version},
-                     {"abi", thisRelease.abi},
-                     {"architecture", program.cpu.architecture},
-                     {"features", program.cpu.features},
-                     {"input_names", program.inputNames},
-                     {"plan", sections.add(encodePlan(program.compiled->plan))},
-                     {"code", sections.add(program.compiled->machineCode)}}},
+                   {"build", {{"abi", ""}}},
                    {"weights", json::array()}};
+  if (program.compiled)
+    manifest["build"] = {{"release", thisRelease.version},
+                         {"abi", thisRelease.abi},
+                         {"architecture", program.cpu.architecture},
+                         {"features", program.cpu.features},
+                         {"input_names", program.inputNames},
+                         {"plan", sections.add(encodePlan(program.compiled->plan))},
+                         {"code", sections.add(program.compiled->machineCode)}};
   for (const auto &[scope, stored] : program.weights) {
     HostTensor tensor = stored.load();
     manifest["weights"].push_back({{"scope", scope},

@@ -2,7 +2,7 @@
 #include "Formats.h"
 #include "Json.h"
 
-#include <filesystem>
+#include <map>
 #include <set>
 
 using namespace rushlight;
@@ -42,6 +42,26 @@ static StoredTensor readEntry(const InputFile &file, const std::string &key, con
   return StoredTensor::inFile(file, key, data, type);
 }
 
+/// Of tensors that share their data, `save_model` and huggingface_hub store one, and note in the
+/// metadata that each other key stands for it.
+static void addTiedKeys(const json &header, const char *metadataKey,
+                        std::vector<StoredTensor> &tensors) {
+  auto metadata = header.find(metadataKey);
+  if (metadata == header.end() || !metadata->is_object())
+    return;
+  std::map<std::string, size_t> places;
+  for (size_t place = 0; place < tensors.size(); ++place)
+    places.emplace(tensors[place].key, place);
+  for (const auto &[key, value] : metadata->get_ref<const json::object_t &>()) {
+    auto stored = value.is_string() ? places.find(value.get<std::string>()) : places.end();
+    if (stored == places.end() || places.contains(key))
+      continue;
+    StoredTensor tied = tensors[stored->second];
+    tied.key = key;
+    tensors.push_back(std::move(tied));
+  }
+}
+
 std::vector<StoredTensor> rushlight::readSafetensors(const InputFile &file) try {
   Cursor cursor(file, 0, "the safetensors header");
   json header = parseJson(file, cursor.take(cursor.read<uint64_t>()));
@@ -49,28 +69,25 @@ std::vector<StoredTensor> rushlight::readSafetensors(const InputFile &file) try 
   for (const auto &[key, entry] : header.get_ref<const json::object_t &>())
     if (key != "__metadata__")
       tensors.push_back(readEntry(file, key, entry, cursor.getOffset()));
+  addTiedKeys(header, "__metadata__", tensors);
   return tensors;
 } catch (const json::exception &error) {
   file.reject("the safetensors header is corrupt: {}", error.what());
 }
 
 std::vector<StoredTensor> rushlight::readSafetensorsIndex(const InputFile &file) try {
-  auto shardByKey =
-      parseJson(file, file.getBytes()).at("weight_map").get<std::map<std::string, std::string>>();
+  json index = parseJson(file, file.getBytes());
+  auto shardByKey = index.at("weight_map").get<std::map<std::string, std::string>>();
   std::set<std::string> shards;
   for (const auto &[key, shard] : shardByKey)
     shards.insert(shard);
   std::vector<StoredTensor> tensors;
-  for (const std::string &shard : shards) {
-    auto path = std::filesystem::path(file.getPath()).parent_path() / shard;
-    // Opening a pipe would wait for ever.
-    if (std::error_code ignored; std::filesystem::is_other(path, ignored))
-      file.reject("its shard '{}' is not a file", shard);
-    for (StoredTensor &tensor : readSafetensors(InputFile(path)))
+  for (const std::string &shard : shards)
+    for (StoredTensor &tensor : readShard(openPart(file, shard)))
       if (auto listed = shardByKey.find(tensor.key);
           listed == shardByKey.end() || listed->second == shard)
         tensors.push_back(std::move(tensor));
-  }
+  addTiedKeys(index, "metadata", tensors);
   return tensors;
 } catch (const json::exception &error) {
   file.reject("this JSON is not a safetensors index: {}", error.what());

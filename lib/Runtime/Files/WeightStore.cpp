@@ -14,8 +14,13 @@ void WeightStore::addFile(const std::string &path, const std::string &scope) {
   InputFile file(path);
   if (isNpy(file.getBytes()))
     file.reject("an npy file has no keys for weights; save them with numpy.savez or safetensors");
-  for (const StoredTensor &tensor : readTensorFile(file))
+  std::set<std::string> paths = {path};
+  for (const StoredTensor &tensor : readTensorFile(file)) {
     add(scope, tensor);
+    paths.insert(tensor.path);
+  }
+  for (const std::string &read : paths)
+    addOrigin(read);
 }
 
 void WeightStore::add(const std::string &scope, const StoredTensor &tensor) {

@@ -30,7 +30,8 @@ public:
   /// Continues what the file holds so far, here or on disk.
   FileContents &extend(const std::string &path);
 
-  /// Throws Error.
+  /// Throws Error. Processes that extend one file take turns. A signal that ends the process leaves
+  /// nothing behind.
   void commit();
 
   /// Throws the Error that `commit` would for a missing folder or permission, before long work.

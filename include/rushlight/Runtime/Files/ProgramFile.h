@@ -72,9 +72,13 @@ struct ProgramFile {
   std::vector<EmbeddedWeight> weights;
   /// JSON with which the Python package nests inputs and results, or empty.
   std::string pythonInterface;
+  /// Where `openProgram` found it, with links followed. Empty if that was no file.
+  std::string origin;
 };
 
-/// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Throws Error.
+/// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Machine code is
+/// taken only from a file whose name ends in `.rush`, as no one expects any in another. Throws
+/// Error.
 ProgramFile openProgram(const std::string &path);
 
 /// Whether the program needs no compiling for these options. With `runsHere`, throws Error if its
@@ -86,9 +90,9 @@ bool startsLikeRushFile(std::string_view bytes);
 bool isRushFile(const std::string &path);
 
 /// Throws Error if the file is cut off or corrupt. A weight is checked when it is loaded.
-ProgramFile readRushFile(const InputFile &file);
+ProgramFile readRushFile(const InputFile &file, bool takesCode = true);
 
-/// Requires that the program is compiled.
+/// One that is not compiled is written as if by another release.
 void writeRushFile(FileContents &file, const ProgramFile &program);
 
 /// Each weight that the plan needs, once.

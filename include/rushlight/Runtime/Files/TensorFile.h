@@ -18,6 +18,10 @@ struct StoredTensor {
   std::string obstacle;
   /// Gives the dense, row-major, little-endian bytes with at least this alignment.
   std::function<Buffer(int64_t alignment)> read;
+  /// Whether a type fits that differs only in sizes of 1 at its front.
+  bool mayLackLeadingOnes = false;
+  /// What to say after a type that does not fit, if that alone would mislead.
+  std::string remark;
 
   /// The bytes in `data`, which is a part of `file`.
   static StoredTensor inFile(const InputFile &file, std::string key, std::string_view data,
@@ -31,9 +35,9 @@ struct StoredTensor {
   HostTensor load() const;
 };
 
-/// Lists the tensors in a file, whose format is told from its contents. A safetensors index or a
-/// sharded IRPA file brings in the files beside it. The records of an npy file are keyed `0`, `1`
-/// and so on. Throws Error if the file is corrupt.
+/// Lists the tensors in a file, whose format is told from its contents. A safetensors index, a
+/// sharded IRPA file or a part of a split GGUF file brings in the files beside it. The records of
+/// an npy file are keyed `0`, `1` and so on. Throws Error if the file is corrupt.
 std::vector<StoredTensor> readTensorFile(const InputFile &file);
 
 bool isNpy(std::string_view bytes);

@@ -5,6 +5,7 @@
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Support/Error.h"
+#include "rushlight/Torch/Writer.h"
 
 using namespace rushlight;
 
@@ -31,11 +32,7 @@ struct Opened {
   }
 
   std::string print(const mlir::OpPrintingFlags &flags = {}) {
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    module->print(stream, flags);
-    stream << '\n';
-    return text;
+    return torch::printProgram(*module, flags) + '\n';
   }
 
   CompileOptions options;

@@ -3,6 +3,7 @@
 #include "rushlight/Driver/Inspect.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
+#include "rushlight/Torch/Writer.h"
 #include "rushlight/Trace/Debug.h"
 
 using namespace rushlight;
@@ -45,7 +46,7 @@ ExtractedProgram rushlight::extractProgram(const ProgramFile &program,
   llvm::raw_string_ostream text(extracted.text);
   text << "// Returns " << makePrintable(join(options.returns, ", "))
        << " of a larger program, from the same inputs and weights.\n";
-  module->print(text);
+  text << torch::printProgram(*module);
   checkExtract(extracted.text, *extraction, options);
   return extracted;
 }

@@ -128,5 +128,13 @@ void exporter::registerPipelines() {
   registerReferral(tosa, tosa);
   registerReferral(stablehlo, stablehlo);
   registerReferral("torch-backend-to-mhlo-backend-pipeline", stablehlo);
+  // torch_mlir.fx runs this pass of torch-mlir's before its pipeline.
+  mlir::registerPassPipeline(
+      "torch-match-quantized-custom-ops",
+      "Do nothing: the pipelines take quantised ops as they are",
+      [](mlir::OpPassManager &, llvm::StringRef flags, auto reject) {
+        return flags.empty() ? mlir::success() : reject("this pass has no options");
+      },
+      [](auto) {});
   mlir::registerPass(createModernizePass);
 }

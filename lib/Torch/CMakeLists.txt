@@ -20,9 +20,10 @@ rushlight_tablegen(RushlightIREEGenerated Torch/IREEOps.td ${ireeJobs}
   "HALAttributes.cpp.inc -gen-attrdef-defs -attrdefs-dialect=hal")
 
 rushlight_mlir_library(RushlightTorch
-  SOURCES BytecodeReader.cpp ForeignFiles.cpp IREEDialects.cpp InputDialects.cpp Names.cpp
-          Normalize.cpp Reader.cpp TextReader.cpp TorchOps.cpp TorchTypes.cpp WeightKeys.cpp
-          Text/Decode.cpp Text/Items.cpp Text/Lexer.cpp Text/Outline.cpp Text/Respell.cpp
-          Text/Salvage.cpp
+  SOURCES BytecodeReader.cpp BytecodeVersions.cpp ForeignFiles.cpp IREEDialects.cpp
+          InputDialects.cpp Names.cpp Normalize.cpp Reader.cpp TextReader.cpp TorchOps.cpp
+          TorchTypes.cpp WeightKeys.cpp Writer.cpp
+          Text/Decode.cpp Text/HexBools.cpp Text/Items.cpp Text/Lexer.cpp Text/Outline.cpp
+          Text/Respell.cpp Text/Salvage.cpp
   LINKS RushlightSupport
   DEPENDS RushlightIREEGenerated RushlightTorchGenerated)

@@ -246,6 +246,53 @@ static void printSizedTensors(OpAsmPrinter &printer, Operation *, mlir::ValueRan
   printer << ']';
 }
 
+//===--- iree_linalg_ext ----------------------------------------------------------------------===//
+
+/// Today an op's own attributes stand in angle brackets, before the others. They used to be among
+/// those.
+static ParseResult parseOwnAttributes(OpAsmParser &parser, mlir::NamedAttrList &attributes) {
+  auto parseOne = [&] {
+    llvm::StringRef name;
+    Attribute value;
+    if (parser.parseKeyword(&name) || parser.parseEqual() || parser.parseAttribute(value))
+      return mlir::failure();
+    attributes.append(name, value);
+    return mlir::success();
+  };
+  return mlir::failure(
+      parser.parseCommaSeparatedList(OpAsmParser::Delimiter::OptionalLessGreater, parseOne) ||
+      parser.parseOptionalAttrDict(attributes));
+}
+
+static void printOwnAttributes(OpAsmPrinter &printer, Operation *op, mlir::DictionaryAttr) {
+  printer << '<';
+  llvm::interleaveComma(mlir::cast<mlir::DictionaryAttr>(op->getPropertiesAsAttribute()), printer,
+                        [&](mlir::NamedAttribute own) {
+                          printer << own.getName().getValue() << " = " << own.getValue();
+                        });
+  printer << '>';
+  printer.printOptionalAttrDict(op->getDiscardableAttrDictionary().getValue());
+}
+
+static ParseResult parseInputsAndOutputs(OpAsmParser &parser,
+                                         llvm::SmallVectorImpl<Operand> &values,
+                                         llvm::SmallVectorImpl<Type> &types) {
+  auto parseGroup = [&](llvm::StringRef keyword) {
+    return parser.parseKeyword(keyword) || parser.parseLParen() ||
+           parser.parseOperandList(values) || parser.parseColonTypeList(types) ||
+           parser.parseRParen();
+  };
+  return mlir::failure(parseGroup("ins") || parseGroup("outs"));
+}
+
+static void printInputsAndOutputs(OpAsmPrinter &printer, Operation *op, mlir::ValueRange values,
+                                  mlir::TypeRange) {
+  mlir::ValueRange inputs = values.drop_back(op->getNumResults()),
+                   outputs = values.take_back(op->getNumResults());
+  printer << "ins(" << inputs << " : " << inputs.getTypes() << ") outs(" << outputs << " : "
+          << outputs.getTypes() << ')';
+}
+
 } // namespace rushlight::iree
 
 #include "rushlight/Torch/FlowDialect.cpp.inc"

@@ -9,6 +9,11 @@ namespace rushlight::trace {
 
 using namespace iree;
 
+static bool isUninitialized(mlir::Attribute value) {
+  auto text = mlir::dyn_cast<mlir::OpaqueAttr>(value);
+  return text && text.getDialectNamespace() == "util" && text.getAttrData() == "uninitialized";
+}
+
 static Value getInitialValue(Interpreter &interpreter, llvm::StringRef name) {
   auto global = mlir::dyn_cast_if_present<GlobalOp>(interpreter.session.program.findSymbol(name));
   if (!global)
@@ -21,14 +26,15 @@ static Value getInitialValue(Interpreter &interpreter, llvm::StringRef name) {
     if (offset && !offset.getValue().isZero())
       fail("@{} is a part of a parameter, at an offset, which is not supported", name.str());
   }
-  if (value)
+  if (value && !isUninitialized(value))
     return evaluateBuiltinConstant(interpreter, global, value);
-  // A mutable global without a value starts as zeros.
+  // A mutable global without a value starts as zeros, and so does one whose value may be anything.
+  bool startsAsZeros = global.getIsMutable() || value;
   auto tensor = mlir::dyn_cast<mlir::RankedTensorType>(global.getType());
-  if (global.getIsMutable() && tensor && tensor.hasStaticShape())
+  if (startsAsZeros && tensor && tensor.hasStaticShape())
     return Tensor::fromNode(
         makeEmpty(interpreter.graph, tensor, readSizes(interpreter, tensor, {})));
-  if (global.getIsMutable() && global.getType().isIntOrIndexOrFloat())
+  if (startsAsZeros && global.getType().isIntOrIndexOrFloat())
     return evaluateBuiltinConstant(interpreter, global,
                                    mlir::Builder(global).getZeroAttr(global.getType()));
   fail("the global @{} has no value", name.str());

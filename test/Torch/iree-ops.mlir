@@ -61,7 +61,7 @@ func.func @flow(%v: !torch.vtensor<[?],f32>, %n: index, %s: f32) {
 func.func @linalg_ext(%x: tensor<4x4xf32>, %i: tensor<4xi32>, %j: tensor<4x4xi32>, %s: f32) {
   // CHECK-NEXT: iree_linalg_ext.gather dimension_map = [0] ins(%arg0, %arg1 : {{.+}}) outs(%arg0 : tensor<4x4xf32>) -> tensor<4x4xf32>
   %0 = iree_linalg_ext.gather dimension_map = [0] ins(%x, %i : tensor<4x4xf32>, tensor<4xi32>) outs(%x : tensor<4x4xf32>) -> tensor<4x4xf32>
-  // CHECK-NEXT: iree_linalg_ext.attention {indexing_maps = [{{.+}}]} ins(%arg0, %arg0, %arg0, %arg3 :
+  // CHECK-NEXT: iree_linalg_ext.attention <indexing_maps = [{{.+}}]> ins(%arg0, %arg0, %arg0, %arg3 :
   %1 = iree_linalg_ext.attention {indexing_maps = [#rows, #rows, #rows, affine_map<(m, k) -> ()>, #rows]}
       ins(%x, %x, %x, %s : tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>, f32)
       outs(%x : tensor<4x4xf32>) {

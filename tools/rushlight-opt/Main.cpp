@@ -3,15 +3,15 @@
 
 #include "rushlight/Driver/Pipeline.h"
 #include "rushlight/Export/Export.h"
+#include "rushlight/Runtime/Files/Saving.h"
 #include "rushlight/Torch/Reader.h"
+#include "rushlight/Torch/Writer.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
-#include <llvm/Support/Error.h>
 #include <llvm/Support/InitLLVM.h>
 #include <llvm/Support/StringSaver.h>
 #include <llvm/Support/WithColor.h>
-#include <mlir/Bytecode/BytecodeWriter.h>
 #include <mlir/Pass/PassManager.h>
 #include <mlir/Pass/PassRegistry.h>
 #include <mlir/Support/FileUtilities.h>
@@ -59,9 +59,8 @@ LogicalResult Optimizer::transformAndPrint(mlir::ModuleOp module, llvm::raw_ostr
   if (failed(passes.run(module)))
     return mlir::failure();
   if (config.shouldEmitBytecode())
-    return mlir::writeBytecodeToFile(module, output);
-  module.print(output);
-  output << '\n';
+    return rushlight::torch::writeBytecode(module, output, config.bytecodeVersionToEmit());
+  output << rushlight::torch::printProgram(module) << '\n';
   return mlir::success();
 }
 
@@ -106,6 +105,10 @@ LogicalResult Optimizer::run(const std::string &inputPath, const std::string &ou
   if (!config.getIrdlFile().empty() || config.shouldRunReproducer() ||
       config.shouldVerifyRoundtrip())
     return reportError("--irdl-file, --run-reproducer and --verify-roundtrip are not supported");
+  if (outputPath != "-" &&
+      rushlight::isSameFile(outputPath,
+                            rushlight::findOrigin(inputPath == "-" ? "/dev/stdin" : inputPath)))
+    return reportError("writing " + outputPath + " would overwrite the program");
   std::string message;
   auto input = mlir::openInputFile(inputPath, &message);
   if (!input)
@@ -119,11 +122,13 @@ LogicalResult Optimizer::run(const std::string &inputPath, const std::string &ou
   if (failed(mlir::splitAndProcessBuffer(std::move(input), process, stream,
                                          config.inputSplitMarker(), config.outputSplitMarker())))
     return mlir::failure();
-  if (llvm::Error error = llvm::writeToOutput(outputPath, [&](llvm::raw_ostream &output) {
-        output << result;
-        return llvm::Error::success();
-      }))
-    return reportError(llvm::toString(std::move(error)));
+  try {
+    rushlight::OutputFiles files;
+    files.create(outputPath == "-" ? "/dev/stdout" : outputPath).append(std::move(result));
+    files.commit();
+  } catch (const rushlight::Error &error) {
+    return reportError(error.what());
+  }
   return mlir::success();
 }
 

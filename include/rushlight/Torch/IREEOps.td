@@ -251,28 +251,33 @@ def Flow_TensorTraceOp : Flow_Op<"trace",
 
 //===--- iree_linalg_ext ----------------------------------------------------------------------===//
 
+// The operands end in one output for each result. As in IREE, no attribute says where those start.
 class LinalgExt_Op<string mnemonic, string prefix, dag attributes>
-    : Op<LinalgExt_Dialect, mnemonic, [AttrSizedOperandSegments]> {
-  let arguments = !con((ins Variadic<AnyType>:$inputs, Variadic<AnyRankedTensor>:$outputs),
-                       attributes);
+    : Op<LinalgExt_Dialect, mnemonic, [PredOpTrait<"it has an output for each result",
+          CPred<"$_op.getNumOperands() >= $_op.getNumResults()">>]> {
+  let arguments = !con((ins Variadic<AnyType>:$values), attributes);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region MaxSizedRegion<1>:$region);
-  let assemblyFormat = "attr-dict " # prefix # [{
-    `ins` `(` $inputs `:` type($inputs) `)` `outs` `(` $outputs `:` type($outputs) `)`
-    ($region^)? `->` type($results)
+  let assemblyFormat = prefix # [{
+    custom<InputsAndOutputs>($values, type($values)) ($region^)? `->` type($results)
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::OperandRange getInputs() { return getValues().drop_back(getNumResults()); }
+    ::mlir::OperandRange getOutputs() { return getValues().take_back(getNumResults()); }
   }];
 }
 
-def LinalgExt_AttentionOp : LinalgExt_Op<"attention", "", (ins AffineMapArrayAttr:$indexing_maps)> {
+def LinalgExt_AttentionOp : LinalgExt_Op<"attention", "custom<OwnAttributes>(attr-dict)",
+    (ins AffineMapArrayAttr:$indexing_maps, OptionalAttr<DictionaryAttr>:$decomposition_config)> {
   let summary = "Takes query, key, value, scale and maybe a mask. The region edits each score";
 }
 
-def LinalgExt_GatherOp : LinalgExt_Op<"gather", "`dimension_map` `=` $dimension_map",
+def LinalgExt_GatherOp : LinalgExt_Op<"gather", "attr-dict `dimension_map` `=` $dimension_map",
                                       (ins DenseI64ArrayAttr:$dimension_map)> {
   let summary = "Takes a source and indices into the dimensions that the map lists";
 }
 
-def LinalgExt_TopkOp : LinalgExt_Op<"topk", "`dimension` `(` $dimension `)`",
+def LinalgExt_TopkOp : LinalgExt_Op<"topk", "attr-dict `dimension` `(` $dimension `)`",
                                     (ins I64Attr:$dimension)> {
   let summary = "Takes values and maybe their indices. The region compares two values";
 }

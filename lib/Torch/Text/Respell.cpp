@@ -1,5 +1,6 @@
 #include "Respell.h"
 
+#include "HexBools.h"
 #include "Lexer.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -73,6 +74,10 @@ static std::optional<std::string> respellToken(Token previous, Token token, Lexe
     return "unknown";
   if (token.is("opaque") && consumeOldElision(lexer))
     return "dense_resource<__elided__>";
+  if (std::optional<std::string> bits = token.is("dense") ? consumeBoolBytes(lexer) : std::nullopt)
+    return "dense" + *bits;
+  if (token.is("nneg") && previous.hasSigil('%')) // A promise on a cast, since MLIR 23.
+    return "";
   if (token.is("type") && previous.is("=")) // `!alias = type T`, until May 2022.
     return "";
   StringRef name = renameOp(previous, token, lexer);

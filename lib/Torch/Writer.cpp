@@ -1,0 +1,24 @@
+#include "rushlight/Torch/Writer.h"
+
+#include "Text/HexBools.h"
+
+#include <mlir/Bytecode/BytecodeWriter.h>
+#include <mlir/Bytecode/Encoding.h>
+
+namespace rushlight::torch {
+
+std::string printProgram(mlir::ModuleOp module, const mlir::OpPrintingFlags &flags) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, flags);
+  return spellOutBools(std::move(text));
+}
+
+mlir::LogicalResult writeBytecode(mlir::ModuleOp module, llvm::raw_ostream &output,
+                                  std::optional<int64_t> version) {
+  mlir::BytecodeWriterConfig config;
+  config.setDesiredBytecodeVersion(version.value_or(mlir::bytecode::kNativePropertiesEncoding - 1));
+  return mlir::writeBytecodeToFile(module, output, config);
+}
+
+} // namespace rushlight::torch

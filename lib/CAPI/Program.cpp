@@ -153,16 +153,16 @@ static std::vector<std::optional<StridedTensor>> borrowInputs(const Signature &s
       fail("input {} of '{}' {}", number, signature.name, error.what());
     }
   }
+  std::vector<TensorUse> uses;
   for (size_t number = 0; number < borrowed.size(); ++number) {
-    if (!signature.inputs[number].isWritten)
-      continue;
-    if (borrowed[number]->repeatsElements())
+    uses.push_back(
+        {borrowed[number] ? &*borrowed[number] : nullptr, signature.inputs[number].isWritten});
+    if (uses.back().isWritten && borrowed[number]->repeatsElements())
       fail("input {} is written by the program, but some of its elements share memory", number);
-    for (size_t other = 0; other < borrowed.size(); ++other)
-      if (other != number && borrowed[other] && borrowed[other]->mayOverlap(*borrowed[number]))
-        fail("input {} is written by the program, but overlaps input {}; pass a copy of one",
-             number, other);
   }
+  if (std::optional<Overlap> overlap = findWrittenOverlap(uses))
+    fail("input {} is written by the program, but overlaps input {}; pass a copy of one",
+         overlap->written, overlap->other);
   return borrowed;
 }
 

@@ -22,7 +22,7 @@ StridedTensor capi::borrow(const DLTensor &tensor) {
   std::optional<DType> dtype = findDLPackType(code, bits);
   if (!dtype || lanes != 1)
     fail("has a dtype that is not supported: code {}, {} bits, {} lanes", code, bits, lanes);
-  if (tensor.device.device_type != kDLCPU)
+  if (!isHostMemory(tensor.device.device_type))
     fail("is not in the CPU's memory");
   if (tensor.ndim < 0 || (tensor.ndim > 0 && !tensor.shape))
     fail("has a rank of {}, and no shape to match", tensor.ndim);

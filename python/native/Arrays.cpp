@@ -1,7 +1,5 @@
 #include "Arrays.h"
 
-#include "rushlight/Support/Error.h"
-
 #include <algorithm>
 
 using namespace rushlight;
@@ -14,7 +12,8 @@ static nb::dlpack::dtype toDLPack(DType dtype) {
 namespace {
 /// PyTorch's own conversions, which cost a tenth of what the `__dlpack__` protocol does.
 struct Torch {
-  nb::handle tensorType, toCapsule, fromCapsule, isNegated, isConjugated;
+  nb::handle tensorType, toCapsule, fromCapsule, isNegated, isConjugated, getStorage,
+      getStorageOffset, getStorageBytes;
 };
 } // namespace
 
@@ -24,9 +23,14 @@ static const Torch *findTorch() {
   if (!torch.tensorType && PyDict_GetItemString(PyImport_GetModuleDict(), "torch.utils.dlpack")) {
     nb::object module = nb::module_::import_("torch"), tensor = module.attr("Tensor");
     auto keep = [](nb::object object) { return object.release(); };
-    torch = {keep(tensor), keep(module.attr("_C").attr("_to_dlpack")),
-             keep(module.attr("_C").attr("_from_dlpack")), keep(tensor.attr("is_neg")),
-             keep(tensor.attr("is_conj"))};
+    torch = {keep(tensor),
+             keep(module.attr("_C").attr("_to_dlpack")),
+             keep(module.attr("_C").attr("_from_dlpack")),
+             keep(tensor.attr("is_neg")),
+             keep(tensor.attr("is_conj")),
+             keep(tensor.attr("untyped_storage")),
+             keep(tensor.attr("storage_offset")),
+             keep(module.attr("UntypedStorage").attr("nbytes"))};
   }
   return torch.tensorType ? &torch : nullptr;
 }
@@ -37,18 +41,63 @@ bool python::isTorchTensor(nb::handle object) {
                                      reinterpret_cast<PyTypeObject *>(torch->tensorType.ptr()));
 }
 
-static nb::object exportTorchTensor(nb::handle tensor, bool isWritten) try {
+namespace {
+/// Where a torch tensor lies in its storage, which may have been freed or shrunk under it.
+struct StoragePlace {
+  int64_t elementOffset, storageBytes;
+};
+} // namespace
+
+static std::pair<nb::object, StoragePlace> exportTorchTensor(nb::handle given, bool isWritten) try {
   const Torch &torch = *findTorch();
+  nb::object tensor = nb::borrow(given);
   // DLPack has no way to say that the elements are to be read with another sign.
-  if (!torch.isNegated(tensor).is(Py_True) && !torch.isConjugated(tensor).is(Py_True))
-    return torch.toCapsule(tensor);
-  if (isWritten)
-    fail("is written, but is a lazily negated or conjugated view");
-  return torch.toCapsule(tensor.attr("resolve_conj")().attr("resolve_neg")());
+  if (torch.isNegated(tensor).is(Py_True) || torch.isConjugated(tensor).is(Py_True)) {
+    if (isWritten)
+      throw AliasError("is written, but is a lazily negated or conjugated view");
+    tensor = tensor.attr("resolve_conj")().attr("resolve_neg")();
+  }
+  return {torch.toCapsule(tensor),
+          {nb::cast<int64_t>(torch.getStorageOffset(tensor)),
+           nb::cast<int64_t>(torch.getStorageBytes(torch.getStorage(tensor)))}};
 } catch (const nb::python_error &error) {
   if (!error.matches(PyExc_Exception))
     throw;
   fail("is not a dense tensor in memory: {}", nb::str(error.value()).c_str());
+}
+
+static void requireStorage(const StridedTensor &tensor, StoragePlace place) {
+  int64_t elementBytes = getByteSize(tensor.type.dtype), first = place.elementOffset * elementBytes;
+  int64_t end = first + elementBytes;
+  for (size_t axis = 0; axis < tensor.strides.size(); ++axis)
+    end += tensor.strides[axis] * (tensor.type.sizes[axis] - 1);
+  // PyTorch adds the offset to a null pointer too.
+  if (intptr_t(tensor.start) == first)
+    fail("has no data");
+  if (end > place.storageBytes)
+    fail("needs {} bytes of its storage, which has {}", end, place.storageBytes);
+}
+
+/// A DLPack capsule without a version cannot say that it is read-only, and JAX's arrays give those.
+static bool promisesWritableMemory(nb::handle object) {
+  if (PyObject_CheckBuffer(object.ptr())) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_STRIDED) == 0) {
+      PyBuffer_Release(&buffer);
+      return true;
+    }
+    PyErr_Clear();
+    return false;
+  }
+  nb::object capsule = nb::borrow(object);
+  try {
+    if (nb::hasattr(object, "__dlpack__"))
+      capsule = object.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error &error) {
+    if (!error.matches(PyExc_Exception))
+      throw;
+  }
+  return PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned");
 }
 
 /// The bfloat16 of the package ml_dtypes, which NumPy cannot export.
@@ -66,13 +115,16 @@ static bool isNumPyBFloat16(nb::handle object) {
 }
 
 BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder &order) {
-  nb::object source =
-      isTorchTensor(object) ? exportTorchTensor(object, isWritten) : nb::borrow(object);
+  nb::object source = nb::borrow(object);
+  std::optional<StoragePlace> place;
+  if (isTorchTensor(object))
+    std::tie(source, place) = exportTorchTensor(object, isWritten);
+  bool mayWrite = isWritten && (place || promisesWritableMemory(object));
   auto tryToBorrow = [&] {
     nb::ndarray<> writable;
     if (!isWritten)
       return nb::try_cast(source, array, /*convert=*/false);
-    if (nb::try_cast(source, writable, /*convert=*/false))
+    if (mayWrite && nb::try_cast(source, writable, /*convert=*/false))
       array = nb::ndarray<nb::ro>(writable);
     else if (nb::try_cast(source, array, /*convert=*/false))
       fail("is written by the program, but is read-only");
@@ -91,7 +143,7 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
   if (!dtype)
     fail("has the dtype {}, which is not supported",
          nb::str(nb::getattr(object, "dtype", nb::str("of a DLPack capsule"))).c_str());
-  if (array.device_type() != nb::device::cpu::value)
+  if (!isHostMemory(array.device_type()))
     fail("is not in the CPU's memory");
 
   type.dtype = *dtype;
@@ -101,10 +153,14 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
     strides.push_back(array.stride(axis) * getByteSize(*dtype));
   }
   start = static_cast<std::byte *>(const_cast<void *>(array.data()));
-  if (!array.data_handle() && type.getElementCount() > 0)
+  if (type.getElementCount() == 0)
+    return;
+  if (!array.data_handle())
     fail("has no data");
+  if (place)
+    requireStorage(*this, *place);
   if (isWritten && repeatsElements())
-    fail("is written by the program, but some of its elements share memory");
+    throw AliasError("is written by the program, but some of its elements share memory");
 }
 
 static nb::object findNumPyBFloat16() try {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rushlight/Runtime/StridedTensor.h"
+#include "rushlight/Support/Error.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -14,6 +15,13 @@ namespace nb = nanobind;
 using AxisOrder = std::vector<size_t>;
 
 enum class Framework { NumPy, Torch };
+
+/// Refuses a call, before anything runs, because a write would have effects that the program was
+/// not compiled for: on another input, or on other elements of the same.
+class AliasError : public Error {
+public:
+  using Error::Error;
+};
 
 bool isTorchTensor(nb::handle object);
 

@@ -38,9 +38,11 @@ static nb::object toScalar(const HostTensor &scalar) {
   return toArray(scalar, Framework::NumPy).attr("item")();
 }
 
+using Arrays = std::vector<std::optional<BorrowedArray>>;
+
 namespace {
-/// Lets Ctrl-C end a loop that never would.
-class SignalWatcher final : public CallObserver {
+class Observer final : public CallObserver {
+  /// Lets Ctrl-C end a loop that never would.
   void repeatLoop() override {
     auto now = std::chrono::steady_clock::now();
     if (now < nextLook)
@@ -54,19 +56,26 @@ class SignalWatcher final : public CallObserver {
 };
 } // namespace
 
-using Arrays = std::vector<std::optional<BorrowedArray>>;
-
-/// Kernels assume that writing one input changes no other.
-static void requireDisjoint(const Arrays &arrays, size_t written,
+static void requireDisjoint(const Arrays &arrays, const std::vector<InputSpec> &specs,
                             const std::vector<std::string> &names) {
-  for (size_t other = 0; other < arrays.size(); ++other)
-    if (other != written && arrays[other] && arrays[other]->mayOverlap(*arrays[written]))
-      fail(
-          "input {} ({}) is written by the program, but overlaps input {} ({}); pass a copy of one",
-          written, names[written], other, names[other]);
+  std::vector<TensorUse> uses;
+  uses.reserve(specs.size());
+  for (size_t number = 0; number < specs.size(); ++number)
+    uses.push_back({arrays[number] ? &*arrays[number] : nullptr, specs[number].isWritten});
+  if (std::optional<Overlap> overlap = findWrittenOverlap(uses))
+    throw AliasError(format(
+        "input {} ({}) is written by the program, but overlaps input {} ({}); pass a copy of one",
+        overlap->written, names[overlap->written], overlap->other, names[overlap->other]));
 }
 
-nb::list Caller::call(const nb::args &arguments) const {
+/// The result is there already, unless it was made in other memory.
+static void deliver(const HostTensor &result, const BorrowedArray &destination, size_t number) {
+  if (result.type != destination.type)
+    fail("result {} is {}, but PyTorch expects {}", number, result.type, destination.type);
+  destination.takeBack(result);
+}
+
+nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &arguments) const {
   const Signature &signature = executable->program.getPlan().functions[function].signature;
   const std::vector<InputSpec> &specs = signature.inputs;
   if (arguments.size() != specs.size())
@@ -79,6 +88,10 @@ nb::list Caller::call(const nb::args &arguments) const {
   for (size_t number = 0; number < specs.size(); ++number) {
     nb::handle argument = arguments[number];
     const InputSpec &spec = specs[number];
+    auto explain = [&](const Error &error) {
+      return format("input {} ({}) of '{}' {}", number, names[number], signature.name,
+                    error.what());
+    };
     try {
       if (spec.kind == ValueKind::Tensor)
         arrays[number].emplace(argument, spec.isWritten, getOrder(inputOrders, number));
@@ -86,15 +99,20 @@ nb::list Caller::call(const nb::args &arguments) const {
         inputs[number] = takeScalar(argument, spec.dtype);
       else if (!argument.is_none())
         fail("must be None");
+    } catch (const AliasError &error) {
+      throw AliasError(explain(error));
     } catch (const Error &error) {
-      fail("input {} ({}) of '{}' {}", number, names[number], signature.name, error.what());
+      throw Error(explain(error));
     }
     if (arrays[number] && framework != Framework::Torch)
       framework = isTorchTensor(argument) ? Framework::Torch : Framework::NumPy;
   }
-  for (size_t number = 0; number < specs.size(); ++number)
-    if (specs[number].isWritten && arrays[number])
-      requireDisjoint(arrays, number, names);
+  requireDisjoint(arrays, specs, names);
+  RUSHLIGHT_ASSERT(destinations.size() <= signature.results.size());
+  Arrays outputs(destinations.size());
+  for (size_t number = 0; number < outputs.size(); ++number)
+    if (!destinations[number].is_none())
+      outputs[number].emplace(destinations[number], true, getOrder(resultOrders, number));
 
   {
     nb::gil_scoped_release released;
@@ -104,17 +122,22 @@ nb::list Caller::call(const nb::args &arguments) const {
     results = stepTogether(executable->ranks, [&] {
       if (executable->ranks)
         executable->ranks->requireSameCall(signature, inputs);
-      SignalWatcher watcher;
-      return executable->program.call(function, inputs, &watcher);
+      Observer observer;
+      return executable->program.call(function, inputs, &observer);
     });
     for (size_t number = 0; number < specs.size(); ++number)
       if (specs[number].isWritten && arrays[number])
         arrays[number]->takeBack(inputs[number]);
+    for (size_t number = 0; number < outputs.size(); ++number)
+      if (outputs[number])
+        deliver(results[number], *outputs[number], number);
   }
 
   nb::list values;
   for (size_t number = 0; number < results.size(); ++number)
-    if (signature.results[number] == ValueKind::Tensor)
+    if (number < outputs.size() && outputs[number])
+      values.append(destinations[number]);
+    else if (signature.results[number] == ValueKind::Tensor)
       values.append(toArray(results[number], framework.value_or(defaultFramework),
                             getOrder(resultOrders, number)));
     else

@@ -27,7 +27,9 @@ auto stepTogether(Ranks *ranks, Step step) {
 /// Calls one function of a program with Python's values.
 struct Caller {
   /// Releases the GIL while the program runs.
-  nb::list call(const nb::args &arguments) const;
+  nb::list call(const nb::args &arguments) const { return callInto(nb::tuple(), arguments); }
+  /// Each result goes into the array at its place in `destinations`, if there is one.
+  nb::list callInto(const nb::tuple &destinations, const nb::args &arguments) const;
 
   std::shared_ptr<Executable> executable;
   size_t function;

@@ -2,11 +2,15 @@
 
 #include "rushlight/Runtime/HostTensor.h"
 
+#include <span>
+
 namespace rushlight {
 
 /// DLPack's code for the kind of a dtype. With the count of bits, it names the dtype.
 uint8_t getDLPackCode(DType dtype);
 std::optional<DType> findDLPackType(uint8_t code, int bits);
+/// Whether a DLPack device is the CPU's own memory, as that which CUDA or ROCm has pinned is.
+bool isHostMemory(int32_t dlpackDeviceType);
 
 /// A caller's memory, in any layout.
 struct StridedTensor {
@@ -15,15 +19,30 @@ struct StridedTensor {
   /// In bytes.
   std::vector<int64_t> strides;
 
+  bool isDense() const;
+  /// Whether the two have a byte in common. Strides too tangled to decide count as if they had.
   bool mayOverlap(const StridedTensor &other) const;
   /// Whether two indices may name one element, so that it cannot be written.
   bool repeatsElements() const;
 
-  /// The memory itself if it is dense and aligned, else a copy.
+  /// The memory itself if it is dense, else a copy.
   HostTensor lend() const;
   HostTensor copy() const;
   /// Brings in what was written to the result of `lend`.
   void takeBack(const HostTensor &lent) const;
 };
+
+/// An input of a call. A null tensor stands for a value that has no memory.
+struct TensorUse {
+  const StridedTensor *tensor;
+  bool isWritten;
+};
+
+struct Overlap {
+  size_t written, other;
+};
+
+/// Kernels assume that writing one input changes no other. This finds two that break the rule.
+std::optional<Overlap> findWrittenOverlap(std::span<const TensorUse> uses);
 
 } // namespace rushlight

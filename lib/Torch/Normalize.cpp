@@ -38,6 +38,8 @@ static void useFuncDialect(Operation *op) {
     rename(op, func::CallOp::getOperationName());
   else if (mlir::isa<iree::ReturnOp>(op) && !mlir::isa<iree::InitializerOp>(op->getParentOp()))
     rename(op, func::ReturnOp::getOperationName());
+  else if (mlir::isa<iree::InitializerOp>(op))
+    op->removeAttr("function_type");
   else if (auto function = mlir::dyn_cast<func::FuncOp>(op);
            function && !function.getFunctionTypeAttr()) // It was `type` until March 2022.
     function.setFunctionTypeAttr(mlir::dyn_cast_if_present<mlir::TypeAttr>(op->removeAttr("type")));

@@ -1,6 +1,7 @@
 #include "rushlight/Torch/Writer.h"
 
 #include "Text/HexBools.h"
+#include "rushlight/Torch/IREEDialects.h"
 
 #include <mlir/Bytecode/BytecodeWriter.h>
 #include <mlir/Bytecode/Encoding.h>
@@ -16,6 +17,10 @@ std::string printProgram(mlir::ModuleOp module, const mlir::OpPrintingFlags &fla
 
 mlir::LogicalResult writeBytecode(mlir::ModuleOp module, llvm::raw_ostream &output,
                                   std::optional<int64_t> version) {
+  // IREE demands what its text leaves implicit.
+  for (iree::InitializerOp initializer : module.getOps<iree::InitializerOp>())
+    initializer->setAttr("function_type",
+                         mlir::TypeAttr::get(mlir::FunctionType::get(module.getContext(), {}, {})));
   mlir::BytecodeWriterConfig config;
   config.setDesiredBytecodeVersion(version.value_or(mlir::bytecode::kNativePropertiesEncoding - 1));
   return mlir::writeBytecodeToFile(module, output, config);

@@ -27,8 +27,8 @@ static Nodes splitIndices(CoreGraph &graph, Node indices, size_t batchRank, size
 }
 
 static Node gather(Interpreter &interpreter, iree::GatherOp op) {
-  if (op.getInputs().size() != 2 || op.getOutputs().size() != 1 || !op.getRegion().empty())
-    fail("expected a source, indices, one output and no region");
+  if (op.getInputs().size() != 2 || op.getOutputs().size() != 1)
+    fail("expected a source, indices and one output");
   CoreGraph &graph = interpreter.graph;
   Nodes operands = readAll(interpreter, op->getOperands());
   Shape source = graph.getSizes(operands[0]), output = graph.getSizes(operands[2]);

@@ -81,7 +81,10 @@ def test_rebuilding_in_place_keeps_every_weight(rushlight, inlined):
     rushlight("compile", "p.rush", "--return=%early")
     package.load("p.rush").save("p.rush")
     assert "=-90" in rushlight("run", "p.rush", "--return=%0", CALL).stdout
-    assert "would lose" in rushlight("compile", "p.rush", INDEX, status=1).stderr
+    rushlight("compile", "p.rush", INDEX)
+    save_file({"gain": np.float32([0, 0, 0])}, "new.safetensors")
+    done = rushlight("compile", "p.rush", "--parameters=new.safetensors", status=1)
+    assert "would lose" in done.stderr
     with pytest.raises(package.Error, match="would lose"):
         package.load("p.rush", {"gain": np.float32([0, 0, 0])}).save("p.rush")
     rushlight("compile", "p.rush", "--weights=external", "--externalize=out.safetensors")

@@ -252,15 +252,14 @@ def Flow_TensorTraceOp : Flow_Op<"trace",
 //===--- iree_linalg_ext ----------------------------------------------------------------------===//
 
 // The operands end in one output for each result. As in IREE, no attribute says where those start.
-class LinalgExt_Op<string mnemonic, string prefix, dag attributes>
+class LinalgExt_Op<string mnemonic, string prefix, dag attributes, bit hasRegion = true>
     : Op<LinalgExt_Dialect, mnemonic, [PredOpTrait<"it has an output for each result",
           CPred<"$_op.getNumOperands() >= $_op.getNumResults()">>]> {
   let arguments = !con((ins Variadic<AnyType>:$values), attributes);
   let results = (outs Variadic<AnyRankedTensor>:$results);
-  let regions = (region MaxSizedRegion<1>:$region);
-  let assemblyFormat = prefix # [{
-    custom<InputsAndOutputs>($values, type($values)) ($region^)? `->` type($results)
-  }];
+  let regions = !if(hasRegion, (region MaxSizedRegion<1>:$region), (region));
+  let assemblyFormat = prefix # " custom<InputsAndOutputs>($values, type($values)) " #
+                       !if(hasRegion, "($region^)?", "") # " `->` type($results)";
   let extraClassDeclaration = [{
     ::mlir::OperandRange getInputs() { return getValues().drop_back(getNumResults()); }
     ::mlir::OperandRange getOutputs() { return getValues().take_back(getNumResults()); }
@@ -273,7 +272,7 @@ def LinalgExt_AttentionOp : LinalgExt_Op<"attention", "custom<OwnAttributes>(att
 }
 
 def LinalgExt_GatherOp : LinalgExt_Op<"gather", "attr-dict `dimension_map` `=` $dimension_map",
-                                      (ins DenseI64ArrayAttr:$dimension_map)> {
+                                      (ins DenseI64ArrayAttr:$dimension_map), /*hasRegion=*/false> {
   let summary = "Takes a source and indices into the dimensions that the map lists";
 }
 

@@ -2,6 +2,7 @@
 #include "Descriptor.h"
 #include "rushlight/Runtime/Files/ProgramFile.h"
 #include "rushlight/Runtime/GuardPages.h"
+#include "rushlight/Runtime/WatchedFile.h"
 
 #include <algorithm>
 #include <cstring>
@@ -19,6 +20,9 @@ static Source readSource(const std::string &path) {
     reject();
   if ((S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) && path != "-" && !isatty(file.get()))
     fail("cannot read '{}': it is a device, not a file", path);
+  std::optional<WatchedFile> watched;
+  if (S_ISREG(status.st_mode))
+    watched.emplace(path, fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
   size_t capacity = std::max<int64_t>(status.st_size + 1, 1 << 16);
   Source source{path == "-" ? "<stdin>" : path, allocateBuffer(capacity)};
   while (ssize_t count = TEMP_FAILURE_RETRY(
@@ -31,6 +35,8 @@ static Source readSource(const std::string &path) {
       source.data = std::move(larger);
     }
   }
+  if (watched)
+    watched->requireUnchanged();
   source.data.get()[source.size] = {};
   return source;
 }

@@ -1,7 +1,7 @@
 #include "rushlight/Runtime/Files/Saving.h"
 
 #include <algorithm>
-#include <set>
+#include <cstring>
 #include <sys/stat.h>
 
 using namespace rushlight;
@@ -23,16 +23,23 @@ bool rushlight::isOwnRushFile(const std::string &path, const ProgramFile &progra
   return isSameFile(path, program.origin) && isRushFile(path);
 }
 
+static bool hasSameData(const HostTensor &lhs, const HostTensor &rhs) {
+  return lhs.type == rhs.type &&
+         std::memcmp(lhs.data.get(), rhs.data.get(), lhs.type.getByteCount()) == 0;
+}
+
 void rushlight::keepOwnWeights(const std::vector<EmbeddedWeight> &own, const WeightStore &given,
                                std::vector<EmbeddedWeight> &saved) {
-  std::set<std::pair<std::string, std::string>> savedKeys;
-  for (const auto &[scope, tensor] : saved)
-    savedKeys.emplace(scope, tensor.key);
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  for (size_t place = 0; place < saved.size(); ++place)
+    places[{saved[place].scope, saved[place].tensor.key}] = place;
   for (const auto &[scope, tensor] : own) {
     const StoredTensor *used = given.find(scope, tensor.key);
-    if (!savedKeys.contains({scope, tensor.key}))
+    auto place = places.find({scope, tensor.key});
+    if (place == places.end())
       saved.push_back({scope, tensor});
-    else if (used && !isSameFile(used->path, tensor.path))
+    else if (used && !isSameFile(used->path, tensor.path) &&
+             !hasSameData(saved[place->second].tensor.load(), tensor.load()))
       fail("rebuilding {} in place would lose its weight '{}' to that of {}; write a new file",
            tensor.path, tensor.key, used->path);
   }

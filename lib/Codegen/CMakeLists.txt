@@ -6,7 +6,7 @@ find_library(RUSHLIGHT_ZSTD zstd REQUIRED)
 
 rushlight_mlir_library(RushlightCodegen
   SOURCES BuildPlan.cpp EmitLoops.cpp LowerToLLVM.cpp MachineCode.cpp PackWeights.cpp Target.cpp
-          PackQuantized.cpp Winograd.cpp Emit/BlockProducts.cpp
+          HalfConversions.cpp Link.cpp PackQuantized.cpp Winograd.cpp Emit/BlockProducts.cpp
           Emit/Arithmetic.cpp Emit/AttentionKernel.cpp Emit/CodeBuilder.cpp Emit/DotProducts.cpp
           Emit/Elementary.cpp Emit/HiddenKeys.cpp Emit/KernelEmitter.cpp Emit/LoopKernel.cpp
           Emit/MatmulKernel.cpp Emit/MatrixCopy.cpp Emit/MemoryAccess.cpp Emit/MicroKernel.cpp

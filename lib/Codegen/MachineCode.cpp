@@ -1,26 +1,22 @@
 /// From the LLVM dialect to a shared library.
+#include "HalfConversions.h"
+#include "Link.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Support/Error.h"
 
-#include "lld/Common/Driver.h"
 #include "mlir/IR/Threading.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Linker/Linker.h"
+#include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Signals.h"
 #include "llvm/Target/TargetMachine.h"
 
 #include <map>
 #include <mutex>
-
-LLD_HAS_DRIVER(elf)
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -84,9 +80,13 @@ static std::unique_ptr<llvm::Module> translate(mlir::ModuleOp kernel, llvm::LLVM
     return {};
   module->setTargetTriple(machine.getTargetTriple());
   module->setDataLayout(machine.createDataLayout());
+  bool lacksHalves =
+      machine.getTargetTriple().isX86() && !machine.getMCSubtargetInfo()->checkFeatures("+f16c");
   for (llvm::Function &function : *module) {
     if (function.isDeclaration())
       continue;
+    if (lacksHalves)
+      expandHalfConversions(function);
     function.setDoesNotThrow();
     // Some CPUs are tuned to split 512-bit vectors, which would spill the micro-kernel's tile.
     function.addFnAttr("prefer-vector-width", toString(target.vectorBytes * 8));
@@ -120,8 +120,7 @@ static Target getTarget(mlir::ModuleOp program) {
   return Target::get(name.str());
 }
 
-static std::vector<std::string> compileKernels(mlir::ModuleOp program) {
-  Target target = getTarget(program);
+static std::vector<std::string> compileKernels(mlir::ModuleOp program, const Target &target) {
   auto kernels = llvm::to_vector(program.getOps<mlir::ModuleOp>());
   std::vector<std::string> outputs(kernels.size());
   mlir::parallelFor(program.getContext(), 0, kernels.size(), [&](size_t number) {
@@ -160,48 +159,10 @@ static std::string listKernels(mlir::ModuleOp program, bool asAssembly) {
   return text;
 }
 
-static void check(std::error_code error, llvm::StringRef path) {
-  if (error)
-    fail("cannot link the kernels in '{}': {}. Set TMPDIR to a folder with free space", path.str(),
-         error.message());
-}
-
-static std::string link(const std::vector<std::string> &objects) {
-  llvm::SmallString<128> folder;
-  check(llvm::sys::fs::createUniqueDirectory("rushlight", folder), folder);
-  llvm::scope_exit cleanUp([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
-  std::string library = (folder + "/kernels.so").str();
-  std::vector<std::string> words = {"ld.lld", "-shared", "--threads=1", "-o", library};
-  for (auto [number, object] : llvm::enumerate(objects)) {
-    words.push_back((folder + "/" + llvm::Twine(number) + ".o").str());
-    // LLVM's atomic writes each lengthen a list that they search, for the life of the process.
-    std::error_code error;
-    llvm::raw_fd_ostream file(words.back(), error);
-    check(error, folder);
-    file << object;
-    file.close();
-    error = file.error();
-    file.clear_error();
-    check(error, folder);
-  }
-
-  std::string log;
-  llvm::raw_string_ostream stream(log);
-  static std::mutex lldIsNotReentrant;
-  std::lock_guard lock(lldIsNotReentrant);
-  // lld takes over the signals, which belong to the program that compiles.
-  llvm::scope_exit restoreSignals([] { llvm::sys::unregisterHandlers(); });
-  auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
-  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
-    fail("cannot link the kernels: {}", log);
-  llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>> linked = llvm::MemoryBuffer::getFile(library);
-  check(linked.getError(), folder);
-  return (*linked)->getBuffer().str();
-}
-
 std::string codegen::generateMachineCode(mlir::ModuleOp module) {
-  std::vector<std::string> objects = compileKernels(module);
-  return objects.empty() ? std::string() : link(objects);
+  Target target = getTarget(module);
+  std::vector<std::string> objects = compileKernels(module, target);
+  return objects.empty() ? std::string() : linkLibrary(objects, target.triple);
 }
 
 std::string codegen::generateAssembly(mlir::ModuleOp module) {

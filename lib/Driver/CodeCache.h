@@ -12,13 +12,14 @@ namespace rushlight {
 /// or cannot be written only costs time.
 class CacheEntry {
 public:
-  /// Missing if the cache is turned off. Throws Error if its settings do not parse.
+  /// Missing if the cache is turned off, or others can write to it. Throws Error if its settings do
+  /// not parse.
   static std::optional<CacheEntry> find(const Source &source, const CompileOptions &options,
                                         const codegen::Target &target);
 
   std::optional<ProgramFile> load() const;
   /// Then removes the entries that were used longest ago, until the cache fits its bound.
-  void store(const ProgramFile &built) const;
+  void store(ProgramFile built) const;
 
 private:
   CacheEntry(std::filesystem::path path, uint64_t maxBytes)

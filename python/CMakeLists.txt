@@ -20,7 +20,8 @@ function(rushlight_extension name)
     OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package})
 endfunction()
 
-rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Module.cpp native/Saving.cpp)
+rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Module.cpp
+  native/Threads.cpp native/Saving.cpp)
 rushlight_extension(compiler
   SOURCES native/Compiler.cpp native/Interruptible.cpp LINKS RushlightDriver)
 

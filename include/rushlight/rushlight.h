@@ -119,6 +119,10 @@ RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads);
 
 /*--- Calling. From any number of threads at once, and from a forked child. ---*/
 
+/* Sets where the random ops of a prepared program go on from: the same seed and the same calls give
+ * the same numbers. Without it each process, and each forked child, draws its own. */
+RushlightError *rushlightProgramSetSeed(RushlightProgram *program, uint64_t seed);
+
 /* Calls the function of that name; NULL means `forward`, or the only one. Inputs are in the CPU's
  * memory, with any strides, and that of a None is not read. On success each of `results` is dense
  * and row-major, and the caller frees it with its `deleter`. It is NULL for a None, and on failure.

@@ -26,6 +26,12 @@ static void requireUnprepared(const RushlightProgram *program) {
   require(!program->prepared, "the program is prepared already; load it again for other weights");
 }
 
+static void requirePrepared(const RushlightProgram *program) {
+  require(program, "the program is NULL");
+  require(program->prepared.has_value(),
+          "the program is not prepared; call rushlightProgramPrepare");
+}
+
 static ProgramFile readRunnableFile(const std::string &path) {
   InputFile input(path);
   if (!startsLikeRushFile(input.getBytes()))
@@ -130,6 +136,14 @@ RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads) 
   return wrapCurrentException(RushlightBadFile);
 }
 
+RushlightError *rushlightProgramSetSeed(RushlightProgram *program, uint64_t seed) try {
+  requirePrepared(program);
+  program->prepared->setSeed(seed);
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightInvalidArgument);
+}
+
 static size_t findFunction(const std::vector<Function> &functions, const char *name) {
   std::vector<std::string_view> names;
   for (const Function &function : functions)
@@ -173,8 +187,7 @@ RushlightError *rushlightProgramCall(RushlightProgram *program, const char *func
     std::fill_n(results, resultCount, nullptr);
   require(program && (inputs || inputCount == 0) && (results || resultCount == 0),
           "the program, the inputs or the place for the results is NULL");
-  require(program->prepared.has_value(),
-          "the program is not prepared; call rushlightProgramPrepare");
+  requirePrepared(program);
   const std::vector<Function> &functions = program->prepared->getPlan().functions;
   size_t chosen = findFunction(functions, function);
   const Signature &signature = functions[chosen].signature;

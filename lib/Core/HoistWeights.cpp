@@ -2,6 +2,7 @@
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Core/StateNames.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -67,8 +68,11 @@ private:
     Value value = copyToLoad(state ? op->getOperand(0) : Value(op->getResult(0)), copies);
     auto [entry, isNew] =
         globals.try_emplace({value, state ? state.getNameAttr() : nullptr}, globals.size());
-    if (isNew)
-      StoreGlobalOp::create(builder, op->getLoc(), entry->second, value, bool(state));
+    if (!isNew)
+      return entry->second;
+    auto store = StoreGlobalOp::create(builder, op->getLoc(), entry->second, value, bool(state));
+    if (state)
+      store->setAttr(stateNameAttrName, state.getNameAttr());
     return entry->second;
   }
 

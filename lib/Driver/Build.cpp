@@ -4,6 +4,9 @@
 #include "CpuNeeds.h"
 #include "Launches.h"
 #include "rushlight/Codegen/Passes.h"
+#include "rushlight/Core/CoreDialect.h"
+#include "rushlight/Core/StateNames.h"
+#include "rushlight/Support/Interning.h"
 #include "rushlight/Torch/TorchDialect.h"
 #include "rushlight/Trace/Debug.h"
 
@@ -43,13 +46,59 @@ void rushlight::pointAtOrigins(mlir::ModuleOp module) {
     });
 }
 
+static bool callsManualSeed(mlir::ModuleOp module) {
+  bool isFound = false;
+  module.walk([&](mlir::Operation *op) {
+    llvm::StringRef name = op->getName().getStringRef();
+    if (auto held =
+            name == "torch.operator" ? op->getAttrOfType<mlir::StringAttr>("name") : nullptr)
+      name = held.getValue();
+    isFound |= name.ends_with("aten.manual_seed");
+  });
+  return isFound;
+}
+
+static int32_t findRandomState(mlir::ModuleOp module) {
+  auto load = module.lookupSymbol<FuncOp>(core::loadFunctionName);
+  for (auto store : load.getOps<core::StoreGlobalOp>())
+    if (auto name = store->getAttrOfType<mlir::StringAttr>(core::stateNameAttrName);
+        name && name == randomStateName)
+      return store.getIndex();
+  return -1;
+}
+
+static void keepExpressions(const Usage &usage) {
+  const auto &[indexBound, fanIn] = usage;
+  sym::Scope::keep(indexBound.value_or(0));
+  sym::Scope::keep(fanIn.value_or(0));
+}
+
+/// The rest of a plan has registers in place of expressions.
+static void keepExpressions(const Plan &plan) {
+  for (const WeightSpec &weight : plan.weights)
+    keepExpressions(weight.usage);
+  for (const Function &function : plan.functions)
+    // Every field is named, so that a new one is not overlooked.
+    for (const auto &[kind, dtype, sizes, value, isWritten, usage, holder] :
+         function.signature.inputs) {
+      llvm::for_each(sizes, sym::Scope::keep);
+      sym::Scope::keep(value.value_or(0));
+      keepExpressions(usage);
+    }
+}
+
 ProgramFile rushlight::build(const Source &source, const CompileOptions &options,
                              const codegen::Target &target) {
+  // Instruments take expressions with them.
+  std::optional<sym::Scope> expressions;
+  if (!options.instruments)
+    expressions.emplace();
   Compilation compilation(options);
   mlir::OwningOpRef<mlir::ModuleOp> module = compilation.read(
       source, {.salvage = options.salvage,
                .keepResultNames = !options.returns.empty() || options.instruments != nullptr});
   ArgumentNames argumentNames = readArgumentNames(*module, compilation);
+  bool seedsItself = callsManualSeed(*module);
   if (options.pointsAtOrigins)
     pointAtOrigins(*module);
   std::optional<LaunchDescriber> describer;
@@ -92,6 +141,10 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
     compilation.advance(*module, pipeline, phase, Phase(int(phase) + 1));
   }
   built.compiled = {codegen::buildPlan(*module), codegen::generateMachineCode(*module)};
+  Plan &plan = built.compiled->plan;
+  plan.randomState = findRandomState(*module);
+  plan.seedsItself = seedsItself;
+  keepExpressions(plan);
   built.cpu = getNeeds(target);
   if (llvm::none_of(module->getOps<mlir::ModuleOp>(), [](mlir::ModuleOp kernel) {
         return kernel->hasAttr(codegen::matrixUnitAttrName);

@@ -1,6 +1,7 @@
 #include "Compilation.h"
 
 #include "Diagnostics.h"
+#include "rushlight/Runtime/ThreadPool.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
 
@@ -16,12 +17,15 @@ TraceOptions rushlight::getTraceOptions(const CompileOptions &options) {
 }
 
 Compilation::Compilation(const CompileOptions &options)
-    : options(options), handler(&context, [this](mlir::Diagnostic &diagnostic) {
+    : options(options), threads(options.threads > 0 ? options.threads : getDefaultThreadCount()),
+      handler(&context, [this](mlir::Diagnostic &diagnostic) {
         if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
           errors += render(diagnostic, sources);
         else if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Remark)
           this->options.remark(render(diagnostic, sources));
       }) {
+  if (threads.getMaxConcurrency() > 1)
+    context.setThreadPool(threads);
   mlir::DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include "CompilerThreads.h"
 #include "rushlight/Driver/Compile.h"
 #include "rushlight/Driver/Pipeline.h"
+#include "rushlight/Support/FloatMode.h"
+#include "rushlight/Support/Forks.h"
 #include "rushlight/Torch/Reader.h"
 
 namespace rushlight {
@@ -23,7 +26,11 @@ public:
 
 private:
   const CompileOptions &options;
-  mlir::MLIRContext context;
+  ForkDelay forkDelay;
+  /// Constants are folded on this thread and on those that it starts, and outlast it in the code.
+  DefaultFloatMode floatMode;
+  CompilerThreads threads;
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   llvm::SourceMgr sources;
   std::string errors;
   mlir::ScopedDiagnosticHandler handler;

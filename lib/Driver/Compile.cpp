@@ -6,6 +6,7 @@
 #include "CpuNeeds.h"
 #include "rushlight/Ops/Call.h"
 #include "rushlight/Runtime/GuardPages.h"
+#include "rushlight/Support/Forks.h"
 
 using namespace rushlight;
 
@@ -27,6 +28,7 @@ static bool hasSameWeightTypes(const ProgramFile &built, const CompileOptions &o
 }
 
 static ProgramFile findOrBuild(const Source &source, const CompileOptions &options) {
+  ForkDelay forkDelay;
   auto target = codegen::Target::get(options.cpu);
   if (std::string shortfall = findShortfall(getNeeds(target));
       options.runsHere && !shortfall.empty())

@@ -11,7 +11,8 @@ using namespace rushlight;
 namespace {
 class MpiTransport final : public Transport {
 public:
-  MpiTransport() {
+  explicit MpiTransport(std::function<void()> beforeFinalize)
+      : beforeFinalize(std::move(beforeFinalize)) {
     int isStarted = 0, level = 0;
     MPI_Initialized(&isStarted);
     startedMpi = !isStarted;
@@ -23,6 +24,9 @@ public:
     MPI_Comm_rank(world, &rank);
     MPI_Comm_size(world, &count);
     listen();
+    // The first thing that MPI_Finalize does is to delete the attributes of this communicator.
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, noteFinalizing, &watchKey, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, watchKey, this);
   }
 
   void start(std::span<const Parcel> parcels) override {
@@ -74,6 +78,9 @@ public:
     // Every notice has arrived once all ranks are here.
     MPI_Barrier(world);
     MPI_Comm_free(&world);
+    if (isFinalizing)
+      return;
+    MPI_Comm_delete_attr(MPI_COMM_SELF, watchKey);
     if (startedMpi)
       MPI_Finalize();
   }
@@ -85,6 +92,14 @@ public:
 private:
   enum Tag { ParcelTag, NoticeTag };
 
+  static int noteFinalizing(MPI_Comm, int, void *attribute, void *) {
+    auto *transport = static_cast<MpiTransport *>(attribute);
+    transport->isFinalizing = true;
+    if (transport->world != MPI_COMM_NULL)
+      transport->beforeFinalize();
+    return MPI_SUCCESS;
+  }
+
   void listen() {
     MPI_Irecv(&inbox, sizeof(inbox), MPI_BYTE, MPI_ANY_SOURCE, NoticeTag, world, requests.data());
   }
@@ -95,7 +110,9 @@ private:
     return notice;
   }
 
-  bool startedMpi = false;
+  std::function<void()> beforeFinalize;
+  int watchKey = MPI_KEYVAL_INVALID;
+  bool startedMpi = false, isFinalizing = false;
   MPI_Comm world = MPI_COMM_NULL;
   /// The first waits for a notice, and the rest for parcels.
   std::vector<MPI_Request> requests = {MPI_REQUEST_NULL};
@@ -105,8 +122,13 @@ private:
 };
 } // namespace
 
-extern "C" Transport *rushlightOpenTransport(int &rank, int &count) {
-  auto *transport = new MpiTransport;
+extern "C" Transport *rushlightOpenTransport(int &rank, int &count,
+                                             std::function<void()> beforeFinalize) {
+  int isFinalized = 0;
+  MPI_Finalized(&isFinalized);
+  if (isFinalized)
+    return nullptr;
+  auto *transport = new MpiTransport(std::move(beforeFinalize));
   rank = transport->rank;
   count = transport->count;
   return transport;

@@ -2,7 +2,7 @@
 
 #include "Transport.h"
 #include "rushlight/Runtime/Files/Release.h"
-#include "rushlight/Support/Parse.h"
+#include "rushlight/Runtime/Launcher.h"
 
 #include <algorithm>
 #include <chrono>
@@ -20,44 +20,57 @@ static constexpr int glanceMilliseconds = 10, electionMilliseconds = 300;
 /// How long the others leave it to print its message.
 static constexpr auto reportingTime = 5s;
 
-static std::optional<int> readNumber(const char *variable) {
-  const char *setting = std::getenv(variable);
-  return parseNumber<int>(setting ? setting : "");
+bool rushlight::isOneOfSeveralRanks() {
+  std::optional<LaunchedRank> launched = findLaunchedRank();
+  return launched && !launched->isInherited && launched->count != 1;
 }
 
-Placement rushlight::findLaunchedPlacement() {
-  // Those of Open MPI, and those of MPICH and its kin.
-  for (auto [rankName, countName] : {std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-                                     std::pair("PMI_RANK", "PMI_SIZE")})
-    if (std::optional<int> rank = readNumber(rankName), count = readNumber(countName);
-        rank && count && *rank >= 0 && *rank < *count)
-      return {*rank, *count};
-  return {};
+bool rushlight::namesDevices(const Source &source) {
+  // Bytecode holds these attributes as text too.
+  return source.getBytes().find("#hal.device.") != std::string_view::npos;
 }
 
-Ranks::Ranks(const std::string &prefix) : placement(findLaunchedPlacement()) {
+void rushlight::yieldToFirstRank() {
+  if (std::optional<LaunchedRank> launched = findLaunchedRank();
+      launched && !launched->isInherited && launched->rank > 0)
+    std::this_thread::sleep_for(reportingTime);
+}
+
+Ranks::Ranks(const std::string &prefix) {
+  std::optional<LaunchedRank> launched = findLaunchedRank();
+  RUSHLIGHT_ASSERT(launched);
   // Open MPI's own plugins look for its symbols globally.
   void *library = dlopen((prefix + "/lib/rushlight/mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
   auto *open =
       reinterpret_cast<OpenTransport *>(library ? dlsym(library, openTransportName) : nullptr);
   if (!open)
-    fail("this process is one of {} ranks, but Rushlight's MPI support cannot be loaded: {}. It is "
-         "built if Open MPI is installed",
-         placement.rankCount, dlerror());
-  Placement actual;
-  transport.reset(open(actual.rank, actual.rankCount));
-  if (actual != placement)
-    fail(
-        "this process was started as rank {} of {}, but MPI calls it rank {} of {}; use the mpirun "
-        "of the MPI that Rushlight was built with",
-        placement.rank, placement.rankCount, actual.rank, actual.rankCount);
+    fail("this process is one of several ranks, but Rushlight's MPI support cannot be loaded: {}. "
+         "It is built if Open MPI is installed",
+         dlerror());
+  // The callback outlives this object if one of the checks below fails.
+  auto isJoined = std::make_shared<bool>(false);
+  transport = open(placement.rank, placement.rankCount, [this, isJoined] {
+    if (*isJoined)
+      leave();
+  });
+  if (!transport)
+    fail("the program cannot be split among the ranks, as MPI has been finalized");
+  if (placement.rank != launched->rank ||
+      placement.rankCount != launched->count.value_or(placement.rankCount))
+    fail("this process was started as rank {}{}, but MPI calls it rank {} of {}; use the mpirun "
+         "of the MPI that Rushlight was built with",
+         launched->rank, launched->count ? format(" of {}", *launched->count) : "", placement.rank,
+         placement.rankCount);
   // This makes all connections, so that a notice needs no help from its receiver.
   meet();
+  *isJoined = true;
 }
 
-Ranks::~Ranks() = default;
-
 void Ranks::exchange(std::span<const Parcel> parcels) {
+  if (forkDepth != getForkDepth())
+    fail("a program that is split among ranks cannot be used in a forked child");
+  if (hasLeft)
+    fail("a program that is split among ranks cannot be used once MPI has been finalized");
   if (hasFailed)
     fail("the ranks have stopped after an earlier fault");
   auto checkNotices = [&] {
@@ -118,6 +131,10 @@ void Ranks::requireSameCall(const Signature &signature, const std::vector<HostTe
   requireSame(call, format("it calls {}, which is not what rank 0 calls", call));
 }
 
+void Ranks::shareSeed(Program &program, std::optional<uint64_t> seed) {
+  program.setSeed(meet(seed ? *seed : makeFreshSeed())[0]);
+}
+
 void Ranks::collectWrittenInputs(const Signature &signature,
                                  const std::vector<HostTensor> &inputs) {
   std::vector<Parcel> parcels;
@@ -152,7 +169,7 @@ std::string Ranks::claimFault(std::string_view message) {
       if (met == Notice::failed && rank < end)
         awaitEnd();
   };
-  if (!std::exchange(hasFailed, true)) {
+  if (isPresent() && !std::exchange(hasFailed, true)) {
     listen(glanceMilliseconds);
     yieldToRanksBelow(placement.rankCount);
     transport->post({placement.rank, Notice::failed});
@@ -163,6 +180,9 @@ std::string Ranks::claimFault(std::string_view message) {
 }
 
 void Ranks::leave(int faultStatus) {
+  if (!isPresent())
+    return;
+  hasLeft = true;
   if (hasFailed)
     transport->abort(faultStatus);
   transport->post({placement.rank, meetings});

@@ -4,6 +4,7 @@
 
 #include "rushlight/Runtime/Messenger.h"
 
+#include <functional>
 #include <optional>
 
 namespace rushlight {
@@ -35,8 +36,10 @@ public:
   virtual void abort(int status) = 0;
 };
 
-/// The type of the library's one function, which reports the rank and the count that MPI has.
-using OpenTransport = Transport *(int &rank, int &count);
+/// The type of the library's one function, which reports the rank and the count that MPI has. It
+/// gives null if MPI has been finalized. If the user's script does that later, `beforeFinalize` is
+/// called while MPI still works, and must close the transport.
+using OpenTransport = Transport *(int &rank, int &count, std::function<void()> beforeFinalize);
 constexpr const char *openTransportName = "rushlightOpenTransport";
 
 } // namespace rushlight

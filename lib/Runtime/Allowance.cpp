@@ -1,15 +1,15 @@
 /// Asks Linux how many threads and how much memory this process may use.
 #include "rushlight/Runtime/ThreadPool.h"
 
+#include "rushlight/Runtime/Affinity.h"
+#include "rushlight/Runtime/Launcher.h"
 #include "rushlight/Runtime/Memory.h"
 #include "rushlight/Support/Parse.h"
 
 #include <algorithm>
 #include <fstream>
-#include <sched.h>
 #include <set>
 #include <sys/resource.h>
-#include <thread>
 #include <unistd.h>
 
 using namespace rushlight;
@@ -18,16 +18,6 @@ static std::string readFirstWord(const std::string &path) {
   std::string word;
   std::ifstream(path) >> word;
   return word;
-}
-
-static std::vector<int> getAllowedCpus() {
-  cpu_set_t allowed;
-  bool isKnown = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
-  std::vector<int> cpus;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)
-    if (isKnown ? CPU_ISSET(cpu, &allowed) : cpu < std::thread::hardware_concurrency())
-      cpus.push_back(cpu);
-  return cpus;
 }
 
 static int countPhysicalCores() {
@@ -84,20 +74,36 @@ int64_t rushlight::getMemoryLimit() {
   return bytes;
 }
 
-/// The ranks that mpirun starts on one machine share its cores, unless it has bound them apart.
-static int takeShareAmongRanks(int64_t cores) {
-  const char *setting = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
-  int64_t ranks = std::max(parseNumber<int>(setting ? setting : "").value_or(1), 1);
-  int64_t share = cores * sysconf(_SC_NPROCESSORS_ONLN) / (ranks * getAllowedCpuCount());
-  return std::clamp<int64_t>(std::min(share, cores), 1, ThreadPool::maxThreads);
+/// The ranks on one machine share the CPUs of their launcher, unless it has bound them apart.
+static int64_t takeShareOfCores(const LocalJob &job) {
+  std::vector<int> own = getAllowedCpus();
+  int64_t cores = countPhysicalCores();
+  int64_t jobCpus = std::max(getAffinity(job.launcher).size(), own.size());
+  int64_t evenShare = cores * jobCpus / (job.rankCount * int64_t(own.size()));
+  // It may also have bound several to the same few.
+  int64_t sharers =
+      std::ranges::count_if(job.ranks, [&](pid_t rank) { return getAffinity(rank) == own; });
+  return std::min(evenShare, cores / std::clamp<int64_t>(sharers, 1, job.rankCount));
 }
 
-int rushlight::getAllowedCpuCount() { return std::max<int>(getAllowedCpus().size(), 1); }
+int rushlight::getThreadAllowance() {
+  int64_t allowance = getCgroupLimit(readQuota);
+  if (std::optional<LocalJob> job = findLocalJob())
+    allowance = std::min(allowance / job->rankCount, takeShareOfCores(*job));
+  return std::clamp<int64_t>(allowance, 1, ThreadPool::maxThreads);
+}
+
+static std::string_view getThreadSetting() {
+  const char *setting = std::getenv("RUSHLIGHT_THREADS");
+  return setting ? setting : "";
+}
+
+bool rushlight::isThreadCountSet() { return !getThreadSetting().empty(); }
 
 int rushlight::getDefaultThreadCount() {
-  const char *setting = std::getenv("RUSHLIGHT_THREADS");
-  if (!setting || !*setting)
-    return takeShareAmongRanks(std::min<int64_t>(countPhysicalCores(), getCgroupLimit(readQuota)));
+  std::string_view setting = getThreadSetting();
+  if (setting.empty())
+    return std::min(countPhysicalCores(), getThreadAllowance());
   int count = parseNumber<int>(setting).value_or(0);
   if (count < 1 || count > ThreadPool::maxThreads)
     fail("RUSHLIGHT_THREADS is '{}', but must be a number from 1 to {}", setting,

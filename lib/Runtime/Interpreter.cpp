@@ -5,22 +5,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 using namespace rushlight;
 
-void Interpreter::Workspace::reserve(int64_t needed) {
-  if (needed <= bytes)
-    return;
-  // Whole huge pages, as a cache is only free of conflicts within physically contiguous memory.
-  constexpr int64_t small = 128 << 10;
-  int64_t rounded =
-      needed <= small ? needed : (needed + hugePageBytes - 1) / hugePageBytes * hugePageBytes;
-  *this = {};
-  buffer = allocateBuffer(rounded);
-  bytes = rounded;
-}
-
-void Interpreter::load(const WeightSource &weights) {
+void Interpreter::load(const WeightSource &weights, ThreadPool &pool) {
+  threads = &pool;
   registers = environment.plan.load.registers;
   requireMemory("loading the program", measurePeakBytes(environment.plan.load, registers));
   run(environment.plan.load, {}, weights);
@@ -58,7 +48,8 @@ void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
   } catch (const OutOfMemory &refused) {
     failIfLaunched(refused);
     buffers.clear();
-    arena = {};
+    memory = {};
+    releaseIdleMemory();
     setRegisters();
     throw OutOfMemory("this call",
                       std::max(measurePeakBytes(function.routine, registers), refused.bytes));
@@ -70,15 +61,18 @@ void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
 
 std::vector<HostTensor> Interpreter::call(const Function &function,
                                           const std::vector<HostTensor> &inputs,
-                                          CallObserver *observer) {
+                                          CallObserver *observer, ThreadPool &pool) {
   const Signature &signature = function.signature;
   SymbolValues symbols;
   bindSymbols(signature, inputs, symbols);
   for (size_t number = 0; number < inputs.size(); ++number)
     if (signature.inputs[number].kind != ValueKind::None && !inputs[number].data)
       fail("input {} of '{}' is missing", number, signature.name);
+  threads = &pool;
   if (environment.guardSide == GuardSide::None) {
+    memory = borrowWorkspaces();
     runCall(function, symbols, inputs, observer);
+    giveBack(std::exchange(memory, {}));
   } else {
     std::vector<HostTensor> copies = inputs;
     for (HostTensor &copy : copies)
@@ -121,7 +115,7 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     case Opcode::Read:        std::memcpy(&r[x], buffers[y].get() + r[z], sizeof(int64_t)); break;
     case Opcode::Check:       if (!r[x]) raise(routine.messages[y]); break;
     case Opcode::Allocate:    buffers[x] = allocate(r[y], bool(weights)); break;
-    case Opcode::Arena:       arena.reserve(r[y]); buffers[x] = arena.buffer; break;
+    case Opcode::Arena:       memory.arena.reserve(r[y]); buffers[x] = memory.arena.buffer; break;
     case Opcode::Input:       buffers[x] = inputs[y].data; break;
     case Opcode::Weight:      buffers[x] = admit(weights(describeUse(environment.plan.weights[y], z))); break;
     case Opcode::Literal:     buffers[x] = admit(environment.plan.literals[y]); break;
@@ -143,7 +137,7 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
 Buffer Interpreter::allocate(int64_t bytes, bool isLoading) {
   if (environment.guardSide != GuardSide::None)
     return allocateGuarded(bytes, environment.guardSide);
-  return isLoading ? allocateBuffer(bytes) : environment.results.allocate(bytes);
+  return isLoading ? allocateBuffer(bytes) : allocateRecycled(bytes);
 }
 
 Buffer Interpreter::admit(const HostTensor &tensor) const {
@@ -171,15 +165,15 @@ void Interpreter::launch(const Launch &launch) {
     arguments.push_back(registers[integer]);
 
   dealer.start(items, registers[launch.cycles], registers[launch.setupCycles],
-               environment.threads->getThreadCount());
+               threads->getThreadCount());
+  Workspace &scratch = memory.scratch;
   int64_t scratchBytes = multiplySizes(registers[launch.scratchBytes], dealer.getParts());
   if (environment.guardSide == GuardSide::None)
     scratch.reserve(scratchBytes);
   else
     scratch = {allocateGuarded(scratchBytes, environment.guardSide), scratchBytes};
   // A thread's scratch memory stays where it is from kernel to kernel, and so stays in its cache.
-  int64_t share =
-      scratch.bytes / environment.threads->getThreadCount() / bufferAlignment * bufferAlignment;
+  int64_t share = scratch.bytes / threads->getThreadCount() / bufferAlignment * bufferAlignment;
   int64_t scratchStride = std::max(share, registers[launch.scratchBytes]);
   notes.assign(dealer.getParts(), {});
   Kernel kernel = environment.kernels[launch.kernel];
@@ -193,7 +187,7 @@ void Interpreter::launch(const Launch &launch) {
   if (dealer.getParts() == 1)
     work(0);
   else
-    environment.threads->run(dealer.getParts(), std::ref(work));
+    threads->run(dealer.getParts(), std::ref(work));
   for (const KernelNotes &own : notes)
     if (own.fault >= 0)
       raise(launch.faults[own.fault], own.faultValue);

@@ -2,6 +2,7 @@
 
 #include "Dealer.h"
 #include "KernelLibrary.h"
+#include "Recycling.h"
 #include "rushlight/Runtime/GuardPages.h"
 #include "rushlight/Runtime/Program.h"
 
@@ -11,31 +12,21 @@ namespace rushlight {
 struct Environment {
   Plan plan;
   KernelLibrary kernels;
-  std::shared_ptr<ThreadPool> threads;
   Messenger *messenger;
   std::vector<Buffer> globals;
-  BufferPool results;
   GuardSide guardSide = getGuardSide();
 };
 
-/// Runs routines, one at a time. It keeps its memory from one to the next.
+/// Runs routines, one at a time.
 class Interpreter {
 public:
   explicit Interpreter(Environment &environment) : environment(environment) {}
 
-  void load(const WeightSource &weights);
+  void load(const WeightSource &weights, ThreadPool &pool);
   std::vector<HostTensor> call(const Function &function, const std::vector<HostTensor> &inputs,
-                               CallObserver *observer);
+                               CallObserver *observer, ThreadPool &pool);
 
 private:
-  /// Memory that only grows.
-  struct Workspace {
-    Buffer buffer;
-    int64_t bytes = -1;
-
-    void reserve(int64_t needed);
-  };
-
   void runCall(const Function &function, const SymbolValues &symbols,
                const std::vector<HostTensor> &inputs, CallObserver *observer);
   void run(const Routine &routine, const std::vector<HostTensor> &inputs,
@@ -54,7 +45,9 @@ private:
   std::vector<Buffer> buffers;
   std::vector<KernelNotes> notes;
   std::vector<Parcel> parcels;
-  Workspace arena, scratch;
+  /// These two are lent for one routine.
+  ThreadPool *threads = nullptr;
+  Workspaces memory;
   Dealer dealer;
   bool hasLaunched = false;
 };

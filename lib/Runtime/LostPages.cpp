@@ -1,6 +1,6 @@
 #include "LostPages.h"
 
-#include "Forks.h"
+#include "rushlight/Support/Forks.h"
 
 #include <cerrno>
 #include <csignal>

@@ -1,8 +1,13 @@
 #include "rushlight/Runtime/Program.h"
 
-#include "Forks.h"
 #include "Interpreter.h"
 #include "rushlight/Runtime/WatchedFile.h"
+#include "rushlight/Support/FloatMode.h"
+#include "rushlight/Support/Forks.h"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
 
 using namespace rushlight;
 
@@ -34,11 +39,31 @@ private:
 };
 } // namespace
 
+uint64_t rushlight::makeFreshSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
 struct Program::State {
+  void writeSeed(uint64_t seed) {
+    std::memcpy(environment.globals[environment.plan.randomState].get(), &seed, sizeof(seed));
+  }
+
+  /// A child would otherwise repeat the numbers of its parent and its siblings.
+  void reseedAfterFork() {
+    if (!ownSeedDepth || *ownSeedDepth == getForkDepth())
+      return;
+    writeSeed(makeFreshSeed());
+    ownSeedDepth = getForkDepth();
+  }
+
   Environment environment;
-  /// Each call at a time has an interpreter, and so an arena, to itself.
+  std::shared_ptr<ThreadPool> pool;
+  /// Each call at a time has an interpreter to itself.
   std::vector<std::unique_ptr<Interpreter>> idle;
   Turns turns;
+  /// The fork depth at which the random ops got a fresh seed. Missing once they were given one.
+  std::optional<int> ownSeedDepth;
   /// The files of the weights that calls read from a mapping.
   MappedFiles weightFiles;
 };
@@ -50,30 +75,58 @@ Program::Program(CompiledProgram compiled, const WeightSource &weights,
          compiled.plan.rankCount);
   KernelLibrary kernels(compiled.machineCode, compiled.plan.kernels);
   std::vector<Buffer> globals(compiled.plan.globalCount);
-  Environment environment{std::move(compiled.plan), kernels, std::move(pool), messenger,
-                          std::move(globals)};
-  state.reset(new State{std::move(environment)});
+  Environment environment{std::move(compiled.plan), kernels, messenger, std::move(globals)};
+  state.reset(new State{std::move(environment), std::move(pool)});
+  // What loading computes serves all later calls, whatever mode they are in.
+  DefaultFloatMode floatMode;
   state->weightFiles.read([&] {
-    Interpreter(state->environment).load([&](const WeightSpec &spec) {
-      HostTensor weight = weights(spec);
-      state->weightFiles.add(weight.data);
-      return weight;
-    });
+    Interpreter(state->environment)
+        .load(
+            [&](const WeightSpec &spec) {
+              HostTensor weight = weights(spec);
+              state->weightFiles.add(weight.data);
+              return weight;
+            },
+            *state->pool);
   });
   state->weightFiles.dropUnused();
   // The globals hold those that calls need.
   state->environment.plan.literals.clear();
+  if (getPlan().randomState >= 0) {
+    state->writeSeed(makeFreshSeed());
+    if (!getPlan().seedsItself)
+      state->ownSeedDepth = getForkDepth();
+  }
 }
 
-Program::~Program() = default;
+// The programs that stay may need far less.
+Program::~Program() { releaseIdleMemory(); }
+
+void Program::setSeed(uint64_t seed) {
+  if (getPlan().randomState < 0)
+    return;
+  std::lock_guard turn(state->turns);
+  state->writeSeed(seed);
+  state->ownSeedDepth.reset();
+}
+
+bool Program::wantsSeed(size_t function) const {
+  const Plan &plan = getPlan();
+  return !plan.seedsItself &&
+         std::ranges::any_of(plan.functions.at(function).routine.code, [&](Instruction step) {
+           return step.opcode == Opcode::LoadGlobal && step.y == plan.randomState;
+         });
+}
 
 const Plan &Program::getPlan() const { return state->environment.plan; }
 
 std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTensor> &inputs,
-                                      CallObserver *observer) {
+                                      CallObserver *observer, ThreadPool *pool) {
   std::unique_lock turn(state->turns, std::defer_lock);
-  if (getPlan().hasState)
+  if (getPlan().hasState) {
     turn.lock();
+    state->reseedAfterFork();
+  }
   std::unique_ptr<Interpreter> interpreter;
   if (std::lock_guard lock(getBookkeepingMutex()); !state->idle.empty()) {
     interpreter = std::move(state->idle.back());
@@ -82,8 +135,10 @@ std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTen
   if (!interpreter)
     interpreter = std::make_unique<Interpreter>(state->environment);
   std::vector<HostTensor> results;
-  state->weightFiles.read(
-      [&] { results = interpreter->call(getPlan().functions.at(function), inputs, observer); });
+  state->weightFiles.read([&] {
+    results = interpreter->call(getPlan().functions.at(function), inputs, observer,
+                                pool ? *pool : *state->pool);
+  });
   std::lock_guard lock(getBookkeepingMutex());
   state->idle.push_back(std::move(interpreter));
   return results;

@@ -1,7 +1,9 @@
 #include "rushlight/Runtime/ThreadPool.h"
 
-#include "Forks.h"
+#include "rushlight/Runtime/Affinity.h"
 #include "rushlight/Support/Error.h"
+#include "rushlight/Support/FloatMode.h"
+#include "rushlight/Support/Forks.h"
 
 #include <chrono>
 #include <linux/futex.h>
@@ -41,6 +43,7 @@ struct alignas(128) Slot {
   std::atomic<State> state = Idle;
   std::atomic<int> isAsleep = false;
   const std::function<void(int)> *work = nullptr;
+  FloatMode floatMode = 0;
 
   void wake() {
     if (isAsleep && isAsleep.exchange(false))
@@ -71,10 +74,10 @@ struct ThreadPool::Workers {
 };
 
 ThreadPool::Workers::Workers(int threadCount)
-    : hasSpareThreads(threadCount > getAllowedCpuCount()), slots(threadCount) {
+    : hasSpareThreads(threadCount > getAllowedCpus().size()), slots(threadCount) {
   try {
     for (int part = 1; part < threadCount; ++part)
-      threads.emplace_back(&Workers::serve, this, part);
+      unbind(threads.emplace_back(&Workers::serve, this, part));
   } catch (const std::system_error &error) {
     stop();
     fail("cannot start {} threads: {}; ask for fewer", threadCount, error.what());
@@ -116,6 +119,8 @@ bool ThreadPool::Workers::tryToRun(int part) {
   if (slot.state.load(std::memory_order_relaxed) != expected ||
       !slot.state.compare_exchange_strong(expected, Slot::Running, std::memory_order_acquire))
     return false;
+  if (slot.floatMode != getFloatMode())
+    setFloatMode(slot.floatMode);
   (*slot.work)(part);
   slot.state.store(Slot::Idle, std::memory_order_release);
   return true;
@@ -139,8 +144,10 @@ void ThreadPool::Workers::serve(int part) {
 }
 
 void ThreadPool::Workers::run(int parts, const std::function<void(int)> &work) {
+  FloatMode floatMode = getFloatMode();
   for (int part = 1; part < parts; ++part) {
     slots[part].work = &work;
+    slots[part].floatMode = floatMode;
     slots[part].state.store(Slot::Posted, std::memory_order_release);
   }
   // Either a worker that is falling asleep sees its part, or `wake` sees that it sleeps.
@@ -167,9 +174,12 @@ ThreadPool::~ThreadPool() {
 }
 
 std::shared_ptr<ThreadPool> ThreadPool::share(int threads) {
+  // Starting threads is too slow for the bookkeeping mutex, and takes the dynamic loader's lock.
+  ForkDelay whileLocked;
+  static std::mutex mutex;
+  std::lock_guard lock(mutex);
   // Never destroyed, as other threads may go on while the process exits.
   static auto &pools = *new std::map<int, std::weak_ptr<ThreadPool>>;
-  std::lock_guard lock(getBookkeepingMutex());
   std::shared_ptr<ThreadPool> pool = pools[threads].lock();
   if (!pool)
     pools[threads] = pool = std::make_shared<ThreadPool>(threads);

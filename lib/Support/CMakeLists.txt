@@ -1,3 +1,4 @@
 rushlight_library(RushlightSupport
-  SOURCES DType.cpp Error.cpp Format.cpp Primitives.cpp Printable.cpp SymInt.cpp SymIntDivision.cpp SymIntText.cpp
+  SOURCES DType.cpp Error.cpp Forks.cpp Format.cpp Interning.cpp Primitives.cpp Printable.cpp
+          SymInt.cpp SymIntDivision.cpp SymIntText.cpp
   LINKS Threads::Threads)

@@ -1,13 +1,10 @@
-/// Interning, arithmetic, bounds and comparisons of symbolic integers.
-#include "rushlight/Support/Polynomial.h"
+/// Arithmetic, bounds and comparisons of symbolic integers.
+#include "rushlight/Support/Interning.h"
 
 #include <algorithm>
 #include <compare>
 #include <limits>
-#include <mutex>
-#include <pthread.h>
 #include <unordered_map>
-#include <unordered_set>
 
 using namespace rushlight;
 using namespace rushlight::sym;
@@ -19,38 +16,34 @@ static size_t mix(size_t seed, size_t value) {
   return (seed ^ value ^ (seed >> 29)) * 0x9e3779b97f4a7c15;
 }
 
-static bool isSame(const Atom &lhs, const Atom &rhs) {
-  return lhs.kind == rhs.kind && lhs.name == rhs.name && lhs.lhs == rhs.lhs && lhs.rhs == rhs.rhs;
-}
-static bool isSame(const Polynomial &lhs, const Polynomial &rhs) { return lhs.terms == rhs.terms; }
-
-/// Nodes live as long as the process. Compiling the same program again adds none.
-template <typename Node>
-static const Node *intern(Node node) {
-  using Hash = decltype([](const Node &value) { return value.hash; });
-  using Equal = decltype([](const Node &lhs, const Node &rhs) { return isSame(lhs, rhs); });
-  static std::mutex mutex;
-  // A forked child must not find it locked.
-  [[maybe_unused]] static int waitsInFork =
-      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-  static auto &nodes = *new std::unordered_set<Node, Hash, Equal>;
-  std::lock_guard lock(mutex);
-  return &*nodes.insert(std::move(node)).first;
-}
-
+namespace {
 /// Index arithmetic asks the same questions over and over, and interned operands make cheap keys.
-template <SymInt (*Compute)(SymInt, SymInt)>
-static SymInt recall(SymInt lhs, SymInt rhs) {
+struct Results {
+  using Operation = SymInt (*)(SymInt, SymInt);
   struct Entry {
-    SymInt lhs, rhs;
-    std::optional<SymInt> result;
+    Operation operation = nullptr;
+    SymInt lhs, rhs, result;
   };
-  constexpr int indexBits = 12;
-  thread_local std::vector<Entry> recent(1 << indexBits);
-  Entry &entry = recent[mix(lhs.hash(), rhs.hash()) >> (64 - indexBits)];
-  if (!entry.result || entry.lhs != lhs || entry.rhs != rhs)
-    entry = {lhs, rhs, Compute(lhs, rhs)};
-  return *entry.result;
+  static constexpr int indexBits = 13;
+
+  std::vector<Entry> recent;
+  std::unordered_map<const Atom *, SymInt> ofAtoms;
+};
+} // namespace
+
+static thread_local Results results;
+
+void sym::forgetResults() { results = {}; }
+
+template <Results::Operation Compute>
+static SymInt recall(SymInt lhs, SymInt rhs) {
+  std::vector<Results::Entry> &recent = results.recent;
+  recent.resize(1 << Results::indexBits);
+  size_t hash = mix(mix(lhs.hash(), rhs.hash()), reinterpret_cast<uintptr_t>(Compute));
+  Results::Entry &entry = recent[hash >> (64 - Results::indexBits)];
+  if (entry.operation != Compute || entry.lhs != lhs || entry.rhs != rhs)
+    entry = {Compute, lhs, rhs, Compute(lhs, rhs)};
+  return entry.result;
 }
 
 bool sym::isBefore(const Atom *lhs, const Atom *rhs) {
@@ -114,8 +107,7 @@ std::vector<Term> sym::toTerms(SymInt value) {
 }
 
 SymInt sym::fromAtom(const Atom *atom) {
-  thread_local std::unordered_map<const Atom *, SymInt> known;
-  auto [entry, isNew] = known.try_emplace(atom);
+  auto [entry, isNew] = results.ofAtoms.try_emplace(atom);
   if (isNew)
     entry->second = fromTerms({{1, {atom}}});
   return entry->second;

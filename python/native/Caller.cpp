@@ -115,6 +115,7 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
       outputs[number].emplace(destinations[number], true, getOrder(resultOrders, number));
 
   {
+    std::shared_ptr<ThreadPool> pool = executable->threads.getPool();
     nb::gil_scoped_release released;
     for (size_t number = 0; number < specs.size(); ++number)
       if (arrays[number])
@@ -123,7 +124,7 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
       if (executable->ranks)
         executable->ranks->requireSameCall(signature, inputs);
       Observer observer;
-      return executable->program.call(function, inputs, &observer);
+      return executable->program.call(function, inputs, &observer, pool.get());
     });
     for (size_t number = 0; number < specs.size(); ++number)
       if (specs[number].isWritten && arrays[number])

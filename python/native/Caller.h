@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Arrays.h"
+#include "Threads.h"
 #include "rushlight/Ranks/Ranks.h"
 
 namespace rushlight::python {
@@ -9,6 +10,7 @@ namespace rushlight::python {
 struct Executable {
   Program program;
   Ranks *ranks;
+  Threads threads;
 };
 
 /// Takes a step in which all ranks join, if there are any. A fault in it ends them.

@@ -12,10 +12,11 @@ using namespace rushlight::python;
 namespace nb = nanobind;
 
 static ProgramFile compile(const ProgramFile &file, const Weights &weights,
-                           const BuildOptions &wanted, bool usesCache) {
+                           const BuildOptions &wanted, bool usesCache, int threads) {
   auto outcome = std::make_shared<ProgramFile>(file);
   CompileOptions options{wanted};
   options.usesCache = usesCache;
+  options.threads = threads;
   options.takesAllPublicFunctions = true;
   options.findWeightType = [store = weights.store](const std::string &key) {
     return store.findType(key);

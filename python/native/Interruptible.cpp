@@ -21,8 +21,14 @@ static void waitAtExit(std::future<void> work) {
 
 void rushlight::python::runInterruptibly(std::function<void(const std::atomic<bool> &)> work) {
   auto isCancelled = std::make_shared<std::atomic<bool>>(false);
-  std::future<void> future =
-      std::async(std::launch::async, [work = std::move(work), isCancelled] { work(*isCancelled); });
+  std::future<void> future;
+  try {
+    future = std::async(std::launch::async, [work, isCancelled] { work(*isCancelled); });
+  } catch (const std::system_error &) {
+    // The system refuses a thread, so Ctrl-C has to wait.
+    nb::gil_scoped_release released;
+    return work(*isCancelled);
+  }
   auto isDoneSoon = [&] {
     nb::gil_scoped_release released;
     return future.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready;

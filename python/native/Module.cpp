@@ -3,6 +3,7 @@
 #include "Saving.h"
 #include "rushlight/Runtime/Files/Release.h"
 #include "rushlight/Runtime/Files/Saving.h"
+#include "rushlight/Runtime/Launcher.h"
 #include "rushlight/Runtime/Random.h"
 #include "rushlight/Runtime/ThreadPool.h"
 
@@ -44,17 +45,40 @@ static EmbeddedWeight snapshot(const std::string &key, nb::handle array) try {
 }
 
 static std::shared_ptr<Executable> load(const ProgramFile &file, const Weights &weights,
-                                        std::optional<int> threads, Ranks *ranks) {
-  if (threads && (*threads < 1 || *threads > ThreadPool::maxThreads))
-    fail("threads must be from 1 to {}, not {}", ThreadPool::maxThreads, *threads);
+                                        std::optional<int> threadCount, Ranks *ranks) {
+  Threads threads(threadCount);
+  std::shared_ptr<ThreadPool> pool = threads.getPool();
+  nb::gil_scoped_release released;
   return stepTogether(ranks, [&] {
     if (ranks)
       ranks->requireSameProgram(file.source, file.options);
     check(weights, file.compiled->plan);
-    auto pool = ThreadPool::share(threads ? *threads : getDefaultThreadCount());
     return std::shared_ptr<Executable>(
-        new Executable{{*file.compiled, getSource(weights, *pool), pool, ranks}, ranks});
+        new Executable{{*file.compiled, getSource(weights, *pool), pool, ranks}, ranks, threads});
   });
+}
+
+/// These two are steps that all ranks take. Without a seed, those agree on a fresh one.
+static void setSeed(Executable &executable, std::optional<uint64_t> seed) {
+  if (Ranks *ranks = executable.ranks)
+    stepTogether(ranks, [&] { ranks->shareSeed(executable.program, seed); });
+  else if (seed)
+    executable.program.setSeed(*seed);
+}
+
+static bool wantsSeed(const Executable &executable, size_t function) {
+  bool wants = executable.program.wantsSeed(function);
+  Ranks *ranks = executable.ranks;
+  return ranks ? stepTogether(ranks, [&] { return std::ranges::max(ranks->meet(wants)) > 0; })
+               : wants;
+}
+
+/// The rank, and the count of those that this process could join, if the launcher tells it.
+static std::pair<int, std::optional<int>> describeLaunch() {
+  std::optional<LaunchedRank> launched = findLaunchedRank();
+  if (!launched)
+    return {0, 1};
+  return {launched->rank, launched->isInherited ? 1 : launched->count};
 }
 
 static void saveArrays(const std::string &path, const nb::dict &arrays) {
@@ -133,10 +157,8 @@ static void defineOptions(nb::module_ &module) {
       .def_rw("returns", &BuildOptions::returns)
       .def_rw("input_types", &BuildOptions::inputTypes)
       .def_rw("points_at_origins", &BuildOptions::pointsAtOrigins)
-      .def("split_among_ranks", [](BuildOptions &options) {
-        options.placement = findLaunchedPlacement();
-        options.placement.sharesResults = options.placement.mayRunAlone =
-            options.placement.rankCount > 1;
+      .def("split_among_ranks", [](BuildOptions &options, int rank, int count) {
+        options.placement = {rank, count, /*sharesResults=*/true, /*mayRunAlone=*/true};
       });
 }
 
@@ -177,12 +199,14 @@ static void defineProgramFile(nb::module_ &module) {
       .def_prop_ro("has_state",
                    [](const ProgramFile &file) { return file.compiled->plan.hasState; })
       .def_prop_ro("has_weights", [](const ProgramFile &file) { return !file.weights.empty(); })
+      .def_prop_ro("names_devices",
+                   [](const ProgramFile &file) { return namesDevices(file.source); })
       .def("describe", describeFunction)
       .def_prop_ro("is_split",
                    [](const ProgramFile &file) { return file.compiled->plan.rankCount > 1; })
       .def("holds_code_for", [](const ProgramFile &file,
                                 const BuildOptions &wanted) { return holdsCodeFor(file, wanted); })
-      .def("load", load, "weights"_a, "threads"_a.none(), "ranks"_a.none() = nb::none(), withoutGil)
+      .def("load", load, "weights"_a, "threads"_a.none(), "ranks"_a.none() = nb::none())
       .def(
           "save",
           [](const ProgramFile &file, const Weights &weights, const std::string &path,
@@ -199,7 +223,10 @@ NB_MODULE(_native, module) {
   // Programs that globals or PyTorch's caches hold at exit are no leak.
   nb::set_leak_warnings(false);
   module.attr("version") = std::string(thisRelease.version);
-  module.def("get_launched_rank", [] { return findLaunchedPlacement().rank; });
+  module.def("find_launched_rank", describeLaunch);
+  module.def(
+      "count_threads", [](std::optional<int> wanted) { return Threads(wanted).getCount(); },
+      "wanted"_a.none());
   module.def("save_arrays", saveArrays);
   module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
   defineError(module);
@@ -207,9 +234,13 @@ NB_MODULE(_native, module) {
   defineWeights(module);
   nb::class_<Ranks>(module, "Ranks")
       .def(nb::init<const std::string &>())
+      .def_prop_ro("count", [](const Ranks &ranks) { return ranks.getPlacement().rankCount; })
       .def("leave", [](Ranks &ranks) { ranks.leave(); });
   defineProgramFile(module);
-  nb::class_<Executable> executable(module, "Executable");
+  auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<Executable>(module, "Executable")
+      .def("set_seed", setSeed, "seed"_a.none(), withoutGil)
+      .def("wants_seed", wantsSeed, withoutGil);
   nb::class_<Caller>(module, "Caller")
       .def("__init__",
            [](Caller *caller, std::shared_ptr<Executable> loaded, size_t function,

@@ -10,7 +10,7 @@ from . import _native
 from ._native import Error
 from ._program import Function, Program, ValueSpec, load
 from ._ranks import get_rank
-from ._settings import CodeFlags, Path, WeightMode
+from ._settings import Path, ProgramFlags, WeightMode
 
 __all__ = ["Error", "Function", "Program", "ValueSpec", "compile", "export", "get_rank", "load"]
 __version__: str = _native.version
@@ -23,7 +23,7 @@ def compile(
     *,
     dynamic_shapes: Any = None,
     weights: WeightMode = "inline",
-    **flags: Unpack[CodeFlags],
+    **flags: Unpack[ProgramFlags],
 ) -> Program:
     """Compiles a module, a function, an FX graph or an `ExportedProgram`, through `torch.export`.
 

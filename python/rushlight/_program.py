@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-from . import _native, _ranks
+from . import _forks, _native, _ranks, _seeds
 from ._interface import Interface
 from ._native import Error
 from ._settings import (
@@ -46,8 +46,10 @@ class _Code:
         executable: _native.Executable,
         number: int,
         interface: Interface | None,
+        has_seed: bool,
     ) -> None:
-        self.file = file
+        self.file, self.executable = file, executable
+        self.wants_seed = not has_seed and executable.wants_seed(number)
         self.was_called = False
         inputs, results = file.describe(number)
         names = file.input_names[file.functions[number]]
@@ -66,6 +68,8 @@ class _Code:
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         inputs = self.interface.flatten_call(args, kwargs)
+        if self.wants_seed:
+            self.executable.set_seed(_seeds.draw_from_torch())
         results = self.caller(*inputs)
         self.was_called = True
         if self.written and (torch := sys.modules.get("torch")):
@@ -86,7 +90,9 @@ class _Builder:
         interface: Interface | None,
     ) -> None:
         self.file, self.weights, self.flags, self.interface = file, weights, flags, interface
+        self.seed = _seeds.check(flags.get("seed"))
         self.lock = threading.RLock()
+        _forks.renew_lock_in_children(self)
         # By name. The name "" stands for the default function.
         self.typed: dict[str, _Code] = {}
         self.untyped: dict[str, dict[tuple[str, ...], _Code]] = {}
@@ -127,12 +133,16 @@ class _Builder:
         options = make_options(self.flags)
         options.functions, options.input_types = [name for name in names if name], types
         if self.flags.get("distribute", True):
-            options.split_among_ranks()
+            _ranks.place(self.file, options)
         file = compile_file(self.file, self.weights, options, self.flags)
         ranks = _ranks.join() if file.is_split else None
         executable = file.load(self.weights, self.flags.get("threads"), ranks)
-        held = file.functions
-        codes = {name: _Code(file, executable, n, self.interface) for n, name in enumerate(held)}
+        executable.set_seed(self.seed)
+        held, has_seed = file.functions, self.seed is not None
+        codes = {
+            name: _Code(file, executable, n, self.interface, has_seed)
+            for n, name in enumerate(held)
+        }
         if "forward" in codes or len(held) == 1:
             codes[""] = codes.get("forward", codes[held[0]])
         return codes

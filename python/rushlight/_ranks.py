@@ -11,7 +11,16 @@ from . import _native
 
 def get_rank() -> int:
     """This process's number under mpirun, else 0."""
-    return _native.get_launched_rank()
+    return _native.find_launched_rank()[0]
+
+
+def place(file: _native.ProgramFile, options: _native.BuildOptions) -> None:
+    """Asks for this rank's part of the program."""
+    rank, count = _native.find_launched_rank()
+    if count is None:
+        count = join().count if file.names_devices else 1
+    if count > 1:
+        options.split_among_ranks(rank, count)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
-from . import _native
+from . import _forks, _native
 from ._native import Error
 
 Path = str | os.PathLike[str]
@@ -19,7 +19,11 @@ class CodeFlags(TypedDict, total=False):
     cache: bool
 
 
-class LoadFlags(CodeFlags, total=False):
+class ProgramFlags(CodeFlags, total=False):
+    seed: int | None
+
+
+class LoadFlags(ProgramFlags, total=False):
     function: str | Sequence[str] | None
     salvage: bool
     returns: str | Sequence[str]
@@ -59,9 +63,11 @@ def compile_file(
     if file.holds_code_for(options):
         return file
     # LLVM takes more memory than a small model, so it is loaded only when it is needed.
-    from . import _compiler
+    with _forks.importing:
+        from . import _compiler
 
-    return _compiler.compile(file, weights, options, bool(flags.get("cache", True)))
+    threads = _native.count_threads(flags.get("threads"))
+    return _compiler.compile(file, weights, options, bool(flags.get("cache", True)), threads)
 
 
 def open_weights(

@@ -75,7 +75,9 @@ def load_together(programs, optimize=True):
         for name, program in zip(names, programs, strict=True):
             file.write(program.text.replace("@main", f"@{name}", 1))
         file.flush()
-        loaded = rushlight.load(file.name, weights, function=names, optimize=optimize, cache=False)
+        loaded = rushlight.load(
+            file.name, weights, function=names, optimize=optimize, cache=False, seed=0
+        )
     return [loaded[name] for name in names]
 
 
@@ -253,7 +255,14 @@ class Program(TorchDispatchMode):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "program.mlir").write_text(self.text)
-            command = [EXECUTABLE, "run", "program.mlir", "--output=@out.safetensors", *flags]
+            command = [
+                EXECUTABLE,
+                "run",
+                "program.mlir",
+                "--output=@out.safetensors",
+                "--seed=0",
+                *flags,
+            ]
             if self.inputs:
                 keyed = {str(index): tensor for index, tensor in enumerate(self.inputs)}
                 save_file(keyed, folder / "in.safetensors")

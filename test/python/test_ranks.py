@@ -216,3 +216,67 @@ def test_python_faults_end_all_ranks(mode, cause):
     done = launch([3, sys.executable, "-c", SCRIPT, mode], status=1)
     assert done.stderr.count("rushlight.Error: rank ") == 1 and cause in done.stderr
     assert not [name for name in os.listdir() if name.endswith(".npz")]
+
+
+PLAIN = """!t = !torch.vtensor<[2],f32>
+func.func @forward(%x: !t) -> !t {
+  %0 = torch.aten.neg %x : !t -> !t
+  return %0 : !t
+}"""
+# Each rank draws the numbers for itself, and the first result is their difference.
+REPEATED_DRAW = """!t = !torch.vtensor<[4],f32>
+func.func @forward(%a: !t {iree.abi.affinity = #hal.device.promise<@first>},
+                   %b: !t {iree.abi.affinity = #hal.device.promise<@second>}) -> (!t, !t) {
+  %n = torch.constant.none
+  %one = torch.constant.int 1
+  %r = torch.aten.rand_like %a, %n, %n, %n, %n, %n
+      : !t, !torch.none, !torch.none, !torch.none, !torch.none, !torch.none -> !t
+  %0 = torch.aten.mul.Tensor %a, %r : !t, !t -> !t
+  %1 = torch.aten.mul.Tensor %b, %r : !t, !t -> !t
+  %2 = torch.aten.sub.Tensor %0, %1, %one : !t, !t, !torch.int -> !t
+  return %2, %0 : !t, !t
+}"""
+
+
+def test_a_program_without_devices_starts_no_mpi(executable):
+    Path("plain.mlir").write_text(PLAIN)
+    done = launch([1, executable, "run", "plain.mlir", "--input=2xf32=1"], [1, "true"])
+    assert "=-1 -1" in done.stdout
+
+
+def test_a_launcher_that_tells_only_mpi_the_count(executable):
+    forget = ["env", "-u", "OMPI_COMM_WORLD_RANK", "-u", "OMPI_COMM_WORLD_SIZE"]
+    done = launch([2, *forget, executable, "bench", *FILES, "--runs=1", "--json"])
+    assert json.loads(done.stdout)["ranks"] == 2
+    launch([2, *forget, sys.executable, "-c", SCRIPT, "split"])
+    assert not np.array_equal(*(np.load(f"split{rank}.npz")["arr_1"] for rank in range(2)))
+
+
+def test_ranks_share_one_seed(executable):
+    Path("p.mlir").write_text(REPEATED_DRAW)
+    done = launch([2, executable, "run", "p.mlir", "--input=4xf32=1", "--input=4xf32=1"])
+    assert "4xf32=0 0 0 0" in done.stdout
+    script = """if True:
+        import numpy as np, rushlight
+        program, ones = rushlight.load("p.mlir"), np.ones(4, "f4")
+        first, second = program(ones, ones), program(ones, ones)
+        assert not first[0].any() and not second[0].any() and (first[1] != second[1]).any()"""
+    launch([2, sys.executable, "-c", script])
+
+
+def test_a_script_that_runs_the_command_and_finalizes_mpi(executable):
+    Path("q.mlir").write_text(REPEATED_DRAW)
+    script = """if True:
+        import ctypes, subprocess, sys, numpy as np, rushlight
+        program, ones = rushlight.load("q.mlir"), np.ones(4, "f4")
+        if rushlight.get_rank() == 1:
+            subprocess.run(sys.argv[1:], check=True)
+        program(ones, ones)
+        ctypes.CDLL(None).MPI_Finalize()
+        try:
+            program(ones, ones)
+        except rushlight.Error as error:
+            print(error)"""
+    done = launch([2, sys.executable, "-c", script, executable, "run", *FILES])
+    assert done.stdout.count("EXEC @forward") == 1
+    assert done.stdout.count("once MPI has been finalized") == 2

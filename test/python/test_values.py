@@ -131,7 +131,7 @@ def files(rushlight):
 @pytest.fixture
 def compute(rushlight):
     def call(program, *flags):
-        rushlight("run", program, *flags, "--output=@results.safetensors")
+        rushlight("run", program, *flags, "--seed=0", "--output=@results.safetensors")
         results = load_file("results.safetensors")
         return [results[key] for key in sorted(results) if key.isdigit()]
 

@@ -1,6 +1,8 @@
 #include "rushlight/Runtime/ThreadPool.h"
 
 #include "Testing.h"
+#include "rushlight/Runtime/Affinity.h"
+#include "rushlight/Support/FloatMode.h"
 
 #include <sys/wait.h>
 #include <thread>
@@ -49,6 +51,37 @@ TEST(ThreadPool, SleepsWhenIdleAndWakesAgain) {
   meet(pool);
 }
 
+TEST(ThreadPool, RoundsAsItsCallerDoes) {
+  ThreadPool pool(2);
+  DefaultFloatMode restored;
+  for (int rounding : {FE_UPWARD, FE_TONEAREST}) {
+    std::fesetround(rounding);
+    std::atomic<int> arrived = 0;
+    pool.run(2, [&](int) {
+      volatile float one = 1;
+      EXPECT_EQ(one + 1e-10F > 1, rounding == FE_UPWARD);
+      for (++arrived; arrived < 2;)
+        std::this_thread::yield();
+    });
+  }
+}
+
+TEST(ThreadPool, LeavesOtherRanksTheirShare) {
+  int alone = getDefaultThreadCount();
+  setenv("MPI_LOCALNRANKS", "2", true);
+  EXPECT_EQ(getDefaultThreadCount(), std::max(alone / 2, 1));
+  unsetenv("MPI_LOCALNRANKS");
+
+  setenv("PMIX_RANK", "0", true);
+  setenv("SLURM_STEP_TASKS_PER_NODE", "2(x3),1", true);
+  for (auto [node, ranks] : {std::pair("2", 2), std::pair("3", 1)}) {
+    setenv("SLURM_NODEID", node, true);
+    EXPECT_EQ(getDefaultThreadCount(), std::max(alone / ranks, 1)) << node;
+  }
+  for (const char *variable : {"PMIX_RANK", "SLURM_STEP_TASKS_PER_NODE", "SLURM_NODEID"})
+    unsetenv(variable);
+}
+
 TEST(ThreadPool, HasWorkersAfterFork) {
   auto pool = std::make_unique<ThreadPool>(2);
   pid_t child = fork();
@@ -70,5 +103,5 @@ TEST(ThreadPool, TakesItsDefaultSizeFromTheEnvironment) {
   EXPECT_ERROR(getDefaultThreadCount(), "RUSHLIGHT_THREADS is '5x'");
   unsetenv("RUSHLIGHT_THREADS");
   EXPECT_GE(getDefaultThreadCount(), 1);
-  EXPECT_LE(getDefaultThreadCount(), getAllowedCpuCount());
+  EXPECT_LE(getDefaultThreadCount(), getAllowedCpus().size());
 }

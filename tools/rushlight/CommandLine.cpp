@@ -119,6 +119,13 @@ public:
     });
   }
 
+  void addNumber(const std::string &names, const std::string &help,
+                 std::optional<uint64_t> &number) {
+    addValue(names, "N", help, [=, &number](const std::string &text) {
+      number = parseInRange<uint64_t>(names, text, 0, UINT64_MAX);
+    });
+  }
+
   CLI::Option *addList(const std::string &names, const std::string &metavariable,
                        const std::string &help, std::vector<std::string> &list) {
     return command.add_option(names, list, help)
@@ -212,6 +219,12 @@ static void addInputFlags(CLI::App &command, Options &options) {
   flags.addSeed("--random-inputs", "Make up inputs that are not given", options.inputSeed);
   flags.addList("--size", "NAME=N", "A size for random inputs: a symbol, or INPUT.DIM",
                 options.sizes);
+}
+
+static void addSeedFlag(CLI::App &command, Options &options) {
+  Flags(command, "Inputs")
+      .addNumber("--seed", "Where the program's random ops start. Default: anew in each process",
+                 options.seed);
 }
 
 static void addWeightFlags(CLI::App &command, Options &options) {
@@ -454,6 +467,8 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
   for (CLI::App *command : {run, bench, inspect, extract})
     addInputFlags(*command, options);
   addCompileFlags(*compile, options);
+  for (CLI::App *command : {run, bench})
+    addSeedFlag(*command, options);
   addResultFlags(*run, options);
   addTimingFlags(*bench, options.benchmark);
   addDebuggingFlags(*run, *inspect, *extract, options);
@@ -462,7 +477,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     return std::nullopt;
   if (options.program.empty())
     failUsage("name the program: a Torch-dialect file, or - for standard input");
-  options.threads = chooseThreadCount(threads, options.threads);
+  options.compile.threads = options.threads = chooseThreadCount(threads, options.threads);
   if (bench->parsed()) {
     options.command = Command::Bench;
     options.inputSeed = options.inputSeed.value_or(0);

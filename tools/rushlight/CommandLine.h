@@ -22,6 +22,8 @@ struct Options {
   std::vector<std::string> inputs, sizes, parameters, outputs, expectedOutputs;
   /// Present if what is not given may be random.
   std::optional<uint64_t> inputSeed, weightSeed;
+  /// For the program's own random ops.
+  std::optional<uint64_t> seed;
   bool preloadsWeights = false;
 
   /// The files that `compile` writes.

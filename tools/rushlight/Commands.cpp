@@ -122,6 +122,13 @@ public:
     return {std::move(*file.compiled), loadWeight, pool, ranks};
   }
 
+  void seed(Program &program) const {
+    if (ranks)
+      ranks->shareSeed(program, options.seed);
+    else if (options.seed)
+      program.setSeed(*options.seed);
+  }
+
 private:
   const Options &options;
   Ranks *ranks;
@@ -153,6 +160,7 @@ static ExitStatus run(const Options &options, Ranks *ranks) {
   outputs.check(signature);
   Outcome outcome{signature, session.takeInputs(signature)};
   Program program = session.load();
+  session.seed(program);
   MappedFiles inputFiles;
   for (const HostTensor &input : outcome.inputs)
     inputFiles.add(input.data);
@@ -202,6 +210,7 @@ static ExitStatus bench(const Options &options, Ranks *ranks) {
 
   Stopwatch loading;
   Program program = session.load();
+  session.seed(program);
   report.loadMs = loading.getMilliseconds();
   auto follow = [&](bool goesOn) { return session.meet(goesOn)[0] != 0; };
   std::optional<Profile> profile;

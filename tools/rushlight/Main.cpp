@@ -33,9 +33,18 @@ static void handleSignals() {
     sigaction(signal, &action, nullptr);
 }
 
-/// Null unless mpirun has started several processes to call a program. It is never destroyed.
-static Ranks *joinRanks(std::string_view command) {
-  if (findLaunchedPlacement().rankCount == 1 || (command != "run" && command != "bench"))
+/// A stream can be read only once, so it counts as sharded.
+static bool mayBeSharded(const std::string &path) {
+  std::error_code ignored;
+  return path == "-" || std::filesystem::is_other(path, ignored) ||
+         namesDevices(openProgram(path).source);
+}
+
+/// Null unless mpirun has started several processes to call a sharded program. It is never
+/// destroyed.
+static Ranks *joinRanks(const Options &options) {
+  if ((options.command != Command::Run && options.command != Command::Bench) ||
+      !isOneOfSeveralRanks() || !mayBeSharded(options.program))
     return nullptr;
   auto *ranks =
       new Ranks(std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path());
@@ -47,12 +56,16 @@ int main(int argc, char **argv) {
   handleSignals();
   static Ranks *ranks;
   ExitStatus status = Fault;
+  bool hasStarted = false;
   auto report = [&](const std::string &message) {
+    if (!hasStarted)
+      yieldToFirstRank();
     std::cerr << asDiagnostic(ranks ? ranks->claimFault(message) : message);
   };
   try {
-    ranks = joinRanks(argc > 1 ? argv[1] : "");
     std::optional<Options> options = parseCommandLine({argv + 1, argv + argc});
+    ranks = options ? joinRanks(*options) : nullptr;
+    hasStarted = true;
     status = options ? execute(*options, ranks) : Success;
   } catch (const UsageError &error) {
     report(error.what());

@@ -19,6 +19,8 @@ struct CompileOptions : BuildOptions {
   /// Whether it is an error that this machine cannot run the code.
   bool runsHere = true;
   bool usesCache = true;
+  /// How many threads may compile, or 0 for `getDefaultThreadCount()`.
+  int threads = 0;
   /// Another thread may set it to make the compiler give up after its current phase.
   const std::atomic<bool> *isCancelled = nullptr;
   Instruments *instruments = nullptr;

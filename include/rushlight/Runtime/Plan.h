@@ -113,6 +113,10 @@ struct Plan {
   int32_t globalCount = 0;
   /// Whether calls write to globals, and so must take turns.
   bool hasState = false;
+  /// The global that holds the state of the random ops, which is one i64, or -1 if there are none.
+  int32_t randomState = -1;
+  /// Whether the program sets that state, with `aten.manual_seed`.
+  bool seedsItself = false;
   /// The devices that the program names, and the ranks among which they are split.
   int32_t deviceCount = 0, rankCount = 1;
   /// Runs once, and leaves what the functions share in globals.

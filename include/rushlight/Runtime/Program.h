@@ -32,6 +32,9 @@ public:
   using Error::Error;
 };
 
+/// A seed that differs each time.
+uint64_t makeFreshSeed();
+
 /// A compiled program with its weights, ready to be called.
 class Program {
 public:
@@ -45,9 +48,15 @@ public:
 
   /// Calls `getPlan().functions[function]`. Inputs that the signature marks as written are updated
   /// in place. A result that is None has no data. Throws Error; inputs are checked before any
-  /// kernel runs. Thread-safe.
+  /// kernel runs. `pool` takes the place of the one that the program was loaded with. Thread-safe.
   std::vector<HostTensor> call(size_t function, const std::vector<HostTensor> &inputs,
-                               CallObserver *observer = nullptr);
+                               CallObserver *observer = nullptr, ThreadPool *pool = nullptr);
+
+  /// Sets where the random ops go on from. Until then each process, and each fork, draws its own
+  /// numbers. Thread-safe.
+  void setSeed(uint64_t seed);
+  /// Whether a function draws random numbers, and the program leaves the seed to its caller.
+  bool wantsSeed(size_t function) const;
 
 private:
   struct State;

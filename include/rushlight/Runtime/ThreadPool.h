@@ -10,8 +10,12 @@ namespace rushlight {
 /// Throws Error if the variable is not a positive number.
 int getDefaultThreadCount();
 
-/// The logical CPUs that this thread may run on.
-int getAllowedCpuCount();
+/// Whether `RUSHLIGHT_THREADS` is set.
+bool isThreadCountSet();
+
+/// The most threads that can run at once, given the quota of cgroups and the other ranks on this
+/// machine. It is `ThreadPool::maxThreads` if there are neither.
+int getThreadAllowance();
 
 /// Runs the parts of one job at a time on the calling thread and on workers.
 ///
@@ -32,7 +36,8 @@ public:
   int getThreadCount() const;
 
   /// Calls `work(part)` once for each part in [0, parts), and returns when all are done. Requires
-  /// `parts <= getThreadCount()`, and that `work` does not throw.
+  /// `parts <= getThreadCount()`, and that `work` does not throw. All parts round, and treat
+  /// subnormal numbers, as the calling thread does.
   void run(int parts, const std::function<void(int)> &work);
 
 private:

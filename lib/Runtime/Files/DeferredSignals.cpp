@@ -1,6 +1,6 @@
 #include "DeferredSignals.h"
 
-#include "../Forks.h"
+#include "rushlight/Support/Forks.h"
 
 #include <atomic>
 #include <csignal>

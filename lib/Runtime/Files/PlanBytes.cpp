@@ -30,8 +30,8 @@ LIST_FIELDS(Instruction, opcode, x, y, z)
 LIST_FIELDS(Routine::Result, buffer, dtype, sizes)
 LIST_FIELDS(Routine, registers, bufferCount, code, launches, exchanges, messages, results)
 LIST_FIELDS(Function, signature, routine)
-LIST_FIELDS(Plan, kernels, weights, literals, globalCount, hasState, deviceCount, rankCount, load,
-            functions)
+LIST_FIELDS(Plan, kernels, weights, literals, globalCount, hasState, randomState, seedsItself,
+            deviceCount, rankCount, load, functions)
 
 namespace {
 class Encoder {

@@ -1,0 +1,32 @@
+/// What mpirun, srun and their kin tell a process that they have started. It needs no MPI.
+#pragma once
+
+#include <optional>
+#include <sys/types.h>
+#include <vector>
+
+namespace rushlight {
+
+struct LaunchedRank {
+  int rank;
+  /// Missing if the launcher tells only MPI.
+  std::optional<int> count;
+  /// Whether the rank is really an ancestor that uses MPI. Its children cannot join the others.
+  bool isInherited;
+};
+
+/// Missing if no launcher has started this process or an ancestor.
+std::optional<LaunchedRank> findLaunchedRank();
+
+/// The part of a job that runs on this machine.
+struct LocalJob {
+  int rankCount;
+  pid_t launcher;
+  /// The processes that it has started so far, if Linux lists them.
+  std::vector<pid_t> ranks;
+};
+
+/// Missing unless there are several ranks.
+std::optional<LocalJob> findLocalJob();
+
+} // namespace rushlight

@@ -54,7 +54,7 @@ static void callLibm(mlir::Operation *op, mlir::SymbolTable &symbols) {
 static void expandMath(mlir::ModuleOp module) {
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {
-    return llvm::is_contained({"math.exp", "math.log", "math.tanh"}, name);
+    return llvm::is_contained({"math.log", "math.tanh"}, name);
   });
   mlir::arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   mlir::walkAndApplyPatterns(module, std::move(patterns));

@@ -14,6 +14,4 @@ def test_within_a_few_units_in_the_last_place(name):
     done, saved = Program(getattr(torch, name), x).run()
     assert done.returncode == 0, done.stderr
     expected = getattr(torch, name)(x.double()).float()
-    # exp flushes results below the normal range to 0.
-    tolerance = torch.finfo().smallest_normal if name == "exp" else 2.0**-149
-    torch.testing.assert_close(saved["0"], expected, rtol=6e-7, atol=tolerance, equal_nan=True)
+    torch.testing.assert_close(saved["0"], expected, rtol=6e-7, atol=2.0**-149, equal_nan=True)

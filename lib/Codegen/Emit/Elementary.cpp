@@ -29,6 +29,35 @@ static Value evaluatePolynomial(CodeBuilder &b, Value x, llvm::ArrayRef<double> 
   return sum;
 }
 
+/// As 2^n * e^r, with a minimax fit for the second factor. A result near or below the least normal
+/// number is rounded as an integer, which is its bits: a product that underflows takes a CPU a
+/// hundred times as long, and every masked score of a softmax would make one.
+static Value emitExp(CodeBuilder &b, Value x) {
+  auto number = [&](double value) { return b.constant(x.getType(), value); };
+  mlir::Type integers = b.getTypeLike(x, b.getI32Type());
+  // Beyond these bounds the result is 0 or infinite. A NaN passes both.
+  x = b.select(compare(b, CmpFPredicate::OLT, x, -104), number(-104), x);
+  x = b.select(compare(b, CmpFPredicate::OGT, x, 89), number(89), x);
+  // Adding this rounds to n, and leaves in the low bits the exponent field of 2^(n - 1). That of
+  // 2^n would overflow before the result does.
+  constexpr double shift = 0x1.8p23 + 126;
+  Value shifted = multiplyAdd(b, x, number(M_LOG2E), shift);
+  Value n = b.make<SubFOp>(shifted, number(shift)), rest = x;
+  // The first part of ln 2 has 9 bits, so its product with n is exact.
+  for (double part : {0.693359375, M_LN2 - 0.693359375})
+    rest = b.make<math::FmaOp>(n, number(-part), rest);
+  Value twice = evaluatePolynomial(
+      b, rest, {0.00276291207, 0.0167374704, 0.083336778, 0.333330423, 0.999999881, 2, 2});
+
+  Value isTiny = compare(b, CmpFPredicate::OLT, x, -86.9);
+  Value field = b.make<BitcastOp>(integers, shifted);
+  field = b.select(isTiny, b.make<AddIOp>(field, b.integer(integers, 149)), field);
+  Value power = b.make<BitcastOp>(x.getType(), b.make<ShLIOp>(field, b.integer(integers, 23)));
+  Value result = b.make<MulFOp>(twice, power);
+  Value tinyBits = b.make<FPToSIOp>(integers, b.make<AddFOp>(result, number(0.5)));
+  return b.select(isTiny, b.make<BitcastOp>(x.getType(), tinyBits), result);
+}
+
 /// MLIR's polynomial takes subnormal numbers for the least normal one, so they are scaled up first.
 static Value emitLog(CodeBuilder &b, Value x) {
   auto number = [&](double value) { return b.constant(x.getType(), value); };
@@ -52,7 +81,7 @@ static Value emitExpm1(CodeBuilder &b, Value x) {
       b, x, {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1});
   return b.select(compare(b, CmpFPredicate::OLT, b.make<math::AbsFOp>(x), 0.5),
                   b.make<MulFOp>(x, series),
-                  b.make<SubFOp>(b.make<math::ExpOp>(x), b.constant(x.getType(), 1)));
+                  b.make<SubFOp>(emitExp(b, x), b.constant(x.getType(), 1)));
 }
 
 /// The ratio is a minimax fit of erf(x) / x, by relative error, up to where erf rounds to 1.
@@ -109,6 +138,7 @@ static Value emitSineOrCosine(CodeBuilder &b, Value x, bool isCosine) {
 Value codegen::emitElementary(CodeBuilder &builder, MapKind kind, Value x) {
   // clang-format off
   switch (kind) {
+  case MapKind::Exp:   return emitExp(builder, x);
   case MapKind::Log:   return emitLog(builder, x);
   case MapKind::Log1p: return emitLog1p(builder, x);
   case MapKind::Expm1: return emitExpm1(builder, x);

@@ -1,5 +1,5 @@
 /// Vector forms of elementary functions in f32, within a few units in the last place. MLIR's own
-/// serve for exp and tanh, and the C library, one lane at a time, for all others.
+/// serves for tanh, and the C library, one lane at a time, for all others.
 #pragma once
 
 #include "CodeBuilder.h"

@@ -67,17 +67,53 @@ static Value getOperand(const Schema &schema, const std::vector<Value> &operands
   return value;
 }
 
+static bool sumsProducts(const Schema &schema) {
+  constexpr std::array names = {"mm",
+                                "bmm",
+                                "mv",
+                                "dot",
+                                "matmul",
+                                "linear",
+                                "addmm",
+                                "addmv",
+                                "baddbmm",
+                                "convolution",
+                                "_convolution",
+                                "conv1d",
+                                "conv2d",
+                                "conv3d",
+                                "conv_transpose1d",
+                                "conv_transpose2d",
+                                "conv_transpose3d"};
+  return std::ranges::any_of(
+      names, [&](const char *name) { return schema.name == format("aten.{}", name); });
+}
+
+/// torch-mlir has no op for a product that is wider than its operands, such as `_int_mm`. It writes
+/// the plain one, and only the declared type tells.
+static Value widenToDeclaredType(const Value &value, DType declared) {
+  const auto *tensor = std::get_if<Tensor>(&value);
+  if (!tensor)
+    return value;
+  DType own = tensor->getDType();
+  bool isAlike = (isInteger(own) && isInteger(declared)) || (isHalf(own) && declared == DType::F32);
+  return isAlike && getByteSize(own) < getByteSize(declared) ? tensor->to(declared) : *tensor;
+}
+
 static std::vector<Value> invoke(const Definition &definition, const std::vector<Value> &operands,
                                  std::optional<DType> declaredType) {
   const std::vector<Schema::Parameter> &parameters = definition.schema.parameters;
   if (operands.size() > parameters.size())
     fail("expected at most {}, got {}", countOf(parameters.size(), "operand"), operands.size());
+  bool followsDeclaredType = declaredType && sumsProducts(definition.schema);
   std::vector<Value> values(parameters.size());
   std::vector<binding::Argument> arguments;
   for (size_t index = 0; index < parameters.size(); ++index) {
     values[index] = getOperand(definition.schema, operands, index);
     if (parameters[index].base == "ScalarType")
       values[index] = correctDTypeCode(values[index], declaredType);
+    if (followsDeclaredType)
+      values[index] = widenToDeclaredType(values[index], *declaredType);
     if (!parameters[index].isPlacement())
       arguments.push_back({values[index], parameters[index].name});
   }

@@ -19,8 +19,10 @@ static Tensor repeatHeads(const Tensor &tensor, SymInt heads) {
 }
 
 static Tensor applyMask(const Tensor &scores, const Tensor &mask) {
+  // PyTorch adds a bool mask too, so it does not hide a score that is NaN or infinite.
   if (mask.getDType() == DType::Bool)
-    return where(broadcastTo(mask, scores.getSizes()), scores, -infinity);
+    return scores + where(broadcastTo(mask, scores.getSizes()),
+                          Tensor::fromFloat(0, scores.getDType()), -infinity);
   requireFloat(mask);
   return scores + broadcastTo(mask.to(scores.getDType()), scores.getSizes());
 }
@@ -60,7 +62,7 @@ struct Attention {
     Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)), factor);
     if (mask)
       scores = applyMask(scores, *mask);
-    return isCausal ? applyMask(scores, getCausalMask(scores)) : scores;
+    return isCausal ? where(getCausalMask(scores), scores, -infinity) : scores;
   }
 
   /// The output, and the softmax that weighed the values.

@@ -63,8 +63,16 @@ static auto embeddingBag(const Tensor &weight, const Tensor &indices, const Tens
     return slice(tensor, 0, 0, bagCount).to(dtype);
   };
   DType index = promoteTypes(indices.getDType(), offsets.getDType());
-  return std::tuple(finish(output, weight.getDType()), ownBags.to(index), finish(sizes, index),
-                    finish(best, index));
+  if (mode != BagMode::Sum)
+    return std::tuple(finish(output, weight.getDType()), ownBags.to(index), finish(sizes, index),
+                      finish(best, index));
+  // The gradient of a sum needs no sizes, and PyTorch's fast kernel for it finds no bags.
+  auto isDense = [](const Tensor &tensor) { return tensor.getLayout().strides.back() == 1; };
+  bool isFast = weight.getDType() != DType::F64 && paddingIndex < 0 && isDense(weight) &&
+                (!sampleWeights || isDense(*sampleWeights));
+  Tensor zeros = full({bagCount}, 0, index);
+  return std::tuple(finish(output, weight.getDType()),
+                    isFast ? full({0}, 0, index) : ownBags.to(index), zeros, zeros);
 }
 
 static auto embeddingBagWithPadding(const Tensor &weight, const Tensor &indices,
@@ -79,8 +87,13 @@ static auto embeddingBagWithPadding(const Tensor &weight, const Tensor &indices,
   if (paddingIndex)
     require(*paddingIndex >= 0 && *paddingIndex < weight.getSize(0),
             "the padding index is not a row of {}", weight);
-  return embeddingBag(weight, indices, offsets, scalesGradient, mode, sampleWeights, hasLastOffset,
-                      paddingIndex.value_or(-1));
+  auto [output, bags, sizes, best] =
+      embeddingBag(weight, indices, offsets, scalesGradient, mode, sampleWeights, hasLastOffset,
+                   paddingIndex.value_or(-1));
+  // Without a gradient to serve, PyTorch gives a sum one of these zeros for each offset.
+  if (BagMode(mode) == BagMode::Sum)
+    sizes = best = full(offsets.getSizes(), 0, sizes.getDType());
+  return std::tuple(output, bags, sizes, best);
 }
 
 void ops::registerBagOps(OpRegistry &ops) {

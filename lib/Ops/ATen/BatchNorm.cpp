@@ -11,6 +11,14 @@ static Axes getSampleAxes(const Tensor &x) {
   return axes;
 }
 
+/// PyTorch's kernel for strided f32 sums in f64, where no square overflows. The others do not.
+static bool sumsWidely(const Tensor &input) {
+  int64_t rank = input.getRank();
+  return input.getDType() == DType::F32 && !isContiguous(input) &&
+         !(rank == 4 && isContiguous(input, MemoryFormat::ChannelsLast)) &&
+         !(rank == 5 && isContiguous(input, MemoryFormat::ChannelsLast3D));
+}
+
 static void updateRunning(const OptionalTensor &running, const Tensor &current, double momentum) {
   if (!running)
     return;
@@ -38,10 +46,11 @@ static TensorTriple nativeBatchNorm(const Tensor &input, const OptionalTensor &w
   }
   require(x.getElementCount() > 0, "training needs at least one sample, got {}", input);
   Axes axes = getSampleAxes(x);
-  Moments moments(x, axes);
+  Moments moments(sumsWidely(input) ? x.to(DType::F64) : x, axes);
   Tensor rstd = rsqrt(moments.variance + eps);
   Tensor output =
-      applyAffine(moments.centered * rstd, weight, bias, channels, trailing).to(input.getDType());
+      applyAffine((moments.centered * rstd).to(x.getDType()), weight, bias, channels, trailing)
+          .to(input.getDType());
   SymInt count = countElements(x, axes);
   updateRunning(runningMean, moments.mean, momentum);
   updateRunning(runningVar, moments.variance * count / (count - 1), momentum);

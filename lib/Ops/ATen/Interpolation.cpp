@@ -120,12 +120,17 @@ static std::pair<Shape, std::vector<Scale>> resolve(const Tensor &input,
 
 static Tensor resize(Method method, const Tensor &self, const Shape &sizes,
                      const std::vector<Scale> &scales, bool alignsCorners) {
-  // The kernel with shortcuts serves small results in two dimensions.
+  // The kernel with shortcuts serves small results in two dimensions, and many channels that come
+  // last.
   SymInt extent = 0;
   for (SymInt size : sizes)
     extent = extent + size;
-  AxisTaps taps = getTaps(method, self.getSizes(), sizes, scales, alignsCorners, self.getDType(),
-                          sizes.size() == 2 && extent <= 128);
+  SymBool hasShortcuts = sizes.size() == 2 && extent <= 128;
+  if (self.getRank() >= 4 && isContiguous(self, self.getRank() == 4 ? MemoryFormat::ChannelsLast
+                                                                    : MemoryFormat::ChannelsLast3D))
+    hasShortcuts = hasShortcuts || self.getSize(1) > 3;
+  AxisTaps taps =
+      getTaps(method, self.getSizes(), sizes, scales, alignsCorners, self.getDType(), hasShortcuts);
   if (taps[0].weights)
     requireFloat(self);
   return resample(self, taps);

@@ -79,7 +79,7 @@ static Tensor normalOfSizes(const Operand &mean, const Operand &deviation, const
 
 static Tensor normal(const Operand &mean, const Operand &deviation) {
   return normalOfSizes(mean, deviation, broadcastSizes(mean.getSizes(), deviation.getSizes()),
-                       getPromotedType({mean, deviation}));
+                       (mean.isNumber() ? deviation : mean).getDType());
 }
 
 static Tensor normalLike(const Tensor &self, const Operand &mean, const Operand &deviation) {

@@ -108,7 +108,8 @@ template <Spread Kind>
 static TensorPair spreadAndMean(const Tensor &self, const OptionalDims &dims,
                                 const std::optional<Operand> &correction, bool keepDim) {
   requireFloat(self);
-  Tensor x = widen(self);
+  // As in PyTorch. In f64 no square of a narrower number overflows or underflows.
+  Tensor x = self.to(DType::F64);
   Axes axes = getReducedAxes(self, dims);
   Tensor average = mean(x, axes, KeepDim), deviation = x - average;
   Tensor freedom = maximum(countElements(x, axes) - correction.value_or(1), 0);

@@ -31,6 +31,7 @@ def distributions():
         *(op("uniform", x, -1.0, 0.5), op("exponential", x, 2.0)),
         *(op("normal.Tensor_Tensor", x, x), op("normal.Tensor_float", x, 0.5)),
         *(op("normal.float_Tensor", 0.5, x), op("normal.float_float", 0.5, 0.25, [COUNT])),
+        op("normal.Tensor_Tensor", x.half(), x),
         *(op("normal_functional", x, 0.5, 0.5), op("normal_", x.clone(), -0.5, 0.5)),
         *(op("bernoulli", x) * x, op("bernoulli.p", x, 0.2), op("bernoulli.Tensor", x, x * x)),
         op("bernoulli_.float", x.clone(), 0.9),

@@ -136,6 +136,15 @@ def nearest_interpolation():
             yield from resize_in_all_spellings(f"{name}{len(sizes)}d", x, sizes)
 
 
+@case()
+def nearest_interpolation_by_a_factor_that_keeps_or_doubles_a_size():
+    for channels in (3, 4):
+        for sizes in ([9, 130], [9, 9, 4]):
+            x, factors = normal(1, *sizes, channels).movedim(-1, 1), [1.1, 2.1, 1.0][: len(sizes)]
+            for image in (x, x.contiguous()):
+                yield op(f"upsample_nearest{len(sizes)}d.vec", image, None, factors)
+
+
 @case(rtol=1e-5, atol=2e-5)
 def smooth_interpolation():
     yield from resize_in_all_spellings("upsample_linear1d", normal(1, 2, 5), [12], True)

@@ -29,8 +29,10 @@ def more_indexing():
 @case(sizes=ALL_SIZES[:2])
 def embedding_bags():
     table, rows, starts = normal(6, 4), given([5, 1, 1, 0, 3, 2, 4]), given([0, 3, 3, 7])
-    yield op("_embedding_bag", table, rows, starts, False, 0, False, normal(7), True)[0]
-    yield op("embedding_bag.padding_idx", table, rows, starts, False, 1, False, None, False, 1)[:3]
+    yield op("_embedding_bag", table, rows, starts, False, 0, False, normal(7), True)
+    yield op("_embedding_bag", table.double(), rows, starts)
+    yield op("embedding_bag.padding_idx", table, rows, starts, False, 0, False, None, True, 1)
+    yield op("embedding_bag.padding_idx", table, rows, starts, False, 1, False, None, False, 1)
     yield op("_embedding_bag", table, rows, starts, False, 2)
 
 

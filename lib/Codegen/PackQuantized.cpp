@@ -16,7 +16,7 @@ struct RowFinder {
   /// Returns whether the operand follows from weights alone, in a few steps.
   bool visit(OpOperand &use, const Indices &indices) {
     mlir::Operation *op = use.get().getDefiningOp();
-    if (--stepsLeft < 0 || !op)
+    if (--stepsLeft < 0 || !op || isTangled(indices, getTensorType(use.get()).getSizes()))
       return false;
     if (isView(op))
       return visit(op->getOpOperand(0), getViewedIndices(op, indices));
@@ -57,7 +57,7 @@ void codegen::packQuantized(MatmulOp matmul, const llvm::DenseSet<Value> &keepab
   llvm::ArrayRef<SymInt> sizes = matmul.getRhs().getType().getSizes();
   if (!sizes.back().isConstant() || (sizes.back() <= 1).isTrue())
     return;
-  Indices indices = getVariables("i", sizes);
+  Indices indices = getVariables(".i", sizes);
   RowFinder finder{keepable, indices.back(), sizes.back()};
   if (!finder.visit(matmul.getRhsMutable(), indices))
     return;

@@ -35,7 +35,7 @@ static void widenLeftOperand(MatmulOp matmul, llvm::DenseMap<mlir::Value, mlir::
   matmul.getLhsMutable().set(widened[left]);
 }
 
-static void packWeights(mlir::Block &body, const Target &target) {
+static void packWeights(mlir::Block &body, const Target &target, size_t &winogradCount) {
   llvm::DenseSet<mlir::Value> keepable = findKeepableValues(body);
   llvm::DenseMap<mlir::Value, mlir::Value> widened;
   for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
@@ -47,7 +47,11 @@ static void packWeights(mlir::Block &body, const Target &target) {
       packQuantized(matmul, keepable, target);
       continue;
     }
-    if (MatmulOp faster = rewriteAsWinograd(matmul, target)) {
+    // Its branch would keep a constant convolution from moving to load time.
+    if (MatmulOp faster = keepable.contains(matmul)
+                              ? MatmulOp()
+                              : rewriteAsWinograd(matmul, winogradCount, target)) {
+      ++winogradCount;
       matmul = faster;
       weight = skipBatchBroadcast(matmul.getRhs());
       type = getTensorType(weight);
@@ -75,7 +79,8 @@ static void packWeights(mlir::Block &body, const Target &target) {
 std::unique_ptr<mlir::Pass> codegen::createPackWeightsPass(const Target &target) {
   return makePass("rushlight-pack-weights", "Lay constant matmul operands out in panels",
                   [=](mlir::ModuleOp module) {
-                    for (auto function : module.getOps<mlir::func::FuncOp>())
-                      packWeights(function.front(), target);
+                    size_t winogradCount = 0;
+                    for (auto function : llvm::to_vector(module.getOps<mlir::func::FuncOp>()))
+                      packWeights(function.front(), target, winogradCount);
                   });
 }

@@ -6,10 +6,16 @@
 ///     m3 = (d3 - d1) g2
 ///
 /// Larger tiles would save more, but lose digits and let a NaN reach results outside its windows.
+///
+/// The differences turn an infinity into NaN, overflow near one, and leave the rounding of a huge
+/// input in results that give it no weight. So each call looks at the image, and if that or the
+/// weights hold anything extreme, a branch computes the convolution directly.
 #include "Winograd.h"
 
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Control.h"
 #include "rushlight/Core/Indexing.h"
+#include "rushlight/Support/Format.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -17,10 +23,14 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
+using mlir::func::FuncOp;
 
 /// With fewer channels the transforms cost what the products save, and with fewer tiles the larger
 /// weights do.
 static constexpr int64_t minChannels = 128, minTiles = 16;
+
+/// No sum of products of lesser numbers comes near overflowing.
+static constexpr float leastExtreme = 1e12;
 
 /// The image [batch, height, width, channels] whose 3x3 windows are the rows of `patches`, or null.
 static Value findImage(Value patches) {
@@ -39,7 +49,7 @@ static Value findImage(Value patches) {
   if (product(split) != product(sizes.vec()) || sizes.back() != 9 * own[3] ||
       product(sizes.drop_back(2).vec()) != 1)
     return {};
-  Indices at = getVariables("i", split);
+  Indices at = getVariables(".i", split);
   return findElement(patches, reshapeIndices(at, split, sizes)) ==
                  findElement(image, {at[0], at[1] + at[3], at[2] + at[4], at[5]})
              ? image
@@ -49,8 +59,8 @@ static Value findImage(Value patches) {
 namespace {
 class Winograd {
 public:
-  Winograd(MatmulOp direct, Value image)
-      : builder(direct.getLoc(), direct), direct(direct), image(image),
+  Winograd(MatmulOp direct, Value image, size_t number)
+      : builder(direct.getLoc(), direct), direct(direct), image(image), number(number),
         sizes(getTensorType(image).getShape()), batch(sizes[0]), channels(sizes[3]),
         filters(direct.getType().getSizes().back()), tileRows(floorDiv(sizes[1] - 1, 2)),
         tileColumns(floorDiv(sizes[2] - 1, 2)) {}
@@ -72,12 +82,14 @@ public:
     Shape tiles = {batch, rows / bandRows, bandRows, tileColumns};
     Shape matrices = {batch * tiles[1], 16, bandRows * tileColumns};
     auto withColumns = [&](SymInt columns) { return Shape{matrices[0], 16, matrices[2], columns}; };
-    Value inputs = reshape(transformImage(tiles), withColumns(channels));
+    Value even = getEvenImage();
+    SymInt isTame = readIsTame(even);
+    Value inputs = reshape(transformImage(even, tiles), withColumns(channels));
     Value weights = broadcast(transformWeights(), {matrices[0], 16, channels, filters});
     auto products =
         MatmulOp::create(builder, getType(withColumns(filters)), inputs, weights, false);
 
-    Value whole = reshape(transformProducts(products, tiles),
+    Value whole = reshape(transformProducts(keepIfTame(isTame, products, even, tiles), tiles),
                           {batch, 2 * tileRows, 2 * tileColumns, filters});
     if (isOdd(1) || isOdd(2))
       whole = SliceOp::create(builder, getType({batch, sizes[1] - 2, sizes[2] - 2, filters}), whole,
@@ -122,10 +134,84 @@ private:
     return InsertOp::create(builder, type, zeros, image, Shape(4, 0), Shape(4, 1));
   }
 
+  /// In two steps, so that threads share the first. A NaN is kept.
+  Value findGreatestMagnitude(Value tensor, SymInt rows, SymInt columns) {
+    Value magnitudes = MapOp::create(builder, MapKind::Abs, reshape(tensor, {rows, columns}));
+    Value byRow = ReduceOp::create(builder, getType({rows}), Combiner::Max, magnitudes, 1);
+    return ReduceOp::create(builder, getType({}), Combiner::Max, byRow, 0);
+  }
+
+  /// A symbol that is 1 if neither the image nor the weights are extreme.
+  SymInt readIsTame(Value even) {
+    Shape own = getTensorType(even).getShape();
+    Value ofImage = findGreatestMagnitude(even, batch * own[1], own[2] * channels);
+    Value ofWeights = findGreatestMagnitude(direct.getRhs(), 9 * channels, filters);
+    Value greatest = MapOp::create(builder, MapKind::Max, {ofImage, ofWeights});
+    Value isTame = MapOp::create(builder, MapKind::Less, {greatest, makeTable(leastExtreme, {})});
+    SymInt symbol = SymInt::symbol(format("tame{}", number), 0, 1);
+    ReadOp::create(builder, symbol, CastOp::create(builder, getType({}).with(DType::I64), isTame));
+    return symbol;
+  }
+
+  /// Adds a function for a branch, with what `fill` makes of the inputs as its result.
+  FuncOp addBody(llvm::StringRef role, mlir::ValueRange inputs,
+                 llvm::function_ref<Value(mlir::ValueRange)> fill) {
+    auto caller = direct->getParentOfType<FuncOp>();
+    mlir::OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointAfter(caller);
+    auto body =
+        FuncOp::create(builder, format("<{} {} {}>", caller.getName().str(), role.str(), number),
+                       builder.getFunctionType(inputs.getTypes(), inputs[0].getType()));
+    body.setPrivate();
+    builder.setInsertionPointToStart(body.addEntryBlock());
+    mlir::func::ReturnOp::create(builder, fill(body.getArguments()));
+    return body;
+  }
+
+  /// The products, or else ones that give the results of the direct convolution.
+  Value keepIfTame(SymInt isTame, Value products, Value even, const Shape &tiles) {
+    // The weights are read as they were given, which takes no more memory than their mapping.
+    llvm::SmallVector<mlir::Operation *> views;
+    Value source = direct.getRhs();
+    for (; isView(source.getDefiningOp()); source = views.back()->getOperand(0))
+      views.push_back(source.getDefiningOp());
+    std::array inputs = {products, even, source};
+    FuncOp keep = addBody("winograd", inputs, [](mlir::ValueRange own) { return own[0]; });
+    FuncOp replace = addBody("direct", inputs, [&](mlir::ValueRange own) {
+      Value weights = own[2];
+      for (mlir::Operation *view : llvm::reverse(views)) {
+        mlir::Operation *copy = builder.clone(*view);
+        copy->setOperand(0, std::exchange(weights, copy->getResult(0)));
+      }
+      return reshape(convolveIntoCorners(own[1], weights, tiles),
+                     getTensorType(products).getShape());
+    });
+    return BranchOp::create(builder, products.getType(), isTame, keep.getName(), replace.getName(),
+                            inputs, Shape())
+        .getResult(0);
+  }
+
+  /// Each corner of the 4x4 products is added to one result of its tile, and to no other.
+  Value convolveIntoCorners(Value even, Value weights, const Shape &tiles) {
+    Shape own = getRowMajorStrides(getTensorType(even).getShape());
+    SymInt down = own[1], across = own[2], count = product(tiles), bands = tiles[0] * tiles[1];
+    Value windows = StridedOp::create(
+        builder, getType({tiles[0], tiles[1], 2, 2, tiles[2], tiles[3], 3, 3 * channels}), even,
+        SymInt(0), Shape{own[0], 2 * tiles[2] * down, down, across, 2 * down, 2 * across, down, 1});
+    Value results = MatmulOp::create(builder, getType({4 * count, filters}),
+                                     reshape(windows, {4 * count, 9 * channels}),
+                                     reshape(weights, {9 * channels, filters}), false);
+    SymInt length = tiles[2] * tiles[3] * filters;
+    Value zeros = broadcast(reshape(ConstantOp::create(builder, getType({}), 0), Shape(4, 1)),
+                            {bands, 4, 4, length});
+    return InsertOp::create(builder, zeros.getType(), zeros,
+                            reshape(results, {bands, 2, 2, length}), Shape(4, 0),
+                            Shape{1, 3, 3, 1});
+  }
+
   /// Product 2a + b takes input 2a + b and input 2 - a. The matmul computes these as it copies its
   /// left operand, so they never reach memory.
-  Value transformImage(const Shape &tiles) {
-    Value even = getEvenImage();
+  Value transformImage(Value even, const Shape &tiles) {
     Shape own = getRowMajorStrides(getTensorType(even).getShape());
     SymInt down = own[1], across = own[2];
     Shape shape = {tiles[0], tiles[1], 2, 2, 2, 2, tiles[2], tiles[3], channels};
@@ -189,17 +275,18 @@ private:
   mlir::ImplicitLocOpBuilder builder;
   MatmulOp direct;
   Value image;
+  size_t number;
   Shape sizes;
   SymInt batch, channels, filters, tileRows, tileColumns;
 };
 } // namespace
 
-MatmulOp codegen::rewriteAsWinograd(MatmulOp matmul, const Target &target) {
+MatmulOp codegen::rewriteAsWinograd(MatmulOp matmul, size_t number, const Target &target) {
   bool isSingle = matmul.getLhs().getType().getDType() == DType::F32 &&
                   matmul.getRhs().getType().getDType() == DType::F32;
   Value image = isSingle ? findImage(matmul.getLhs()) : Value();
   if (!image)
     return {};
-  Winograd winograd(matmul, image);
+  Winograd winograd(matmul, image, number);
   return winograd.gains() ? winograd.rewrite(target) : MatmulOp();
 }

@@ -7,6 +7,7 @@ namespace rushlight::codegen {
 
 /// If `matmul`, whose right operand is constant, is a 3x3 convolution that gains by it, computes it
 /// by Winograd's F(2x2, 3x3) with 4/9 of the multiplications. Returns the new matmul, or null.
-core::MatmulOp rewriteAsWinograd(core::MatmulOp matmul, const Target &target);
+/// `number` names the symbol and the functions that it adds, so it must be new to the module.
+core::MatmulOp rewriteAsWinograd(core::MatmulOp matmul, size_t number, const Target &target);
 
 } // namespace rushlight::codegen

@@ -9,7 +9,7 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
   "CoreOps.cpp.inc -gen-op-defs")
 
 rushlight_mlir_library(RushlightCore
-  SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp FillBorders.cpp FoldScales.cpp
+  SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp FillBorders.cpp Guards.cpp
           HoistWeights.cpp Indexing.cpp InsertCopies.cpp MergeAxes.cpp
           Narrow.cpp NoteUsage.cpp PassSupport.cpp PlanMemory.cpp PruneControl.cpp
           ShareKernels.cpp Simplify.cpp SplitReductions.cpp Verifiers.cpp

@@ -1,6 +1,7 @@
 #include "rushlight/Core/Indexing.h"
 
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Support/Polynomial.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -59,6 +60,36 @@ Indices core::sliceIndices(const Indices &indices, llvm::ArrayRef<SymInt> starts
   return result;
 }
 
+namespace {
+/// Walks an expression as code generation does, and stops as soon as it is over a limit.
+struct TangleFinder {
+  bool find(SymInt expression) {
+    return llvm::any_of(sym::toTerms(expression), [&](const sym::Term &term) {
+      bool isLarge = term.coefficient > maxCoefficient || term.coefficient < -maxCoefficient;
+      return llvm::any_of(term.factors, [&](const sym::Atom *atom) {
+        return varies(atom) && (isLarge || (atom->kind == sym::Atom::FloorDiv &&
+                                            (--divisionsLeft < 0 || find(atom->lhs))));
+      });
+    });
+  }
+
+  static bool varies(const sym::Atom *atom) {
+    return llvm::any_of(sym::fromAtom(atom).getSymbols(), isLoopVariable);
+  }
+
+  int64_t maxCoefficient;
+  int divisionsLeft = 32;
+};
+} // namespace
+
+bool core::isLoopVariable(SymInt symbol) { return symbol.getName().starts_with('.'); }
+
+bool core::isTangled(const Indices &indices, llvm::ArrayRef<SymInt> sizes) {
+  // One transpose keeps the coefficients within the count of elements.
+  int64_t elements = std::clamp<int64_t>(product(sizes.vec()).getRange().max, 1 << 16, maxSize);
+  return TangleFinder{2 * elements}.find(linearize(indices, sizes));
+}
+
 Indices core::getViewedIndices(mlir::Operation *view, const Indices &indices) {
   llvm::ArrayRef<SymInt> sizes = getTensorType(view->getResult(0)).getSizes();
   llvm::ArrayRef<SymInt> inputSizes = getTensorType(view->getOperand(0)).getSizes();
@@ -84,9 +115,11 @@ Indices core::getViewedIndices(mlir::Operation *view, const Indices &indices) {
   return result;
 }
 
-Indices core::followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
-                          llvm::ArrayRef<mlir::Operation *> views) {
+std::optional<Indices> core::followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
+                                         llvm::ArrayRef<mlir::Operation *> views) {
   for (mlir::Operation *view : views) {
+    if (isTangled(indices, sizes))
+      return std::nullopt;
     llvm::ArrayRef<SymInt> next = getTensorType(view->getResult(0)).getSizes();
     if (auto permute = mlir::dyn_cast<PermuteOp>(view)) {
       Indices before = indices;
@@ -102,6 +135,8 @@ Indices core::followViews(Indices indices, llvm::ArrayRef<SymInt> sizes,
 
 Element core::findElement(mlir::Value value, Indices indices) {
   for (mlir::Operation *view = value.getDefiningOp(); isView(view); view = value.getDefiningOp()) {
+    if (isTangled(indices, getTensorType(value).getSizes()))
+      break;
     indices = getViewedIndices(view, indices);
     value = view->getOperand(0);
   }

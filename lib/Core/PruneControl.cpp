@@ -1,3 +1,4 @@
+#include "Guards.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
@@ -50,7 +51,7 @@ namespace {
 /// that defines it.
 class Pruner {
 public:
-  /// Returns whether the function holds a check, which keeps its caller alive.
+  /// Returns whether the function holds a check or a required guard, which keeps its caller alive.
   bool prune(FuncOp function) {
     bool hasCheck = false;
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
@@ -59,7 +60,7 @@ public:
       else if (isDead(&op))
         op.erase();
       else {
-        hasCheck |= mlir::isa<CheckOp>(op);
+        hasCheck |= mlir::isa<CheckOp>(op) || isRequired(&op);
         noteSymbols(&op);
       }
     }
@@ -70,7 +71,7 @@ private:
   bool isDead(Operation *op) {
     auto isUsed = [&](SymInt symbol) { return used.contains(symbol); };
     return (op->getNumResults() > 0 || isControl(op) || mlir::isa<ReadOp>(op)) && op->use_empty() &&
-           llvm::none_of(getDefinedSymbols(op), isUsed);
+           !isRequired(op) && llvm::none_of(getDefinedSymbols(op), isUsed);
   }
 
   void noteSymbols(Operation *op) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Guards.h"
 #include "rushlight/Core/Control.h"
 
 #include "mlir/IR/Operation.h"
@@ -33,10 +34,10 @@ private:
   llvm::DenseSet<mlir::Operation *, Info> ops;
 };
 
-/// Erases the pure ops of `body` that nothing uses.
+/// Erases the pure ops of `body` that nothing uses, other than required guards.
 inline void dropDeadOps(mlir::Block &body) {
   for (mlir::Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (op.getNumResults() > 0 && op.use_empty() && !hasEffects(&op))
+    if (op.getNumResults() > 0 && op.use_empty() && !hasEffects(&op) && !isRequired(&op))
       op.erase();
 }
 

@@ -63,8 +63,8 @@ void rushlight::registerPasses() {
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
   for (auto create :
-       {createPruneControlPass, createSimplifyPass, createDropDeadOpsPass, createNoteUsagePass,
-        createNarrowPass, createSplitReductionsPass, createFoldScalesPass, createFillBordersPass,
+       {createRequireGuardsPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,
+        createNoteUsagePass, createNarrowPass, createSplitReductionsPass, createFillBordersPass,
         createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass, createLowerToLLVMPass})
     mlir::registerPass(create);
   for (auto create : {createHoistWeightsPass, createFusePass, createPlanMemoryPass})

@@ -19,7 +19,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   phase(Phase::Core, createTracePass(options.trace));
   // Placing comes early: it is what makes the devices' repeated work equal. Ranks must not prune
   // each for itself, and all must note the same usage, to make the same random values.
-  phase(Phase::Optimized, createPruneControlPass(), createPlacePass(options.placement));
+  phase(Phase::Optimized, createRequireGuardsPass(), createPruneControlPass(),
+        createPlacePass(options.placement));
   phase(Phase::Optimized,
         options.optimize && options.placement.rankCount == 1 ? createSimplifyPass()
                                                              : createDropDeadOpsPass(),
@@ -28,9 +29,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
     phase(Phase::Optimized, createSplitPass(options.placement),
           options.optimize ? createSimplifyPass() : createDropDeadOpsPass());
   if (options.optimize)
-    phase(Phase::Optimized, createNarrowPass(), createSplitReductionsPass(), createFoldScalesPass(),
-          createSimplifyPass(), createPackWeightsPass(options.target), createHoistWeightsPass(),
-          createFillBordersPass());
+    phase(Phase::Optimized, createNarrowPass(), createSplitReductionsPass(), createSimplifyPass(),
+          createPackWeightsPass(options.target), createHoistWeightsPass(), createFillBordersPass());
   else
     phase(Phase::Optimized, createHoistWeightsPass(/*withWork=*/false));
   phase(Phase::Kernels, createFusePass(/*merge=*/options.optimize), createInsertCopiesPass(),

@@ -5,8 +5,8 @@ import platform
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Program, check
-from kernels import lower
+from harness import Program, check, load_together
+from kernels import get_forms, lower
 
 EXACT = {"rtol": 0, "atol": 0}
 CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]
@@ -50,6 +50,25 @@ def test_winograd_keeps_a_nan_within_its_windows():
     Program(lambda x: F.conv2d(x, weight, padding=1), image).compare(**EXACT)
 
 
+@pytest.mark.parametrize("sizes", [(2, 128, 9, 7), (1, 128, 48, 64)])
+def test_winograd_gives_way_to_extreme_images(sizes):
+    weight = whole(128, 128, 3, 3).clamp(-1, 1)
+    program = Program(lambda x: F.conv2d(x, weight, padding=1), whole(*sizes))
+    assert ", 16, " in get_product_sizes(program)[0]
+    (convolve,) = load_together([program])
+    for extreme in (torch.inf, torch.finfo().min, 2.0**100, 1):
+        image = whole(*sizes)
+        image[-1, 5, 4, 3] = image[0, 0, -1, -1] = extreme
+        expected = F.conv2d(image.double(), weight.double(), padding=1).float()
+        torch.testing.assert_close(convolve(image), expected, equal_nan=True)
+
+
+def test_winograd_gives_way_to_extreme_weights():
+    weight = whole(128, 128, 3, 3)
+    weight[3, 4, 0, 2] = torch.inf
+    Program(lambda x: F.conv2d(x, weight), whole(1, 128, 10, 10)).compare(**EXACT)
+
+
 @pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}])
 def test_other_windows_are_not_taken_for_winograds(options):
     weight = whole(256, 256 // options.get("groups", 1), 3, 3)
@@ -81,7 +100,7 @@ def test_padding_writes_only_borders(padding):
 
 
 @pytest.mark.parametrize(("dims", "groups"), [(1, 1), (2, 1), (2, 3)])
-def test_batch_norm_is_folded_into_constant_weights(dims, groups):
+def test_batch_norm_joins_the_convolution(dims, groups):
     weight, (bias, mean, scale, shift) = whole(12, 6 // groups, *[3] * dims), whole(4, 12)
     bias, mean, scale, shift = (each.clone() for each in (bias, mean, scale, shift))
     variance = torch.full([12], 4.0)
@@ -91,14 +110,11 @@ def test_batch_norm_is_folded_into_constant_weights(dims, groups):
         return F.batch_norm(convolved, mean, variance, scale, shift, eps=1e-30)
 
     program = check(layer, whole(2, 6, *[9] * dims), **EXACT)
-    assert "<mul>" not in lower(program, "optimized").split("core.matmul")[1]
+    assert get_forms(program)[-1] == "matmul"
 
 
-def test_a_scale_of_rows_or_of_a_shared_product_is_left_alone():
-    first, second, scale = whole(8, 8), whole(8, 8), whole(8)
-
-    def scaled(x):
-        shared = x @ second
-        return (x @ first) * scale[:, None], shared * scale, shared
-
-    assert lower(check(scaled, whole(8, 8), **EXACT), "optimized").count("<mul>") == 2
+def test_a_scale_after_a_product_keeps_its_range():
+    weight, bias = whole(8, 5) * 2.0**60, whole(5)
+    scale = torch.tensor([torch.inf, 0, 2.0**100, 2.0**-140, -torch.inf])
+    x = whole(3, 8) * torch.tensor([[2.0**-60], [2.0**-100], [2.0**-50]])
+    check(lambda x: (x @ weight + bias) * scale, x, rtol=1e-6, atol=0)

@@ -28,12 +28,11 @@ std::unique_ptr<mlir::Pass> createNarrowPass();
 /// on the sizes alone, so the bits do not depend on the threads.
 std::unique_ptr<mlir::Pass> createSplitReductionsPass();
 
-/// Multiplies constant weights by the constants that scale each column of their product, as a batch
-/// norm does after a convolution.
-std::unique_ptr<mlir::Pass> createFoldScalesPass();
-
 /// Writes only the borders of a padded tensor, where the whole was filled before the insert.
 std::unique_ptr<mlir::Pass> createFillBordersPass();
+
+/// Marks the guards that must run even if nothing uses them, which later passes treat as checks.
+std::unique_ptr<mlir::Pass> createRequireGuardsPass();
 
 /// Drops the ops that no result, write or check depends on.
 std::unique_ptr<mlir::Pass> createDropDeadOpsPass();

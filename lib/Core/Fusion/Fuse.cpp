@@ -112,7 +112,7 @@ private:
     else
       emitOperand(1, op.getRhs(), rhs);
     startBody(2, &group);
-    emitResults(followViews(result, op.getType().getSizes(), group.viewsToRoot));
+    emitResults(*followViews(result, op.getType().getSizes(), group.viewsToRoot));
   }
 
   void emitAttention(MatmulOp first, MatmulOp second) {
@@ -129,7 +129,7 @@ private:
     value.end()[-2] = inner[0].variable;
     emitOperand(3, second.getRhs(), value);
     startBody(4, &group);
-    emitResults(followViews(result, second.getType().getSizes(), group.viewsToRoot));
+    emitResults(*followViews(result, second.getType().getSizes(), group.viewsToRoot));
   }
 
   /// The body computes the members of `owner`, if there is one.
@@ -294,6 +294,9 @@ static void fuse(mlir::Block &body, KernelTable &kernels, bool merge) {
   }
   for (auto [op, result] : replacements)
     op->getResult(0).replaceAllUsesWith(result);
+  // The launches now stand for the guards.
+  for (GuardOp guard : body.getOps<GuardOp>())
+    guard->removeDiscardableAttr(requiredAttrName);
   sinkAliases(body);
   dropDeadOps(body);
 }

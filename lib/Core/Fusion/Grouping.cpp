@@ -1,5 +1,6 @@
 #include "Grouping.h"
 
+#include "../Guards.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 
@@ -32,6 +33,7 @@ enum class Cover {
 struct Demand {
   Group *group;
   Cover cover;
+  /// If it is not computable, these only stand in, to tell when views have tangled them.
   Indices indices;
   /// The ops on the way from the root that change the sizes or the order of the axes.
   llvm::SmallVector<Operation *, 4> path;
@@ -39,7 +41,8 @@ struct Demand {
 
   bool isComputable() const { return cover <= Cover::Partial; }
   bool isSameAs(const Demand &other) const {
-    return group == other.group && cover == other.cover && indices == other.indices;
+    return group == other.group && cover == other.cover &&
+           (!isComputable() || indices == other.indices);
   }
 };
 
@@ -89,7 +92,7 @@ static Indices addAxes(std::vector<Axis> &axes, llvm::StringRef prefix,
 static Demand repeat(Demand demand, Indices kept, const Indices &dropped) {
   for (SymInt index : dropped)
     for (SymInt symbol : index.getSymbols())
-      if (symbol.getName().starts_with('.') && uses(kept, {symbol}))
+      if (isLoopVariable(symbol) && uses(kept, {symbol}))
         demand.cover = Cover::Other;
   demand.indices = std::move(kept);
   return demand;
@@ -98,10 +101,12 @@ static Demand repeat(Demand demand, Indices kept, const Indices &dropped) {
 static Demand passThroughView(Operation *view, Demand demand) {
   if (demand.isComputable() && mlir::isa<StridedOp>(view))
     demand.cover = Cover::Other;
-  if (!demand.isComputable())
-    return demand;
-  demand.path.push_back(view);
   Indices viewed = getViewedIndices(view, demand.indices);
+  if (!demand.isComputable()) {
+    demand.indices = std::move(viewed);
+    return demand;
+  }
+  demand.path.push_back(view);
   if (mlir::isa<SliceOp>(view))
     demand.cover = Cover::Partial;
   Indices dropped;
@@ -135,6 +140,25 @@ static Value getTarget(Operation *op) {
   return mlir::isa<InsertOp, ScatterOp>(op) ? op->getOperand(0) : Value();
 }
 
+/// The updates that may run in the memory of an argument or a state, where a failed call leaves
+/// them.
+static OpSet findLastingWrites(mlir::Block &body) {
+  llvm::DenseSet<Value> lasting;
+  for (OverwriteOp overwrite : body.getOps<OverwriteOp>())
+    lasting.insert(overwrite.getTarget());
+  OpSet writes;
+  for (Operation &op : body) {
+    bool writesOn = getTarget(&op) != nullptr;
+    if (!(writesOn || isView(&op) || mlir::isa<BitcastOp>(op)) ||
+        !lasting.contains(op.getOperand(0)))
+      continue;
+    lasting.insert(op.getResult(0));
+    if (writesOn)
+      writes.insert(&op);
+  }
+  return writes;
+}
+
 namespace {
 class Grouper {
 public:
@@ -145,8 +169,12 @@ public:
         overwrittenAt[skipAliases(target)] = positions[&op];
       noteReduction(&op);
     }
-    for (Operation &op : llvm::reverse(body))
+    OpSet lastingWrites = findLastingWrites(body);
+    for (Operation &op : llvm::reverse(body)) {
       place(&op);
+      if (lastingWrites.contains(&op))
+        nextLastingWrite = positions[&op];
+    }
     std::ranges::reverse(grouping.groups);
   }
 
@@ -170,7 +198,7 @@ private:
     }
     Needs own = std::move(needs[op->getResult(0)]);
     needs.erase(op->getResult(0));
-    bool isUsed = !own.demands.empty() || own.inMemoryAt != never;
+    bool isUsed = !own.demands.empty() || own.inMemoryAt != never || isRequired(op);
     if (!isUsed || mlir::isa<WeightOp, LiteralOp, LoadGlobalOp>(op))
       return;
     if (mlir::isa<BitcastOp>(op)) {
@@ -196,6 +224,8 @@ private:
     auto needsMemory = [&](const Demand &demand) {
       // A slice of a value that is about to be overwritten is cheaper to save than the value.
       return demand.depth > maxDepth ||
+             (isView(op) &&
+              isTangled(demand.indices, getTensorType(op->getResult(0)).getSizes())) ||
              (mlir::isa<IotaOp>(op) && demand.cover == Cover::Gathered) ||
              (mlir::isa<SliceOp>(op) && !runsInTime(op, *demand.group));
     };
@@ -242,6 +272,12 @@ private:
     if (!first.isComputable() || llvm::any_of(own.demands, conflicts) ||
         group.members.size() >= maxMembers || first.depth > maxDepth ||
         own.inMemoryAt <= positions[group.root] || !runsInTime(op, group))
+      return false;
+
+    // A guard sees all its elements. A kernel goes on after a fault, so it must end before any
+    // write.
+    if (mlir::isa<GuardOp>(op) &&
+        (first.cover != Cover::Exact || positions[group.root] >= nextLastingWrite))
       return false;
 
     bool mustStore = own.demands.size() > 1 || own.inMemoryAt != never;
@@ -319,8 +355,12 @@ private:
     if (!canChangeForm(group) || !group.inner.empty() || demand.cover != Cover::Exact ||
         !usesAllAxes(demand))
       return false;
+    auto views = llvm::to_vector(llvm::reverse(demand.path));
+    llvm::ArrayRef<SymInt> sizes = op.getType().getSizes();
+    if (!followViews(getVariables(".i", sizes), sizes, views))
+      return false;
     group.matmul = op;
-    group.viewsToRoot.assign(demand.path.rbegin(), demand.path.rend());
+    group.viewsToRoot = std::move(views);
     return true;
   }
 
@@ -355,7 +395,6 @@ private:
       needInMemory(target, positions[op]);
     group.update = findings.updates.lookup_or(op, group.update);
     op = group.update.writer;
-    // Loop variables start with a dot, which keeps them apart from the program's symbols.
     llvm::ArrayRef<SymInt> sizes =
         getTensorType(target ? op->getOperand(1) : op->getResult(0)).getSizes();
     group.rootIndices = addAxes(group.parallel, ".i", sizes);
@@ -419,13 +458,14 @@ private:
   }
 
   void add(Value value, Demand demand) {
-    if (!demand.isComputable())
-      demand.indices.clear();
+    if (demand.indices.empty())
+      demand.indices = getVariables(".i", getTensorType(value).getSizes());
     std::vector<Demand> &demands = needs[value].demands;
     // Demands of one group mostly arrive together, and a repeat that is missed only costs fusion.
     for (Demand &known : llvm::MutableArrayRef(demands).take_back(16))
       if (known.isSameAs(demand)) {
-        known.depth = std::max(known.depth, demand.depth);
+        if (demand.depth > known.depth)
+          std::tie(known.depth, known.indices) = std::tie(demand.depth, demand.indices);
         return;
       }
     demands.push_back(std::move(demand));
@@ -440,6 +480,8 @@ private:
   llvm::DenseMap<Operation *, int64_t> positions;
   /// The position of the last in-place update of each value.
   llvm::DenseMap<Value, int64_t> overwrittenAt;
+  /// The position of the first write to an argument or a state after the op that is being placed.
+  int64_t nextLastingWrite = never;
   /// The reduction, if any, that a value follows by elementwise steps.
   llvm::DenseMap<Value, ReduceOp> nearestReduction;
   llvm::DenseMap<Value, Needs> needs;

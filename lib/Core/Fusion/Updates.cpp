@@ -1,5 +1,7 @@
 #include "Updates.h"
 
+#include "rushlight/Core/Indexing.h"
+
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Builders.h"
 
@@ -41,9 +43,13 @@ struct Step {
 static llvm::SmallVector<Step> findSteps(Operation *writer) {
   llvm::SmallVector<Step> steps;
   Value updated = writer->getResult(0);
+  Indices indices = getVariables(".i", getTensorType(updated).getSizes());
   for (Operation *view = writer->getOperand(0).getDefiningOp();
        llvm::isa_and_present<SliceOp, PermuteOp, ReshapeOp>(view);
        view = view->getOperand(0).getDefiningOp()) {
+    if (isTangled(indices, getTensorType(view->getResult(0)).getSizes()))
+      break;
+    indices = getViewedIndices(view, indices);
     Operation *undoing = updated ? findUndoing(view, updated) : nullptr;
     // Writing early would force a copy of the whole for any reader that is still to come.
     auto readsLater = [&](Operation *user) {

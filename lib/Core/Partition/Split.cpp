@@ -58,7 +58,12 @@ private:
       return receivers;
     if (auto overwrite = mlir::dyn_cast<OverwriteOp>(op))
       return getHomes(overwrite.getTarget());
-    return op->getNumResults() != 1 || isControl(op) ? all : findSources(op->getResult(0));
+    if (op->getNumResults() != 1 || isControl(op))
+      return all;
+    RankSet sources = findSources(op->getResult(0));
+    if (sources.none() && isRequired(op))
+      sources.set(getHomes(op->getResult(0)).find_first());
+    return sources;
   }
 
   void noteNeeds(Operation *op) {
@@ -127,6 +132,8 @@ private:
       useCopies(op);
     else if (auto overwrite = mlir::dyn_cast<OverwriteOp>(op))
       leaveToHolder(overwrite);
+    else
+      op->removeDiscardableAttr(requiredAttrName);
   }
 
   void useCopies(Operation *op) {

@@ -319,3 +319,19 @@ TEST_F(Api, AChildWorksThatIsForkedAmidCalls) {
     ASSERT_EQ(status, 0);
   }
 }
+
+TEST_F(Api, RepeatsRandomNumbersFromASeed) {
+  load("dice");
+  EXPECT_TRUE(ends(rushlightProgramSetSeed(program, 1), RushlightInvalidArgument, "not prepared"));
+  ASSERT_TRUE(ends(rushlightProgramPrepare(program, 1)));
+  auto roll = [&] {
+    DLManagedTensor *result = nullptr;
+    EXPECT_TRUE(ends(rushlightProgramCall(program, nullptr, nullptr, 0, &result, 1)));
+    return Array<float>::take(result).elements;
+  };
+  EXPECT_TRUE(ends(rushlightProgramSetSeed(program, 1)));
+  std::vector<float> first = roll();
+  EXPECT_NE(roll(), first);
+  EXPECT_TRUE(ends(rushlightProgramSetSeed(program, 1)));
+  EXPECT_EQ(roll(), first);
+}

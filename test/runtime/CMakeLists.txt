@@ -6,7 +6,7 @@ else()
     "A rushlight built from the same sources, to compile the programs of the tests")
   set(compiler ${RUSHLIGHT_COMPILER})
 endif()
-foreach(name IN ITEMS counter server)
+foreach(name IN ITEMS counter dice server)
   add_custom_command(OUTPUT ${name}.rush DEPENDS ${compiler} ${name}.mlir
     COMMAND ${compiler} compile ${CMAKE_CURRENT_SOURCE_DIR}/${name}.mlir -o ${name}.rush)
   list(APPEND programs ${CMAKE_CURRENT_BINARY_DIR}/${name}.rush)

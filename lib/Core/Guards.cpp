@@ -9,6 +9,16 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::Value;
 
+/// The ops that a result, a write or a symbol depends on.
+static llvm::DenseSet<Operation *> findLiveOps(mlir::Block &body) {
+  llvm::DenseSet<Operation *> live;
+  for (Operation &op : llvm::reverse(body))
+    if (op.getNumResults() == 0 || hasEffects(&op) ||
+        llvm::any_of(op.getUsers(), [&](Operation *user) { return live.contains(user); }))
+      live.insert(&op);
+  return live;
+}
+
 /// Other guards stand for limits of the tracer: the range of a symbol, or a tensor that it has lost
 /// track of, for which it guards a constant. They matter only to what uses them.
 static bool guardsData(GuardOp op) {
@@ -16,20 +26,21 @@ static bool guardsData(GuardOp op) {
          !(op->hasOneUse() && mlir::isa<ReadOp>(*op->user_begin()));
 }
 
-/// Not those that need stored data: a weight that no result depends on need not be given.
 static void requireGuards(mlir::Block &body) {
-  llvm::DenseSet<Value> varying(llvm::from_range, body.getArguments()), stored;
+  llvm::DenseSet<Operation *> live = findLiveOps(body);
+  llvm::DenseSet<Value> varying(llvm::from_range, body.getArguments()), lacking;
   for (Operation &op : body) {
     auto follows = [&](const llvm::DenseSet<Value> &values) {
       return llvm::any_of(op.getOperands(), [&](Value value) { return values.contains(value); });
     };
-    bool varies = follows(varying) || hasEffects(&op) || mlir::isa<SizeOp>(op);
-    bool isStored = follows(stored) || mlir::isa<WeightOp, LiteralOp, StateOp>(op);
+    bool varies = follows(varying) || hasEffects(&op) || mlir::isa<StateOp, SizeOp>(op);
+    // A weight that no result depends on need not be given.
+    bool lacks = follows(lacking) || (mlir::isa<WeightOp>(op) && !live.contains(&op));
     if (varies)
       varying.insert_range(op.getResults());
-    if (isStored)
-      stored.insert_range(op.getResults());
-    if (auto guard = mlir::dyn_cast<GuardOp>(op); guard && varies && !isStored && guardsData(guard))
+    if (lacks)
+      lacking.insert_range(op.getResults());
+    if (auto guard = mlir::dyn_cast<GuardOp>(op); guard && varies && !lacks && guardsData(guard))
       op.setDiscardableAttr(requiredAttrName, mlir::UnitAttr::get(op.getContext()));
   }
 }

@@ -34,7 +34,8 @@ public:
     llvm::DenseSet<Value> neededInCall;
     llvm::SmallVector<Operation *> moved;
     for (Operation &op : llvm::reverse(body)) {
-      if (op.getNumResults() > 0 && !hasEffects(&op) && !neededInCall.contains(op.getResult(0)))
+      if (op.getNumResults() > 0 && !hasEffects(&op) && !isRequired(&op) &&
+          !neededInCall.contains(op.getResult(0)))
         continue;
       if (isWorthKeeping(op))
         moved.push_back(&op);

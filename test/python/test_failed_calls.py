@@ -8,7 +8,7 @@ import rushlight
 
 
 def put(cache, index):
-    cache[index] = -1
+    cache[index] = cache.new_full([], -1)
 
 
 def put_through_views(cache, index):
@@ -17,7 +17,7 @@ def put_through_views(cache, index):
 
 def write_after_a_lookup(cache, index):
     found = index[index]
-    cache[1] = -1
+    cache[1].fill_(-1)
     return found * 2
 
 
@@ -79,3 +79,16 @@ def test_an_unused_lookup_needs_no_weight():
     program = Program(look_up, torch.ones(4), torch.tensor([1]))
     program.weights.clear()
     program.compare()
+
+
+def test_an_unused_lookup_is_checked_with_the_weights_that_are_there():
+    positions = torch.tensor([1, 0])
+
+    def look_up(table, offset):
+        table[positions + offset]
+        return table[positions * 2]
+
+    (function,) = load_together([Program(look_up, torch.ones(4), torch.tensor([1]))])
+    assert function(torch.arange(4.0), torch.tensor([2])).tolist() == [2, 0]
+    with pytest.raises(rushlight.Error, match="index 4 is out of range"):
+        function(torch.arange(4.0), torch.tensor([3]))

@@ -137,8 +137,8 @@ def test_a_small_file_may_change_under_a_program(inlined):
         os.truncate(name, 0)
     for program in programs:
         assert program(np.int64([2])) == -90
-        with pytest.raises(package.Error, match="has changed"):
-            program.save("other.rush", weights="inline")
+        program.save("other.rush", weights="inline")
+        assert package.load("other.rush")(np.int64([2])) == -90
 
 
 ROWS = 5_000_000
@@ -178,6 +178,8 @@ def test_a_large_file_may_be_renamed_but_not_rewritten():
         change()
         with pytest.raises(package.Error, match=r"served\.safetensors has changed"):
             program(last)
+        with pytest.raises(package.Error, match="has changed"):
+            program.save("other.rush", weights="inline")
 
 
 def test_other_bus_errors_still_end_the_process():

@@ -68,6 +68,26 @@ def test_programs_hold_no_descriptors_and_keep_their_own_kernels(script):
     """)
 
 
+def test_small_files_are_not_kept_open(script):
+    script("""
+        from safetensors.numpy import save_file
+        with open("p.mlir", "w") as file:
+            file.write('''!t = !torch.vtensor<[4],f32>
+            func.func @forward(%x: !t) -> !t {
+              %w = torch.vtensor.literal(dense_resource<w> : tensor<4xf32>) : !t
+              %0 = torch.aten.mul.Tensor %x, %w : !t, !t -> !t
+              return %0 : !t
+            }''')
+        save_file({"w": x}, "w.safetensors")
+        before = os.listdir("/proc/self/fd")
+        programs = [rushlight.load("p.mlir", "w.safetensors")]
+        programs[0].save("p.rush", weights="inline")
+        programs.append(rushlight.load("p.rush"))
+        assert os.listdir("/proc/self/fd") == before
+        assert all((program(x) == x * x).all() for program in programs)
+    """)
+
+
 def test_the_name_of_kernels_leads_to_no_later_descriptor(script):
     """A debugger opens these names, and would wait for ever on a pipe."""
     script("""

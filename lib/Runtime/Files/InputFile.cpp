@@ -15,8 +15,12 @@ using namespace rushlight;
 static constexpr int64_t minMappedBytes = 64 << 10;
 /// So are the parts of smaller files, whose programs are too quick to check a file at each call.
 static constexpr int64_t minMappedFileBytes = 16 << 20;
+/// A file this small is read at once and closed, as a process may have only so many descriptors.
+static constexpr int64_t maxCopiedFileBytes = 1 << 20;
 
 struct InputFile::State {
+  std::string path;
+  /// Null if `mapping` is a copy.
   std::shared_ptr<WatchedFile> file;
   Buffer mapping;
   uint64_t size = 0;
@@ -62,21 +66,31 @@ InputFile::InputFile(const std::string &name, std::string_view bytes) {
 }
 
 void InputFile::adopt(const std::string &path, int descriptor) {
-  state = std::make_shared<State>(std::make_shared<WatchedFile>(path, descriptor));
+  state = std::make_shared<State>(path, std::make_shared<WatchedFile>(path, descriptor));
   state->size = state->file->getSize();
   if (state->size > 0)
     state->mapping = state->file->map(0, state->size, /*isWritable=*/false);
+  if (state->size <= maxCopiedFileBytes) {
+    state->mapping = load(getBytes(), /*alignment=*/1);
+    state->file = nullptr;
+  }
 }
 
-const std::string &InputFile::getPath() const { return state->file->getPath(); }
+const std::string &InputFile::getPath() const { return state->path; }
 
-void InputFile::requireUnchanged() const { state->file->requireUnchanged(); }
+void InputFile::requireUnchanged() const {
+  if (state->file)
+    state->file->requireUnchanged();
+}
 
 std::string_view InputFile::getBytes() const {
   return {reinterpret_cast<const char *>(state->mapping.get()), state->size};
 }
 
-void InputFile::releasePages() const { madvise(state->mapping.get(), state->size, MADV_DONTNEED); }
+void InputFile::releasePages() const {
+  if (state->file)
+    madvise(state->mapping.get(), state->size, MADV_DONTNEED);
+}
 
 std::string_view InputFile::slice(uint64_t offset, uint64_t length, std::string_view what) const {
   if (offset > state->size || length > state->size - offset)
@@ -93,6 +107,10 @@ Buffer InputFile::load(std::string_view part, int64_t alignment) const {
   }
   // Copying from the mapping would keep its pages resident as well.
   Buffer copy = allocateBuffer(length);
+  if (!state->file) {
+    part.copy(reinterpret_cast<char *>(copy.get()), length);
+    return copy;
+  }
   for (int64_t done = 0, count = 0; done < length; done += count) {
     count = TEMP_FAILURE_RETRY(
         pread(state->file->getDescriptor(), copy.get() + done, length - done, offset + done));

@@ -46,7 +46,8 @@ bool rushlight::isPrivateFolder(const fs::path &folder) {
   bool isOutOfReach = false;
   for (const fs::path &name : folder.parent_path()) {
     struct stat status;
-    if (lstat((parent /= name).c_str(), &status) != 0 || !hasTrustedOwner(status))
+    parent /= name;
+    if (lstat(parent.c_str(), &status) != 0 || !hasTrustedOwner(status))
       return false;
     // In a sticky folder, such as /tmp, only an entry's owner may rename it.
     mode_t writers = status.st_mode & S_ISVTX ? 0 : status.st_mode & (S_IWGRP | S_IWOTH);

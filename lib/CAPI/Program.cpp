@@ -105,8 +105,9 @@ RushlightError *rushlightProgramAddWeight(RushlightProgram *program, const char 
   // The first source of a key wins, so one that does not fit could never be replaced.
   for (const WeightSpec &weight : program->file.compiled->plan.weights)
     if (weight.key == key && (!scope || !*scope || weight.scope == scope))
-      require(weight.type == borrowed.type, "weight '{}' is {}, but the program takes {}", key,
-              borrowed.type, weight.type);
+      require(weight.type == borrowed.type ||
+                  (weight.isSignless && borrowed.type == HostType{DType::U8, weight.type.sizes}),
+              "weight '{}' is {}, but the program takes {}", key, borrowed.type, weight.type);
   program->weights.add(scope ? scope : "", stored);
   return nullptr;
 } catch (const std::exception &) {

@@ -4,6 +4,7 @@
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/Weights.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Polynomial.h"
 
@@ -278,6 +279,7 @@ private:
       type.sizes.push_back(*size.getConstant());
     plan.weights.push_back({weight.getScope().str(), weight.getKey().str(), type,
                             describe(weight.getLoc()), getUsage(weight->getAttrDictionary())});
+    plan.weights.back().isSignless = weight->hasAttr(signlessAttrName);
     weightNumbers[weight] = plan.weights.size() - 1;
     if (isReadByKernel(weight))
       define(weight, Opcode::Weight, weightNumbers[weight]);

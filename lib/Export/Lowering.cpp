@@ -1,6 +1,7 @@
 #include "Lowering.h"
 
 #include "PrimitiveBuilder.h"
+#include "rushlight/Core/Weights.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Torch/Reader.h"
 #include "rushlight/Trace/Trace.h"
@@ -55,6 +56,8 @@ void Lowering::describeWeight(Operation *op, Value source) {
   auto weight = source.getDefiningOp<WeightOp>();
   if (weight && !weight.getScope().empty())
     op->setAttr(torch::scopeAttrName, weight.getScopeAttr());
+  if (weight && weight->hasAttr(signlessAttrName))
+    op->setAttr(signlessAttrName, builder.getUnitAttr());
   if (weight && weight.getType().getDType() == DType::U8 &&
       getElementType(DType::U8).isSignlessInteger())
     op->setAttr(unsignedAttrName, builder.getUnitAttr());

@@ -1,4 +1,5 @@
 /// Moves the data of weights into the text, and out of it.
+#include "rushlight/Core/Weights.h"
 #include "Resources.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Export/Export.h"
@@ -16,7 +17,11 @@ static WeightSpec getSpec(core::WeightOp op) {
   HostType type{op.getType().getDType()};
   for (SymInt size : op.getType().getSizes())
     type.sizes.push_back(size.getConstantTerm());
-  return {op.getScope().str(), op.getKey().str(), type, core::describe(op.getLoc())};
+  return {.scope = op.getScope().str(),
+          .key = op.getKey().str(),
+          .type = type,
+          .location = core::describe(op.getLoc()),
+          .isSignless = op->hasAttr(core::signlessAttrName)};
 }
 
 static std::string identify(const WeightSpec &weight) {

@@ -2,6 +2,7 @@
 
 #include "Interpreter.h"
 
+#include "rushlight/Core/Weights.h"
 #include "rushlight/Torch/IREEDialects.h"
 #include "rushlight/Torch/Reader.h"
 
@@ -96,6 +97,12 @@ static DType getLiteralDType(Operation *op, mlir::Type elementType) {
   return isUnsigned ? DType::U8 : convertDType(elementType);
 }
 
+bool isSignless(Operation *op, mlir::Type elementType) {
+  return op->hasAttr(core::signlessAttrName) ||
+         (elementType.isSignlessInteger(8) && !op->hasAttr(unsignedAttrName) &&
+          llvm::none_of(op->getResultTypes(), llvm::IsaPred<torch::TensorType>));
+}
+
 Tensor evaluateLiteral(Interpreter &interpreter, Operation *op, mlir::Attribute data,
                        mlir::Type type) {
   auto tensor = mlir::dyn_cast<mlir::RankedTensorType>(type);
@@ -105,7 +112,8 @@ Tensor evaluateLiteral(Interpreter &interpreter, Operation *op, mlir::Attribute 
   if (auto key = op->getAttrOfType<mlir::StringAttr>(torch::keyAttrName)) {
     auto scope = op->getAttrOfType<mlir::StringAttr>(torch::scopeAttrName);
     Tensor weight = interpreter.state.getWeight(scope ? scope.str() : "", key.str(), hostType,
-                                                getDeviceName(op->getAttr(affinityAttrName)));
+                                                getDeviceName(op->getAttr(affinityAttrName)),
+                                                isSignless(op, tensor.getElementType()));
     return op->hasAttr(unsignedAttrName) ? weight.to(DType::I8) : weight;
   }
   auto elements = mlir::dyn_cast<mlir::ElementsAttr>(data);

@@ -9,6 +9,9 @@ namespace rushlight::trace {
 
 class Interpreter;
 
+/// Whether the op declares bytes, and no Torch type says which sign they have.
+bool isSignless(mlir::Operation *op, mlir::Type elementType);
+
 /// Turns the data that is in a program into primitives.
 class Literals {
 public:

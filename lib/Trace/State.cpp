@@ -2,6 +2,7 @@
 
 #include "Failure.h"
 
+#include "rushlight/Core/Weights.h"
 #include "rushlight/Trace/Trace.h"
 
 #include <llvm/Support/SaveAndRestore.h>
@@ -43,7 +44,7 @@ const State::KeptTensor *State::findKept(const Tensor &tensor) const {
 }
 
 Tensor State::getWeight(const std::string &scope, const std::string &key, const HostType &type,
-                        mlir::StringAttr device) {
+                        mlir::StringAttr device, bool isSignless) {
   (void)type.getByteCount(); // Rejects sizes that are too large.
   std::string name = format("{}{}: {}{}", scope.empty() ? "" : scope + "::", key, type,
                             device ? " on " + device.str() : "");
@@ -53,6 +54,8 @@ Tensor State::getWeight(const std::string &scope, const std::string &key, const 
       graph.getType(type.dtype, {type.sizes.begin(), type.sizes.end()}), scope, key);
   if (device)
     weight->setAttr(core::deviceAttrName, device);
+  if (isSignless)
+    weight->setAttr(core::signlessAttrName, mlir::UnitAttr::get(weight.getContext()));
   return weights[name] = keepTensor(name, Tensor::fromNode(wrap(weight))).tensor;
 }
 

@@ -40,7 +40,7 @@ public:
 
   /// The same tensor each time.
   Tensor getWeight(const std::string &scope, const std::string &key, const HostType &type,
-                   mlir::StringAttr device = {});
+                   mlir::StringAttr device = {}, bool isSignless = false);
 
   /// Notes that the tensors, lists and dicts in `value` outlive the call. `name` must be the same
   /// in every trace.

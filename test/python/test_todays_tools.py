@@ -130,9 +130,27 @@ def test_a_split_gguf_with_blocks_and_lost_ones(rushlight):
     assert "=[[1 2]]" in rushlight(*run).stdout
     write_reader("gate", "tensor<2x1xf32>")
     assert "does not fit" in rushlight(*run, status=1).stderr
+    write_reader("blocks", "tensor<2x144xi8>")
+    rushlight(*run, "--output=@blocks.bin")
+    assert Path("blocks.bin").read_bytes() == blocks.tobytes()
     write_reader("blocks", "tensor<2x256xf16>")
     assert "quantised as ggml type 12" in rushlight(*run, status=1).stderr
     rushlight(*run, "--output=@m-00002-of-00002.gguf", status=2)
+
+
+def test_unsigned_bytes_fit_only_a_type_with_no_sign(rushlight):
+    save_file({"w": np.uint8([200, 1])}, "w.safetensors")
+    write_reader("w", "tensor<2xi8>")
+    rushlight("compile", "p.mlir", "-o", "p.rush")
+    rushlight("compile", "p.mlir", "-o", "contract.mlir")
+    for program in ("p.rush", "contract.mlir"):
+        assert "=-56 1" in rushlight("run", program, "--parameters=w.safetensors").stdout
+    Path("p.mlir").write_text("""func.func @main() -> !torch.vtensor<[2],si8> {
+      %0 = torch.vtensor.literal(dense_resource<w> : tensor<2xsi8>) : !torch.vtensor<[2],si8>
+      return %0 : !torch.vtensor<[2],si8>
+    }""")
+    done = rushlight("run", "p.mlir", "--parameters=w.safetensors", status=1)
+    assert "does not fit" in done.stderr
 
 
 def test_tied_keys_and_the_causes_behind_an_index(rushlight):

@@ -85,6 +85,7 @@ static Json describeEntry(const InspectedEntry &entry, const Inputs &inputs) {
 
 static std::string_view findStatus(const ProgramSurvey::Weight &weight, const WeightStore &store) {
   WeightSpec spec{weight.scope, weight.key, weight.type};
+  spec.isSignless = weight.isSignless;
   if (weight.isInline || !store.contains(spec))
     return weight.isInline ? "inline" : "missing";
   try {

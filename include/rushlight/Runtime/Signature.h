@@ -55,6 +55,8 @@ struct WeightSpec {
   Usage usage;
   /// Whether loading keeps it as it is, and so does not read it.
   bool isKept = false;
+  /// Whether it is declared as bytes with no sign, so that a u8 tensor fits as well as an i8 one.
+  bool isSignless = false;
 };
 
 using SymbolValues = std::unordered_map<SymInt, int64_t>;

@@ -36,7 +36,7 @@ struct ProgramSurvey {
     std::string scope, key, device;
     HostType type;
     unsigned line = 0;
-    bool isInline = false;
+    bool isInline = false, isSignless = false;
   };
   struct MergedWeight {
     std::string key;

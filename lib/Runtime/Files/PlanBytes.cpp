@@ -19,7 +19,7 @@ LIST_FIELDS(HostType, dtype, sizes)
 LIST_FIELDS(Usage, indexBound, fanIn)
 LIST_FIELDS(InputSpec, kind, dtype, sizes, value, isWritten, usage, holder)
 LIST_FIELDS(Signature, name, inputs, results)
-LIST_FIELDS(WeightSpec, scope, key, type, location, usage, isKept)
+LIST_FIELDS(WeightSpec, scope, key, type, location, usage, isKept, isSignless)
 LIST_FIELDS(Message, pattern, values)
 LIST_FIELDS(Launch::Pointer, buffer, byteOffset)
 LIST_FIELDS(Launch, kernel, pointers, integers, itemCount, cycles, setupCycles, scratchBytes,

@@ -39,10 +39,16 @@ std::optional<HostType> WeightStore::findType(const std::string &key) const {
   return stored ? stored->type : std::nullopt;
 }
 
+/// The type as which to read a weight's bytes.
+static HostType chooseType(const WeightSpec &weight, const StoredTensor &stored) {
+  bool isUnsigned = weight.isSignless && stored.type && stored.type->dtype == DType::U8;
+  return {isUnsigned ? DType::U8 : weight.type.dtype, weight.type.sizes};
+}
+
 HostTensor WeightStore::load(const WeightSpec &weight) const {
   const StoredTensor *stored = find(weight.scope, weight.key);
   RUSHLIGHT_ASSERT(stored);
-  HostTensor tensor = stored->load(weight.type);
+  HostTensor tensor{weight.type, stored->load(chooseType(weight, *stored)).data};
   if (!weight.isKept)
     prefault(tensor.data, stored->byteCount);
   return tensor;
@@ -112,7 +118,8 @@ void WeightStore::check(const std::vector<WeightSpec> &weights, std::string_view
     if (!stored) {
       ++missingCount;
       lines.push_back(describeFault(weight, "is missing" + explainAbsence(weight.key)));
-    } else if (std::string mismatch = stored->explainMismatch(weight.type); !mismatch.empty()) {
+    } else if (std::string mismatch = stored->explainMismatch(chooseType(weight, *stored));
+               !mismatch.empty()) {
       lines.push_back(
           describeFault(weight, format("does not fit: in {} it {}", stored->path, mismatch)));
     }

@@ -56,7 +56,8 @@ static std::optional<ProgramSurvey::Weight> findWeight(Operation *op) {
                                device ? device.str() : "",
                                {*dtype, type.getShape().vec()},
                                getLine(op),
-                               !op->hasAttr(torch::keyAttrName)};
+                               !op->hasAttr(torch::keyAttrName),
+                               isSignless(op, type.getElementType())};
   if (!weight.isInline)
     return weight;
   if (auto resource = mlir::dyn_cast<mlir::DenseResourceElementsAttr>(data))

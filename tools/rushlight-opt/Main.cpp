@@ -122,9 +122,14 @@ LogicalResult Optimizer::run(const std::string &inputPath, const std::string &ou
   if (failed(mlir::splitAndProcessBuffer(std::move(input), process, stream,
                                          config.inputSplitMarker(), config.outputSplitMarker())))
     return mlir::failure();
+  // Passes may have printed there already, through the same buffer.
+  if (outputPath == "-") {
+    llvm::outs() << result;
+    return mlir::success();
+  }
   try {
     rushlight::OutputFiles files;
-    files.create(outputPath == "-" ? "/dev/stdout" : outputPath).append(std::move(result));
+    files.create(outputPath).append(std::move(result));
     files.commit();
   } catch (const rushlight::Error &error) {
     return reportError(error.what());

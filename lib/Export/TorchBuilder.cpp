@@ -156,8 +156,9 @@ Value TorchBuilder::readArgument(Value argument, core::TensorType type) {
   AffineAlgebra algebra{builder.getContext()};
   auto sizes =
       llvm::map_to_vector(type.getSizes(), [&](SymInt size) { return sym::fold(size, algebra); });
-  // The symbol of a plain `?` says nothing.
-  if (llvm::none_of(algebra.symbols, [](SymInt one) { return one.getName().starts_with("s"); }))
+  // The symbol of a plain `?`, such as `in0.1`, says nothing.
+  if (llvm::all_of(algebra.symbols,
+                   [](SymInt one) { return one.getName().find('.') != std::string_view::npos; }))
     return argument;
   Values symbols;
   for (SymInt symbol : algebra.symbols) {

@@ -21,8 +21,10 @@ static bool fitsBase(const Value &value, std::string_view base) {
     return isAnyOf<std::string>(value);
   if (base == "Device")
     return isAnyOf<Device, std::string>(value);
-  if (isAnyOf<Tensor>(value))
-    return base == "Tensor";
+  // The dialect has no complex numbers, so a tensor of rank 0 stands for one.
+  if (const auto *tensor = std::get_if<Tensor>(&value))
+    return base == "Tensor" ||
+           (base == "Scalar" && tensor->getRank() == 0 && isComplex(tensor->getDType()));
   // PyTorch accepts a Python number for a tensor, and exports keep it so.
   if (base == "Tensor" || base == "Scalar" || base == "float")
     return isNumber(value);

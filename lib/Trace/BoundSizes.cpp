@@ -20,9 +20,18 @@ mlir::BlockArgument findArgument(mlir::Value value) {
   return mlir::cast<mlir::BlockArgument>(value);
 }
 
-/// Keeps a name such as `s0`, and spells any other so that it can be told from those of kernels.
+/// Whether the compiler numbers its own symbols in this way, as `u0`, `p1` and `in2`.
+static bool isReserved(llvm::StringRef name) {
+  llvm::StringRef stem = name.rtrim("0123456789");
+  return name.starts_with("s_") ||
+         (stem != name && stem != "s" && (stem.size() <= 1 || stem == "in"));
+}
+
+/// Keeps a name such as `s0` or `batch`, and spells any other so that it can be told from ours.
 static std::string getSymbolName(llvm::StringRef declared) {
-  if (declared.starts_with("s") && llvm::all_of(declared, llvm::isAlnum))
+  auto isWordLetter = [](char letter) { return llvm::isAlnum(letter) || letter == '_'; };
+  if (!declared.empty() && !llvm::isDigit(declared.front()) &&
+      llvm::all_of(declared, isWordLetter) && !isReserved(declared))
     return declared.str();
   std::string name = "s_";
   for (char letter : declared)

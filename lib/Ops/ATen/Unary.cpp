@@ -24,6 +24,20 @@ static Tensor roundedOnce(const Tensor &self) {
   return Function(widenAs(self, dtype)).to(dtype);
 }
 
+static Tensor exponential(const Tensor &self) {
+  if (!isComplex(self.getDType()))
+    return applyFloat(MapKind::Exp, {self});
+  auto [real, imag] = getParts(self);
+  // Two factors, as the magnitude may overflow where neither part does.
+  Tensor x = widen(real), y = widen(imag), root = exp(x * 0.5);
+  Tensor cosine = root * apply(MapKind::Cos, {y}) * root,
+         sine = root * apply(MapKind::Sin, {y}) * root;
+  Tensor vanishes = equal(x, -infinity);
+  cosine = where(vanishes, 0, where(equal(x, infinity) & isNaN(cosine), x, cosine));
+  sine = where(equal(y, 0), y, where(vanishes, 0, sine));
+  return makeComplex(cosine.to(real.getDType()), sine.to(real.getDType()));
+}
+
 static Tensor exp2(const Tensor &x) { return pow(2, x); }
 static Tensor log10(const Tensor &x) { return log(x) * std::numbers::log10e; }
 
@@ -96,7 +110,7 @@ void ops::registerUnaryOps(OpRegistry &ops) {
 
   ops.addPointwise("aten::sqrt(Tensor self) -> Tensor", floatFunction<MapKind::Sqrt>);
   ops.addPointwise("aten::rsqrt(Tensor self) -> Tensor", rsqrt);
-  ops.addPointwise("aten::exp(Tensor self) -> Tensor", floatFunction<MapKind::Exp>);
+  ops.addPointwise("aten::exp(Tensor self) -> Tensor", exponential);
   ops.addPointwise("aten::exp2(Tensor self) -> Tensor", roundedOnce<exp2>);
   ops.addPointwise("aten::expm1(Tensor self) -> Tensor", floatFunction<MapKind::Expm1>);
   ops.addPointwise("aten::log(Tensor self) -> Tensor", floatFunction<MapKind::Log>);

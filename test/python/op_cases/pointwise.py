@@ -151,7 +151,7 @@ def complex_numbers():
     x, y = normal(3, 5), normal(3, 5)
     yield z + w, z - x, z * w, z * x, z / w, 1 / z, -z, z.abs(), z == z, z * 2, z**2
     yield op("complex", x, y), op("polar", x, y), op("conj_physical", z), op("isinf", z)
-    yield z.sum(1), z.mean(), z @ w, torch.where(x > 0, z, w)
+    yield z.sum(1), z.mean(), z @ w, torch.where(x > 0, z, w), z.exp()
     yield op("real", z), op("imag", z), op("view_as_real", z.t())
     pairs = normal(3, 5, 2, dtype=torch.float16)
     yield op("view_as_complex", pairs).to(torch.complex64) * w

@@ -1,6 +1,7 @@
 #include "Interpreter.h"
 
 #include "Registers.h"
+#include "Sharing.h"
 #include "rushlight/Runtime/ThreadPool.h"
 
 #include <algorithm>
@@ -13,6 +14,7 @@ void Interpreter::load(const WeightSource &weights, ThreadPool &pool) {
   threads = &pool;
   registers = environment.plan.load.registers;
   requireMemory("loading the program", measurePeakBytes(environment.plan.load, registers));
+  loadedBytes.assign(environment.plan.load.bufferCount, 0);
   run(environment.plan.load, {}, weights);
 }
 
@@ -42,6 +44,7 @@ void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
       throw RunError(error.what() + describeWrites(function.signature, environment.plan.hasState));
   };
   setRegisters();
+  numberResults(function);
   hasLaunched = false;
   try {
     run(function.routine, inputs, nullptr, observer);
@@ -114,13 +117,13 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     case Opcode::Equal:       r[x] = compute(opcode, r[y], r[z]); break;
     case Opcode::Read:        std::memcpy(&r[x], buffers[y].get() + r[z], sizeof(int64_t)); break;
     case Opcode::Check:       if (!r[x]) raise(routine.messages[y]); break;
-    case Opcode::Allocate:    buffers[x] = allocate(r[y], bool(weights)); break;
+    case Opcode::Allocate:    buffers[x] = weights ? allocateInLoad(x, r[y]) : allocateInCall(x, r[y], observer); break;
     case Opcode::Arena:       memory.arena.reserve(r[y]); buffers[x] = memory.arena.buffer; break;
     case Opcode::Input:       buffers[x] = inputs[y].data; break;
     case Opcode::Weight:      buffers[x] = admit(weights(describeUse(environment.plan.weights[y], z))); break;
     case Opcode::Literal:     buffers[x] = admit(environment.plan.literals[y]); break;
     case Opcode::LoadGlobal:  buffers[x] = environment.globals[y]; break;
-    case Opcode::StoreGlobal: environment.globals[y] = buffers[x]; break;
+    case Opcode::StoreGlobal: environment.globals[y] = weights ? share(x) : buffers[x]; break;
     case Opcode::Release:     buffers[x] = nullptr; break;
     case Opcode::Launch:      observer ? launchObserved(routine, x, *observer)
                                        : launch(routine.launches[x]); break;
@@ -132,6 +135,33 @@ void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inp
     }
     // clang-format on
   }
+}
+
+Buffer Interpreter::allocateInLoad(BufferId buffer, int64_t bytes) {
+  loadedBytes[buffer] = bytes;
+  return allocate(bytes, true);
+}
+
+Buffer Interpreter::share(BufferId buffer) {
+  // The plan does not say which globals its calls write.
+  if (!environment.plan.hasState && loadedBytes[buffer] > 0)
+    buffers[buffer] = shareEqualBuffer(buffers[buffer], loadedBytes[buffer]);
+  return buffers[buffer];
+}
+
+void Interpreter::numberResults(const Function &function) {
+  resultNumbers.assign(function.routine.bufferCount, -1);
+  auto returned = function.routine.results.begin();
+  for (size_t number = 0; number < function.signature.results.size(); ++number)
+    if (function.signature.results[number] != ValueKind::None)
+      resultNumbers[returned++->buffer] = int32_t(number);
+}
+
+Buffer Interpreter::allocateInCall(BufferId buffer, int64_t bytes, CallObserver *observer) {
+  if (observer && resultNumbers[buffer] >= 0 && environment.guardSide == GuardSide::None)
+    if (Buffer provided = observer->provideResult(resultNumbers[buffer], bytes))
+      return provided;
+  return allocate(bytes, false);
 }
 
 Buffer Interpreter::allocate(int64_t bytes, bool isLoading) {

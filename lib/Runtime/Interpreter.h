@@ -31,6 +31,11 @@ private:
                const std::vector<HostTensor> &inputs, CallObserver *observer);
   void run(const Routine &routine, const std::vector<HostTensor> &inputs,
            const WeightSource &weights, CallObserver *observer = nullptr);
+  Buffer allocateInLoad(BufferId buffer, int64_t bytes);
+  /// Replaces what loading has computed by another program's copy, if there is one.
+  Buffer share(BufferId buffer);
+  void numberResults(const Function &function);
+  Buffer allocateInCall(BufferId buffer, int64_t bytes, CallObserver *observer);
   Buffer allocate(int64_t bytes, bool isLoading);
   /// The tensor's data, or with guard pages a copy.
   Buffer admit(const HostTensor &tensor) const;
@@ -43,6 +48,10 @@ private:
   Environment &environment;
   std::vector<int64_t> registers, arguments;
   std::vector<Buffer> buffers;
+  /// The size of each buffer that loading has allocated.
+  std::vector<int64_t> loadedBytes;
+  /// For each buffer of the running function, which result it is, or -1.
+  std::vector<int32_t> resultNumbers;
   std::vector<KernelNotes> notes;
   std::vector<Parcel> parcels;
   /// These two are lent for one routine.

@@ -1,6 +1,7 @@
 #include "Caller.h"
 
 #include <chrono>
+#include <sys/mman.h>
 
 using namespace rushlight;
 using namespace rushlight::python;
@@ -42,6 +43,10 @@ using Arrays = std::vector<std::optional<BorrowedArray>>;
 
 namespace {
 class Observer final : public CallObserver {
+public:
+  explicit Observer(const Arrays &destinations) : destinations(destinations) {}
+
+private:
   /// Lets Ctrl-C end a loop that never would.
   void repeatLoop() override {
     auto now = std::chrono::steady_clock::now();
@@ -52,6 +57,19 @@ class Observer final : public CallObserver {
       throw nb::python_error();
   }
 
+  Buffer provideResult(size_t result, int64_t bytes) override {
+    if (result >= destinations.size() || !destinations[result] ||
+        !destinations[result]->isDense() || destinations[result]->type.getByteCount() != bytes)
+      return nullptr;
+    // Fresh memory is faulted in several times as fast on huge pages.
+    auto first = (uintptr_t(destinations[result]->start) + hugePageBytes - 1) & -hugePageBytes;
+    auto end = (uintptr_t(destinations[result]->start) + bytes) & -hugePageBytes;
+    if (first < end)
+      madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
+    return destinations[result]->lend().data;
+  }
+
+  const Arrays &destinations;
   std::chrono::steady_clock::time_point nextLook;
 };
 } // namespace
@@ -123,7 +141,7 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
     results = stepTogether(executable->ranks, [&] {
       if (executable->ranks)
         executable->ranks->requireSameCall(signature, inputs);
-      Observer observer;
+      Observer observer(outputs);
       return executable->program.call(function, inputs, &observer, pool.get());
     });
     for (size_t number = 0; number < specs.size(); ++number)

@@ -136,6 +136,7 @@ static void defineError(nb::module_ &module) {
         }
       },
       type);
+  nb::exception<AliasError>(module, "AliasError", type);
 }
 
 static void defineOptions(nb::module_ &module) {
@@ -174,6 +175,14 @@ static void defineWeights(nb::module_ &module) {
       .def("add_array",
            [](Weights &weights, const std::string &key, nb::handle array) {
              weights.store.add("", snapshot(key, array).tensor);
+           })
+      .def("share_array",
+           [](Weights &weights, const std::string &key, nb::handle array) {
+             auto owner = std::make_shared<BorrowedArray>(array);
+             HostTensor lent = owner->lend();
+             if (lent.data.get() == owner->start)
+               lent.data = Buffer(owner, owner->start);
+             weights.store.add("", EmbeddedWeight::inMemory("", key, lent).tensor);
            })
       .def("add_embedded", [](Weights &weights, const ProgramFile &file) {
         for (const auto &[scope, tensor] : file.weights)
@@ -254,5 +263,6 @@ NB_MODULE(_native, module) {
                         std::move(names),       prefersTorch ? Framework::Torch : Framework::NumPy,
                         std::move(inputOrders), std::move(resultOrders)};
            })
-      .def("__call__", &Caller::call);
+      .def("__call__", &Caller::call)
+      .def("call_into", &Caller::callInto);
 }

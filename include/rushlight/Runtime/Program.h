@@ -24,6 +24,8 @@ public:
   /// `launch` is an index into `Routine::launches`, and `integers` are those that the kernel got.
   virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) {}
   virtual void repeatLoop() {}
+  /// Memory of the caller's for a result, or null. The result may yet end up elsewhere.
+  virtual Buffer provideResult(size_t result, int64_t bytes) { return nullptr; }
 };
 
 /// Ends a call whose kernels have begun to run. The message says what may have been written.

@@ -10,9 +10,19 @@ from . import _native
 from ._native import Error
 from ._program import Function, Program, ValueSpec, load
 from ._ranks import get_rank
-from ._settings import Path, ProgramFlags, WeightMode
+from ._settings import FallbackWarning, Path, ProgramFlags, WeightMode
 
-__all__ = ["Error", "Function", "Program", "ValueSpec", "compile", "export", "get_rank", "load"]
+__all__ = [
+    "Error",
+    "FallbackWarning",
+    "Function",
+    "Program",
+    "ValueSpec",
+    "compile",
+    "export",
+    "get_rank",
+    "load",
+]
 __version__: str = _native.version
 
 

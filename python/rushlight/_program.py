@@ -312,7 +312,7 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
     """
     require_known(flags, LoadFlags.__annotations__)
     file = _native.ProgramFile.open(os.fspath(path))
-    weights = open_weights(parameters, flags.get("random_weights", False))[0]
+    weights = open_weights(parameters, flags.get("random_weights", False))
     weights.add_embedded(file)
     is_nested = file.python_interface and not flags.get("returns") and not file.returns
     interface = Interface.loads(file.python_interface) if is_nested else None

@@ -12,6 +12,10 @@ Parameters = Path | Sequence[Path] | Mapping[str, Any]
 WeightMode = Literal["inline", "external", "arguments"]
 
 
+class FallbackWarning(UserWarning):
+    """Under `torch.compile`, PyTorch runs some ops itself."""
+
+
 class CodeFlags(TypedDict, total=False):
     threads: int | None
     cpu: str
@@ -70,22 +74,18 @@ def compile_file(
     return _compiler.compile(file, weights, options, bool(flags.get("cache", True)), threads)
 
 
-def open_weights(
-    parameters: Parameters | None, random: bool | int = False
-) -> tuple[_native.Weights, list[str]]:
-    """The weights, and the files that they lie in. Arrays are copied."""
+def open_weights(parameters: Parameters | None, random: bool | int = False) -> _native.Weights:
+    """Arrays are copied."""
     weights = _native.Weights()
     weights.seed = None if random is False else 0 if random is True else random
     if isinstance(parameters, Mapping):
         for key, array in parameters.items():
             weights.add_array(key, array)
-        return weights, []
-    paths = []
+        return weights
     for entry in [parameters] if isinstance(parameters, str | os.PathLike) else parameters or ():
         scope, path = "", os.fspath(entry)
         # Checkpoints often have names such as `epoch=3.safetensors`.
         if isinstance(entry, str) and "=" in entry and not os.path.exists(entry):
             scope, _, path = entry.partition("=")
         weights.add_file(path, scope)
-        paths.append(path)
-    return weights, paths
+    return weights

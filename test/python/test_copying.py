@@ -1,6 +1,7 @@
 """Programs under `pickle` and `copy.deepcopy`."""
 
 import copy
+import dataclasses
 import pickle
 from pathlib import Path
 
@@ -63,3 +64,16 @@ def test_a_copy_has_a_state_of_its_own(duplicate):
     assert other(step=step)["total"].item() == 11
     with pytest.raises(rushlight.Error, match="would lose the state"):
         duplicate(program)
+
+
+@dataclasses.dataclass
+class Pair:
+    left: torch.Tensor
+    right: torch.Tensor
+
+
+@each_way
+def test_a_copy_returns_the_same_classes(duplicate):
+    pair = Pair(torch.ones(1), torch.zeros(1))
+    program = rushlight.compile(lambda given: Pair(given.right + 2, given.left * 3), (pair,))
+    assert duplicate(program)(pair) == Pair(torch.tensor([2.0]), torch.tensor([3.0]))

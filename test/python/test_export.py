@@ -1,5 +1,6 @@
 """`rushlight.compile` and `rushlight.export`."""
 
+import contextlib
 import copy
 import dataclasses
 import shlex
@@ -86,10 +87,17 @@ def test_symbolic_sizes():
     for size in [1, 2, 50]:
         x, y = torch.randn(size, 4), torch.randn(2 * size)
         assert_close(program(x, y), function(x, y))
-    assert program.outputs[0].sizes == (program.inputs[1].sizes[0], 2)
+    assert [each.sizes for each in program.inputs] == [("rows", 4), ("2*rows",)]
+    assert program.outputs[0].sizes == ("2*rows", 2)
     for x, y, message in [(51, 102, "at most 50"), (3, 7, "is 7 and must be 2")]:
         with pytest.raises(rushlight.Error, match=message):
             program(torch.ones(x, 4), torch.ones(y))
+
+
+def test_an_unused_input_may_be_dynamic():
+    shapes, x = ({0: Dim("rows")}, None), torch.ones(2)
+    program = rushlight.compile(lambda _, y: y.clone().mul_(3), (x + 1, x), dynamic_shapes=shapes)
+    assert_close(program(torch.ones(7), x), x * 3)
 
 
 def test_what_tracing_assumed_is_checked():
@@ -123,6 +131,41 @@ def test_written_inputs_and_buffers():
             assert_close(program(ours), eager(theirs))
             assert_close(ours, theirs)
     assert_close(model.total, torch.ones(3))
+
+
+def test_a_buffer_that_two_modules_write():
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = Counter(), Counter()
+            self.second.total = self.first.total
+
+        def forward(self, x):
+            return self.second(self.first(x + 0))
+
+    eager, x = Twice(), torch.full([3], 0.5)
+    program = rushlight.compile(Twice(), (x,))
+    for _ in range(3):
+        assert_close(program(x), eager(x))
+
+
+def test_constants_take_no_key_of_a_weight():
+    model, table = nn.Module(), torch.randn(40)
+    model.constant = nn.ParameterList([torch.randn(40), torch.randn(40)])
+    model.forward = lambda x: (x + table) * model.constant[1] - model.constant[0] / table.flip(0)
+    assert_close(rushlight.compile(model, (table * 2,))(table * 2), model(table * 2))
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_autocast(is_inside):
+    def function(x):
+        with torch.autocast("cpu") if is_inside else contextlib.nullcontext():
+            return torch.tensordot(x, x, 1), nn.functional.linear(x, x), x.sum()
+
+    x = torch.randint(-3, 4, (4, 4)) * 1.001
+    with torch.autocast("cpu", enabled=not is_inside):
+        program, expected = rushlight.compile(function, (x,)), function(x)
+    assert_close(program(x), expected)
 
 
 @dataclasses.dataclass
@@ -167,7 +210,7 @@ def test_other_kinds_of_model():
     model, x = nn.Sequential(nn.Linear(3, 3), nn.Tanh()), torch.randn(2, 3)
     assert_close(rushlight.compile(torch.export.export(model, (x,)))(x), model(x))
     assert_close(rushlight.compile(torch.fx.symbolic_trace(model), (x,))(x), model(x))
-    assert_close(rushlight.compile(torch.jit.trace(model, x), (x,))(x), model(x))
+    assert_close(rushlight.compile(torch.jit._trace.trace(model, x), (x,))(x), model(x))
     gradient = torch.func.grad(lambda x: x.softmax(0).square().sum())
     assert_close(rushlight.compile(make_fx(gradient)(x))(x), gradient(x))
     with pytest.raises(rushlight.Error, match="but got a str"):

@@ -37,16 +37,42 @@ def _save_reproducer(text: str, flags: Mapping[str, Any]) -> str:
     )
 
 
-def compile_text(text: str, flags: Mapping[str, Any]) -> _native.ProgramFile:
+class CompileError(Error):
+    """The compiler has found fault with the text."""
+
+    def __init__(self, message: str, text: str, flags: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.text, self.flags = text, flags
+
+
+def add_reproducer(error: Error) -> Error:
+    if not isinstance(error, CompileError):
+        return Error(str(error))
+    return Error(f"{_quote_sources(str(error))}\n{_save_reproducer(error.text, error.flags)}")
+
+
+def compile_text(
+    text: str, flags: Mapping[str, Any], *, points_at_origins: bool = True
+) -> _native.ProgramFile:
     options = make_options(flags)
-    options.points_at_origins = True
+    options.points_at_origins = points_at_origins
     try:
         file = _native.ProgramFile.from_text(_SOURCE_NAME, text)
         return compile_file(file, _native.Weights(), options, flags)
     except Error as error:
         if "error: " not in str(error):
             raise
-        raise Error(f"{_quote_sources(str(error))}\n{_save_reproducer(text, flags)}") from None
+        raise CompileError(str(error), text, flags) from None
+
+
+def find_causes(text: str, flags: Mapping[str, Any]) -> dict[int, str]:
+    """The lines of the text that the compiler refuses, each with the reason."""
+    try:
+        compile_text(text, flags, points_at_origins=False)
+    except CompileError as error:
+        pattern = rf"^{re.escape(_SOURCE_NAME)}:(\d+):\d+: error: (?:[\w.]+: )?(.*)$"
+        return {int(line): why for line, why in re.findall(pattern, str(error), re.MULTILINE)}
+    return {}
 
 
 def lower_text(text: str, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str]) -> str:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._native import Error
-from . import decompositions, trees
+from . import trees
+from .functional import make_functional
+from .sizes import get_expression, get_shape_env
 
 
 def _wrap(function: Callable[..., Any]) -> torch.nn.Module:
@@ -104,10 +105,22 @@ def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Exported
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
-def _is_importable(node: torch.fx.Node) -> bool:
-    if isinstance(node.target, OpOverload):
-        return decompositions.is_defined(node.target) and not node.target._schema.is_mutable
-    return not isinstance(node.target, HigherOrderOperator)
+def _find_assumptions(examples: list[Any]) -> list[Any]:
+    """Those about strides are left out, as a program takes its inputs in any layout."""
+
+    def find_symbols(numbers: list[Any]) -> set[Any]:
+        symbolic = (number for number in numbers if isinstance(number, torch.SymInt))
+        return {symbol for number in symbolic for symbol in get_expression(number).free_symbols}
+
+    tensors = [example for example in examples if isinstance(example, torch.Tensor)]
+    sizes = examples + [size for tensor in tensors for size in tensor.shape]
+    strides = [n for tensor in tensors for n in (*tensor.stride(), tensor.storage_offset())]
+    symbolic = next((number for number in sizes if isinstance(number, torch.SymInt)), None)
+    if symbolic is None:
+        return []
+    shapes, of_layout = get_shape_env(symbolic), find_symbols(strides) - find_symbols(sizes)
+    conditions = dict.fromkeys(shapes.replace(guard.expr) for guard in shapes.guards)
+    return [each for each in conditions if of_layout.isdisjoint(each.free_symbols)]
 
 
 def capture(
@@ -122,12 +135,6 @@ def capture(
         is_exported = isinstance(model, ExportedProgram)
         program = model if is_exported else _export(model, args, kwargs, dynamic_shapes)
         examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
-        if not all(map(_is_importable, program.graph.nodes)):
-            with _explaining_failure():
-                program = program.run_decompositions(decompositions.get_for_export())
-    numbers = [n for x in examples for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
-    symbolic = next((number for number in numbers if isinstance(number, torch.SymInt)), None)
-    if symbolic is None:
-        return program, []
-    shapes = symbolic.node.shape_env
-    return program, list(dict.fromkeys(shapes.replace(guard.expr) for guard in shapes.guards))
+        with _explaining_failure():
+            program = make_functional(program)
+    return program, _find_assumptions(examples)

@@ -9,9 +9,9 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._ops import OpOverload
 
 from .. import _compiler
+from . import compositions
+from .compositions import Table
 from .importer import get_op_name
-
-Table = dict[OpOverload, Callable[..., Any]]
 
 # This one also counts the labels that follow the end marker.
 _DISAGREE_WITH_EAGER = {torch.ops.aten.multilabel_margin_loss_forward.default}
@@ -42,7 +42,7 @@ def get_for_autograd() -> Table:
         for op, function in _select(decomposition_table).items()
         if op.namespace == "aten" and not op.is_view and not _only_renames(op)
     }
-    return others | _select(core_aten_decompositions())
+    return others | _select(core_aten_decompositions()) | _select(compositions.get_table())
 
 
 def get_for_export() -> Table:

@@ -13,12 +13,13 @@ from .. import _native
 from .._interface import Interface, Tree
 from .._native import Error
 from .._program import Program
-from .._settings import CodeFlags, Path, open_weights, require_known, require_weight_mode
+from .._settings import Path, ProgramFlags, open_weights, require_known, require_weight_mode
 from . import trees
-from .building import compile_text, lower_text
+from .building import CompileError, add_reproducer, compile_text, lower_text
 from .capturing import capture
+from .functional import identify
 from .importer import Importer
-from .sizes import get_expression
+from .sizes import Sizes, get_expression, get_shape_env
 from .writer import Value
 
 
@@ -44,13 +45,6 @@ def _describe_parameters(program: ExportedProgram, inputs: list[InputSpec]) -> T
     return Tree("dict", positional.children + named.children, names + named.keys)
 
 
-def _identify(tensor: torch.Tensor) -> object:
-    """Equal for tied weights."""
-    if tensor.is_meta or not tensor.numel():
-        return id(tensor)
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
 def _get_ranges(program: ExportedProgram) -> dict[Any, tuple[Any, Any]]:
     # PyTorch traces as if no size were 1, but lets its own exported programs take that size.
     return {
@@ -59,9 +53,27 @@ def _get_ranges(program: ExportedProgram) -> dict[Any, tuple[Any, Any]]:
     }
 
 
+def _find_size_names(program: ExportedProgram) -> dict[Any, str]:
+    """The name of the `Dim` that each symbol stands for."""
+    names: dict[Any, str] = {}
+    for node in program.graph.find_nodes(op="placeholder"):
+        example = node.meta.get("val")
+        for size in example.shape if isinstance(example, torch.Tensor) else [example]:
+            if isinstance(size, torch.SymInt):
+                shapes = get_shape_env(size)
+                for symbol in get_expression(size).free_symbols:
+                    for source in shapes.var_to_sources.get(symbol, ()):
+                        name = shapes.source_name_to_debug_name.get(source.name, "")
+                        if name.isidentifier():
+                            names.setdefault(symbol, name)
+    # PyTorch may give one `Dim` several symbols, whose ranges need not be the same.
+    return {symbol: name for name, symbol in {v: k for k, v in names.items()}.items()}
+
+
 def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _Imported:
     signature, ranges = program.graph_signature, _get_ranges(program)
-    importer = Importer(ranges)
+    sizes = Sizes(ranges, _find_size_names(program))
+    importer = Importer(sizes, torch.get_default_dtype(), program.state_dict)
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     by_target = {spec.target or spec.arg.name: spec.arg.name for spec in signature.input_specs}
     destinations = {
@@ -92,7 +104,7 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
 
     first_keys: dict[object, str] = {}
     for key, tensor in program.state_dict.items():
-        first_keys.setdefault(_identify(tensor), key)
+        first_keys.setdefault(identify(tensor), key)
     for spec in signature.input_specs:
         node = placeholders[spec.arg.name]
         if spec.kind == InputKind.USER_INPUT:
@@ -106,7 +118,7 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
             parameters.children.append(Tree())
             importer.bind_argument(node, str(spec.target), is_written=node in written)
         elif node.users or node in written:
-            key = first_keys[_identify(tensor)] if is_keyed else None
+            key = first_keys[identify(tensor)] if is_keyed else None
             importer.bind_weight(node, key, tensor, is_written=node in written)
 
     for assumption in assumptions:
@@ -133,15 +145,18 @@ def compile_model(
     kwargs: Mapping[str, Any] | None,
     dynamic_shapes: Any,
     weights: str,
-    flags: CodeFlags,
+    flags: ProgramFlags,
 ) -> Program:
-    require_known(flags, CodeFlags.__annotations__)
+    require_known(flags, ProgramFlags.__annotations__)
     require_weight_mode(weights)
     imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
-    file = compile_text(imported.importer.finish("main", imported.results), flags)
+    try:
+        file = compile_text(imported.importer.finish("main", imported.results), flags)
+    except CompileError as error:
+        raise add_reproducer(error) from None
     return Program(
         file,
-        open_weights(imported.importer.weights)[0],
+        open_weights(imported.importer.weights),
         flags,
         imported.interface,
         embeds_weights=weights == "inline",

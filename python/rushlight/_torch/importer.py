@@ -1,10 +1,13 @@
 """Translates an FX graph of functional ATen ops to the Torch dialect, without knowing any op."""
 
+import bisect
 import functools
+import itertools
+import math
 import operator
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,32 +16,49 @@ from torch.fx import GraphModule, Node
 
 from .. import _compiler
 from .._native import Error
-from . import layout, numbers
+from . import higher_order, layout, numbers, promotion
 from .sizes import Sizes, get_expression
+from .windows import Window
 from .writer import (
-    BOOL,
     INT,
     Value,
-    Writer,
     as_mutable,
-    join_names,
-    join_types,
     quote,
     quote_if_needed,
     spell_builtin_type,
     spell_bytes,
-    spell_operands,
+    spell_tensor_type,
     spell_type,
 )
 
+aten = torch.ops.aten
 _MAX_INLINE_ELEMENTS = 16
 _LIBRARY_FOLDERS = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
 )
+# These views only set a flag on the tensor. Nothing writes through them in a functional graph.
+_LAZY_VIEWS = {
+    "aten._conj": "aten.conj_physical",
+    "aten._conj_copy": "aten.conj_physical",
+    "aten._neg_view": "aten.neg",
+    "aten._neg_view_copy": "aten.neg",
+}
+
+
+class Refusal(Error):
+    """A node cannot be put into text."""
+
+    def __init__(self, message: str, node: Node, reason: str) -> None:
+        super().__init__(message)
+        self.node, self.reason = node, reason
+
+    def __reduce__(self) -> tuple[type[Error], tuple[str]]:
+        return Error, (str(self),)
 
 
 def get_op_name(op: OpOverload) -> str:
-    return str(op).removesuffix(".default")
+    name = str(op).removesuffix(".default")
+    return _LAZY_VIEWS.get(name, name)
 
 
 @functools.lru_cache(4096)
@@ -59,11 +79,15 @@ def _spell_element_type(list_type: Any) -> str:
 
 
 class Importer:
-    """Bind each placeholder, then call `run` and `finish`."""
+    """Bind each input, then call `run` or `add_nodes`, and `finish`."""
 
-    def __init__(self, ranges: Mapping[Any, tuple[Any, Any]]) -> None:
-        self.writer = Writer()
-        self.sizes = Sizes(self.writer, ranges)
+    def __init__(
+        self, sizes: Sizes, default_dtype: torch.dtype, taken_keys: Collection[str] = ()
+    ) -> None:
+        """The keys of constants avoid the `taken_keys`."""
+        self.writer, self.sizes, self._default_dtype = sizes.writer, sizes, default_dtype
+        keys = (f"constant.{number}" for number in itertools.count())
+        self._free_keys = (key for key in keys if key not in taken_keys)
         # The tensors that the text refers to by key, and the keys that the importer made up.
         self.weights: dict[str, torch.Tensor] = {}
         self.constant_keys: list[str] = []
@@ -73,6 +97,9 @@ class Importer:
         self._slots: list[tuple[str, str, str]] = []
         # Tensors that have other strides in PyTorch than in the text.
         self._restrided: set[Node] = set()
+        # The line of the function's body at which each node starts, and None for what follows them.
+        self._line_owners: list[tuple[int, Node | None]] = []
+        self._first_line = 0
 
     def _permute(self, tensor: Value, axes: Sequence[int], type_: str) -> Value:
         if not axes:
@@ -95,13 +122,52 @@ class Importer:
         if isinstance(example, torch.Tensor):
             value = self._read(node, value, order) if is_written else value
             self.sizes.bind_tensor(value, [example.shape[a] for a in order or range(example.ndim)])
-            inverse = sorted(range(len(order)), key=order.__getitem__)
-            value = self._permute(value, inverse, spell_type(example))
-            if not layout.is_laid_out_as(example, order):
-                self._restrided.add(node)
-        elif isinstance(example, torch.SymInt):
+            self._bind_permuted(node, value, order)
+            return
+        if isinstance(example, torch.SymInt):
             self.sizes.bind_int(value, example)
         self._values[node] = value
+
+    def _bind_permuted(self, node: Node, tensor: Value, order: list[int]) -> None:
+        inverse = sorted(range(len(order)), key=order.__getitem__)
+        self._values[node] = self._permute(tensor, inverse, spell_type(node.meta["val"]))
+        if not layout.is_laid_out_as(node.meta["val"], order):
+            self._restrided.add(node)
+
+    def bind_window(self, node: Node, name: str, window: Window, *, is_written: bool) -> None:
+        """The function takes the two arguments that `Window.open` gives."""
+        example, writer, starts = node.meta["val"], self.writer, len(window.padded)
+        lengths = [1 if axis is None else example.shape[axis] for axis in window.axes]
+        sizes = [window.padded.get(position, length) for position, length in enumerate(lengths)]
+
+        def spell(sizes: Sequence[Any]) -> str:
+            type_ = spell_tensor_type(sizes, example.dtype)
+            return as_mutable(type_) if is_written else type_
+
+        value = writer.add_argument(name, spell(sizes))
+        carried = [0, *[-1] * starts, *example.shape]
+        carrier = writer.add_argument(f"{name}_window", spell_tensor_type(carried, torch.bool))
+        self.sizes.bind_tensor(carrier, carried)
+        for position, length in enumerate(lengths):
+            if position not in window.padded and not isinstance(length, torch.SymInt):
+                continue
+            start = writer.make_constant(0)
+            if position in window.padded:
+                start = self.sizes.measure(carrier, 1 + list(window.padded).index(position))
+            axis, sizes[position] = window.axes[position], length
+            count = (
+                writer.make_constant(1)
+                if axis is None
+                else self.sizes.measure(carrier, 1 + starts + axis)
+            )
+            operands = [value, writer.make_constant(position), start, count]
+            value = writer.compute("aten.narrow", operands, spell(sizes))
+        if window.axes[-1] is None:
+            value = writer.compute(
+                "aten.squeeze.dim", [value, writer.make_constant(-1)], spell(sizes[:-1])
+            )
+        order = window.get_order()
+        self._bind_permuted(node, self._read(node, value, order) if is_written else value, order)
 
     def bind_number(self, node: Node) -> bool:
         """Binds a constant, or a number that follows from earlier arguments. False if neither."""
@@ -112,21 +178,23 @@ class Importer:
             self._values[node] = self.sizes.compute(get_expression(example))
         return node in self._values
 
-    def bind_weight(
-        self, node: Node, key: str | None, tensor: torch.Tensor, *, is_written: bool = False
-    ) -> None:
-        """A tensor with no key is a constant of the program."""
-        type_ = spell_type(tensor)
+    def _spell_literal(self, key: str | None, tensor: torch.Tensor) -> str:
         is_small = 0 < tensor.numel() <= _MAX_INLINE_ELEMENTS and tensor.dtype != torch.bool
         if key is None and is_small:
             data = f'dense<"0x{spell_bytes(tensor)}">'
         else:
             if key is None:
-                key = f"constant.{len(self.constant_keys)}"
+                key = next(self._free_keys)
                 self.constant_keys.append(key)
             self.weights[key] = tensor
             data = f"dense_resource<{quote_if_needed(key)}>"
-        literal = f"literal({data} : {spell_builtin_type(tensor)})"
+        return f"literal({data} : {spell_builtin_type(tensor)})"
+
+    def bind_weight(
+        self, node: Node, key: str | None, tensor: torch.Tensor, *, is_written: bool = False
+    ) -> None:
+        """A tensor with no key is a constant of the program."""
+        type_, literal = spell_type(tensor), self._spell_literal(key, tensor)
         if is_written:
             slot, type_ = f"@state{len(self._slots)}", as_mutable(type_)
             self._slots.append((slot, f"torch.tensor.{literal} : {type_}", type_))
@@ -152,20 +220,39 @@ class Importer:
     def run(self, module: GraphModule) -> list[Any]:
         """Adds the graph's ops, and gives its outputs as nodes or constants."""
         for node in module.graph.nodes:
-            if node.op == "output":
-                return list(torch.utils._pytree.tree_leaves(node.args[0], lambda x: x is None))
-            place = _find_user_line(node.meta.get("stack_trace") or "")
-            self.writer.location = f" loc({quote(place[0])}:{place[1]}:1)" if place else ""
+            if node.op not in ("placeholder", "output"):
+                self._add_located(node, module)
+        outputs = module.graph.output_node().args[0]
+        return list(torch.utils._pytree.tree_leaves(outputs, lambda x: x is None))
+
+    def add_nodes(self, module: GraphModule, nodes: Iterable[Node]) -> None:
+        """Adds some of the graph's ops, in a way that `find_node` can trace back."""
+        for node in nodes:
+            self._line_owners.append((self.writer.count_lines(), node))
             try:
-                self._add(node, module)
-            except Error as error:
-                if "error: " in str(error):
-                    raise
-                prefix = f"{place[0]}:{place[1]}:1: " if place else ""
-                raise Error(f"{prefix}error: {node.target}: {error}") from None
-            finally:
-                self.writer.location = ""
-        return []
+                self._add_located(node, module)
+            except Refusal as refusal:
+                refusal.node = node  # And not one in a graph that it calls.
+                raise
+        self._line_owners.append((self.writer.count_lines(), None))
+
+    def find_node(self, line: int) -> Node | None:
+        """What a line of the finished text, counted from 1, was written for."""
+        count = bisect.bisect(self._line_owners, line - self._first_line, key=lambda x: x[0])
+        return self._line_owners[count - 1][1] if count else None
+
+    def _add_located(self, node: Node, module: GraphModule) -> None:
+        place = _find_user_line(node.meta.get("stack_trace") or "")
+        self.writer.location = f" loc({quote(place[0])}:{place[1]}:1)" if place else ""
+        try:
+            self._add(node, module)
+        except Refusal:
+            raise
+        except Error as error:
+            prefix = f"{place[0]}:{place[1]}:1: " if place else ""
+            raise Refusal(f"{prefix}error: {node.target}: {error}", node, str(error)) from None
+        finally:
+            self.writer.location = ""
 
     def _add(self, node: Node, module: GraphModule) -> None:
         if node.op == "get_attr":
@@ -177,7 +264,7 @@ class Importer:
         elif node.op == "call_function":
             self._track_strides(node)
             self._values[node] = self._call(node)
-        elif node.op != "placeholder":
+        else:
             raise Error(f"a graph of ATen ops was expected, but this is a {node.op} node")
 
     def _track_strides(self, node: Node) -> None:
@@ -212,16 +299,16 @@ class Importer:
         args: Any = node.args
         if target is operator.getitem:
             return self._values[args[0]][args[1]]
-        if target is torch.ops.aten.copy_.default and args[0] in self._destinations:
+        if target is aten.copy_.default and args[0] in self._destinations:
             return self.write(args[0], args[1])
         if isinstance(target, OpOverload):
-            return self._call_op(node, target)
-        if target is torch.ops.higher_order.cond:
-            return self._branch(node, *args)
-        if target is torch.ops.higher_order.while_loop:
-            return self._loop(node, *args)
+            return self.call_op(target, args, node.kwargs, node.meta.get("val"))
+        if target in higher_order.RULES:
+            return higher_order.RULES[target](self, node, *args)
         if isinstance(target, HigherOrderOperator):
-            return self._call_unknown(node, f"higher_order.{target.name()}")
+            wrapped = higher_order.find_wrapped_op(node)
+            name = get_op_name(wrapped) if wrapped else f"higher_order.{target.name()}"
+            return self._call_unknown(node, name)
 
         operands = [
             self.get_operand(each) for each in (args[0] if target is torch.sym_sum else args)
@@ -231,13 +318,13 @@ class Importer:
             name = "aten.mul.int" if is_power else "aten.add.int"
             terms = operands[:1] * args[1] if is_power else operands
             return functools.reduce(lambda *pair: self.writer.compute(name, pair, INT), terms)
+        if target is operator.pow and isinstance(node.meta.get("val"), torch.SymFloat):
+            target = math.pow
         result = numbers.apply(self.writer, target, operands)
         return result or self._call_unknown(node, f"python.{target.__name__}")
 
     def _call_unknown(self, node: Node, name: str) -> Any:
         """The compiler will list it among the other ops that it lacks."""
-        if name.startswith("higher_order.auto_functionalized"):
-            name = get_op_name(node.args[0])  # type: ignore[arg-type]
         values = [self._values[each] for each in node.all_input_nodes]
         operands = [value for value in values if isinstance(value, Value)]
         example = node.meta.get("val")
@@ -245,13 +332,51 @@ class Importer:
             return self.writer.call(name, operands, [spell_type(each) for each in example])
         return self.writer.compute(name, operands, spell_type(example))
 
-    def _call_op(self, node: Node, op: OpOverload) -> Any:
+    def _make_complex(self, number: complex, example: Any) -> Value:
+        """The dialect has no complex numbers, but ops take a tensor of rank 0 for one."""
+        dtype = promotion.get_result_dtype(example)
+        dtype = dtype if dtype and dtype.is_complex else torch.complex128
+        tensor = torch.tensor(number, dtype=dtype, device="cpu")
+        text = f"torch.vtensor.{self._spell_literal(None, tensor)} : {spell_type(tensor)}"
+        return self.writer.add(text, [spell_type(tensor)])[0]
+
+    def _convert(self, value: Any, dtype: torch.dtype) -> Any:
+        example = value.meta["val"] if isinstance(value, Node) else value
+        type_ = spell_tensor_type(getattr(example, "shape", ()), dtype)
+        if isinstance(example, torch.Tensor):
+            name, rest = "aten.to.dtype", [dtype, False, False, None]
+        else:
+            name, rest = "aten.scalar_tensor", [dtype, None, None, None]
+        return self.writer.compute(name, list(map(self.get_operand, [value, *rest])), type_)
+
+    def _bind_operands(
+        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], example: Any
+    ) -> list[Any]:
+        parameters = op._schema.arguments
+        values = {each.name: kwargs.get(each.name, each.default_value) for each in parameters}
+        values.update(zip(list(values), args, strict=False))
+        dtype = promotion.find_implied_dtype(op, values, example, self._default_dtype)
+        if dtype and "dtype" in values:
+            values["dtype"] = dtype
+        elif dtype:
+            tensors = [x.name for x in parameters if isinstance(x.type, torch.TensorType)]
+            # The others are promoted to it.
+            if first := next((name for name in tensors if name != "condition"), None):
+                values[first] = self._convert(values[first], dtype)
+        return [
+            self._make_complex(value, example) if isinstance(value, complex) else value
+            for value in values.values()
+        ]
+
+    def call_op(
+        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], example: Any
+    ) -> Any:
+        """`example` is like the result."""
         name, operands = get_op_name(op), []
-        for position, parameter in enumerate(op._schema.arguments):
-            if position < len(node.args):
-                value = node.args[position]
-            else:
-                value = node.kwargs.get(parameter.name, parameter.default_value)
+        values = self._bind_operands(op, args, kwargs, example)
+        for position, (parameter, value) in enumerate(
+            zip(op._schema.arguments, values, strict=True)
+        ):
             if isinstance(value, int) and (length := getattr(parameter, "N", None)):
                 value = [value] * length
             operands.append(self.get_operand(value, parameter.type))
@@ -261,7 +386,7 @@ class Importer:
                 renamed = name.replace(".Tensor", ".Scalar")
                 name = renamed if _compiler.is_op_defined(renamed) else name
 
-        example, returns = node.meta.get("val"), op._schema.returns
+        returns = op._schema.returns
         if len(returns) != 1:
             return self.writer.call(name, operands, [spell_type(x) for x in example or ()])
         if not isinstance(returns[0].type, torch.ListType):
@@ -270,68 +395,13 @@ class Importer:
         items = self.writer.compute(name, operands, type_)
         return self.writer.call("prim.ListUnpack", [items], [spell_type(x) for x in example or ()])
 
-    def _inline(self, graph: Node, arguments: Sequence[Value]) -> list[Value]:
+    def inline(self, graph: Node, arguments: Sequence[Value]) -> list[Value]:
         module = self._values[graph]
         placeholders = module.graph.find_nodes(op="placeholder")
         self._values.update(zip(placeholders, arguments, strict=True))
         location = self.writer.location
         results = [self.get_operand(output) for output in self.run(module)]
         self.writer.location = location
-        return results
-
-    def _as_condition(self, value: Value) -> Value:
-        name = "aten.Bool.Tensor" if "tensor" in value.type else "aten.Bool.int"
-        return value if value.type == BOOL else self.writer.compute(name, [value], BOOL)
-
-    def _cast(self, values: Sequence[Value], types: Sequence[str]) -> list[Value]:
-        """A region may know sizes that the op around it does not."""
-        return [
-            value
-            if value.type == type_
-            else self.writer.add(
-                f"torch.tensor_static_info_cast {value.name} : {value.type} to {type_}", [type_]
-            )[0]
-            for value, type_ in zip(values, types, strict=True)
-        ]
-
-    def _branch(
-        self, node: Node, predicate: Any, if_true: Node, if_false: Node, inputs: Sequence[Any]
-    ) -> list[Value]:
-        arguments = [self.get_operand(each) for each in inputs]
-        condition = self._as_condition(self.get_operand(predicate))
-        types = [spell_type(example) for example in node.meta["val"]]
-        header = f"torch.prim.If {condition.name} -> ({', '.join(types)}) {{"
-        results = self.writer.add(header, types, is_whole=False)
-        for graph in (if_true, if_false):
-            with self.writer.indented():
-                yielded = self._cast(self._inline(graph, arguments), types)
-                self.writer.add_line(f"torch.prim.If.yield{spell_operands(yielded)}")
-            self.writer.add_line(
-                "} else {" if graph is if_true else "}", is_whole=graph is if_false
-            )
-        return results
-
-    def _loop(
-        self, node: Node, test: Node, body: Node, carried: Sequence[Any], others: Sequence[Any]
-    ) -> list[Value]:
-        types = [spell_type(example) for example in node.meta["val"]]
-        initial = self._cast([self.get_operand(each) for each in carried], types)
-        fixed = [self.get_operand(each) for each in others]
-
-        def decide(values: list[Value]) -> Value:
-            return self._as_condition(self._inline(test, values + fixed)[0])
-
-        operands = [self.writer.make_constant(2**63 - 1), decide(initial)]
-        header = f"torch.prim.Loop {join_names(operands)}, init({join_names(initial)}) {{"
-        results = self.writer.add(header, types, is_whole=False)
-        arguments = self.writer.make_values([INT, *types])
-        label = ", ".join(f"{value.name}: {value.type}" for value in arguments)
-        self.writer.add_line(f"^body({label}):", is_whole=False)
-        with self.writer.indented():
-            following = self._cast(self._inline(body, arguments[1:] + fixed), types)
-            condition, passed = decide(following), spell_operands(following).lstrip()
-            self.writer.add_line(f"torch.prim.Loop.condition {condition.name}, iter({passed})")
-        self.writer.add_line(f"}} : ({join_types(operands + initial)}) -> ({', '.join(types)})")
         return results
 
     def get_result(self, output: Any, order: Sequence[int] = ()) -> Value:
@@ -349,7 +419,10 @@ class Importer:
             lines += (f"    %{slot[1:]} = {literal}" for slot, literal, _ in self._slots)
             entries = " ".join(f"{slot}(%{slot[1:]} : {t})" for slot, _, t in self._slots)
             lines += [f"    torch.initialize.global_slots [{entries}]", "  }"]
-        lines += [*self.writer.spell_function(name, results), "}"]
+        lines += self.writer.spell_function(name, results)
+        # The body is followed by the function's last two lines.
+        self._first_line = len(lines) - self.writer.count_lines() - 1
+        lines.append("}")
         if embedded:
             lines += ["{-#", "  dialect_resources: {", "    builtin: {"]
             # The data starts with its alignment, in four bytes.

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -39,12 +39,49 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "TruncToInt": math.trunc,
     "FloorToInt": math.floor,
     "CeilToInt": math.ceil,
+    "RoundToInt": round,
+    "PowByNatural": operator.pow,
 }
 _MAX_INT = 2**63 - 1
 
 
 def get_expression(number: Any) -> Any:
     return number.node.expr if isinstance(number, torch.SymInt) else sympy.Integer(number)
+
+
+def get_shape_env(number: torch.SymInt) -> Any:
+    """What PyTorch knows about the symbols."""
+    return number.node.shape_env
+
+
+def can_evaluate(expression: Any, known: Collection[Any]) -> bool:
+    if expression.is_Integer or expression.is_Float or expression in known:
+        return True
+    is_power = expression.is_Pow and expression.exp.is_Integer and expression.exp > 0
+    return bool(is_power or type(expression).__name__ in _FUNCTIONS) and all(
+        can_evaluate(operand, known) for operand in expression.args
+    )
+
+
+def evaluate(
+    expression: Any,
+    known: Mapping[Any, Callable[[], Any]],
+    make_constant: Callable[[int | float], Any],
+    apply: Callable[[Callable[..., Any], Sequence[Any]], Any],
+) -> Any:
+    """Builds the expression from Python's functions on numbers. Requires `can_evaluate`."""
+    if expression.is_Number:
+        return make_constant((int if expression.is_Integer else float)(expression))
+    if expression in known:
+        return known[expression]()
+    name, parts = type(expression).__name__, expression.args
+    if expression.is_Pow and name not in _FUNCTIONS:
+        name, parts = "Mul", [expression.base] * int(expression.exp)
+    function = _FUNCTIONS[name]
+    operands = [evaluate(part, known, make_constant, apply) for part in parts]
+    if len(operands) == 1:
+        return apply(function, operands)
+    return functools.reduce(lambda *pair: apply(function, pair), operands)
 
 
 def _spell_affine(expression: Any, symbols: list[Any]) -> str | None:
@@ -64,8 +101,11 @@ def _spell_affine(expression: Any, symbols: list[Any]) -> str | None:
 class Sizes:
     """Declares the symbols in the sizes of arguments, and computes expressions of them."""
 
-    def __init__(self, writer: Writer, ranges: Mapping[Any, tuple[Any, Any]]) -> None:
-        self._writer, self._ranges = writer, ranges
+    def __init__(
+        self, ranges: Mapping[Any, tuple[Any, Any]], names: Mapping[Any, str] | None = None
+    ) -> None:
+        """`names` has the symbols that the user has named."""
+        self.writer, self._ranges, self._names = Writer(), ranges, names or {}
         self._declared: dict[Any, Value] = {}
         self._sources: dict[Any, Callable[[], Value]] = {}
 
@@ -73,21 +113,28 @@ class Sizes:
         if symbol not in self._declared:
             least, most = self._ranges.get(symbol, (0, _MAX_INT))
             bounds = f"min_val = {int(max(least, 0))}, max_val = {int(min(most, _MAX_INT))}"
-            text = f"torch.symbolic_int {quote(symbol.name)} {{{bounds}}} : {INT}"
-            self._declared[symbol] = self._writer.add(text, [INT])[0]
+            name = quote(self._names.get(symbol, symbol.name))
+            text = f"torch.symbolic_int {name} {{{bounds}}} : {INT}"
+            self._declared[symbol] = self.writer.add(text, [INT])[0]
         return self._declared[symbol]
 
     def bind_tensor(self, argument: Value, sizes: Sequence[Any]) -> None:
-        expressions = [get_expression(size) for size in sizes]
+        """A size of -1 has a symbol of its own."""
+        expressions = [
+            sympy.Symbol(f"s{argument.name[1:]}{axis}")
+            if str(size) == "-1"
+            else get_expression(size)
+            for axis, size in enumerate(sizes)
+        ]
         for axis, expression in enumerate(expressions):
-            self._learn(expression, functools.partial(self._measure, argument, axis))
+            self._learn(expression, functools.partial(self.measure, argument, axis))
         symbols = sorted({s for each in expressions for s in each.free_symbols}, key=str)
         spelled = [_spell_affine(expression, symbols) for expression in expressions]
         # A size that is not declared is checked by the ops that use it.
         if symbols and all(spelled):
             operands = join_names([self._declare(symbol) for symbol in symbols])
             names = ", ".join(f"s{number}" for number in range(len(symbols)))
-            self._writer.add_line(
+            self.writer.add_line(
                 f"torch.bind_symbolic_shape {argument.name}, [{operands}], "
                 f"affine_map<()[{names}] -> ({', '.join(map(str, spelled))})> : {argument.type}"
             )
@@ -95,10 +142,8 @@ class Sizes:
     def bind_int(self, argument: Value, number: torch.SymInt) -> None:
         self._learn(get_expression(number), lambda: argument)
 
-    def _measure(self, tensor: Value, axis: int) -> Value:
-        return self._writer.compute(
-            "aten.size.int", [tensor, self._writer.make_constant(axis)], INT
-        )
+    def measure(self, tensor: Value, axis: int) -> Value:
+        return self.writer.compute("aten.size.int", [tensor, self.writer.make_constant(axis)], INT)
 
     def _learn(self, expression: Any, get_value: Callable[[], Value]) -> None:
         offset, rest = expression.as_coeff_Add()
@@ -113,40 +158,25 @@ class Sizes:
                 ("aten.floordiv.int", factor, 1),
             ):
                 if number != neutral:
-                    constant = self._writer.make_constant(int(number))
-                    value = self._writer.compute(name, [value, constant], INT)
+                    constant = self.writer.make_constant(int(number))
+                    value = self.writer.compute(name, [value, constant], INT)
             return value
 
         self._sources.setdefault(symbol, solve)
 
     def can_compute(self, expression: Any) -> bool:
-        if expression.is_Symbol:
-            return expression in self._sources
-        if expression.is_Pow:
-            is_known = bool(expression.exp.is_Integer and expression.exp > 0)
-        else:
-            is_known = expression.is_Integer or expression.is_Float
-        return bool(is_known or type(expression).__name__ in _FUNCTIONS) and all(
-            self.can_compute(operand) for operand in expression.args
-        )
+        return can_evaluate(expression, self._sources)
 
     def compute(self, expression: Any) -> Value:
         """Requires `can_compute`."""
-        if expression.is_Symbol:
-            return self._sources[expression]()
-        if expression.is_Number:
-            return self._writer.make_constant((int if expression.is_Integer else float)(expression))
-        if expression.is_Pow:
-            name, operands = "Mul", [self.compute(expression.base)] * int(expression.exp)
-        else:
-            name, operands = type(expression).__name__, list(map(self.compute, expression.args))
 
-        def apply(*values: Value) -> Value:
-            result = numbers.apply(self._writer, _FUNCTIONS[name], values)
+        def apply(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
+            result = numbers.apply(self.writer, function, operands)
             assert result
             return result
 
-        return apply(*operands) if len(operands) == 1 else functools.reduce(apply, operands)
+        value: Value = evaluate(expression, self._sources, self.writer.make_constant, apply)
+        return value
 
     def require(self, condition: Any) -> None:
         """Makes each call check an assumption that PyTorch made while tracing."""
@@ -157,4 +187,4 @@ class Sizes:
         value = self.compute(condition)
         assert value.type == BOOL
         message = quote(f"the model was traced assuming {condition}, which these inputs break")
-        self._writer.add_line(f"torch.runtime.assert {value.name}, {message}")
+        self.writer.add_line(f"torch.runtime.assert {value.name}, {message}")

@@ -33,6 +33,29 @@ def _find_keys(spec: Any) -> list[Any] | None:
     return context if is_mapping or all(isinstance(key, str) for key in context) else None
 
 
+@dataclasses.dataclass
+class _Container:
+    """A class of the user's, in a form that can be pickled."""
+
+    kind: Any
+    context: Any
+
+    def _get_node(self) -> Any:
+        # A process that has only unpickled the program has not registered its dataclasses.
+        if self.kind not in pytree.SUPPORTED_NODES:
+            torch.export.register_dataclass(self.kind)
+        return pytree.SUPPORTED_NODES[self.kind]
+
+    def split(self, value: Any) -> list[Any]:
+        if type(value) is not self.kind:
+            return []
+        items, context = self._get_node().flatten_fn(value)
+        return list(items) if context == self.context else []
+
+    def join(self, items: list[Any]) -> Any:
+        return self._get_node().unflatten_fn(items, self.context)
+
+
 def convert(spec: Any, leaves: Iterator[Tree]) -> Tree:
     if spec.is_leaf():
         return next(leaves)
@@ -41,13 +64,6 @@ def convert(spec: Any, leaves: Iterator[Tree]) -> Tree:
     tree = Tree("list" if spec.type is list else "tuple" if keys is None else "dict", children)
     tree.keys = keys or []
     if spec.type not in (tuple, list, dict):
-        node = pytree.SUPPORTED_NODES[spec.type]
-
-        def split(value: Any) -> list[Any]:
-            if type(value) is not spec.type:
-                return []
-            items, context = node.flatten_fn(value)
-            return list(items) if context == spec.context else []
-
-        tree.split, tree.join = split, lambda items: node.unflatten_fn(items, spec.context)
+        container = _Container(spec.type, spec.context)
+        tree.split, tree.join = container.split, container.join
     return tree

@@ -54,20 +54,32 @@ def quote_if_needed(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII) else quote(name)
 
 
-def _spell_dtype(tensor: torch.Tensor) -> str:
+def explain_unsupported(tensor: torch.Tensor) -> str | None:
     if tensor.dtype not in _DTYPES:
-        raise Error(f"the dtype {tensor.dtype} is not supported")
-    if tensor.device.type not in ("cpu", "meta") or tensor.layout != torch.strided:
-        raise Error(f"a tensor is {tensor.layout} on {tensor.device}; only dense CPU tensors work")
-    return _DTYPES[tensor.dtype][1]
+        return f"the dtype {tensor.dtype} is not supported"
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
+        return f"a tensor is {tensor.layout} on {tensor.device}; only dense CPU tensors work"
+    return None
+
+
+def _require_supported(tensor: torch.Tensor) -> None:
+    # A model on the meta device can be exported without its weights.
+    if not (tensor.is_meta and tensor.dtype in _DTYPES) and (why := explain_unsupported(tensor)):
+        raise Error(why)
+
+
+def spell_tensor_type(sizes: Sequence[Any], dtype: torch.dtype) -> str:
+    """A size that is symbolic or negative is left open."""
+    spelled = ",".join(str(size) if str(size).isdigit() else "?" for size in sizes)
+    return f"!torch.vtensor<[{spelled}],{_DTYPES[dtype][1]}>"
 
 
 def spell_type(example: Any, order: Sequence[int] = ()) -> str:
     """The type of a value like `example`, for a tensor with its axes in `order`."""
     if isinstance(example, torch.Tensor):
+        _require_supported(example)
         sizes = [example.shape[axis] for axis in order or range(example.ndim)]
-        spelled = ",".join(str(size) if str(size).isdigit() else "?" for size in sizes)
-        return f"!torch.vtensor<[{spelled}],{_spell_dtype(example)}>"
+        return spell_tensor_type(sizes, example.dtype)
     for kinds, name in (
         ((bool, torch.SymBool), BOOL),
         ((int, torch.SymInt), INT),
@@ -84,7 +96,8 @@ def as_mutable(type_: str) -> str:
 
 
 def spell_builtin_type(tensor: torch.Tensor) -> str:
-    return f"tensor<{'x'.join([*map(str, tensor.shape), _spell_dtype(tensor)])}>"
+    _require_supported(tensor)
+    return f"tensor<{'x'.join([*map(str, tensor.shape), _DTYPES[tensor.dtype][1]])}>"
 
 
 def spell_bytes(tensor: torch.Tensor) -> str:
@@ -111,6 +124,7 @@ class Writer:
         self.arguments: list[Value] = []
         # Appended to each op: empty, or " loc(...)".
         self.location = ""
+        self._argument_names: set[str] = set()
         self._constants: dict[str, Value] = {}
         self._lines: list[str] = []
         self._count = 0
@@ -122,10 +136,14 @@ class Writer:
 
     def add_argument(self, name: str, type_: str) -> Value:
         name = "%" + re.sub(r"^(?![A-Za-z_])|\W", "_", name, flags=re.ASCII)
-        while any(argument.name == name for argument in self.arguments):
+        while name in self._argument_names:
             name += "_"
+        self._argument_names.add(name)
         self.arguments.append(Value(name, type_))
         return self.arguments[-1]
+
+    def count_lines(self) -> int:
+        return len(self._lines)
 
     def add_line(self, text: str, *, is_whole: bool = True) -> None:
         self._lines.append(f"{self._indent}{text}{self.location * is_whole}")

@@ -1,0 +1,138 @@
+"""The Python function that calls a graph's segments, and runs the ops that are left to PyTorch."""
+
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from . import layout, sizes
+from .outputs import Role
+from .segments import Partition, Segment
+
+# Takes the graph's inputs, the call of each segment, and the frozen inputs by name.
+Driver = Callable[[Sequence[Any], Sequence[Any], Mapping[str, Any]], Sequence[Any]]
+
+
+def _allocate(shape: Any, strides: Any, dtype: torch.dtype, offset: int) -> torch.Tensor:
+    span = 1 + sum(stride * (size - 1) for size, stride in zip(shape, strides, strict=True))
+    memory = torch.empty(offset + max(span, 0), dtype=dtype, device="cpu")
+    return memory.as_strided_(shape, strides, offset)
+
+
+def _allocate_at_start(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+    """FX cannot name PyTorch's own function in the code that it generates."""
+    return layout.allocate(shape, strides, dtype)
+
+
+class _Builder:
+    def __init__(self, module: GraphModule, partition: Partition, frozen: Collection[Node]) -> None:
+        self.graph, self._repeated = Graph(), partition.repeated
+        inputs, self._calls, snapshots = map(self.graph.placeholder, ["inputs", "calls", "frozen"])
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self.inputs = {node: self._get_item(inputs, n) for n, node in enumerate(placeholders)}
+        self.values = self.inputs | {node: self._get_item(snapshots, node.name) for node in frozen}
+        self._symbols: dict[Any, Callable[[], Node]] = {}
+        for node in placeholders:
+            self._learn_symbols(node)
+
+    def _get_item(self, container: Node, key: Any) -> Node:
+        return self.graph.call_function(operator.getitem, (container, key))
+
+    def _learn_symbols(self, node: Node) -> None:
+        example, value = node.meta.get("val"), self.values[node]
+        if isinstance(example, torch.SymInt):
+            self._symbols.setdefault(sizes.get_expression(example), lambda: value)
+        for axis, size in enumerate(example.shape if isinstance(example, torch.Tensor) else ()):
+
+            def measure(axis: int = axis) -> Node:
+                return self.graph.call_method("size", (value, axis))
+
+            self._symbols.setdefault(sizes.get_expression(size), measure)
+
+    def fetch(self, node: Node, values: dict[Node, Node]) -> Node:
+        if node not in values:
+            assert node in self._repeated
+            values[node] = self.graph.node_copy(node, lambda operand: self.fetch(operand, values))
+        return values[node]
+
+    def run_eagerly(self, node: Node) -> None:
+        self.values[node] = self.graph.node_copy(node, lambda x: self.fetch(x, self.values))
+        self._learn_symbols(node)
+
+    def _make_destination(self, node: Node) -> Node | None:
+        """A tensor with eager PyTorch's layout, unless only the segment can tell the sizes."""
+        example = node.meta["val"]
+        offset = 0 if layout.get_viewed(node) else example.storage_offset()
+        expressions = [*map(sizes.get_expression, [*example.shape, *example.stride(), offset])]
+        if not layout.is_plain(example) or not all(
+            sizes.can_evaluate(each, self._symbols) for each in expressions
+        ):
+            return None
+
+        def apply(function: Callable[..., Any], operands: Sequence[Any]) -> Node:
+            return self.graph.call_function(function, tuple(operands))
+
+        *numbers, start = (
+            sizes.evaluate(each, self._symbols, lambda constant: constant, apply)
+            for each in expressions
+        )
+        form = tuple(numbers[: example.ndim]), tuple(numbers[example.ndim :]), example.dtype
+        return apply(_allocate_at_start, form) if start == 0 else apply(_allocate, [*form, start])
+
+    def call(self, number: int, segment: Segment, passed: list[Node], given: set[Node]) -> None:
+        """The `given` results reach the user. PyTorch allocates them, so it can resize them."""
+        destinations = {}
+        for node in segment.results:
+            example = node.meta["val"]
+            if torch.is_tensor(example) and (node in given or _has_gaps(node)):
+                destinations[node] = self._make_destination(node)
+        places = tuple(map(destinations.get, segment.results)) if destinations else ()
+        operands = self._get_item(self._calls, number), places, *map(self.values.get, passed)
+        results = self.graph.call_function(operator.call, operands)
+        for position, node in enumerate(segment.results):
+            self.values[node] = self._get_item(results, position)
+            if node in given and destinations.get(node, False) is None:
+                self.values[node] = self.graph.call_method("clone", (self.values[node],))
+            self._learn_symbols(node)
+
+    def finish(self, module: GraphModule) -> Driver:
+        for node in reversed(self.graph.nodes):
+            if node.target is operator.getitem and not node.users:
+                self.graph.erase_node(node)
+        driver: Driver = GraphModule(module, self.graph).forward
+        return driver
+
+
+def _has_gaps(node: Node) -> bool:
+    example = node.meta["val"]
+    if layout.find_dense_order(example) is None:
+        return True
+    return not layout.get_viewed(node) and layout.get_hint(example.storage_offset()) != 0
+
+
+def build_driver(
+    module: GraphModule,
+    partition: Partition,
+    passed: Mapping[Segment, list[Node]],
+    roles: Sequence[Role],
+    frozen: Collection[Node],
+) -> Driver:
+    """`passed` has the inputs of each segment, in the order of the calls."""
+    builder = _Builder(module, partition, frozen)
+    outputs: Any = module.graph.output_node().args[0]
+    given = set()
+    for node, role in zip(outputs, roles, strict=True):
+        while isinstance(node, Node) and role is not Role.INTERNAL:
+            given.add(node)
+            node = layout.get_viewed(node) if node in partition.repeated else None
+    numbers = {segment: number for number, segment in enumerate(passed)}
+    for step in partition.steps:
+        if isinstance(step, Segment):
+            builder.call(numbers[step], step, passed[step], given)
+        else:
+            builder.run_eagerly(step)
+    values = builder.values | builder.inputs
+    builder.graph.output(torch.fx.map_arg(list(outputs), lambda x: builder.fetch(x, values)))
+    return builder.finish(module)

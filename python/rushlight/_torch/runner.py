@@ -1,0 +1,132 @@
+"""Compiles a graph from AOTAutograd, leaving to PyTorch what the compiler refuses."""
+
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from .. import _native
+from .._native import Error
+from . import building, fallback
+from .custom_writes import write_in_place
+from .driver import build_driver
+from .higher_order import find_replays
+from .importer import Refusal
+from .outputs import Role, find_own_views
+from .segments import Partition, Segment
+from .translation import Translation
+
+Call = Callable[[Sequence[Any]], Sequence[Any]]
+_RUNS_EAGERLY = "rushlight_runs_eagerly"
+
+
+@dataclass
+class Settings:
+    flags: Mapping[str, Any]
+    allows_fallback: bool
+    reporter: fallback.Reporter
+    default_dtype: torch.dtype
+
+
+class Runner:
+    def __init__(
+        self,
+        module: GraphModule,
+        settings: Settings,
+        roles: Sequence[Role] = (),
+        frozen: Collection[Node] = (),
+        later_graphs: Sequence[GraphModule] = (),
+    ) -> None:
+        """The one warning also lists what will fall back in `later_graphs`."""
+        self._module, self._settings, self._frozen = module, settings, frozen
+        self._files: dict[str, _native.ProgramFile] = {}
+        if settings.allows_fallback:
+            write_in_place(module.graph)
+        outputs: Any = module.graph.output_node().args[0]
+        roles = roles or [Role.INTERNAL] * len(outputs)
+        own_views = find_own_views(outputs, roles)
+        self._eager = fallback.find_foreseeable(module) if settings.allows_fallback else {}
+        # Each round but the last rules out more nodes.
+        while True:
+            self._keep_replays_together(later_graphs)
+            partition = Partition(module.graph, self._eager, own_views)
+            segments = [step for step in partition.steps if isinstance(step, Segment)]
+            translations = {each: self._compile(each) for each in segments}
+            self._translations = {key: value for key, value in translations.items() if value}
+            if len(self._translations) == len(segments):
+                break
+        names = fallback.name_ops(self._eager)
+        self._has_eager_ops = bool(names)
+        for graph in later_graphs if settings.allows_fallback else ():
+            names |= fallback.name_ops(fallback.find_foreseeable(graph))
+        settings.reporter.report(names)
+        passed = {segment: each.passed for segment, each in self._translations.items()}
+        self._driver = build_driver(module, partition, passed, roles, frozen)
+
+    def _keep_replays_together(self, later_graphs: Sequence[GraphModule]) -> None:
+        """PyTorch cannot draw our random numbers again, nor we its. The forward pass decides."""
+        replays = find_replays(self._module.graph)
+        reasons = [self._eager[node] for node in replays if node in self._eager]
+        if reasons and not later_graphs and not replays[0].meta.get(_RUNS_EAGERLY):
+            raise Error(f"a checkpointed random op cannot be repeated: {reasons[0]}")
+        if reasons or any(node.meta.get(_RUNS_EAGERLY) for node in replays):
+            self._eager = dict.fromkeys(replays, "it is checkpointed with others") | self._eager
+            for node in (node for each in later_graphs for node in find_replays(each.graph)):
+                node.meta[_RUNS_EAGERLY] = True
+
+    def _compile(self, segment: Segment) -> Translation | None:
+        """Gives None after ruling out some of its nodes."""
+        settings = self._settings
+        try:
+            translation = Translation(self._module, segment, self._frozen, settings.default_dtype)
+        except Refusal as refusal:
+            self._rule_out(segment, {refusal.node: refusal.reason}, refusal)
+            return None
+        text = translation.text
+        try:
+            if text not in self._files:
+                self._files[text] = building.compile_text(text, settings.flags)
+        except building.CompileError as error:
+            causes = building.find_causes(text, settings.flags).items()
+            self._rule_out(
+                segment, {translation.importer.find_node(n): why for n, why in causes}, error
+            )
+            return None
+        return translation
+
+    def _rule_out(self, segment: Segment, causes: Mapping[Node | None, str], error: Error) -> None:
+        """A cause that belongs to no node rules out them all."""
+        refused: fallback.Reasons = {}
+        for node, reason in causes.items():
+            is_op = node and node.op == "call_function" and node.target is not operator.getitem
+            for each in fallback.find_alike(node) if node and is_op else segment.nodes:
+                if each.op == "call_function" and each not in self._eager:
+                    refused[each] = reason
+        if not refused or (fallback.name_ops(refused) and not self._settings.allows_fallback):
+            raise building.add_reproducer(error) from None
+        self._eager |= refused
+
+    def load(self, frozen: Mapping[Node, torch.Tensor]) -> Call:
+        """`frozen` has the data of each frozen input."""
+        threads, driver = self._settings.flags.get("threads"), self._driver
+        calls = [
+            each.load(self._files[each.text], frozen, threads)
+            for each in self._translations.values()
+        ]
+        snapshots = {node.name: data for node, data in frozen.items()}
+        if not self._has_eager_ops:
+            return lambda inputs: driver(inputs, calls, snapshots)
+
+        def call(inputs: Sequence[Any]) -> Sequence[Any]:
+            try:
+                # The graph already has autocast's conversions.
+                with torch._C._DisableAutocast():
+                    return driver(inputs, calls, snapshots)
+            except _native.AliasError as error:
+                # An op of PyTorch's may have had its effect, so the call must not start again.
+                raise Error(str(error)) from None
+
+        return call

@@ -3,19 +3,26 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rushlight
+# Python environments with the newest PyTorch, whose results the tests expect, and with the oldest.
 oracle=$cache/oracle
+oldest=$cache/oldest
+
+# uv compiles no bytecode, and without any, each import of PyTorch takes three times as long.
+unset PYTHONDONTWRITEBYTECODE
 
 build_packages=(
   cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools liblld-22-dev
   libmlir-22-dev mlir-22-tools zlib1g-dev libzstd-dev
   libcli11-dev libdlpack-dev libgtest-dev libzip-dev nlohmann-json3-dev libopenmpi-dev openmpi-bin
 )
-# These have one name on conda-forge and on PyPI. PyTorch does not.
-conda_packages=(numpy safetensors transformers onnx onnxruntime onnxscript pytest ruff mypy)
-# These come from PyPI in either case, as conda-forge lacks or lags behind some.
-pypi_packages=(expecttest nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil)
-python_packages=("${conda_packages[@]}" "${pypi_packages[@]}")
-torch_version=2.10
+python_packages=(
+  numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest
+  nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil mpi4py
+)
+torch_version=2.16
+oldest_torch_version=2.10
+# These have one name on conda-forge and on PyPI.
+oldest_packages=(numpy safetensors pytest)
 
 say() { printf '==> %s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -88,8 +95,9 @@ build() {
   cmake --build --preset "$preset" ${1:+--target} "$@"
 }
 
-has_oracle() {
-  [[ -x $oracle/bin/python ]] && "$oracle/bin/python" - "$torch_version" "${python_packages[@]}" <<END
+# Takes an environment, a version of PyTorch, and other packages.
+has_torch() {
+  [[ -x $1/bin/python ]] && "$1/bin/python" - "${@:2}" <<END
 import importlib.metadata, sys
 versions = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
 has_torch = versions.get("torch", "").startswith(sys.argv[1] + ".")
@@ -97,27 +105,44 @@ sys.exit(not (has_torch and versions.keys() >= set(sys.argv[2:])))
 END
 }
 
-# Makes the Python environment in which the tests compare results with PyTorch's.
+# Takes the same, and makes the environment from PyPI.
+install_torch() {
+  say "Installing PyTorch $2 and ${*:3} in $1"
+  install_packages python3-venv python3-dev
+  python3 -m venv --clear "$1"
+  # It unpacks PyTorch's gigabytes several times as fast as pip.
+  "$1/bin/python" -m pip install --quiet uv
+  "$1/bin/uv" pip install --quiet --no-cache --python "$1/bin/python" "torch==$2.*" "${@:3}"
+}
+
 install_oracle() {
-  has_oracle && return
-  say "Installing PyTorch $torch_version and ${python_packages[*]} in $oracle"
-  mkdir -p "$cache"
-  local conda action=create
-  [[ -d $oracle/conda-meta ]] && action=install
+  has_torch "$oracle" "$torch_version" "${python_packages[@]}" ||
+    install_torch "$oracle" "$torch_version" "${python_packages[@]}"
+}
+
+# It has the oracle's version of Python, so that one build serves both.
+install_oldest() {
+  has_torch "$oldest" "$oldest_torch_version" "${oldest_packages[@]}" && return
+  local conda python
+  python=$("$oracle/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
   for conda in micromamba mamba conda; do
-    if have $conda && [[ ! -f $oracle/pyvenv.cfg ]]; then
-      $conda $action --yes --quiet --prefix "$oracle" --override-channels --channel conda-forge \
-        python=3.12 pip "pytorch-cpu=$torch_version" "${conda_packages[@]}" </dev/null
-      "$oracle/bin/python" -m pip install --quiet "${pypi_packages[@]}"
+    # conda-forge has a build without CUDA, which is far smaller.
+    if have $conda; then
+      say "Installing PyTorch $oldest_torch_version in $oldest"
+      rm -rf "$oldest"
+      $conda create --yes --quiet --prefix "$oldest" --override-channels --channel conda-forge \
+        "python=$python" "pytorch-cpu=$oldest_torch_version" "${oldest_packages[@]}" </dev/null
       return
     fi
   done
-  say "PyPI's PyTorch takes several gigabytes; with conda on the PATH a smaller one is used"
-  if [[ ! -x $oracle/bin/pip ]]; then
-    install_packages python3-venv python3-dev
-    python3 -m venv "$oracle"
-  fi
-  "$oracle/bin/python" -m pip install --quiet "torch==$torch_version.*" "${python_packages[@]}"
+  install_torch "$oldest" "$oldest_torch_version" "${oldest_packages[@]}"
+}
+
+# Runs the tests of the PyTorch front ends, after run_all_tests has built the package.
+test_oldest_torch() {
+  install_oldest
+  say "Python tests on PyTorch $oldest_torch_version"
+  "$oldest/bin/python" -m pytest test/python/test_{backend,fallback,freezing,export}.py
 }
 
 # Arguments go to pytest.

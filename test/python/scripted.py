@@ -95,7 +95,7 @@ def spell_block(block):
 def spell_function(function, inputs, dynamic):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        graph = torch.jit.script(function).inlined_graph
+        graph = torch.jit._script.script(function).inlined_graph
     parameters = []
     for value, given in zip(graph.inputs(), inputs, strict=True):
         bound = ""

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, check, load_together
-from kernels import get_forms, lower
+from kernel_listing import get_forms, lower
 
 EXACT = {"rtol": 0, "atol": 0}
 CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]

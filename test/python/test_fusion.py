@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument, check
-from kernels import count_largest_temporary, get_forms, lower
+from kernel_listing import count_largest_temporary, get_forms, lower
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument, check
-from kernels import get_forms, lower
+from kernel_listing import get_forms, lower
 
 # Around the edges of a tile, a vector and a panel, and past a block of depth and a block of rows.
 SHAPES = [(1, 1, 1), (1, 70, 130), (5, 3, 17), (7, 65, 63), (13, 2500, 66), (700, 300, 35)]

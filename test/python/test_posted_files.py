@@ -69,7 +69,7 @@ def write_npz(path):
 FOREIGN = {
     "an ONNX model": write_onnx,
     "a .pt2 archive": write_export,
-    "a TorchScript archive": lambda path: torch.jit.script(torch.nn.ReLU()).save(path),
+    "a TorchScript archive": lambda path: torch.jit._script.script(torch.nn.ReLU()).save(path),
     "a checkpoint of torch.save": lambda path: torch.save({"a": torch.ones(2)}, path),
     "a Python pickle": lambda path: path.write_bytes(pickle.dumps(make_program("neg"))),
     "a safetensors file": lambda path: save_file({"a": np.ones(2)}, path),

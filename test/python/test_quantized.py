@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from harness import Program
-from kernels import count_largest_temporary
+from kernel_listing import count_largest_temporary
 from safetensors.numpy import load_file, save_file
 
 CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]

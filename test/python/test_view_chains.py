@@ -3,7 +3,7 @@
 import pytest
 import torch
 from harness import Program, load_together
-from kernels import get_forms
+from kernel_listing import get_forms
 
 
 def shuffle(x, rows, rounds=12):

@@ -7,6 +7,7 @@ aliases. A seed that PyTorch's own capture gets wrong too, with no compiler, is 
 """
 
 import collections
+import contextlib
 import logging
 import sys
 import warnings
@@ -14,9 +15,45 @@ import warnings
 import torch
 from random_models import RandomModel
 from torch.export import Dim
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map, tree_map_only
 
 import rushlight
+
+
+def computes(op):
+    return not (op.is_view or op._schema.is_mutable or "copy" in op.name() or "_view" in op.name())
+
+
+class Widening(TorchDispatchMode):
+    """Rounds each op once, from f64, and spells attention out.
+
+    It shows where a kernel of PyTorch's own is far off, as layer norm's is once squares overflow.
+    """
+
+    def __enter__(self):
+        self.plain_attention = sdpa_kernel(SDPBackend.MATH)
+        self.plain_attention.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self.plain_attention.__exit__(*error)
+        return super().__exit__(*error)
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if not computes(op):
+            return result
+        wide = tree_map_only(
+            torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, args
+        )
+
+        def narrow(plain, exact):
+            is_float = torch.is_tensor(plain) and plain.is_floating_point()
+            return torch.empty_like(plain).copy_(exact) if is_float else plain
+
+        return tree_map(narrow, result, op(*wide, **kwargs or {}))
 
 
 class Jitter(TorchDispatchMode):
@@ -31,7 +68,7 @@ class Jitter(TorchDispatchMode):
             size = x.double().abs().clamp(limits.tiny, limits.max) * (x != 0)
             return torch.empty_like(x).copy_(x.double() + noise * size)
 
-        if op.is_view or "copy" in op.name() or op._schema.is_mutable or "_view" in op.name():
+        if not computes(op):
             return op(*args, **kwargs or {})
         result = op(*map(move, args), **kwargs or {})
         return move(result)
@@ -60,7 +97,7 @@ def differentiate(results, leaves):
     return torch.autograd.grad(sum(losses), leaves, materialize_grads=True) if losses else []
 
 
-def observe(model, prepare=lambda module: module):
+def observe(model, prepare=lambda module: module, mode=contextlib.nullcontext):
     """For each call, the tensors by name and the facts about layout. Then the error, if any."""
     is_training, is_export = model.front_end == "training", model.front_end == "export"
     calls = []
@@ -73,12 +110,12 @@ def observe(model, prepare=lambda module: module):
                 leaves = list(module.parameters())
                 if is_training and b.is_floating_point():
                     leaves.append(b.requires_grad_())
-                results = function(a, b, n)
+                with mode():
+                    results = function(a, b, n)
+                    gradients = differentiate(results, leaves) if is_training else []
                 tensors = {f"result {n}": x for n, x in enumerate(results)}
                 tensors |= {f"argument {n}": x for n, x in enumerate(wholes)}
-                if is_training:
-                    gradients = differentiate(results, leaves)
-                    tensors |= {f"gradient {n}": x for n, x in enumerate(gradients)}
+                tensors |= {f"gradient {n}": x for n, x in enumerate(gradients)}
                 facts = {name: (x.dtype, x.shape) for name, x in tensors.items()}
                 if not is_export:
                     tensors["buffer"] = module.cache
@@ -105,16 +142,8 @@ def measure_slack(model, expected, call, name):
     """How far each element moves with rounding errors. It is infinite where they decide all."""
     want = expected[call][0][name].double()
     slack = torch.zeros_like(want)
-    for _ in range(12):
-
-        def jitter(module):
-            def function(*arguments):
-                with Jitter():
-                    return module(*arguments)
-
-            return function
-
-        moved = observe(model, jitter)[0][call][0][name].double()
+    for mode in [Widening] + [Jitter] * 12:
+        moved = observe(model, mode=mode)[0][call][0][name].double()
         is_same = (moved == want) | (moved.isnan() & want.isnan())
         slack = slack.maximum((moved - want).abs().nan_to_num(torch.inf, torch.inf) * ~is_same)
         slack = slack.nan_to_num(0, torch.inf)

@@ -272,6 +272,16 @@ def test_the_gradient_of_weight_norm(dim):
     assert_close(torch.autograd.grad(ours, weights), torch.autograd.grad(theirs, weights))
 
 
+def test_a_nested_region_and_a_complex_factor_have_gradients():
+    @torch.compiler.nested_compile_region
+    def block(x):
+        return (torch.complex(x, x * x) * (2 + 1j)).abs()
+
+    x = torch.randn(4, requires_grad=True)
+    ours, theirs = compile_(lambda x: block(block(x)))(x), block(block(x))
+    assert_close(torch.autograd.grad(ours.sum(), x), torch.autograd.grad(theirs.sum(), x))
+
+
 def test_compiled_autograd():
     x = torch.randn(3, requires_grad=True)
     with torch._dynamo.config.patch(compiled_autograd=True):

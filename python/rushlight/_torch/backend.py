@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from .._forks import renew_lock_in_children
 from .._native import AliasError, Error
 from .._settings import CodeFlags, require_known
 from . import decompositions, fallback, freezing, higher_order
@@ -32,19 +33,26 @@ def _box(call: Call) -> Call:
     return call
 
 
-def _defer(prepare: Callable[[], Call]) -> Call:
+class _Deferred:
     """Generates code at the first call, so that a fault is not wrapped or suppressed by Dynamo."""
-    lock = threading.Lock()
-    prepared: Call | None = None
 
-    def call(inputs: Sequence[Any]) -> Sequence[Any]:
-        nonlocal prepared
-        if prepared is None:
-            with lock, unset_fake_temporarily():
-                prepared = prepared or prepare()
-        return prepared(inputs)
+    def __init__(self, prepare: Callable[[], Call]) -> None:
+        self._prepare = prepare
+        self._prepared: Call | None = None
+        self.lock = threading.RLock()
+        renew_lock_in_children(self)
 
-    return _box(call)
+    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        if self._prepared is None:
+            with self.lock, unset_fake_temporarily():
+                self._prepared = self._prepared or self._prepare()
+        return self._prepared(inputs)
+
+
+def _defer(prepare: Callable[[], Call]) -> Call:
+    call = _Deferred(prepare).__call__
+    # AOTAutograd copies a function's attributes, as `functools.wraps` does.
+    return _box(lambda inputs: call(inputs))
 
 
 def _get_metadata() -> Any:
@@ -106,7 +114,7 @@ class _Compilers:
         self.writes_inputs = False
 
     def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        described = joint.graph.output_node().meta["desc"]
+        described = joint.graph.output_node().meta.get("desc", [])
         described = pytree.arg_tree_leaves(described)[: kwargs["num_fwd_outputs"]]
         forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
         higher_order.annotate_replays(forward.graph, backward.graph, described)

@@ -70,7 +70,7 @@ def find_causes(text: str, flags: Mapping[str, Any]) -> dict[int, str]:
     try:
         compile_text(text, flags, points_at_origins=False)
     except CompileError as error:
-        pattern = rf"^{re.escape(_SOURCE_NAME)}:(\d+):\d+: error: (?:[\w.]+: )?(.*)$"
+        pattern = rf"^{re.escape(_SOURCE_NAME)}:(\d+):\d+: error: (.*)$"
         return {int(line): why for line, why in re.findall(pattern, str(error), re.MULTILINE)}
     return {}
 

@@ -79,7 +79,8 @@ def name_ops(reasons: Reasons) -> dict[str, str]:
     for node, reason in reasons.items():
         op = find_wrapped_op(node) or node.target
         if isinstance(op, OpOverload) and not layout.reads_layout(node):
-            names[str(op).removesuffix(".default")] = reason
+            name = str(op).removesuffix(".default")
+            names[name] = reason.removeprefix(f"{name}: ")
         elif isinstance(op, HigherOrderOperator):
             names[f"higher_order.{op.name()}"] = reason
     return names

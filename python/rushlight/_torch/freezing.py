@@ -11,6 +11,7 @@ from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.fx import Graph, GraphModule, Node
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._forks import renew_lock_in_children
 from .callers import PerCompiledFunction
 from .outputs import find_writes
 from .runner import Call, Runner
@@ -53,7 +54,8 @@ class _Snapshots:
     """Those of one result of `torch.compile`."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
+        renew_lock_in_children(self)
         # None for a tensor that stays live.
         self._taken = WeakIdKeyDictionary()
         # Changes whenever a snapshot is given up.

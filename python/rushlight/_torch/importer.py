@@ -361,7 +361,8 @@ class Importer:
         elif dtype:
             tensors = [x.name for x in parameters if isinstance(x.type, torch.TensorType)]
             # The others are promoted to it.
-            if first := next((name for name in tensors if name != "condition"), None):
+            first = next((name for name in tensors if name != "condition"), None)
+            if first and not isinstance(values[first], complex):
                 values[first] = self._convert(values[first], dtype)
         return [
             self._make_complex(value, example) if isinstance(value, complex) else value

@@ -59,7 +59,9 @@ def is_laid_out_as(tensor: torch.Tensor, order: list[int]) -> bool:
 
 def is_plain(example: Any) -> bool:
     """Whether it is a tensor whose elements each have memory of their own, read as it is."""
-    if not isinstance(example, torch.Tensor) or example.is_conj() or example.is_neg():
+    if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
+        return False
+    if example.is_conj() or example.is_neg():
         return False
     span = 1
     for _, size, stride in reversed(sort_long_axes(example)):

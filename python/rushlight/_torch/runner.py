@@ -79,6 +79,10 @@ class Runner:
 
     def _compile(self, segment: Segment) -> Translation | None:
         """Gives None after ruling out some of its nodes."""
+        if any(
+            node in self._eager for node in segment.nodes if node.target is not operator.getitem
+        ):
+            return None  # An earlier segment has done so.
         settings = self._settings
         try:
             translation = Translation(self._module, segment, self._frozen, settings.default_dtype)

@@ -97,6 +97,11 @@ def differentiate(results, leaves):
     return torch.autograd.grad(sum(losses), leaves, materialize_grads=True) if losses else []
 
 
+def list_strides(tensor):
+    """For an axis of size 1, PyTorch's tracing and its kernels do not agree."""
+    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size != 1]
+
+
 def observe(model, prepare=lambda module: module, mode=contextlib.nullcontext):
     """For each call, the tensors by name and the facts about layout. Then the error, if any."""
     is_training, is_export = model.front_end == "training", model.front_end == "export"
@@ -123,7 +128,7 @@ def observe(model, prepare=lambda module: module, mode=contextlib.nullcontext):
                         x.untyped_storage().data_ptr() for x in (a, b, module.cache, *results)
                     ]
                     facts["aliases"] = [memory.index(each) for each in memory]
-                    facts["strides"] = [x.stride() for x in results]
+                    facts["strides"] = list(map(list_strides, results))
                 calls.append(({k: x.detach().clone() for k, x in tensors.items()}, facts))
         except Exception as error:
             return calls, error

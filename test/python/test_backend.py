@@ -207,7 +207,12 @@ def test_complex_numbers_and_conjugates():
 def test_arithmetic_on_sizes():
     def function(x):
         n = x.shape[0]
-        return x[: round(n / 4)] * 2 ** (n % 5), x * round(n / 7, 1), x + (n << 2)
+        return (
+            x[: round(n / 4)] * 2 ** (n % 5),
+            x * round(n / 7, 1),
+            x + (n << 2),
+            torch.arange(n / 4),
+        )
 
     fast = compile_(function, dynamic=True)
     for x in [torch.arange(10), torch.arange(23)]:

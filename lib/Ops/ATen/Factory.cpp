@@ -96,17 +96,26 @@ static std::optional<SymInt> getWholeNumber(const Operand &number) {
   return number.getKnownInteger();
 }
 
-static Tensor countInFloats(const Operand &start, const Operand &end, const Operand &step,
-                            DType dtype) {
+static SymInt countSteps(const Operand &start, const Operand &end, const Operand &step) {
   std::optional<double> first = start.getKnownFloat(), last = end.getKnownFloat(),
                         stride = step.getKnownFloat();
-  require(first && last && stride,
-          "the bounds must be constants, or integers that follow from sizes");
+  if (!first || !last || !stride) {
+    Tensor steps = (end.to(DType::F64) - start.to(DType::F64)) / step.to(DType::F64);
+    Tensor isValid = (steps >= 0) & (steps <= double(maxSize));
+    return readInteger(where(isValid, apply(MapKind::Ceil, {steps}), -1).to(DType::I64),
+                       {0, maxSize});
+  }
   double count = std::ceil((*last - *first) / *stride);
   if (!((*last - *first) / *stride >= 0 && count <= double(maxSize)))
     fail("cannot count from {} to {} in steps of {}", *first, *last, *stride);
+  return int64_t(count);
+}
+
+static Tensor countInFloats(const Operand &start, const Operand &end, const Operand &step,
+                            DType dtype) {
   DType compute = isInteger(dtype) ? DType::I64 : DType::F64;
-  return (iota(int64_t(count)).to(compute) * step.to(compute) + start.to(compute)).to(dtype);
+  return (iota(countSteps(start, end, step)).to(compute) * step.to(compute) + start.to(compute))
+      .to(dtype);
 }
 
 static Tensor countInIntegers(SymInt count, SymInt start, SymInt step, DType dtype) {
@@ -118,11 +127,8 @@ static Tensor countInIntegers(SymInt count, SymInt start, SymInt step, DType dty
 static Tensor arangeStep(const Operand &start, const Operand &end, const Operand &step,
                          OptionalDType optionalDType) {
   DType dtype = optionalDType.value_or(getPromotedType({start, end, step}));
-  // For i64 alone, PyTorch drops the fractions before it counts.
-  auto toWhole = [&](const Operand &number) {
-    return getWholeNumber(dtype == DType::I64 ? Operand(number.to(dtype)) : number);
-  };
-  std::optional<SymInt> first = toWhole(start), last = toWhole(end), stride = toWhole(step);
+  std::optional<SymInt> first = getWholeNumber(start), last = getWholeNumber(end),
+                        stride = getWholeNumber(step);
   if (!first || !last || !stride)
     return countInFloats(start, end, step, dtype);
   require((*stride > 0 && *first <= *last) || (*stride < 0 && *first >= *last),

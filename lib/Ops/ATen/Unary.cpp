@@ -82,7 +82,10 @@ static Tensor angle(const Tensor &self) {
   if (auto [real, imag] = getParts(self); isComplex(self.getDType()))
     return apply(MapKind::Atan2, {imag, real});
   Tensor x = self.to(getFloatType(self.getDType()));
-  return where(isNaN(x), x, where(x < 0, Tensor::fromFloat(std::numbers::pi, x.getDType()), 0));
+  // The reciprocal shows the sign of a zero.
+  Tensor isNegative = (x < 0) | (1 / x < 0);
+  return where(isNaN(x), x,
+               where(isNegative, Tensor::fromFloat(std::numbers::pi, x.getDType()), 0));
 }
 
 static Tensor conjugate(const Tensor &self) {

@@ -70,6 +70,8 @@ def _require_supported(tensor: torch.Tensor) -> None:
 
 def spell_tensor_type(sizes: Sequence[Any], dtype: torch.dtype) -> str:
     """A size that is symbolic or negative is left open."""
+    if dtype not in _DTYPES:
+        raise Error(f"the dtype {dtype} is not supported")
     spelled = ",".join(str(size) if str(size).isdigit() else "?" for size in sizes)
     return f"!torch.vtensor<[{spelled}],{_DTYPES[dtype][1]}>"
 

@@ -60,18 +60,19 @@ class Jitter(TorchDispatchMode):
     """Moves what each op computes by about a rounding error, to show how far such errors go."""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        def move(x):
+        def move(x, least=0):
             if not (torch.is_tensor(x) and x.is_floating_point()):
                 return x
             limits = torch.finfo(x.dtype)
             noise = torch.empty_like(x, dtype=torch.float64).uniform_(-2, 2) * limits.eps
             size = x.double().abs().clamp(limits.tiny, limits.max) * (x != 0)
-            return torch.empty_like(x).copy_(x.double() + noise * size)
+            return torch.empty_like(x).copy_(x.double() + noise * size.clamp(min=least))
 
         if not computes(op):
             return op(*args, **kwargs or {})
         result = op(*map(move, args), **kwargs or {})
-        return move(result)
+        # These take the logarithm of a sum that is at least 1, and so carry that sum's error.
+        return move(result, least=int("log_softmax" in op.name() or "logsumexp" in op.name()))
 
 
 def compile_for(model, module, is_ours):
@@ -150,8 +151,8 @@ def measure_slack(model, expected, call, name):
     for mode in [Widening] + [Jitter] * 12:
         moved = observe(model, mode=mode)[0][call][0][name].double()
         is_same = (moved == want) | (moved.isnan() & want.isnan())
-        slack = slack.maximum((moved - want).abs().nan_to_num(torch.inf, torch.inf) * ~is_same)
-        slack = slack.nan_to_num(0, torch.inf)
+        distance = (moved - want).abs().nan_to_num(nan=torch.inf, posinf=torch.inf)
+        slack = slack.maximum(distance.where(~is_same, 0))
     return 4 * slack
 
 

@@ -31,17 +31,4 @@ void requireMemory(std::string_view what, int64_t bytes);
 /// Uninitialised memory, on huge pages when it is large. Throws OutOfMemory.
 Buffer allocateBuffer(int64_t bytes);
 
-/// Keeps freed buffers for the next request of their size, so that a steady-state call touches no
-/// fresh pages. It holds no more than its buffers have ever needed at once. Thread-safe; buffers
-/// may outlive the pool.
-class BufferPool {
-public:
-  BufferPool();
-  Buffer allocate(int64_t bytes);
-
-private:
-  struct State;
-  std::shared_ptr<State> state;
-};
-
 } // namespace rushlight

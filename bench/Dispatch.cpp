@@ -1,5 +1,5 @@
 /// Measures what ThreadPool, oneTBB and OpenMP add to each of a train of short parallel jobs.
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <tbb/global_control.h>
 #include <tbb/parallel_for.h>

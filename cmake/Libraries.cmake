@@ -6,7 +6,7 @@ find_package(Threads REQUIRED)
 function(rushlight_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
   add_library(${name} STATIC ${ARG_SOURCES})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
 endfunction()
 

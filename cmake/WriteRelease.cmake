@@ -1,4 +1,4 @@
-# A script that writes the definitions for Runtime/Files/Release.h to OUTPUT. Hashing the sources
+# A script that writes the definitions for Formats/Release.h to OUTPUT. Hashing the sources
 # means that nobody has to remember to change a version number.
 
 function(fingerprint result text)
@@ -11,16 +11,16 @@ function(fingerprint result text)
   set(${result} ${hash} PARENT_SCOPE)
 endfunction()
 
-file(GLOB runtime_sources
+file(GLOB_RECURSE runtime_sources
   ${ROOT}/include/rushlight/Support/*.h ${ROOT}/include/rushlight/Runtime/*.h
   ${ROOT}/lib/Support/*.cpp ${ROOT}/lib/Runtime/*.h ${ROOT}/lib/Runtime/*.cpp
-  ${ROOT}/lib/Runtime/Files/PlanBytes.cpp)
+  ${ROOT}/lib/Formats/PlanBytes.cpp)
 file(GLOB_RECURSE all_sources
   ${ROOT}/include/*.h ${ROOT}/include/*.td ${ROOT}/lib/*.h ${ROOT}/lib/*.cpp)
 fingerprint(abi "" ${runtime_sources})
 fingerprint(compiler "${LLVM_VERSION}" ${all_sources})
 
-file(WRITE ${OUTPUT} "#include \"rushlight/Runtime/Files/Release.h\"
+file(WRITE ${OUTPUT} "#include \"rushlight/Formats/Release.h\"
 
 const rushlight::Release rushlight::thisRelease = {\"${VERSION}\", \"${abi}\", \"${compiler}\"};
 ")

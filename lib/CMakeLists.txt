@@ -1,6 +1,7 @@
 # Each library may use only those that it links, which keeps dependencies pointing one way.
 add_subdirectory(Support)
 add_subdirectory(Runtime)
+add_subdirectory(Formats)
 if(NOT SKBUILD)
   add_subdirectory(CAPI)
 endif()

@@ -7,7 +7,7 @@ add_subdirectory(unit)
 add_subdirectory(fuzz)
 # test_arm.py builds it for AArch64. This is for the linter.
 add_library(arm-runner OBJECT arm/Runner.cpp)
-target_link_libraries(arm-runner PRIVATE RushlightFiles)
+target_link_libraries(arm-runner PRIVATE RushlightFormats)
 
 find_program(RUSHLIGHT_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)

@@ -2,9 +2,9 @@
 #include "Descriptions.h"
 #include "Errors.h"
 #include "Tensors.h"
-#include "rushlight/Runtime/Files/Release.h"
-#include "rushlight/Runtime/Files/WeightStore.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Formats/Release.h"
+#include "rushlight/Formats/WeightStore.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <algorithm>
 

@@ -9,11 +9,15 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
   "CoreOps.cpp.inc -gen-op-defs")
 
 rushlight_mlir_library(RushlightCore
-  SOURCES Analysis.cpp Control.cpp CoreDialect.cpp CoreOps.cpp FillBorders.cpp Guards.cpp
-          HoistWeights.cpp Indexing.cpp InsertCopies.cpp MergeAxes.cpp
-          Narrow.cpp NoteUsage.cpp PassSupport.cpp PlanMemory.cpp PruneControl.cpp
-          ShareKernels.cpp Simplify.cpp SplitReductions.cpp Verifiers.cpp
-          Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
-          Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/KernelBuilder.cpp Fusion/Updates.cpp
+  SOURCES
+    Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/KernelBuilder.cpp
+    Fusion/MergeAxes.cpp Fusion/ShareKernels.cpp Fusion/Updates.cpp
+    IR/Analysis.cpp IR/Control.cpp IR/CoreDialect.cpp IR/CoreOps.cpp IR/Indexing.cpp
+    IR/Verifiers.cpp
+    Memory/InsertCopies.cpp Memory/PlanMemory.cpp
+    Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
+    Transforms/FillBorders.cpp Transforms/Guards.cpp Transforms/HoistWeights.cpp
+    Transforms/Narrow.cpp Transforms/NoteUsage.cpp Transforms/PassSupport.cpp
+    Transforms/PruneControl.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

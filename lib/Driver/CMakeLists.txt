@@ -2,4 +2,4 @@ rushlight_mlir_library(RushlightDriver
   SOURCES Build.cpp CodeCache.cpp Compilation.cpp Compile.cpp CompilerThreads.cpp CpuNeeds.cpp
           Diagnostics.cpp PrivatePaths.cpp
           Drawing.cpp Emit.cpp Extract.cpp Inspect.cpp Launches.cpp PassFlags.cpp Pipeline.cpp
-  LINKS RushlightCodegen RushlightExport RushlightFiles RushlightTrace)
+  LINKS RushlightCodegenCpu RushlightExport RushlightFormats RushlightTrace)

@@ -1,7 +1,7 @@
 #include "CodeCache.h"
 
 #include "PrivatePaths.h"
-#include "rushlight/Runtime/Files/Release.h"
+#include "rushlight/Formats/Release.h"
 #include "rushlight/Support/Parse.h"
 
 #include "llvm/ADT/StringExtras.h"

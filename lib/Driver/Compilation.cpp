@@ -1,7 +1,7 @@
 #include "Compilation.h"
 
 #include "Diagnostics.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
 

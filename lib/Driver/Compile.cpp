@@ -5,7 +5,7 @@
 #include "CodeCache.h"
 #include "CpuNeeds.h"
 #include "rushlight/Ops/Call.h"
-#include "rushlight/Runtime/GuardPages.h"
+#include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Support/Forks.h"
 
 using namespace rushlight;

@@ -1,6 +1,6 @@
 #include "CompilerThreads.h"
 
-#include "rushlight/Runtime/Affinity.h"
+#include "rushlight/Runtime/Cpu/Affinity.h"
 
 using namespace rushlight;
 

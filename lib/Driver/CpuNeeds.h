@@ -1,7 +1,7 @@
 #pragma once
 
-#include "rushlight/Codegen/Target.h"
-#include "rushlight/Runtime/CpuFeatures.h"
+#include "rushlight/Codegen/Cpu/Target.h"
+#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 
 namespace rushlight {
 

@@ -3,7 +3,7 @@
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/CoreDialect.h"
 #include "rushlight/Core/Passes.h"
-#include "rushlight/Runtime/GuardPages.h"
+#include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Torch/Reader.h"
 
 using namespace rushlight;

@@ -1,4 +1,4 @@
-rushlight_library(RushlightRanks SOURCES Ranks.cpp LINKS RushlightFiles)
+rushlight_library(RushlightRanks SOURCES Ranks.cpp LINKS RushlightFormats)
 
 if(RUSHLIGHT_BUILD_MPI)
   find_package(MPI COMPONENTS C)

@@ -1,8 +1,8 @@
 #include "rushlight/Ranks/Ranks.h"
 
 #include "Transport.h"
-#include "rushlight/Runtime/Files/Release.h"
-#include "rushlight/Runtime/Launcher.h"
+#include "rushlight/Formats/Release.h"
+#include "rushlight/Runtime/Cpu/Launcher.h"
 
 #include <algorithm>
 #include <chrono>

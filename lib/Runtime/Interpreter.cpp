@@ -2,7 +2,7 @@
 
 #include "Registers.h"
 #include "Sharing.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <algorithm>
 #include <cstring>

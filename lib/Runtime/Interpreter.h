@@ -1,9 +1,9 @@
 #pragma once
 
-#include "Dealer.h"
-#include "KernelLibrary.h"
+#include "Cpu/Dealer.h"
+#include "Cpu/KernelLibrary.h"
 #include "Recycling.h"
-#include "rushlight/Runtime/GuardPages.h"
+#include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Runtime/Program.h"
 
 namespace rushlight {

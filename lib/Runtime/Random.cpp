@@ -1,7 +1,7 @@
 /// Each element is a hash of its index, so that any range can be filled on its own.
 #include "rushlight/Runtime/Random.h"
 
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Support/Error.h"
 
 #include <algorithm>

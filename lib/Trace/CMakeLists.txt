@@ -1,15 +1,18 @@
 rushlight_mlir_library(RushlightTrace
-  SOURCES Affine.cpp Aliases.cpp Arguments.cpp Bodies.cpp BoundSizes.cpp ContainerRules.cpp
-          ControlFlowRules.cpp CoreGraph.cpp Dequantization.cpp Elementwise.cpp EntryFunction.cpp
-          EnvironmentRules.cpp FlexibleSlot.cpp FloatRules.cpp Form.cpp
-          IREERules.cpp IntegerRules.cpp Interpreter.cpp Join.cpp LinalgExtRules.cpp LinalgRules.cpp
-          Literals.cpp LoopNest.cpp NumberRules.cpp ObjectRules.cpp Probes.cpp Rules.cpp
-          Recording.cpp
-          RuntimeControl.cpp RuntimeList.cpp RuntimeListRules.cpp Slices.cpp SourceProgram.cpp
-          State.cpp StringRules.cpp TensorRules.cpp TorchRules.cpp TracePass.cpp Unsupported.cpp
-          Values.cpp Observer.cpp
-          Debug/ExposeValues.cpp Debug/Extract.cpp Debug/FiniteChecker.cpp Debug/FlowRecorder.cpp
-          Debug/PruneModule.cpp Debug/SliceEntry.cpp Debug/SurveyEntry.cpp Debug/SurveyProgram.cpp
-          Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp
+  SOURCES
+    Affine.cpp Aliases.cpp Bodies.cpp CoreGraph.cpp Interpreter.cpp Observer.cpp Probes.cpp
+    Recording.cpp Rules.cpp TorchRules.cpp TracePass.cpp Unsupported.cpp Values.cpp
+    Control/ControlFlowRules.cpp Control/Form.cpp Control/Join.cpp Control/RuntimeControl.cpp
+    Control/RuntimeList.cpp Control/RuntimeListRules.cpp
+    Debug/ExposeValues.cpp Debug/Extract.cpp Debug/FiniteChecker.cpp Debug/FlowRecorder.cpp
+    Debug/PruneModule.cpp Debug/SliceEntry.cpp Debug/SurveyEntry.cpp Debug/SurveyProgram.cpp
+    Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp
+    Entry/Arguments.cpp Entry/BoundSizes.cpp Entry/EntryFunction.cpp Entry/FlexibleSlot.cpp
+    Entry/Literals.cpp Entry/SourceProgram.cpp Entry/State.cpp
+    Inlined/Dequantization.cpp Inlined/Elementwise.cpp Inlined/FloatRules.cpp Inlined/IREERules.cpp
+    Inlined/IntegerRules.cpp Inlined/LinalgExtRules.cpp Inlined/LinalgRules.cpp Inlined/LoopNest.cpp
+    Inlined/Slices.cpp Inlined/TensorRules.cpp
+    Script/ContainerRules.cpp Script/EnvironmentRules.cpp Script/NumberRules.cpp
+    Script/ObjectRules.cpp Script/StringRules.cpp
   LINKS RushlightCore RushlightOps RushlightRuntime RushlightTorch
   DEPENDS RushlightCoreGenerated RushlightIREEGenerated RushlightTorchGenerated)

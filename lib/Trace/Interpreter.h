@@ -2,12 +2,12 @@
 
 #include "Aliases.h"
 #include "CoreGraph.h"
+#include "Entry/Literals.h"
+#include "Entry/SourceProgram.h"
+#include "Entry/State.h"
 #include "Failure.h"
-#include "Literals.h"
 #include "Observer.h"
 #include "Rules.h"
-#include "SourceProgram.h"
-#include "State.h"
 
 #include "rushlight/Trace/Trace.h"
 

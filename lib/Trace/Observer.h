@@ -1,8 +1,8 @@
 #pragma once
 
+#include "Entry/SourceProgram.h"
 #include "Probes.h"
 #include "Rules.h"
-#include "SourceProgram.h"
 
 namespace rushlight::trace {
 

@@ -1,6 +1,6 @@
 #include "Probes.h"
 
-#include "SourceProgram.h"
+#include "Entry/SourceProgram.h"
 
 #include "rushlight/Torch/Reader.h"
 

@@ -1,4 +1,4 @@
-#include "EntryFunction.h"
+#include "Entry/EntryFunction.h"
 #include "Unsupported.h"
 
 #include "rushlight/Torch/Reader.h"

@@ -1,7 +1,7 @@
 #include "Values.h"
 
+#include "Control/RuntimeList.h"
 #include "Failure.h"
-#include "RuntimeList.h"
 
 #include "rushlight/Ops/Call.h"
 #include "rushlight/Ops/Require.h"

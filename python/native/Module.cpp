@@ -1,11 +1,11 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
 #include "Saving.h"
-#include "rushlight/Runtime/Files/Release.h"
-#include "rushlight/Runtime/Files/Saving.h"
-#include "rushlight/Runtime/Launcher.h"
+#include "rushlight/Formats/Release.h"
+#include "rushlight/Formats/Saving.h"
+#include "rushlight/Runtime/Cpu/Launcher.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Runtime/Random.h"
-#include "rushlight/Runtime/ThreadPool.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>

@@ -1,6 +1,6 @@
 #include "Saving.h"
 
-#include "rushlight/Runtime/Files/Saving.h"
+#include "rushlight/Formats/Saving.h"
 #include "rushlight/Runtime/WatchedFile.h"
 
 #include <nanobind/stl/optional.h>

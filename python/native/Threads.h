@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <optional>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "rushlight/Runtime/Files/ProgramFile.h"
-#include "rushlight/Runtime/Files/WeightStore.h"
+#include "rushlight/Formats/ProgramFile.h"
+#include "rushlight/Formats/WeightStore.h"
 
 namespace rushlight::python {
 

@@ -1,9 +1,9 @@
 /// Calls a `.rush` file's first function: runner PROGRAM INPUTS RESULTS, with safetensors files. It
 /// needs no library but C++'s own, so that a cross compiler can build it.
-#include "../../lib/Runtime/Files/Formats.h"
-#include "rushlight/Runtime/Files/ProgramFile.h"
-#include "rushlight/Runtime/Files/WeightStore.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "../../lib/Formats/Readers.h"
+#include "rushlight/Formats/ProgramFile.h"
+#include "rushlight/Formats/WeightStore.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <zlib.h>
 

@@ -1,8 +1,8 @@
 /// What the fuzzers of files share. An Error is a right answer; any other ending is a finding.
 #pragma once
 
-#include "../../lib/Runtime/Files/Descriptor.h"
-#include "rushlight/Runtime/Files/TensorFile.h"
+#include "rushlight/Formats/TensorFile.h"
+#include "rushlight/Support/Descriptor.h"
 
 #include <sys/mman.h>
 

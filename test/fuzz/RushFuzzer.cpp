@@ -1,5 +1,5 @@
 #include "Fuzzing.h"
-#include "rushlight/Runtime/Files/ProgramFile.h"
+#include "rushlight/Formats/ProgramFile.h"
 
 #include <zlib.h>
 

@@ -1,4 +1,4 @@
-#include "../../lib/Runtime/Files/Formats.h"
+#include "../../lib/Formats/Readers.h"
 #include "Fuzzing.h"
 
 using namespace rushlight;

@@ -19,11 +19,13 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     folder = tmp_path_factory.mktemp("arm")
-    sources = [ROOT / "test/arm/Runner.cpp", BUILD / "lib/Runtime/Files/Release.cpp"]
+    sources = [ROOT / "test/arm/Runner.cpp", BUILD / "lib/Formats/Release.cpp"]
     sources += [*ROOT.glob("lib/Support/*.cpp"), *ROOT.glob("lib/Runtime/**/*.cpp")]
+    sources += ROOT.glob("lib/Formats/*.cpp")
     objects = {path: folder / f"{path.stem}.o" for path in sources if path.stem != "Npz"}
     clang = ["clang++-22", "--target=aarch64-linux-gnu"]
-    flags = ["-std=c++20", "-ffunction-sections", f"-I{ROOT}/include", "-idirafter/usr/include"]
+    flags = ["-std=c++20", "-ffunction-sections", "-idirafter/usr/include"]
+    flags += [f"-I{ROOT}/include", f"-I{ROOT}/lib/Runtime"]
     with ThreadPoolExecutor(2) as pool:
         commands = [
             ["ccache", *clang, *flags, "-c", path, "-o", to] for path, to in objects.items()

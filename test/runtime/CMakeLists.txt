@@ -18,4 +18,4 @@ target_compile_definitions(rushlight-runtime-tests
   PRIVATE PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
           OLD_PROGRAM="${PROJECT_SOURCE_DIR}/test/python/data/version1.rush")
 target_link_libraries(rushlight-runtime-tests
-  PRIVATE rushlight_runtime RushlightFiles GTest::gtest_main)
+  PRIVATE rushlight_runtime RushlightFormats GTest::gtest_main)

@@ -1,4 +1,4 @@
-#include "../../lib/Runtime/Dealer.h"
+#include "../../lib/Runtime/Cpu/Dealer.h"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
 #include "Testing.h"
-#include "rushlight/Runtime/GuardPages.h"
+#include "rushlight/Runtime/Cpu/GuardPages.h"
 
 using namespace rushlight;
 

@@ -1,4 +1,4 @@
-#include "rushlight/Runtime/Files/OutputFiles.h"
+#include "rushlight/Formats/OutputFiles.h"
 
 #include "Scratch.h"
 #include "Testing.h"

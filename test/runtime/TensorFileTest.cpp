@@ -1,4 +1,4 @@
-#include "rushlight/Runtime/Files/TensorFile.h"
+#include "rushlight/Formats/TensorFile.h"
 
 #include "Scratch.h"
 #include "Testing.h"

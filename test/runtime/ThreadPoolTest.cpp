@@ -1,7 +1,7 @@
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include "Testing.h"
-#include "rushlight/Runtime/Affinity.h"
+#include "rushlight/Runtime/Cpu/Affinity.h"
 #include "rushlight/Support/FloatMode.h"
 
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-#include "rushlight/Runtime/Files/WeightStore.h"
+#include "rushlight/Formats/WeightStore.h"
 
 #include "Scratch.h"
 #include "Testing.h"

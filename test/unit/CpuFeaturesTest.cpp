@@ -1,4 +1,4 @@
-#include "rushlight/Runtime/CpuFeatures.h"
+#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 
 #include "llvm/ADT/StringMap.h"
 #include "llvm/TargetParser/Host.h"

@@ -2,7 +2,7 @@
 
 #include "Elements.h"
 #include "Testing.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 using namespace rushlight;
 using namespace rushlight::tool;

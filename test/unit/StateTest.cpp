@@ -1,7 +1,7 @@
 /// What a program keeps from one call to the next.
 #include "Testing.h"
 #include "rushlight/Driver/Compile.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 using namespace rushlight;
 using namespace rushlight::test;

@@ -3,7 +3,7 @@
 #include "Elements.h"
 #include "Scratch.h"
 #include "Testing.h"
-#include "rushlight/Runtime/Files/TensorFile.h"
+#include "rushlight/Formats/TensorFile.h"
 
 using namespace rushlight;
 using namespace rushlight::tool;

@@ -3,7 +3,7 @@
 
 #include "rushlight/Driver/Pipeline.h"
 #include "rushlight/Export/Export.h"
-#include "rushlight/Runtime/Files/Saving.h"
+#include "rushlight/Formats/Saving.h"
 #include "rushlight/Torch/Reader.h"
 #include "rushlight/Torch/Writer.h"
 

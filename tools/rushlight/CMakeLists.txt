@@ -5,7 +5,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 rushlight_library(RushlightTool
   SOURCES Benchmark.cpp CommandLine.cpp Comparison.cpp Console.cpp Elements.cpp Inputs.cpp
           Outputs.cpp Report.cpp ValueSyntax.cpp Weights.cpp
-  LINKS RushlightFiles)
+  LINKS RushlightFormats)
 target_include_directories(RushlightTool PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(RushlightTool PRIVATE CLI11::CLI11 PUBLIC nlohmann_json::nlohmann_json)
 target_compile_definitions(RushlightTool PRIVATE RUSHLIGHT_VERSION="${PROJECT_VERSION}")

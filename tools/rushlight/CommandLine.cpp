@@ -2,7 +2,7 @@
 #include "CommandLine.h"
 
 #include "Console.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Support/Parse.h"
 
 #include <CLI/CLI.hpp>

@@ -7,9 +7,9 @@
 #include "Profile.h"
 #include "Report.h"
 #include "Weights.h"
-#include "rushlight/Runtime/Files/Saving.h"
+#include "rushlight/Formats/Saving.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Runtime/Program.h"
-#include "rushlight/Runtime/ThreadPool.h"
 #include "rushlight/Runtime/WatchedFile.h"
 
 #include <nlohmann/json.hpp>

@@ -2,8 +2,8 @@
 #include "Inputs.h"
 #include "Weights.h"
 #include "rushlight/Driver/Emit.h"
-#include "rushlight/Runtime/Files/Saving.h"
-#include "rushlight/Runtime/ThreadPool.h"
+#include "rushlight/Formats/Saving.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Runtime/WatchedFile.h"
 
 #include <algorithm>

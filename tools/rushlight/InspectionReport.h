@@ -2,7 +2,7 @@
 
 #include "Inputs.h"
 #include "rushlight/Driver/Inspect.h"
-#include "rushlight/Runtime/Files/WeightStore.h"
+#include "rushlight/Formats/WeightStore.h"
 
 #include <nlohmann/json_fwd.hpp>
 

@@ -2,7 +2,7 @@
 
 #include "Console.h"
 #include "Elements.h"
-#include "rushlight/Runtime/Files/TensorFile.h"
+#include "rushlight/Formats/TensorFile.h"
 #include "rushlight/Support/Printable.h"
 
 #include <cmath>

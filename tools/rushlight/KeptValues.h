@@ -2,7 +2,7 @@
 #pragma once
 
 #include "Outputs.h"
-#include "rushlight/Runtime/Files/OutputFiles.h"
+#include "rushlight/Formats/OutputFiles.h"
 #include "rushlight/Trace/Survey.h"
 
 namespace rushlight::tool {

@@ -2,7 +2,7 @@
 
 #include "Console.h"
 #include "Elements.h"
-#include "rushlight/Runtime/Files/Saving.h"
+#include "rushlight/Formats/Saving.h"
 
 #include <algorithm>
 

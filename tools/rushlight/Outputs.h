@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/Runtime/Files/OutputFiles.h"
+#include "rushlight/Formats/OutputFiles.h"
 #include "rushlight/Runtime/Signature.h"
 
 #include <functional>

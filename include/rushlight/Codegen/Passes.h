@@ -1,7 +1,7 @@
 /// The passes and translations that know the target.
 #pragma once
 
-#include "rushlight/Codegen/Target.h"
+#include "rushlight/Codegen/Cpu/Target.h"
 #include "rushlight/Runtime/Plan.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -20,7 +20,8 @@ constexpr llvm::StringLiteral matrixUnitAttrName = "core.matrix_unit";
 std::unique_ptr<mlir::Pass> createPackWeightsPass(const Target &target);
 
 /// In:  Kernels.
-/// Out: For each, a module with a function of `vector` and `scf` ops (see Runtime/Kernel.h), whose
+/// Out: For each, a module with a function of `vector` and `scf` ops (see Runtime/Cpu/Kernel.h),
+/// whose
 ///      attributes give its work items, cycles and scratch memory in terms of its integers.
 ///      The program notes the target's name, for the steps that follow.
 std::unique_ptr<mlir::Pass> createEmitLoopsPass(const Target &target, bool optimize = true);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/Codegen/Target.h"
+#include "rushlight/Codegen/Cpu/Target.h"
 #include "rushlight/Support/Placement.h"
 #include "rushlight/Trace/Trace.h"
 

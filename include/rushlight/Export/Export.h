@@ -3,7 +3,7 @@
 #pragma once
 
 #include "rushlight/Export/Options.h"
-#include "rushlight/Runtime/Files/ProgramFile.h"
+#include "rushlight/Formats/ProgramFile.h"
 #include "rushlight/Trace/Trace.h"
 
 #include "mlir/IR/BuiltinOps.h"

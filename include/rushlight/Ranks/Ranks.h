@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/Runtime/Files/ProgramFile.h"
+#include "rushlight/Formats/ProgramFile.h"
 #include "rushlight/Runtime/Program.h"
 #include "rushlight/Support/Forks.h"
 

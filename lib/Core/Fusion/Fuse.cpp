@@ -1,6 +1,6 @@
 /// Replaces each group of primitives with a kernel and its launch.
-#include "../UniqueOps.h"
 #include "KernelBuilder.h"
+#include "Transforms/UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"

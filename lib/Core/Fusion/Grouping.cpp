@@ -1,6 +1,6 @@
 #include "Grouping.h"
 
-#include "../Guards.h"
+#include "Transforms/Guards.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 

@@ -1,6 +1,6 @@
 /// Turns the program's devices and transfers into a set of ranks for each op.
-#include "../UniqueOps.h"
 #include "Homes.h"
+#include "Transforms/UniqueOps.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Support/Error.h"

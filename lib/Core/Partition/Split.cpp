@@ -3,9 +3,9 @@
 /// Every rank works out the whole schedule, and keeps its side of each exchange. As all go through
 /// the exchanges in one order, and none waits for a message before it has posted its own, they
 /// cannot deadlock.
-#include "../UniqueOps.h"
 #include "Mail.h"
 #include "Sums.h"
+#include "Transforms/UniqueOps.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Support/Error.h"

@@ -1,7 +1,7 @@
 /// The steps of `extractValues`. They throw Failure or Error.
 #pragma once
 
-#include "../Interpreter.h"
+#include "Interpreter.h"
 
 #include <set>
 

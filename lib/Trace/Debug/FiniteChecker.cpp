@@ -1,5 +1,5 @@
-#include "../Interpreter.h"
-#include "../RuntimeControl.h"
+#include "Control/RuntimeControl.h"
+#include "Interpreter.h"
 
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Trace/Debug.h"

@@ -1,6 +1,6 @@
 #include "FlowRecorder.h"
 
-#include "../Arguments.h"
+#include "Entry/Arguments.h"
 
 namespace rushlight::trace {
 

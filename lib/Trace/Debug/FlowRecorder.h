@@ -1,6 +1,6 @@
 #pragma once
 
-#include "../Observer.h"
+#include "Observer.h"
 #include "WriteWatcher.h"
 
 #include "rushlight/Trace/Survey.h"

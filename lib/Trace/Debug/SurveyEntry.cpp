@@ -1,5 +1,5 @@
-#include "../Arguments.h"
-#include "../EntryFunction.h"
+#include "Entry/Arguments.h"
+#include "Entry/EntryFunction.h"
 #include "FlowRecorder.h"
 
 #include "rushlight/Torch/Reader.h"

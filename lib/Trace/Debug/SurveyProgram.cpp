@@ -1,4 +1,4 @@
-#include "../Unsupported.h"
+#include "Unsupported.h"
 
 #include "rushlight/Torch/IREEDialects.h"
 #include "rushlight/Torch/Reader.h"

@@ -1,4 +1,4 @@
-#include "../Arguments.h"
+#include "Entry/Arguments.h"
 
 #include "rushlight/Trace/Debug.h"
 

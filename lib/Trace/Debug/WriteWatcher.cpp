@@ -1,6 +1,6 @@
 #include "WriteWatcher.h"
 
-#include "../RuntimeList.h"
+#include "Control/RuntimeList.h"
 
 namespace rushlight::trace {
 

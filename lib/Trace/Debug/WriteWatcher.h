@@ -1,6 +1,6 @@
 #pragma once
 
-#include "../Aliases.h"
+#include "Aliases.h"
 
 #include <llvm/ADT/MapVector.h>
 

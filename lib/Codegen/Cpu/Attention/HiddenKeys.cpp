@@ -1,0 +1,150 @@
+#include "HiddenKeys.h"
+
+#include "Common/Arithmetic.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+using mlir::Operation;
+using mlir::Value;
+
+/// With tame operands, a product moves no score from one of these bounds to near the other.
+static constexpr double mostHidden = -1e37, leastVisible = -1e30, mostTame = 1e12;
+
+static MapOp getMap(Value value, MapKind kind) {
+  auto map = value.getDefiningOp<MapOp>();
+  return map && map.getKind() == kind ? map : MapOp();
+}
+
+static bool isParameter(Value value) { return value.getDefiningOp<ParameterOp>() != nullptr; }
+
+/// Whether the way from the product to `score` only scales it, adds to it and replaces it.
+static bool isMaskedProduct(Value score, const llvm::DenseSet<Value> &followsProduct) {
+  Operation *op = score.getDefiningOp();
+  if (mlir::isa<ProductOp>(op))
+    return true;
+  auto inputs = llvm::filter_to_vector(op->getOperands(),
+                                       [&](Value value) { return followsProduct.contains(value); });
+  if (inputs.size() != 1)
+    return false;
+  auto map = mlir::dyn_cast<MapOp>(op);
+  auto is = [&](auto... kinds) { return map && ((map.getKind() == kinds) || ...); };
+  bool isPlain = mlir::isa<CastOp>(op)
+                     ? isFloat(getTensorType(score).getDType())
+                     : is(MapKind::Add, MapKind::Sub, MapKind::Select, MapKind::Tanh) ||
+                           (is(MapKind::Mul, MapKind::Div) && isParameter(op->getOperand(1)));
+  return isPlain && isMaskedProduct(inputs[0], followsProduct);
+}
+
+std::optional<HiddenKeys> HiddenKeys::find(mlir::Block &body, SymInt keyVariable) {
+  auto accumulations = llvm::to_vector(body.getOps<AccumulateOp>());
+  auto dependsOnKey = [&](Operation &op) {
+    return KernelEmitter::getExpression(&op).dependsOn(keyVariable);
+  };
+  if (accumulations.size() != 2 || llvm::none_of(body, dependsOnKey) ||
+      llvm::any_of(llvm::make_pointer_range(body), KernelEmitter::isEffect))
+    return std::nullopt;
+  AccumulateOp max = accumulations[0], total = accumulations[1];
+  MapOp exponential = getMap(total.getValue(), MapKind::Exp);
+  MapOp shifted = exponential ? getMap(exponential.getOperand(0), MapKind::Sub) : MapOp();
+  if (max.getCombiner() != Combiner::Max || total.getCombiner() != Combiner::Sum || !shifted ||
+      shifted.getOperand(0) != max.getValue() || shifted.getOperand(1) != max ||
+      max.getType().getDType() != DType::F32)
+    return std::nullopt;
+
+  HiddenKeys found;
+  found.product = *body.getOps<ProductOp>().begin();
+  found.score = max.getValue();
+  auto isReciprocal = [&](Value value) {
+    MapOp quotient = getMap(value, MapKind::Div);
+    return quotient && isParameter(quotient.getOperand(0)) && quotient.getOperand(1) == total;
+  };
+  for (Value value = body.back().getOperand(0); value != exponential;) {
+    Operation *op = value.getDefiningOp();
+    bool isSubstitution = getMap(value, MapKind::Select) && isParameter(op->getOperand(1));
+    if (isSubstitution)
+      found.substitutes.push_back(op->getOperand(1));
+    else if (!mlir::isa<CastOp>(op) &&
+             !(getMap(value, MapKind::Div) && op->getOperand(1) == total) &&
+             !(getMap(value, MapKind::Mul) && isReciprocal(op->getOperand(1))))
+      return std::nullopt;
+    value = op->getOperand(isSubstitution ? 2 : 0);
+  }
+
+  llvm::DenseSet<Value> followsProduct = {found.product};
+  for (Operation &op : body)
+    if (llvm::any_of(op.getOperands(), [&](Value value) { return followsProduct.contains(value); }))
+      followsProduct.insert_range(op.getResults());
+  return isMaskedProduct(found.score, followsProduct) ? std::optional(found) : std::nullopt;
+}
+
+static Value compare(KernelEmitter &emitter, MapKind kind, Value value, double bound) {
+  return emitMap(emitter, kind, DType::F32, {value, emitter.constant(emitter.getF32Type(), bound)});
+}
+
+/// The greatest of what `read` gives along a span, and `initial`.
+static Value findMax(KernelEmitter &emitter, const Span &span, int64_t width, Value initial,
+                     llvm::function_ref<Value(SymInt, Lanes)> read) {
+  return emitter.vectorLoop(
+      getVectorCount(span, width), width, {initial},
+      [&](SymInt first, Lanes lanes, const Values &most) -> Values {
+        Value next = emitCombine(emitter, Combiner::Max, DType::F32, most[0], read(first, lanes));
+        return {lanes.isFull() ? next : emitter.select(emitter.getMask(lanes), next, most[0])};
+      })[0];
+}
+
+Value HiddenKeys::countNeeded(KernelEmitter &emitter, const Point &point, const Span &keys,
+                              int64_t length, int64_t width) const {
+  SymInt stretches = ceilDiv(keys.count, length);
+  Value all = emitter.evaluate(stretches), none = emitter.evaluate(0);
+  auto isNone = [&](Value count) {
+    return emitMap(emitter, MapKind::Equal, DType::I64, {count, none});
+  };
+  // From the end, until a stretch holds a key that is not hidden.
+  Value needed = emitter.loop(stretches, {none}, [&](SymInt offset, const Values &known) {
+    SymInt isSearching =
+        emitter.name(emitCast(emitter, isNone(known[0]), DType::Bool, DType::I64), 1);
+    return emitter.loop(isSearching, known, [&](SymInt, const Values &) -> Values {
+      SymInt number = emitter.let(stretches - 1 - offset, stretches - 1);
+      Span span = getBlock(emitter, keys.variable, keys.count, number, length);
+      Value least = emitter.splat(emitIdentity(emitter, Combiner::Max, DType::F32), width);
+      Value most = findMax(emitter, span, width, least, [&](SymInt first, Lanes lanes) {
+        Point at = point.along(span.variable, span.first + first, lanes);
+        at.values[product] = emitter.constant(emitter.getF32Type(), 0);
+        return emitter.compute(score, at);
+      });
+      most = emitCombineLanes(emitter, Combiner::Max, DType::F32, most);
+      Value count = emitter.select(compare(emitter, MapKind::Less, most, leastVisible), all,
+                                   emitter.evaluate(number + 1));
+      return {emitter.select(compare(emitter, MapKind::Less, most, mostHidden), none, count)};
+    });
+  })[0];
+  // A row with no visible key weighs all keys alike.
+  needed = emitter.select(isNone(needed), all, needed);
+  for (Value substitute : substitutes) {
+    Point anywhere;
+    Value isOther = emitCast(emitter, emitter.compute(substitute, anywhere),
+                             getTensorType(substitute).getDType(), DType::Bool);
+    needed = emitter.select(isOther, all, needed);
+  }
+  return needed;
+}
+
+Value HiddenKeys::isTame(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,
+                         const Span &columns, int64_t width) {
+  Value zero = emitter.splat(emitter.constant(emitter.getF32Type(), 0), width);
+  // A sum of magnitudes keeps a NaN as a maximum would, in fewer steps.
+  Value total = emitter.loop(rows, {zero}, [&](SymInt row, const Values &before) -> Values {
+    Value inRow = emitter.vectorLoop(
+        getVectorCount(columns, width), width, {zero},
+        [&](SymInt first, Lanes lanes, const Values &sum) -> Values {
+          Value element = emitter.load(matrix.pointer, DType::F32,
+                                       row * matrix.rowStride + first + lanes.getLane(), lanes);
+          return {emitCombine(emitter, Combiner::Sum, DType::F32, sum[0],
+                              emitMap(emitter, MapKind::Abs, DType::F32, {element}))};
+        })[0];
+    return {emitCombine(emitter, Combiner::Sum, DType::F32, before[0], inRow)};
+  })[0];
+  return compare(emitter, MapKind::Less,
+                 emitCombineLanes(emitter, Combiner::Sum, DType::F32, total), mostTame);
+}

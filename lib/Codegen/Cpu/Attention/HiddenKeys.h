@@ -1,0 +1,32 @@
+/// Lets attention leave out the keys at the end of a row that its mask hides, such as those in the
+/// future of a causal one. The mask may be any data: it is looked at when the kernel runs.
+#pragma once
+
+#include "Cpu/MatrixCopy.h"
+
+namespace rushlight::codegen {
+
+class HiddenKeys {
+public:
+  /// Nothing unless `body` is a masked softmax, which gives a hidden key a probability of exactly
+  /// 0.
+  static std::optional<HiddenKeys> find(mlir::Block &body, SymInt keyVariable);
+
+  /// How many leading stretches of `length` keys the row at `point` needs, as an i64.
+  mlir::Value countNeeded(KernelEmitter &emitter, const Point &point, const Span &keys,
+                          int64_t length, int64_t width) const;
+
+  /// Whether all is finite and of moderate size, as an i1. An operand that is not could show in
+  /// the result even where it is hidden.
+  static mlir::Value isTame(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,
+                            const Span &columns, int64_t width);
+
+private:
+  mlir::Value product;
+  /// What the softmax is taken of.
+  mlir::Value score;
+  /// Constants that stand in for the probabilities of some rows. They must be 0.
+  Values substitutes;
+};
+
+} // namespace rushlight::codegen

@@ -1,0 +1,19 @@
+find_library(RUSHLIGHT_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
+find_library(RUSHLIGHT_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
+# lld's static libraries call these themselves.
+find_package(ZLIB REQUIRED)
+find_library(RUSHLIGHT_ZSTD zstd REQUIRED)
+
+rushlight_mlir_library(RushlightCodegenCpu
+  SOURCES
+    EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp MachineCode.cpp
+    MatrixCopy.cpp Prefetch.cpp Target.cpp
+    Attention/AttentionKernel.cpp Attention/HiddenKeys.cpp
+    Loop/LoopKernel.cpp Loop/Sweeps.cpp
+    Matmul/BlockProducts.cpp Matmul/DotProducts.cpp Matmul/LeftOperand.cpp Matmul/MatmulFrame.cpp
+    Matmul/MatmulKernel.cpp Matmul/MatrixUnit.cpp Matmul/MatrixUnitKernel.cpp Matmul/MicroKernel.cpp
+    Matmul/PackKernel.cpp Matmul/RightOperand.cpp Matmul/RowLayout.cpp
+    Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
+    Sort/SortKernel.cpp
+  LINKS RushlightCodegen ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB ${RUSHLIGHT_ZSTD})
+target_include_directories(RushlightCodegenCpu PRIVATE ..)

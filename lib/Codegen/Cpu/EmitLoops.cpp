@@ -1,0 +1,71 @@
+#include "KernelEmitter.h"
+#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Core/PassSupport.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+
+static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
+  switch (emitter.kernel.getForm()) {
+  case KernelForm::Matmul:
+    return emitter.kernel.getPaired() || (optimize && suitsMatrixUnit(emitter))
+               ? emitMatrixUnitKernel(emitter)
+               : emitMatmulKernel(emitter);
+  case KernelForm::Pack:
+    return emitPackKernel(emitter);
+  case KernelForm::Attention:
+    return emitAttentionKernel(emitter);
+  case KernelForm::Sort:
+    return emitSortKernel(emitter);
+  default:
+    return emitLoopKernel(emitter);
+  }
+}
+
+static llvm::DenseSet<llvm::StringRef> findKernelsOfCalls(mlir::ModuleOp program) {
+  llvm::DenseSet<llvm::StringRef> names;
+  for (auto function : program.getOps<mlir::func::FuncOp>())
+    if (function.getName() != loadFunctionName)
+      for (LaunchOp launch : function.getOps<LaunchOp>())
+        names.insert(launch.getKernel());
+  return names;
+}
+
+static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimize) {
+  constexpr int64_t maxHastyCycles = 1'000'000;
+  llvm::DenseSet<llvm::StringRef> calledKernels = findKernelsOfCalls(program);
+  program->setAttr(targetAttrName, mlir::StringAttr::get(program.getContext(), target.name));
+  for (KernelOp kernel : llvm::make_early_inc_range(program.getOps<KernelOp>())) {
+    mlir::OpBuilder builder(kernel);
+    auto module = mlir::ModuleOp::create(builder, kernel.getLoc(), kernel.getSymName());
+    KernelEmitter emitter(kernel, module, target);
+    Workload workload = emitTemplate(emitter, optimize);
+    for (auto [name, value] :
+         {std::pair(itemsAttrName, workload.items), std::pair(cyclesAttrName, workload.cycles),
+          std::pair(setupAttrName, workload.setupCycles),
+          std::pair(scratchAttrName, emitter.getScratchBytes())})
+      module->setAttr(name, SizeAttr::get(module.getContext(), value));
+    bool isBrief = !calledKernels.contains(kernel.getSymName()) &&
+                   (workload.cycles <= maxHastyCycles).isTrue();
+    if (isBrief || (!optimize && kernel.getForm() == KernelForm::Loop))
+      module->setAttr(hastyAttrName, builder.getUnitAttr());
+    kernel.erase();
+  }
+}
+
+std::unique_ptr<mlir::Pass> codegen::createEmitLoopsPass(const Target &target, bool optimize) {
+  return makePass(
+      "rushlight-emit-loops", "Turn each kernel into vector loops",
+      [=](mlir::ModuleOp module) { emitLoops(module, target, optimize); },
+      [](mlir::DialectRegistry &registry) {
+        registry.insert<mlir::arith::ArithDialect, mlir::LLVM::LLVMDialect, mlir::math::MathDialect,
+                        mlir::scf::SCFDialect, mlir::vector::VectorDialect>();
+      });
+}

@@ -1,0 +1,214 @@
+/// The template for elementwise work, reductions, scans and scatters.
+#include "Cpu/Prefetch.h"
+#include "Sweeps.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+
+/// How many vectors of an elementwise row make one work item.
+static constexpr int64_t vectorsPerItem = 64;
+/// How many steps ahead a walk down columns asks for memory. The CPU does not foresee such strides.
+static constexpr int64_t prefetchSteps = 12;
+
+namespace {
+class LoopKernel {
+public:
+  explicit LoopKernel(KernelEmitter &emitter)
+      : emitter(emitter), body(emitter.getBody(0)), lanes(emitter.target.vectorBytes / 4),
+        parallel(emitter.kernel.getParallelVariables()), inner(emitter.kernel.getInnerVariables()),
+        parallelExtents(emitter.kernel.getParallel()), innerExtents(emitter.kernel.getInner()) {}
+
+  Workload emit() {
+    SymInt vectors = ceilDiv(product(parallelExtents) * max(product(innerExtents), 1), lanes);
+    return {emitItems(), vectors * KernelEmitter::estimateCycles(body)};
+  }
+
+private:
+  SymInt emitItems() {
+    if (std::optional<size_t> axis = inner.empty() ? findTransposedAxis() : std::nullopt)
+      return emitTiles(*axis);
+    if (inner.empty())
+      return parallel.empty() ? emitRows(1) : emitElementwise();
+    auto countScattered = [&](const Shape &variables, const Shape &extents) {
+      if (variables.empty())
+        return std::numeric_limits<int>::max();
+      return emitter.countScatteredAccesses(body, variables.back(), fit(lanes, extents.back()));
+    };
+    int alongRows = countScattered(inner, innerExtents);
+    int acrossRows = countScattered(parallel, parallelExtents);
+    bool isShort = (innerExtents.back() * 2 <= lanes).isTrue();
+    if (isOrdered() ? acrossRows == 0 : acrossRows < alongRows + isShort)
+      return emitColumns();
+    if (isOrdered())
+      return emitRows(1);
+    return emitRows(chooseWidth(inner.back(), innerExtents.back(),
+                                emitter.countInterleaved(body, innerExtents.back())));
+  }
+
+  /// Whether the inner axes must run one element at a time.
+  bool isOrdered() {
+    return llvm::any_of(body.getOps<AccumulateOp>(), [](auto op) { return op.getRunning(); }) ||
+           llvm::any_of(body.getOps<StoreOp>(), [](auto op) { return !op.getIndices().empty(); });
+  }
+
+  /// No wider than the axis needs.
+  static int64_t fit(int64_t width, SymInt extent) {
+    return llvm::PowerOf2Ceil(std::clamp<int64_t>(extent.getRange().max, 1, width));
+  }
+
+  int64_t chooseWidth(SymInt variable, SymInt extent, int64_t vectors) {
+    return emitter.chooseWidth(body, variable, fit(lanes * vectors, extent), /*least=*/4);
+  }
+
+  /// Items may be too short to hide a division, so only each run along the last axis is located.
+  void forEachItem(Shape counts, llvm::function_ref<void(const Point &)> visit) {
+    size_t axis = counts.size();
+    while (axis > 0 && counts[axis - 1] == 1)
+      --axis;
+    if (axis-- <= 1)
+      return emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+        visit(emitter.locate(emitter.begin + offset, parallel, counts));
+      });
+    SymInt length = std::exchange(counts[axis], 1);
+    SymInt firstRun = emitter.let(floorDiv(emitter.begin, length));
+    emitter.loop(ceilDiv(emitter.end, length) - firstRun, [&](SymInt offset) {
+      SymInt run = firstRun + offset, first = emitter.let(max(emitter.begin - run * length, 0));
+      Point point = emitter.locate(run, parallel, counts);
+      emitter.loop(min(emitter.end - run * length, length) - first, [&](SymInt step) {
+        visit(point.with(parallel[axis], emitter.let(first + step, length - 1)));
+      });
+    });
+  }
+
+  /// Makes an item of each `chunk` points of the last parallel axis, and returns their number.
+  SymInt forEachChunk(int64_t chunk, llvm::function_ref<void(const Point &, Sweeps::Axis)> visit) {
+    SymInt extent = parallelExtents.back(), chunks = ceilDiv(extent, chunk);
+    Shape counts = parallelExtents;
+    counts.back() = chunks;
+    forEachItem(counts, [&](const Point &point) {
+      SymInt first = chunks == 1 ? 0 : point.coordinates.at(parallel.back()) * chunk;
+      bool isEven = chunks * chunk == extent;
+      visit(point, {parallel.back(), first, isEven ? chunk : max(min(extent - first, chunk), 0)});
+    });
+    return product(counts);
+  }
+
+  SymInt emitElementwise() {
+    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(),
+                                emitter.countInterleaved(body, parallelExtents.back()));
+    int64_t chunk = width * vectorsPerItem;
+    Sweeps sweeps(emitter, body, parallel.back(), SymInt(chunk), width);
+    bool hasTail = floorMod(parallelExtents.back(), width) != 0;
+    return forEachChunk(chunk, [&](const Point &point, Sweeps::Axis axis) {
+      if (!hasTail)
+        axis.count = emitter.let(floorDiv(axis.count, width), vectorsPerItem) * width;
+      sweeps.emit(point, axis);
+    });
+  }
+
+  /// The loads that are scattered along the last axis, and contiguous along another.
+  llvm::SmallVector<LoadOp> findTransposedLoads(size_t axis) {
+    return llvm::filter_to_vector(body.getOps<LoadOp>(), [&](LoadOp load) {
+      auto isContiguous = [&](SymInt variable) {
+        return emitter.getStride(load.getPosition(), variable, lanes) == SymInt(1);
+      };
+      return load.getIndices().empty() && load.getType().getDType() != DType::Bool &&
+             load.getPosition().dependsOn(parallel.back()) && !isContiguous(parallel.back()) &&
+             isContiguous(parallel[axis]);
+    });
+  }
+
+  std::optional<size_t> findTransposedAxis() {
+    auto isLong = [&](SymInt extent) { return extent.getRange().max >= lanes; };
+    for (size_t axis = 0; axis + 1 < parallel.size() && isLong(parallelExtents.back()); ++axis)
+      if (isLong(parallelExtents[axis]) && !findTransposedLoads(axis).empty())
+        return axis;
+    return std::nullopt;
+  }
+
+  /// An item is a tile, whose transposed operands are first turned round in scratch memory.
+  SymInt emitTiles(size_t axis) {
+    constexpr int64_t rows = 32, columns = 64;
+    llvm::SmallVector<std::pair<LoadOp, Matrix>> turned;
+    for (LoadOp load : findTransposedLoads(axis)) {
+      DType dtype = load.getType().getDType();
+      turned.push_back(
+          {load, {emitter.reserveScratch(rows * columns * getByteSize(dtype)), dtype, columns}});
+    }
+    Shape counts = parallelExtents;
+    counts[axis] = ceilDiv(counts[axis], rows);
+    counts.back() = ceilDiv(counts.back(), columns);
+    emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
+      Point point = emitter.locate(emitter.begin + offset, parallel, counts);
+      auto getSpan = [&](size_t number, int64_t size) {
+        return getBlock(emitter, parallel[number], parallelExtents[number],
+                        point.coordinates[parallel[number]], size);
+      };
+      Span rowSpan = getSpan(axis, rows), columnSpan = getSpan(parallel.size() - 1, columns);
+      for (auto &[load, tile] : turned)
+        emitMatrixCopy(
+            emitter, [&](Point &at) { return emitter.compute(load, at); }, /*transposes=*/true,
+            point, rowSpan, columnSpan, tile, lanes);
+      emitter.loop(rowSpan.count, [&](SymInt row) {
+        forEachVector(emitter, columnSpan, lanes, [&](SymInt column, Lanes some) {
+          Point at = point.with(rowSpan.variable, rowSpan.first + row)
+                         .along(columnSpan.variable, columnSpan.first + column, some);
+          for (auto &[load, tile] : turned)
+            at.values[load] = emitter.load(tile.pointer, tile.dtype,
+                                           row * columns + column + some.getLane(), {lanes});
+          emitter.run(body, at);
+        });
+      });
+    });
+    return product(counts);
+  }
+
+  std::vector<Sweeps::Axis> getInnerAxes() {
+    std::vector<Sweeps::Axis> axes;
+    for (auto [variable, extent] : llvm::zip(inner, innerExtents))
+      axes.push_back({variable, 0, extent});
+    return axes;
+  }
+
+  /// An item is one row, in vectors along the last inner axis.
+  SymInt emitRows(int64_t width) {
+    Sweeps sweeps(emitter, body, inner, innerExtents, width);
+    forEachItem(parallelExtents, [&](const Point &point) { sweeps.emit(point, getInnerAxes()); });
+    return product(parallelExtents);
+  }
+
+  /// An item is as many neighbouring rows as there are lanes. Several cache lines at a time make
+  /// up for the distance between one step and the next.
+  SymInt emitColumns() {
+    bool isLong = innerExtents.back().getRange().max > 4 * prefetchSteps;
+    int64_t vectors = 4;
+    // Short walks overlap in the CPU, so narrower ones are better than a partial one.
+    for (int64_t fewer : {1, 2, 4})
+      if (!isLong && floorMod(parallelExtents.back(), fewer * lanes) == 0)
+        vectors = fewer;
+    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(), vectors);
+    Sweeps::Hooks hooks;
+    if (isLong)
+      hooks.prefetch = [&](const Point &at) {
+        SymInt column = at.coordinates.at(parallel.back()).substitute(at.lanes.getLane(), 0);
+        emitMatrixPrefetch(emitter, body, at,
+                           {inner.back(), at.coordinates.at(inner.back()) + prefetchSteps, 1},
+                           {parallel.back(), column, width});
+      };
+    Sweeps sweeps(emitter, body, inner, innerExtents, 1, width, hooks);
+    return forEachChunk(width, [&](const Point &point, Sweeps::Axis axis) {
+      emitter.vectorLoop(axis.count, width, [&](SymInt, Lanes some) {
+        sweeps.emit(point.along(axis.variable, axis.first, some), getInnerAxes());
+      });
+    });
+  }
+
+  KernelEmitter &emitter;
+  mlir::Block &body;
+  int64_t lanes;
+  Shape parallel, inner, parallelExtents, innerExtents;
+};
+} // namespace
+
+Workload codegen::emitLoopKernel(KernelEmitter &emitter) { return LoopKernel(emitter).emit(); }

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "Cpu/KernelEmitter.h"
+
+namespace rushlight::codegen {
+
+/// Runs a body over a row: the axes that one work item loops over.
+///
+/// An accumulation ends a sweep, and what depends on it goes in a later one, so a softmax takes
+/// three. Values that are the same along the row are computed between sweeps. Costly values that
+/// several sweeps need are kept in scratch memory; the others are computed again.
+class Sweeps {
+public:
+  struct Axis {
+    SymInt variable, first, count;
+  };
+
+  /// Lets a template take part in each step of a sweep.
+  struct Hooks {
+    /// Gives the body's product.
+    std::function<mlir::Value(Point &)> getProduct;
+    /// Takes what the body yields.
+    std::function<void(mlir::Value, Point &)> takeYield;
+    /// Asks for the memory that later steps of the first sweep will need.
+    std::function<void(const Point &)> prefetch;
+  };
+
+  /// `extents` bound the counts that `emit` is given. With `width` above 1, the last variable is
+  /// vectorised; otherwise the outer point may be a vector of up to `outerWidth`.
+  Sweeps(KernelEmitter &emitter, mlir::Block &body, llvm::ArrayRef<SymInt> variables,
+         llvm::ArrayRef<SymInt> extents, int64_t width, int64_t outerWidth = 1, Hooks hooks = {});
+
+  void emit(Point outer, llvm::ArrayRef<Axis> axes);
+
+private:
+  struct Sweep {
+    llvm::SmallVector<core::AccumulateOp> accumulations;
+    llvm::SmallVector<mlir::Operation *> effects;
+    /// What it needs that does not change along the row, and kept values that it reads and writes.
+    llvm::SetVector<mlir::Value> invariants, restored;
+    llvm::SmallVector<mlir::Value> saved;
+  };
+
+  void assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables);
+  void findNeeds(mlir::Value value, size_t sweep, llvm::DenseSet<mlir::Value> &visited);
+  bool isWorthKeeping(mlir::Operation *op) const;
+  DType getAccumulatorType(core::AccumulateOp op) const;
+  void emitSweep(const Sweep &sweep, Point &outer, llvm::ArrayRef<Axis> axes);
+  Values emitLoops(const Sweep &sweep, const Point &point, llvm::ArrayRef<Axis> axes, SymInt step,
+                   const Values &accumulators);
+  Values emitStep(const Sweep &sweep, Point point, SymInt step, Values accumulators);
+
+  KernelEmitter &emitter;
+  int64_t width, stepWidth;
+  Hooks hooks;
+  /// At most how many steps a sweep takes.
+  SymInt steps = 1;
+  std::vector<Sweep> sweeps;
+  llvm::SmallVector<mlir::Operation *> finalEffects;
+  core::ProductOp product;
+  llvm::DenseSet<mlir::Operation *> varying;
+  llvm::DenseMap<mlir::Value, size_t> firstSweep;
+  llvm::DenseMap<mlir::Value, mlir::Value> keptRows;
+};
+
+} // namespace rushlight::codegen

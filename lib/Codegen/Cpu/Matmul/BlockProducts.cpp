@@ -1,0 +1,157 @@
+#include "BlockProducts.h"
+
+#include "Common/Arithmetic.h"
+#include "RowLayout.h"
+
+#include <numeric>
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+using mlir::Value;
+
+/// The steps in one turn of the loop: at least as many as there are codes in a byte.
+static constexpr int64_t unrolledSteps = 4;
+/// The depth of a block if the scales do not say, and the least that is worth a block.
+static constexpr int64_t usualBlockDepth = 128, minBlockDepth = 8;
+
+std::optional<BlockProducts> BlockProducts::find(KernelEmitter &emitter, mlir::Block &right,
+                                                 const Span &depth, SymInt columnVariable,
+                                                 int64_t width, int64_t lanes) {
+  BlockProducts products;
+  products.blockDepth = std::gcd(depth.count.getConstant().value_or(1), usualBlockDepth);
+  bool readsCodes = false;
+  for (LoadOp load : right.getOps<LoadOp>()) {
+    SymInt position = load.getPosition();
+    SymInt step = position.substitute(depth.variable, 1) - position.substitute(depth.variable, 0);
+    if (!load.getIndices().empty() || !(step <= width).isTrue())
+      return std::nullopt;
+    readsCodes |= isInteger(load.getType().getDType()) && position.dependsOn(depth.variable);
+    if (int64_t shared = findDivisor(position, depth.variable).value_or(0); shared >= minBlockDepth)
+      products.blockDepth = std::gcd(products.blockDepth, shared);
+  }
+  if (!readsCodes || products.blockDepth < minBlockDepth || depth.count == 0 ||
+      !isFloat(getTensorType(right.back().getOperand(0)).getDType()) ||
+      emitter.countScatteredAccesses(right, columnVariable, lanes) > 0)
+    return std::nullopt;
+
+  SymInt within = SymInt::symbol("within", 0, products.blockDepth - 1);
+  SymInt anyStep = SymInt::symbol("block") * products.blockDepth + within;
+  auto isOfBlock = [&](Value operand) { return products.ofBlock.contains(operand); };
+  for (mlir::Operation &op : llvm::drop_end(right))
+    if (llvm::all_of(op.getOperands(), isOfBlock) &&
+        !KernelEmitter::getExpression(&op).substitute(depth.variable, anyStep).dependsOn(within))
+      products.ofBlock.insert(op.getResult(0));
+  std::tie(products.right, products.depth, products.width, products.lanes) =
+      std::tuple(&right, depth, width, lanes);
+  products.code = right.back().getOperand(0);
+  products.offset = products.takeConstantOperand(MapKind::Add);
+  products.scale = products.takeConstantOperand(MapKind::Mul);
+  return products;
+}
+
+/// If `code` combines something with a value of the block, makes it that something.
+Value BlockProducts::takeConstantOperand(MapKind kind) {
+  auto map = code.getDefiningOp<MapOp>();
+  for (size_t number = 0; map && map.getKind() == kind && number < 2; ++number)
+    if (ofBlock.contains(map.getOperand(number))) {
+      code = map.getOperand(1 - number);
+      return map.getOperand(number);
+    }
+  return {};
+}
+
+void BlockProducts::prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const {
+  // Scales pass more slowly than codes.
+  int64_t distance = wantsBlock ? 512 : 2048;
+  Point first = point;
+  for (SymInt &coordinate : llvm::make_second_range(first.coordinates))
+    coordinate = coordinate.substitute(point.lanes.getLane(), 0);
+  for (LoadOp load : right->getOps<LoadOp>()) {
+    SymInt position = load.getPosition();
+    SymInt advance = position.substitute(depth.variable, wantsBlock ? blockDepth : unrolledSteps) -
+                     position.substitute(depth.variable, 0);
+    int64_t bytes = getByteSize(load.getType().getDType());
+    if (ofBlock.contains(load) != wantsBlock ||
+        !(advance > 0 && advance <= unrolledSteps * width).isTrue())
+      continue;
+    for (int64_t line = 0; line < advance.getRange().max * bytes; line += cacheLineBytes)
+      emitter.prefetch(emitter.getAddress(emitter.getPointer(load.getPointer()), DType::U8,
+                                          emitter.place(position, first) * bytes + distance + line),
+                       1);
+  }
+}
+
+void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+                              llvm::ArrayRef<Point> vectors, SymInt first,
+                              const Matrix &result) const {
+  DType dtype = left.dtype;
+  llvm::SmallVector<Point> points;
+  for (const Point &vector : vectors) {
+    points.push_back(vector.with(depth.variable, first));
+    for (Value value : ofBlock)
+      emitter.compute(value, points.back());
+  }
+  prefetch(emitter, points[0], /*wantsBlock=*/true);
+
+  // For each row: a sum for each vector of the panel, and then that of the row's own elements.
+  size_t perRow = points.size() + 1;
+  Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), lanes);
+  Values sums = emitter.loop(
+      blockDepth / unrolledSteps, Values(rows * perRow, zero), [&](SymInt turn, Values carried) {
+        prefetch(emitter, points[0].with(depth.variable, first + turn * unrolledSteps),
+                 /*wantsBlock=*/false);
+        for (int64_t number = 0; number < unrolledSteps; ++number) {
+          SymInt step = first + turn * unrolledSteps + number;
+          Values codes;
+          for (const Point &point : points) {
+            Point at = point.with(depth.variable, step);
+            codes.push_back(emitter.splat(emitter.compute(code, at), lanes));
+          }
+          for (int64_t row = 0; row < rows; ++row) {
+            Value factor = emitter.splat(
+                emitter.load(left.pointer, dtype, row * left.rowStride + step), lanes);
+            auto own = llvm::MutableArrayRef(carried).slice(row * perRow, perRow);
+            for (auto [other, sum] : llvm::zip(codes, own))
+              sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
+            if (offset)
+              own.back() = emitCombine(emitter, Combiner::Sum, dtype, own.back(), factor);
+          }
+        }
+        return carried;
+      });
+
+  Lanes whole{lanes};
+  for (int64_t row = 0; row < rows; ++row)
+    for (auto [number, point] : llvm::enumerate(points)) {
+      auto read = [&](Value value) { return emitter.splat(point.values[value], lanes); };
+      SymInt position = row * result.rowStride + number * lanes + whole.getLane();
+      Value total = emitter.load(result.pointer, dtype, position, whole);
+      Value sum = sums[row * perRow + number];
+      total = scale ? emitMultiplyAdd(emitter, dtype, sum, read(scale), total)
+                    : emitCombine(emitter, Combiner::Sum, dtype, total, sum);
+      if (offset)
+        total = emitMultiplyAdd(emitter, dtype, sums[(row + 1) * perRow - 1], read(offset), total);
+      emitter.store(total, result.pointer, dtype, position, whole);
+    }
+}
+
+void BlockProducts::emit(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+                         const Point &point, const Span &columns, const Matrix &result) const {
+  emitter.vectorLoop(rows * result.rowStride, lanes, [&](SymInt first, Lanes some) {
+    emitter.store(emitIdentity(emitter, Combiner::Sum, result.dtype), result.pointer, result.dtype,
+                  first + some.getLane(), some);
+  });
+  auto emitPanel = [&](SymInt count) {
+    llvm::SmallVector<Point> vectors;
+    for (int64_t first = 0; first < width; first += lanes)
+      vectors.push_back(
+          point.along(columns.variable, columns.first + first,
+                      {lanes, emitter.let(min(max(count - first, 0), lanes), lanes)}));
+    emitter.loop(floorDiv(depth.count, blockDepth), [&](SymInt block) {
+      emitBlock(emitter, left, rows, vectors, block * blockDepth, result);
+    });
+  };
+  emitter.when(
+      eq(columns.count, width), [&] { emitPanel(width); }, [&] { emitPanel(columns.count); });
+}

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "Cpu/MatrixCopy.h"
+
+namespace rushlight::codegen {
+
+/// Multiplies a few rows by a quantised panel, which is expanded in registers as it is read.
+///
+/// The depth is cut into the blocks that share a scale. Where an element is `code * scale +
+/// offset`, the rows meet the bare codes, and scale and offset are applied to each block's sums.
+class BlockProducts {
+public:
+  /// None unless `right`, over a constant `depth`, reads integers that lie in panels of `width`.
+  static std::optional<BlockProducts> find(KernelEmitter &emitter, mlir::Block &right,
+                                           const Span &depth, SymInt columnVariable, int64_t width,
+                                           int64_t lanes);
+
+  void emit(KernelEmitter &emitter, const Matrix &left, int64_t rows, const Point &point,
+            const Span &columns, const Matrix &result) const;
+
+private:
+  void emitBlock(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+                 llvm::ArrayRef<Point> vectors, SymInt first, const Matrix &result) const;
+  void prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const;
+  mlir::Value takeConstantOperand(MapKind kind);
+
+  mlir::Block *right = nullptr;
+  Span depth;
+  int64_t width = 0, lanes = 0, blockDepth = 0;
+  /// The values of the body that stay the same within a block.
+  llvm::SetVector<mlir::Value> ofBlock;
+  mlir::Value code, scale, offset;
+};
+
+} // namespace rushlight::codegen

@@ -1,0 +1,98 @@
+#include "DotProducts.h"
+
+#include "Common/Arithmetic.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using mlir::Value;
+
+static constexpr int64_t maxRows = 8, maxTileRows = 4;
+
+bool codegen::prefersDotProducts(KernelEmitter &emitter, mlir::Block &right, SymInt rows,
+                                 SymInt depthVariable, SymInt columnVariable, int64_t width) {
+  int64_t count = rows.getConstant().value_or(0);
+  return count > 0 && count <= maxRows && !depthVariable.isConstant() &&
+         emitter.countScatteredAccesses(right, depthVariable, width) <
+             emitter.countScatteredAccesses(right, columnVariable, width) +
+                 columnVariable.isConstant();
+}
+
+/// Lane i of the result is the sum of vector i. Each round adds neighbouring lanes.
+static Value sumEach(CodeBuilder &builder, DType dtype, Values vectors) {
+  int64_t width = vectors.size();
+  auto pick = [&](size_t pair, int64_t parity) {
+    llvm::SmallVector<int64_t> picks;
+    for (int64_t lane = 0; lane < width; ++lane)
+      picks.push_back(2 * lane + parity);
+    return builder.make<mlir::vector::ShuffleOp>(vectors[2 * pair], vectors[2 * pair + 1], picks);
+  };
+  for (size_t count = width / 2; count > 0; count /= 2)
+    for (size_t pair = 0; pair < count; ++pair)
+      vectors[pair] = emitCombine(builder, Combiner::Sum, dtype, pick(pair, 0), pick(pair, 1));
+  return vectors[0];
+}
+
+void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+                              mlir::Block &right, const Point &point, const Span &depth,
+                              const Span &columns, const Matrix &result, SymBool accumulates,
+                              int64_t width) {
+  // A tile has as many sums as a vector has lanes, so that they can be finished together.
+  int64_t tileRows = std::min<int64_t>({int64_t(llvm::PowerOf2Ceil(rows)), maxTileRows, width / 2});
+  int64_t tileColumns = width / tileRows;
+  DType dtype = left.dtype;
+  Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), width);
+
+  auto emitTile = [&](int64_t firstRow, SymInt firstColumn) {
+    int64_t rowCount = std::min(tileRows, rows - firstRow);
+    Shape places;
+    // Past the edge, the last column is read again.
+    for (int64_t column = 0; column < tileColumns; ++column)
+      places.push_back(columns.multiple % tileColumns == 0
+                           ? firstColumn + column
+                           : emitter.let(min(firstColumn + column, columns.count - 1)));
+    auto addStep = [&](SymInt step, Lanes lanes, Values sums) {
+      Values factors;
+      for (int64_t row = firstRow; row < firstRow + rowCount; ++row)
+        factors.push_back(emitter.load(left.pointer, dtype,
+                                       row * left.rowStride + step + lanes.getLane(), lanes));
+      for (auto [column, place] : llvm::enumerate(places)) {
+        Point at = point.with(columns.variable, columns.first + place)
+                       .along(depth.variable, depth.first + step, lanes);
+        Value other = emitter.splat(emitter.run(right, at), width);
+        if (!lanes.isFull())
+          other = emitter.select(emitter.getMask(lanes), other, zero);
+        for (auto [row, factor] : llvm::enumerate(factors)) {
+          Value &sum = sums[row * tileColumns + column];
+          sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
+        }
+      }
+      return sums;
+    };
+    Value totals = sumEach(
+        emitter, dtype,
+        emitter.vectorLoop(getVectorCount(depth, width), width, Values(width, zero), addStep));
+
+    Lanes some{tileColumns};
+    for (int64_t row = 0; row < rowCount; ++row) {
+      SymInt position = (firstRow + row) * result.rowStride + firstColumn + some.getLane();
+      Value own = emitter.make<mlir::vector::ShuffleOp>(
+          totals, totals, llvm::to_vector(llvm::seq(row * tileColumns, (row + 1) * tileColumns)));
+      auto write = [&](Value value) {
+        emitter.store(value, result.pointer, dtype, position, some);
+      };
+      emitter.when(
+          accumulates,
+          [&] {
+            write(emitCombine(emitter, Combiner::Sum, dtype,
+                              emitter.load(result.pointer, dtype, position, some), own));
+          },
+          [&] { write(own); });
+    }
+  };
+  emitter.loop(ceilDiv(columns.count, tileColumns), [&](SymInt tile) {
+    for (int64_t firstRow = 0; firstRow < rows; firstRow += tileRows)
+      emitTile(firstRow, tile * tileColumns);
+  });
+}

@@ -12,6 +12,7 @@ dependencies:
   - dlpack
   - graphviz
   - gtest
+  - fmt
   - libzip
   - lit=22.1
   - lld=22.1

@@ -1,5 +1,6 @@
 # Finds the dependencies and defines the functions that declare our own libraries.
 
+find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)
 
 # A library that sees no LLVM or MLIR header, so it cannot come to depend on them.
@@ -29,7 +30,7 @@ add_library(RushlightMLIR INTERFACE)
 target_include_directories(RushlightMLIR INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(RushlightMLIR SYSTEM INTERFACE
   ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
-target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM)
+target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM fmt::fmt)
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(RushlightPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
@@ -43,7 +44,8 @@ target_precompile_headers(RushlightPrecompiled PRIVATE
   <mlir/IR/PatternMatch.h>
   <mlir/Pass/Pass.h>
   <mlir/Pass/PassManager.h>
-  <llvm/ADT/TypeSwitch.h>)
+  <llvm/ADT/TypeSwitch.h>
+  <fmt/format.h>)
 
 # A library built on MLIR, with the shared precompiled header.
 function(rushlight_mlir_library name)

@@ -7,7 +7,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/rushlight)
 # One copy of all that both extensions use. Linked first, it keeps the static libraries out of them.
 add_library(rushlight-base SHARED $<TARGET_OBJECTS:RushlightSupport>
   $<TARGET_OBJECTS:RushlightRuntime> $<TARGET_OBJECTS:RushlightFormats> $<TARGET_OBJECTS:RushlightRanks>)
-target_link_libraries(rushlight-base PRIVATE RushlightRanks)
+target_link_libraries(rushlight-base PRIVATE RushlightRanks PUBLIC fmt::fmt)
 target_include_directories(rushlight-base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(rushlight-base PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}/lib)
 

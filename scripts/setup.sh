@@ -13,7 +13,8 @@ unset PYTHONDONTWRITEBYTECODE
 build_packages=(
   cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools liblld-22-dev
   libmlir-22-dev mlir-22-tools zlib1g-dev libzstd-dev
-  libcli11-dev libdlpack-dev libgtest-dev libzip-dev nlohmann-json3-dev libopenmpi-dev openmpi-bin
+  libcli11-dev libdlpack-dev libfmt-dev libgtest-dev libzip-dev nlohmann-json3-dev
+  libopenmpi-dev openmpi-bin
 )
 python_packages=(
   numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest

@@ -15,7 +15,8 @@ public:
 };
 
 template <typename... Values>
-void require(bool condition, std::string_view pattern, const Values &...values) {
+void require(bool condition, fmt::format_string<const Values &...> pattern,
+             const Values &...values) {
   if (!condition)
     throw CodedError(RushlightInvalidArgument, format(pattern, values...));
 }

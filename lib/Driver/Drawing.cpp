@@ -104,9 +104,10 @@ void Drawing::drawRange(size_t begin, size_t end) {
     if (count == 1)
       break;
     drawRange(begin, start);
-    text += format("subgraph cluster{} {\nlabel=\"{} times\" labeljust=l fontsize=16 style=rounded "
-                   "color=steelblue fontcolor=steelblue penwidth=2\n",
-                   clusterCount++, count);
+    text +=
+        format("subgraph cluster{} {{\nlabel=\"{} times\" labeljust=l fontsize=16 style=rounded "
+               "color=steelblue fontcolor=steelblue penwidth=2\n",
+               clusterCount++, count);
     drawRange(start, start + length);
     text += "}\n";
     begin = start + length * count;
@@ -147,10 +148,10 @@ void Drawing::drawEdges() {
 std::string rushlight::drawFlow(const std::string &title, const std::vector<FlowNode> &flow) {
   // The limits keep the layout of thousands of nodes to seconds.
   return format(
-      "digraph program {\nlabel={} labelloc=t fontname=Helvetica ranksep=0.25 newrank=true "
+      "digraph program {{\nlabel={} labelloc=t fontname=Helvetica ranksep=0.25 newrank=true "
       "nslimit=4 mclimit=0.5\n"
       "node [shape=box style=\"filled,rounded\" fontname=Helvetica fontsize=10 height=0.3]\n"
-      "edge [arrowsize=0.6]\n{}}\n",
+      "edge [arrowsize=0.6]\n{}}}\n",
       quoteLines({title}), Drawing(flow).text);
 }
 

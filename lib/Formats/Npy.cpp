@@ -120,7 +120,7 @@ std::vector<StoredTensor> rushlight::readNpy(const InputFile &file) {
     NpyHeader header(file, file.getBytes().substr(offset));
     std::string_view data = file.slice(offset + header.headerBytes, header.dataBytes,
                                        format("array {}", tensors.size()));
-    tensors.push_back(header.describe(file, toString(tensors.size()), [=](int64_t alignment) {
+    tensors.push_back(header.describe(file, std::to_string(tensors.size()), [=](int64_t alignment) {
       return file.load(data, alignment);
     }));
     if (!header.obstacle.empty())
@@ -136,7 +136,7 @@ void rushlight::writeNpy(FileContents &file, const HostTensor &tensor) {
   if (known == std::end(dtypeCodes))
     fail("NumPy has no dtype for {}; write it to a {}.bin file", tensor.type,
          dtype == DType::BF16 ? ".safetensors or " : "");
-  std::string dict = format("{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }",
+  std::string dict = format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                             getByteSize(dtype) == 1 ? "|" : "<", known->first, join(sizes, ", "),
                             sizes.size() == 1 ? "," : "");
   constexpr size_t prefixBytes = magic.size() + 4;

@@ -12,4 +12,4 @@ rushlight_library(RushlightOps
     ATen/Statistics.cpp ATen/Taps.cpp ATen/Unary.cpp ATen/View.cpp ATen/Windows.cpp
   LINKS RushlightSupport)
 target_precompile_headers(RushlightOps PRIVATE <algorithm> <functional> <memory> <optional>
-                          <stdexcept> <string> <unordered_map> <variant> <vector>)
+                          <stdexcept> <string> <unordered_map> <variant> <vector> <fmt/format.h>)

@@ -244,8 +244,8 @@ void Interpreter::exchange(const Exchange &exchange) {
 void Interpreter::raise(const Message &message, std::optional<int64_t> last) {
   std::vector<std::string> values;
   for (Register value : message.values)
-    values.push_back(toString(registers[value]));
+    values.push_back(std::to_string(registers[value]));
   if (last)
-    values.push_back(toString(*last));
+    values.push_back(std::to_string(*last));
   throw Error(fillPlaceholders(message.pattern, values));
 }

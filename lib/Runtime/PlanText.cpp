@@ -11,7 +11,7 @@ public:
       : plan(plan), routine(routine) {
     // A register that nothing writes is shown as its constant.
     for (int64_t value : routine.registers)
-      names.push_back(toString(value));
+      names.push_back(std::to_string(value));
     for (size_t number = 0; number < symbols.size(); ++number)
       names[number] = toString(symbols[number]);
     for (const Instruction &instruction : routine.code)

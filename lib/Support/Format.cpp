@@ -1,14 +1,6 @@
 #include "rushlight/Support/Format.h"
 
-#include <array>
-#include <charconv>
-
 using namespace rushlight;
-
-std::string rushlight::toString(double value) {
-  std::array<char, 32> digits;
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
-}
 
 std::string rushlight::fillPlaceholders(std::string_view pattern,
                                         const std::vector<std::string> &values) {

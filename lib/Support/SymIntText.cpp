@@ -38,7 +38,7 @@ static std::string print(SymInt value, bool withBounds) {
     uint64_t magnitude = isNegative ? -uint64_t(term.coefficient) : term.coefficient;
     std::vector<std::string> factors;
     if (magnitude != 1 || term.factors.empty())
-      factors.push_back(toString(magnitude));
+      factors.push_back(std::to_string(magnitude));
     for (const Atom *atom : term.factors)
       factors.push_back(print(atom, withBounds));
     if (!text.empty())

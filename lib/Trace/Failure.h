@@ -14,7 +14,8 @@ public:
 };
 
 template <typename... Values>
-[[noreturn]] void failAtLimit(std::string_view pattern, const Values &...values) {
+[[noreturn]] void failAtLimit(fmt::format_string<const Values &...> pattern,
+                              const Values &...values) {
   throw LimitError(format(pattern, values...));
 }
 

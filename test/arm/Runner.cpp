@@ -38,7 +38,7 @@ int main(int, char **argv) try {
     inputs.at(std::stoi(input.key)) = input.load();
   std::vector<std::pair<std::string, HostTensor>> saved;
   for (const HostTensor &result : program.call(0, inputs))
-    saved.emplace_back(toString(saved.size()), result);
+    saved.emplace_back(std::to_string(saved.size()), result);
   for (size_t number = 0; number < inputs.size(); ++number)
     saved.emplace_back(format("input.{}", number), inputs[number]);
   OutputFiles files;

@@ -24,7 +24,7 @@ def runner(tmp_path_factory):
     sources += ROOT.glob("lib/Formats/*.cpp")
     objects = {path: folder / f"{path.stem}.o" for path in sources if path.stem != "Npz"}
     clang = ["clang++-22", "--target=aarch64-linux-gnu"]
-    flags = ["-std=c++20", "-ffunction-sections", "-idirafter/usr/include"]
+    flags = ["-std=c++20", "-ffunction-sections", "-DFMT_HEADER_ONLY", "-idirafter/usr/include"]
     flags += [f"-I{ROOT}/include", f"-I{ROOT}/lib/Runtime"]
     with ThreadPoolExecutor(2) as pool:
         commands = [

@@ -85,8 +85,9 @@ TEST_F(TensorFile, BoolsBecomeZeroOrOne) {
 
 TEST_F(TensorFile, CorruptSafetensorsAreErrors) {
   auto load = [](std::string_view dtype, std::string_view shape, std::string_view offsets) {
-    std::string header = format(R"({"w": {"dtype": "{}", "shape": [{}], "data_offsets": [{}]}})",
-                                dtype, shape, offsets);
+    std::string header =
+        format(R"({{"w": {{"dtype": "{}", "shape": [{}], "data_offsets": [{}]}}}})", dtype, shape,
+               offsets);
     return parse(withLength(header) + "1234").at(0).load();
   };
   EXPECT_ERROR(load("F32", "2", "0, 8"), "cut off");

@@ -14,7 +14,8 @@ public:
 };
 
 template <typename... Values>
-[[noreturn]] void failUsage(std::string_view pattern, const Values &...values) {
+[[noreturn]] void failUsage(fmt::format_string<const Values &...> pattern,
+                            const Values &...values) {
   throw UsageError(format(pattern, values...));
 }
 

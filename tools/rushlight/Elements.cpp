@@ -144,7 +144,7 @@ std::string tool::formatElement(const HostTensor &tensor, int64_t index, int dig
     return format("({},{})", formatFloat(getFloat(tensor, 2 * index), digits),
                   formatFloat(getFloat(tensor, 2 * index + 1), digits));
   return isFloat(tensor.type.dtype) ? formatFloat(getFloat(tensor, index), digits)
-                                    : toString(getInteger(tensor, index));
+                                    : std::to_string(getInteger(tensor, index));
 }
 
 namespace {

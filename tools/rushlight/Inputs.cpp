@@ -149,7 +149,7 @@ static HostTensor makeRandom(const RandomSource &random, int number, const Input
                              const SymbolValues &symbols, int rank) {
   HostType type{spec.dtype};
   if (spec.value)
-    return parseElements(type, toString(evaluate(*spec.value, symbols)));
+    return parseElements(type, std::to_string(evaluate(*spec.value, symbols)));
   for (SymInt size : spec.sizes)
     type.sizes.push_back(evaluate(size, symbols));
   return spec.isHeldBy(rank) ? random.makeInput(number, type, spec.usage, symbols)

@@ -99,7 +99,7 @@ static Cells listWarnings(const Json &report) {
     for (size_t number = 0; number < entry["inputs"].size(); ++number)
       if (const Json &input = entry["inputs"][number]; input.value("unused", false))
         unused.push_back(input["name"].is_null()
-                             ? toString(number)
+                             ? std::to_string(number)
                              : format("{} (%{})", number, toText(input["name"])));
     if (!unused.empty())
       lines.push_back(format("{}no result depends on the value of input {}",

@@ -68,7 +68,7 @@ static std::vector<std::pair<std::string, HostTensor>> collectEntries(const Outc
   std::vector<std::pair<std::string, HostTensor>> entries;
   for (size_t number = 0; number < outcome.results.size(); ++number)
     if (outcome.signature.results[number] != ValueKind::None)
-      entries.emplace_back(toString(number), outcome.results[number]);
+      entries.emplace_back(std::to_string(number), outcome.results[number]);
   for (size_t number = 0; number < outcome.inputs.size(); ++number)
     if (outcome.signature.inputs[number].isWritten)
       entries.emplace_back(format("input.{}", number), outcome.inputs[number]);

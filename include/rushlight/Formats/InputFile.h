@@ -32,7 +32,8 @@ public:
   Buffer load(std::string_view part, int64_t alignment) const;
 
   template <typename... Values>
-  [[noreturn]] void reject(std::string_view pattern, const Values &...values) const {
+  [[noreturn]] void reject(fmt::format_string<const Values &...> pattern,
+                           const Values &...values) const {
     requireUnchanged();
     fail("{}: {}", getPath(), format(pattern, values...));
   }

@@ -6,16 +6,50 @@
 
 namespace rushlight {
 
+/// What a caller may act on. The wording of a message is for people, and free to change.
+enum class ErrorKind : uint8_t {
+  /// A fault in a program, a file or data that has no kind of its own.
+  Other,
+  /// A mistake in a command line, or in the arguments of a function of an API.
+  Usage,
+  OutOfMemory,
+  /// A check failed while the program ran, as for an index that is out of range.
+  Fault,
+  /// The program may do this, but Rushlight cannot.
+  Unsupported,
+  /// The program has no function of the given name.
+  UnknownFunction,
+  /// No function was named, and none is the default.
+  NoDefaultFunction,
+  /// The program declares no type for an input, and none was given.
+  UntypedInput,
+  /// An argument that the program writes shares memory with another.
+  AliasedArguments,
+  /// A bug in Rushlight.
+  Internal,
+};
+
 /// A fault in a program or its data, worded for the user. LLVM is built without exceptions, so
 /// code that MLIR calls (passes, parsers, walks) must catch it before returning.
 class Error : public std::runtime_error {
 public:
-  using std::runtime_error::runtime_error;
+  explicit Error(const std::string &message) : Error(ErrorKind::Other, message) {}
+  Error(ErrorKind kind, const std::string &message) : std::runtime_error(message), kind(kind) {}
+
+  ErrorKind kind;
 };
 
+[[noreturn]] void throwError(ErrorKind kind, fmt::string_view pattern, fmt::format_args values);
+
 template <typename... Values>
-[[noreturn]] void fail(std::string_view pattern, const Values &...values) {
-  throw Error(format(pattern, values...));
+[[noreturn]] void fail(ErrorKind kind, fmt::format_string<const Values &...> pattern,
+                       const Values &...values) {
+  throwError(kind, pattern, fmt::make_format_args(values...));
+}
+
+template <typename... Values>
+[[noreturn]] void fail(fmt::format_string<const Values &...> pattern, const Values &...values) {
+  fail(ErrorKind::Other, pattern, values...);
 }
 
 [[noreturn]] void failInternally(const char *condition, const char *file, int line);

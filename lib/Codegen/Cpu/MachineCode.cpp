@@ -89,7 +89,7 @@ static std::unique_ptr<llvm::Module> translate(mlir::ModuleOp kernel, llvm::LLVM
       expandHalfConversions(function);
     function.setDoesNotThrow();
     // Some CPUs are tuned to split 512-bit vectors, which would spill the micro-kernel's tile.
-    function.addFnAttr("prefer-vector-width", toString(target.vectorBytes * 8));
+    function.addFnAttr("prefer-vector-width", std::to_string(target.vectorBytes * 8));
     if (function.getName() != kernel.getName())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
   }

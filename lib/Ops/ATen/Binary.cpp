@@ -69,12 +69,12 @@ static Tensor divideWithMode(const Operand &self, const Operand &other,
   return mode == "trunc" ? truncDivide(self, other) : divideDown(self, other);
 }
 
-static Tensor fmod(const Operand &self, const Operand &other) {
+static Tensor truncatedRemainder(const Operand &self, const Operand &other) {
   DType dtype = getPromotedType({self, other});
   return apply(MapKind::Rem, {self.to(dtype), checkDivisor(other.to(dtype))});
 }
 
-static Tensor remainder(const Operand &self, const Operand &other) {
+static Tensor flooredRemainder(const Operand &self, const Operand &other) {
   DType dtype = getPromotedType({self, other});
   Tensor a = widenAs(self, dtype), b = checkDivisor(widenAs(other, dtype));
   Tensor truncated = map(MapKind::Rem, {a, b});
@@ -83,7 +83,7 @@ static Tensor remainder(const Operand &self, const Operand &other) {
 
 static Tensor power(const Operand &self, const Operand &exponent) { return pow(self, exponent); }
 
-static Tensor atan2(const Tensor &self, const Tensor &other) {
+static Tensor arctangent2(const Tensor &self, const Tensor &other) {
   return applyFloat(MapKind::Atan2, {self, other});
 }
 
@@ -131,7 +131,7 @@ static Tensor polar(const Tensor &length, const Tensor &angle) {
 
 static Tensor atan2Into(const Tensor &self, const Tensor &other, const Tensor &out) {
   requireFloat(out);
-  out.write(matchSizes(atan2(self, other), out.getSizes(), "the result").to(out.getDType()));
+  out.write(matchSizes(arctangent2(self, other), out.getSizes(), "the result").to(out.getDType()));
   return out;
 }
 
@@ -163,14 +163,14 @@ void ops::registerBinaryOps(OpRegistry &ops) {
       divideWithMode);
   ops.addPointwise("aten::floor_divide(Tensor self, Tensor other) -> Tensor", divideDown);
   ops.addPointwise("aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", divideDown);
-  ops.addPointwise("aten::fmod.Tensor(Tensor self, Tensor other) -> Tensor", fmod);
-  ops.addPointwise("aten::fmod.Scalar(Tensor self, Scalar other) -> Tensor", fmod);
-  ops.addPointwise("aten::remainder.Tensor(Tensor self, Tensor other) -> Tensor", remainder);
-  ops.addPointwise("aten::remainder.Scalar(Tensor self, Scalar other) -> Tensor", remainder);
+  ops.addPointwise("aten::fmod.Tensor(Tensor self, Tensor other) -> Tensor", truncatedRemainder);
+  ops.addPointwise("aten::fmod.Scalar(Tensor self, Scalar other) -> Tensor", truncatedRemainder);
+  ops.addPointwise("aten::remainder.Tensor(Tensor self, Tensor other) -> Tensor", flooredRemainder);
+  ops.addPointwise("aten::remainder.Scalar(Tensor self, Scalar other) -> Tensor", flooredRemainder);
   ops.addPointwise("aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", power);
   ops.addPointwise("aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", power);
   ops.addPointwise("aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor", power);
-  ops.addPointwise("aten::atan2(Tensor self, Tensor other) -> Tensor", atan2);
+  ops.addPointwise("aten::atan2(Tensor self, Tensor other) -> Tensor", arctangent2);
   ops.addPointwise(
       "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
       addcmul);

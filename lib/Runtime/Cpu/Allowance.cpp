@@ -25,7 +25,7 @@ static int countPhysicalCores() {
   for (int cpu : getAllowedCpus()) {
     std::string siblings =
         readFirstWord(format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    cores.insert(siblings.empty() ? toString(cpu) : siblings);
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
   return cores.size();
 }

@@ -69,7 +69,7 @@ static std::string describe(torch::TensorType type) {
     return dtype + "[...]";
   std::vector<std::string> sizes;
   for (int64_t size : type.getSizes()->vec())
-    sizes.push_back(size == torch::TensorType::unknownSize ? "?" : toString(size));
+    sizes.push_back(size == torch::TensorType::unknownSize ? "?" : std::to_string(size));
   return format("{}{}", dtype, sizes);
 }
 

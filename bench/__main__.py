@@ -5,17 +5,14 @@ import contextlib
 import datetime
 import fnmatch
 import itertools
-import os
 import sys
 from pathlib import Path
 
-import psutil
-
 from . import chart, report
 from .artefacts import Maker
-from .case import Case, find_tool, write_whole
+from .case import Case, find_cache, find_tool, write_whole
 from .catalog import ENGINES, PEERS, Workload, list_workloads
-from .results import Results, describe_setup
+from .results import Results, count_cores, describe_setup
 from .runner import Contender, Limits, race
 
 # For each engine in each round.
@@ -35,8 +32,7 @@ def _parse_engines(text: str) -> list[str]:
 
 
 def _parse_options() -> argparse.Namespace:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rushlight/bench"
-    cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
+    cache, cores = find_cache(), count_cores()
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="a name, a pattern or a group (all)")

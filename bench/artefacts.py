@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
 
 
 WORK = Artefact("work", "work:make", "torch")
-_TEXT = Artefact("text", "exports:make_text", "torch")
+TEXT = Artefact("text", "exports:make_text", "torch")
 _RUSH = Artefact("rush", "engines.frozen:compile_text", None)
 _INDUCTOR = Artefact("inductor", "engines.pytorch:fill_inductor_cache", "torch")
 _ONNX = Artefact("onnx", "exports:make_onnx", "onnxscript")
@@ -35,8 +35,8 @@ _VMFB = Artefact("vmfb", "engines.iree_cpu:compile_text", "iree-base-compiler")
 _GGUF = Artefact("gguf", "exports:make_gguf", "gguf")
 
 RECIPES = {
-    FROZEN: Recipe("frozen:Frozen", (_TEXT, _RUSH)),
-    ONE_THREAD: Recipe("frozen:Frozen", (_TEXT, _RUSH)),
+    FROZEN: Recipe("frozen:Frozen", (TEXT, _RUSH)),
+    ONE_THREAD: Recipe("frozen:Frozen", (TEXT, _RUSH)),
     UNFROZEN: Recipe("pytorch:Unfrozen", has_torch=True, compiles_in_first_call=True),
     "eager": Recipe("pytorch:Eager", has_torch=True),
     "inductor": Recipe("pytorch:Inductor", (_INDUCTOR,), True, compiles_in_first_call=True),
@@ -84,7 +84,7 @@ class Maker:
         record.unlink(missing_ok=True)
         facts = self._make(artefact) | {"version": version}
         # A peer's failure is kept too, as it may have taken until the time limit.
-        if version and not ("failure" in facts and artefact in (WORK, _TEXT)):
+        if version and not ("failure" in facts and artefact in (WORK, TEXT)):
             write_whole(record, json.dumps(facts))
         return facts
 

@@ -30,6 +30,10 @@ def find_tool(name: str) -> Path:
     return path if name == "rushlight" else path.with_name(name)
 
 
+def find_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rushlight/bench"
+
+
 def write_whole(path: Path, text: str) -> None:
     partial = path.with_name(path.name + ".partial")
     partial.write_text(text)

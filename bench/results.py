@@ -1,12 +1,15 @@
 """The figures of all runs so far, as they are kept in results.json."""
 
 import json
+import os
 import platform
 import re
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from .artefacts import get_version
 from .case import write_whole
@@ -66,6 +69,10 @@ def get_own_engine(workload: Workload) -> str:
 def find_best_peer(row: Row) -> str | None:
     peers = [engine for engine in PEERS if get_timed(row, engine)]
     return min(peers, key=lambda engine: row[engine].median, default=None)
+
+
+def count_cores() -> int:
+    return min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
 
 
 def describe_setup(threads: int, is_tiny: bool) -> dict[str, Any]:

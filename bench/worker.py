@@ -1,14 +1,23 @@
 """What the process of one engine is asked to do."""
 
+import importlib
 import pkgutil
 import statistics
 import sys
 import time
+from pathlib import Path
 
-from .case import Array, Case, Facts
+from .case import Array, Case, Facts, Failure
 from .engines import Engine
 
 _engine: Engine
+
+
+def use_build(build: Path) -> None:
+    """Makes the engines that are loaded from now on use the Python package of this build."""
+    sys.path.insert(0, str(build / "python"))
+    if not Path(importlib.import_module("rushlight").__path__[0]).is_relative_to(build):
+        raise Failure(f"{build} has no Python package")
 
 
 def load(name: str, case: Case) -> Facts:

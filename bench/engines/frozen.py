@@ -16,12 +16,18 @@ def compile_text(case: Case) -> Facts:
 
 
 class Frozen(Engine):
+    file = "model.rush"
+
     def __init__(self, case: Case) -> None:
         self.inputs = case.load_arrays("inputs")
         forget_peak_memory()
         weights = case.folder / "weights.safetensors"
-        self.program = rushlight.load(case.folder / "model.rush", weights, threads=case.threads)
+        self.program = rushlight.load(case.folder / self.file, weights, threads=case.threads)
 
     def call(self) -> Any:
         results = self.program(*self.inputs)
         return results if isinstance(results, tuple) else [results]
+
+
+class FromText(Frozen):
+    file = "model.mlir"

@@ -10,7 +10,8 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
 
 rushlight_mlir_library(RushlightCore
   SOURCES
-    Fusion/Candidates.cpp Fusion/Fuse.cpp Fusion/Grouping.cpp Fusion/KernelBuilder.cpp
+    Fusion/Candidates.cpp Fusion/Demand.cpp Fusion/Fuse.cpp Fusion/Group.cpp Fusion/Grouping.cpp
+    Fusion/GroupLoops.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp
     Fusion/MergeAxes.cpp Fusion/ShareKernels.cpp Fusion/Updates.cpp
     IR/Analysis.cpp IR/Control.cpp IR/CoreDialect.cpp IR/CoreOps.cpp IR/Indexing.cpp
     IR/Verifiers.cpp

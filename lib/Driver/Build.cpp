@@ -1,11 +1,11 @@
 #include "Build.h"
 
-#include "Compilation.h"
 #include "CpuNeeds.h"
 #include "Launches.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/CoreDialect.h"
 #include "rushlight/Core/StateNames.h"
+#include "rushlight/Driver/Compilation.h"
 #include "rushlight/Support/Interning.h"
 #include "rushlight/Torch/TorchDialect.h"
 #include "rushlight/Trace/Debug.h"

@@ -12,9 +12,6 @@ namespace rushlight {
 ProgramFile build(const Source &source, const CompileOptions &options,
                   const codegen::Target &target);
 
-/// `mergeOptions`, with the types of weights that the file was built for.
-CompileOptions completeOptions(const BuildOptions &saved, const CompileOptions &wanted);
-
 /// Locates each op in a function at the `loc(...)` that the text gives it, if any.
 void pointAtOrigins(mlir::ModuleOp module);
 

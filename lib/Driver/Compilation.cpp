@@ -1,4 +1,4 @@
-#include "Compilation.h"
+#include "rushlight/Driver/Compilation.h"
 
 #include "Diagnostics.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"

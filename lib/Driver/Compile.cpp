@@ -4,6 +4,7 @@
 #include "Build.h"
 #include "CodeCache.h"
 #include "CpuNeeds.h"
+#include "rushlight/Driver/Compilation.h"
 #include "rushlight/Ops/Call.h"
 #include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Support/Forks.h"

@@ -1,4 +1,4 @@
-#include "CompilerThreads.h"
+#include "rushlight/Driver/CompilerThreads.h"
 
 #include "rushlight/Runtime/Cpu/Affinity.h"
 

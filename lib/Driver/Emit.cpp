@@ -1,8 +1,8 @@
 #include "rushlight/Driver/Emit.h"
 
 #include "Build.h"
-#include "Compilation.h"
 #include "rushlight/Codegen/Passes.h"
+#include "rushlight/Driver/Compilation.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Torch/Writer.h"

@@ -1,6 +1,6 @@
-#include "Build.h"
-#include "Compilation.h"
-#include "rushlight/Driver/Inspect.h"
+#include "rushlight/Driver/Extract.h"
+
+#include "rushlight/Driver/Compilation.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
 #include "rushlight/Torch/Writer.h"

@@ -2,12 +2,14 @@
 
 #include "Elements.h"
 #include "Inputs.h"
-#include "InspectionReport.h"
 #include "KeptValues.h"
-#include "Profile.h"
-#include "Report.h"
 #include "Weights.h"
+#include "rushlight/Driver/Extract.h"
 #include "rushlight/Formats/Saving.h"
+#include "rushlight/Inspect/Drawing.h"
+#include "rushlight/Inspect/InspectionReport.h"
+#include "rushlight/Inspect/Profile.h"
+#include "rushlight/Inspect/Report.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Runtime/Program.h"
 #include "rushlight/Runtime/WatchedFile.h"
@@ -67,7 +69,8 @@ public:
   }
 
   nlohmann::ordered_json describe(const Inspection &inspection) const {
-    return tool::describe(file.source.name, inspection, inputs, weights.getStore());
+    auto chooseSizes = [&](const Signature &signature) { return inputs.findSizes(signature); };
+    return describeInspection(file.source.name, inspection, chooseSizes, weights.getStore());
   }
 
   void compile(Instruments *instruments = nullptr) {

@@ -1,13 +1,16 @@
 #pragma once
 
-#include "CompilerThreads.h"
 #include "rushlight/Driver/Compile.h"
+#include "rushlight/Driver/CompilerThreads.h"
 #include "rushlight/Driver/Pipeline.h"
 #include "rushlight/Support/FloatMode.h"
 #include "rushlight/Support/Forks.h"
 #include "rushlight/Torch/Reader.h"
 
 namespace rushlight {
+
+/// `mergeOptions`, with the types of weights that the file was built for.
+CompileOptions completeOptions(const BuildOptions &saved, const CompileOptions &wanted);
 
 TraceOptions getTraceOptions(const CompileOptions &options);
 

@@ -1,9 +1,8 @@
-#include "rushlight/Driver/Inspect.h"
+#include "rushlight/Inspect/Inspection.h"
 
-#include "Build.h"
-#include "Compilation.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/Control.h"
+#include "rushlight/Driver/Compilation.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Trace/Debug.h"
 

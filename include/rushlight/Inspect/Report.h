@@ -5,7 +5,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-namespace rushlight::tool {
+namespace rushlight {
 
 /// Indented lines with aligned columns. Cells are made printable.
 class Table {
@@ -30,4 +30,4 @@ std::string formatAmount(double value, std::string_view unit);
 /// One line of ASCII. Bytes that are not UTF-8 are replaced.
 std::string formatJson(const nlohmann::ordered_json &value);
 
-} // namespace rushlight::tool
+} // namespace rushlight

@@ -1,4 +1,4 @@
-#include "Report.h"
+#include "rushlight/Inspect/Report.h"
 
 #include "rushlight/Support/Printable.h"
 
@@ -9,7 +9,6 @@
 #include <sstream>
 
 using namespace rushlight;
-using namespace rushlight::tool;
 
 Table::Table(std::vector<std::string> headings) {
   for (std::string &heading : headings) {
@@ -46,13 +45,13 @@ std::string Table::format() const {
   return text;
 }
 
-std::string tool::formatFixed(double value, int decimals) {
+std::string rushlight::formatFixed(double value, int decimals) {
   std::ostringstream text;
   text << std::fixed << std::setprecision(decimals) << value;
   return text.str();
 }
 
-std::string tool::formatAmount(double value, std::string_view unit) {
+std::string rushlight::formatAmount(double value, std::string_view unit) {
   std::string_view prefixes = "kMGTPE";
   size_t steps = 0;
   for (; value >= 999.5 && steps < prefixes.size(); ++steps)
@@ -63,7 +62,7 @@ std::string tool::formatAmount(double value, std::string_view unit) {
   return format("{} {}{}", formatFixed(value, decimals), prefixes.substr(steps - 1, 1), unit);
 }
 
-std::string tool::formatJson(const nlohmann::ordered_json &value) {
+std::string rushlight::formatJson(const nlohmann::ordered_json &value) {
   return value.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) +
          "\n";
 }

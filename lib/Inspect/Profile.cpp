@@ -1,6 +1,6 @@
-#include "Profile.h"
+#include "rushlight/Inspect/Profile.h"
 
-#include "Report.h"
+#include "rushlight/Inspect/Report.h"
 
 #include <nlohmann/json.hpp>
 
@@ -8,7 +8,6 @@
 #include <set>
 
 using namespace rushlight;
-using namespace rushlight::tool;
 using Json = nlohmann::ordered_json;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 using Microseconds = std::chrono::duration<double, std::micro>;

@@ -7,7 +7,7 @@
 
 #include <chrono>
 
-namespace rushlight::tool {
+namespace rushlight {
 
 /// Where the time of a function's calls goes.
 class Profile final : private CallObserver {
@@ -67,4 +67,4 @@ private:
   Clock::time_point callStart, callEnd, launchStart;
 };
 
-} // namespace rushlight::tool
+} // namespace rushlight

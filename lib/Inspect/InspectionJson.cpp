@@ -1,4 +1,4 @@
-#include "InspectionReport.h"
+#include "rushlight/Inspect/InspectionReport.h"
 
 #include "rushlight/Support/Error.h"
 
@@ -8,7 +8,6 @@
 #include <set>
 
 using namespace rushlight;
-using namespace rushlight::tool;
 using Json = nlohmann::ordered_json;
 
 static Json orNull(unsigned line) { return line ? Json(line) : Json(); }
@@ -58,7 +57,7 @@ static void addFigures(Json &entry, const EntryFigures &figures, const SymbolVal
                               {"received_bytes", describeFigure(rank.receivedBytes, symbols)}});
 }
 
-static Json describeEntry(const InspectedEntry &entry, const Inputs &inputs) {
+static Json describeEntry(const InspectedEntry &entry, const SizeChooser &chooseSizes) {
   Json object = {{"name", entry.name},
                  {"ends_at", entry.endsAt},
                  {"inputs", Json::array()},
@@ -79,7 +78,7 @@ static Json describeEntry(const InspectedEntry &entry, const Inputs &inputs) {
                                          {"count", count},
                                          {"first_line", orNull(line)}});
   if (entry.figures)
-    addFigures(object, *entry.figures, inputs.findSizes(entry.figures->signature));
+    addFigures(object, *entry.figures, chooseSizes(entry.figures->signature));
   return object;
 }
 
@@ -132,14 +131,14 @@ static Json describeWeights(const Inspection &inspection, const WeightStore &sto
   return list;
 }
 
-Json tool::describe(const std::string &name, const Inspection &inspection, const Inputs &inputs,
-                    const WeightStore &weights) {
+Json rushlight::describeInspection(const std::string &name, const Inspection &inspection,
+                                   const SizeChooser &chooseSizes, const WeightStore &weights) {
   const ProgramSurvey &program = inspection.program;
   Json entries = Json::array(), functions = Json::array(), unsupported = Json::array(),
        merged = Json::array();
   bool compiles = !inspection.entries.empty() && inspection.cutOffLine == 0;
   for (const InspectedEntry &entry : inspection.entries) {
-    entries.push_back(describeEntry(entry, inputs));
+    entries.push_back(describeEntry(entry, chooseSizes));
     compiles &= entry.figures.has_value();
   }
   for (const ProgramSurvey::Function &function : program.functions)

@@ -1,5 +1,5 @@
-/// Draws the flow of a program through Graphviz.
-#include "rushlight/Driver/Inspect.h"
+#include "rushlight/Inspect/Drawing.h"
+
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
 

@@ -1,6 +1,6 @@
-#include "InspectionReport.h"
+#include "rushlight/Inspect/InspectionReport.h"
 
-#include "Report.h"
+#include "rushlight/Inspect/Report.h"
 #include "rushlight/Support/Printable.h"
 
 #include <nlohmann/json.hpp>
@@ -8,7 +8,6 @@
 #include <algorithm>
 
 using namespace rushlight;
-using namespace rushlight::tool;
 using Json = nlohmann::ordered_json;
 using Cells = std::vector<std::string>;
 
@@ -229,7 +228,7 @@ static std::string formatOps(const Json &counts) {
          });
 }
 
-std::string tool::formatInspection(const Json &report) {
+std::string rushlight::formatInspection(const Json &report) {
   std::string text = format("{}: {}\n", makePrintable(toText(report["program"])),
                             report["compiles"] == true ? "compiles" : "does not compile as it is");
   text += formatSection("Problems", listProblems(report));

@@ -55,19 +55,4 @@ struct Inspection {
 /// Throws Error only if the file cannot be read, or has no function of the given name.
 Inspection inspectProgram(const ProgramFile &program, const CompileOptions &options);
 
-/// The flow in Graphviz's language, with each run of equal layers drawn once.
-std::string drawFlow(const std::string &title, const std::vector<FlowNode> &flow);
-
-/// Runs Graphviz's `dot`. Throws Error.
-std::string renderSvg(const std::string &drawing);
-
-struct ExtractedProgram {
-  std::string text;
-  /// What its user should know.
-  std::vector<std::string> notes;
-};
-
-/// The small program that returns the values of `options.returns`. Throws Error.
-ExtractedProgram extractProgram(const ProgramFile &program, const CompileOptions &options);
-
 } // namespace rushlight

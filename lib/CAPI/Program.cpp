@@ -34,7 +34,7 @@ static void requirePrepared(const RushlightProgram *program) {
 
 static ProgramFile readRunnableFile(const std::string &path) {
   InputFile input(path);
-  if (!startsLikeRushFile(input.getBytes()))
+  if (input.getKind() != FileKind::Rush)
     input.reject("this is not a .rush file; 'rushlight compile' makes one");
   ProgramFile file = readRushFile(input);
   if (!file.compiled)

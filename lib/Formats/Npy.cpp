@@ -6,14 +6,10 @@
 
 using namespace rushlight;
 
-static constexpr std::string_view magic = "\x93NUMPY";
-
 static constexpr std::pair<std::string_view, DType> dtypeCodes[] = {
     {"b1", DType::Bool}, {"u1", DType::U8},  {"i1", DType::I8},   {"i2", DType::I16},
     {"i4", DType::I32},  {"i8", DType::I64}, {"f2", DType::F16},  {"f4", DType::F32},
     {"f8", DType::F64},  {"c8", DType::C64}, {"c16", DType::C128}};
-
-bool rushlight::isNpy(std::string_view bytes) { return bytes.starts_with(magic); }
 
 /// The text after `'key':` in the header.
 static std::string_view findValue(const InputFile &file, std::string_view dict,
@@ -42,10 +38,10 @@ static std::vector<int64_t> parseShape(const InputFile &file, std::string_view t
 }
 
 static std::string_view findDict(const InputFile &file, std::string_view bytes) {
-  constexpr size_t lengthOffset = magic.size() + 2;
-  if (!isNpy(bytes) || bytes.size() < lengthOffset + sizeof(uint32_t))
+  constexpr size_t lengthOffset = npyMagic.size() + 2;
+  if (!bytes.starts_with(npyMagic) || bytes.size() < lengthOffset + sizeof(uint32_t))
     file.reject("the file is cut off or corrupt: an npy record lacks its header");
-  int version = uint8_t(bytes[magic.size()]);
+  int version = uint8_t(bytes[npyMagic.size()]);
   if (version < 1 || version > 3)
     file.reject("npy version {} is not supported; versions 1 to 3 are", version);
   size_t length = 0, lengthBytes = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
@@ -139,10 +135,10 @@ void rushlight::writeNpy(FileContents &file, const HostTensor &tensor) {
   std::string dict = format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                             getByteSize(dtype) == 1 ? "|" : "<", known->first, join(sizes, ", "),
                             sizes.size() == 1 ? "," : "");
-  constexpr size_t prefixBytes = magic.size() + 4;
+  constexpr size_t prefixBytes = npyMagic.size() + 4;
   size_t length = alignUp(prefixBytes + dict.size() + 1, bufferAlignment) - prefixBytes;
   RUSHLIGHT_ASSERT(length <= UINT16_MAX);
   dict.resize(length - 1, ' ');
-  file.append(std::string(magic) + '\1' + '\0' + char(length) + char(length >> 8) + dict + '\n');
+  file.append(std::string(npyMagic) + '\1' + '\0' + char(length) + char(length >> 8) + dict + '\n');
   file.append(tensor);
 }

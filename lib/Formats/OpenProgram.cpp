@@ -42,10 +42,10 @@ static Source readSource(const std::string &path) {
 }
 
 static ProgramFile readProgram(const std::string &path) {
-  if (path != "-" && isRushFile(path))
+  if (path != "-" && identifyFile(path) == FileKind::Rush)
     return readRushFile(InputFile(path), /*takesCode=*/path.ends_with(".rush"));
   Source source = readSource(path);
-  if (startsLikeRushFile(source.getBytes()))
+  if (identifyContents(source.getBytes()) == FileKind::Rush)
     fail("a .rush file cannot be read from a pipe; give its name");
   return {std::move(source)};
 }

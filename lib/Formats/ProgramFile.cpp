@@ -10,14 +10,11 @@
 #include <zlib.h>
 
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <set>
 
 using namespace rushlight;
 using nlohmann::json;
 
-static constexpr std::string_view magic = "\x89RUSH\r\n\x1a";
 static constexpr uint32_t formatVersion = 1;
 static constexpr uint64_t sectionAlignment = 64;
 
@@ -71,15 +68,6 @@ EmbeddedWeight EmbeddedWeight::inMemory(std::string scope, std::string key,
            .read = [data = tensor.data](int64_t) { return data; }}};
 }
 
-bool rushlight::startsLikeRushFile(std::string_view bytes) { return bytes.starts_with(magic); }
-
-bool rushlight::isRushFile(const std::string &path) {
-  std::error_code ignored;
-  std::string start(magic.size(), 0);
-  return std::filesystem::is_regular_file(path, ignored) &&
-         std::ifstream(path).read(start.data(), start.size()) && startsLikeRushFile(start);
-}
-
 namespace {
 class Reader {
 public:
@@ -107,7 +95,7 @@ static void verify(const InputFile &file, std::string_view bytes, uint32_t check
 
 json Reader::readManifest() {
   Cursor cursor(file, 0, "the header");
-  if (!startsLikeRushFile(cursor.take(magic.size())))
+  if (cursor.take(rushMagic.size()) != rushMagic)
     file.reject("this is not a .rush file");
   if (auto version = cursor.read<uint32_t>(); version != formatVersion)
     file.reject("the file has format version {}, but Rushlight {} reads only version {}; use a "
@@ -262,7 +250,7 @@ void rushlight::writeRushFile(FileContents &file, const ProgramFile &program) {
     manifest["python"] = json::parse(program.pythonInterface);
 
   std::string text = print(manifest);
-  std::string header = std::string(magic) + toBytes(formatVersion) +
+  std::string header = std::string(rushMagic) + toBytes(formatVersion) +
                        toBytes(computeChecksum(text)) + toBytes(uint64_t(text.size())) + text;
   header.resize(alignUp(header.size(), sectionAlignment));
   file.append(std::move(header));

@@ -20,7 +20,7 @@ bool rushlight::isOrigin(const std::string &path, const ProgramFile &program,
 }
 
 bool rushlight::isOwnRushFile(const std::string &path, const ProgramFile &program) {
-  return isSameFile(path, program.origin) && isRushFile(path);
+  return isSameFile(path, program.origin) && identifyFile(path) == FileKind::Rush;
 }
 
 static bool hasSameData(const HostTensor &lhs, const HostTensor &rhs) {

@@ -59,12 +59,6 @@ HostTensor StoredTensor::load() const {
   return load(*type);
 }
 
-static bool isJsonObject(std::string_view bytes) {
-  // A safetensors file may start with the same byte, but the rest of its length has zeros.
-  size_t start = bytes.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-  return start != bytes.npos && bytes[start] == '{' && bytes.substr(0, 8).find('\0') == bytes.npos;
-}
-
 InputFile rushlight::openPart(const InputFile &file, const std::string &name) {
   auto path = std::filesystem::path(file.getPath()).parent_path() / name;
   // Opening a pipe would wait for ever.
@@ -74,34 +68,39 @@ InputFile rushlight::openPart(const InputFile &file, const std::string &name) {
 }
 
 void rushlight::rejectLfsPointer(const InputFile &file) {
-  if (file.getBytes().starts_with("version https://git-lfs"))
+  if (file.getKind() == FileKind::LfsPointer)
     file.reject("this is a Git LFS pointer; fetch the data with 'git lfs pull'");
 }
 
 static std::vector<StoredTensor> readByContents(const InputFile &file, bool isShard) {
   rejectLfsPointer(file);
-  std::string_view bytes = file.getBytes();
-  if (isNpy(bytes))
-    return readNpy(file);
-  if (bytes.starts_with("IRPA"))
-    return readIrpa(file);
-  if (bytes.starts_with("GGUF"))
-    return readGguf(file);
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6"))
-    return readNpz(file);
-  if (isJsonObject(bytes) || file.getPath().ends_with(".json")) {
+  FileKind kind = file.getKind();
+  // The parser can say what is wrong with an index that is damaged.
+  if (kind == FileKind::Other && file.getPath().ends_with(".json"))
+    kind = FileKind::JsonObject;
+  switch (kind) {
+  case FileKind::Safetensors:
+    return readSafetensors(file);
+  case FileKind::JsonObject:
     if (isShard)
       file.reject("an index names this as a shard, but it is JSON");
     return readSafetensorsIndex(file);
-  }
-  if (bytes.size() > 8 && bytes[8] == '{')
-    return readSafetensors(file);
-  if (bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5)
+  case FileKind::Npy:
+    return readNpy(file);
+  case FileKind::Zip:
+    return readNpz(file);
+  case FileKind::Irpa:
+    return readIrpa(file);
+  case FileKind::Gguf:
+    return readGguf(file);
+  case FileKind::Pickle:
     file.reject("this is a pickle, which is never loaded; convert it with "
                 "safetensors.torch.save_file");
-  if (bytes.empty())
-    file.reject("the file is empty");
-  file.reject("this is not a safetensors, npy, npz, IRPA or GGUF file");
+  default:
+    if (file.getBytes().empty())
+      file.reject("the file is empty");
+    file.reject("this is not a safetensors, npy, npz, IRPA or GGUF file");
+  }
 }
 
 std::vector<StoredTensor> rushlight::readTensorFile(const InputFile &file) {

@@ -12,7 +12,7 @@ static constexpr int maxSuggestions = 20;
 
 void WeightStore::addFile(const std::string &path, const std::string &scope) {
   InputFile file(path);
-  if (isNpy(file.getBytes()))
+  if (file.getKind() == FileKind::Npy)
     file.reject("an npy file has no keys for weights; save them with numpy.savez or safetensors");
   std::set<std::string> paths = {path};
   for (const StoredTensor &tensor : readTensorFile(file)) {

@@ -25,5 +25,5 @@ rushlight_mlir_library(RushlightTorch
           TorchTypes.cpp WeightKeys.cpp Writer.cpp
           Text/Decode.cpp Text/HexBools.cpp Text/Items.cpp Text/Lexer.cpp Text/Outline.cpp
           Text/Respell.cpp Text/Salvage.cpp
-  LINKS RushlightSupport
+  LINKS RushlightFormats
   DEPENDS RushlightIREEGenerated RushlightTorchGenerated)

@@ -1,12 +1,10 @@
 #include "ForeignFiles.h"
 
+#include "rushlight/Formats/FileKind.h"
 #include "rushlight/Support/Format.h"
 #include "rushlight/Torch/Reader.h"
 
-#include <llvm/Support/Endian.h>
-
 using llvm::StringRef;
-using namespace llvm::support::endian;
 
 namespace rushlight::torch {
 
@@ -48,40 +46,34 @@ static std::string explainZip(StringRef bytes) {
   return "this is a zip archive; unpack it, and give the .mlir file inside";
 }
 
-/// A ModelProto starts with field 1, a small version number, and then a further field.
-static bool isOnnx(StringRef bytes) {
-  return bytes.size() > 3 && bytes[0] == 0x08 && bytes[1] > 0 && bytes[1] < 0x20 &&
-         StringRef("\x12\x1a\x22\x28\x32\x3a\x42").contains(bytes[2]);
-}
-
-static bool isSafetensors(StringRef bytes) {
-  return bytes.size() > 9 && bytes[8] == '{' && read32le(bytes.data() + 4) == 0;
-}
-
 std::string explainForeignFile(StringRef bytes) {
-  if (bytes.starts_with("version https://git-lfs.github.com/spec/"))
+  switch (identifyContents(bytes)) {
+  case FileKind::LfsPointer:
     return "this is a Git LFS pointer, not the file that it stands for; fetch that with 'git lfs "
            "pull'";
-  if (bytes.starts_with("PK\x03\x04"))
+  case FileKind::Zip:
     return explainZip(bytes);
-  if (isSafetensors(bytes))
+  case FileKind::Safetensors:
     return explainWeights("a safetensors file");
-  if (bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5)
+  case FileKind::Npy:
+    return explainWeights("a NumPy array");
+  case FileKind::Gguf:
+    return explainWeights("a GGUF file");
+  case FileKind::Irpa:
+    return explainWeights("an IREE parameter archive");
+  case FileKind::Pickle:
     return explainPickle("a Python pickle");
-  if (isOnnx(bytes))
+  case FileKind::Onnx:
     return format("this is an ONNX model, and Rushlight takes the Torch dialect. From the PyTorch "
                   "model, {}; or convert this file with torch-mlir-import-onnx and then "
                   "torch-mlir-opt --torch-onnx-to-torch-backend-pipeline",
                   howToExport);
-  if (bytes.starts_with("\x93NUMPY"))
-    return explainWeights("a NumPy array");
-  if (bytes.take_front(8).contains('\0') &&
-      (bytes.starts_with("GGUF") || bytes.starts_with("IRPA")))
-    return explainWeights(bytes[0] == 'G' ? "a GGUF file" : "an IREE parameter archive");
-  if (bytes.starts_with("\x1f\x8b"))
+  case FileKind::Gzip:
     return "this file is compressed with gzip; unpack it, or pipe it from zcat and give - as the "
            "program";
-  return {};
+  default:
+    return {};
+  }
 }
 
 std::string explainLoweredText(StringRef text) {

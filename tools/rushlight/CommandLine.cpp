@@ -362,7 +362,8 @@ static void addCompileFlags(CLI::App &command, Options &options) {
 }
 
 static void finishCompileFlags(const CLI::App &command, Options &options) {
-  bool isRebuilt = options.format == Format::Rush && isRushFile(options.program);
+  bool isRebuilt =
+      options.format == Format::Rush && identifyFile(options.program) == FileKind::Rush;
   if (options.compiledPath.empty() && isRebuilt)
     options.compiledPath = options.program;
   if (options.compiledPath.empty())

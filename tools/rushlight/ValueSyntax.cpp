@@ -90,7 +90,7 @@ private:
 } // namespace
 
 HostTensor Source::takeTensor(bool restarts) {
-  if (!isNpy(file.getBytes()) && getTensors().size() != 1)
+  if (file.getKind() != FileKind::Npy && getTensors().size() != 1)
     file.reject("it holds {} where one is wanted", countOf(getTensors().size(), "tensor"));
   nextTensor = restarts ? 0 : nextTensor;
   if (nextTensor == getTensors().size())
@@ -134,8 +134,8 @@ Value Parser::parseTyped(std::string_view spec) {
   } else if (restarts || (contents.starts_with('+') &&
                           !isBareScalar(contents.substr(0, contents.find_first_of(" ,"))))) {
     Source &source = open(contents.substr(1));
-    value.tensor = isNpy(source.file.getBytes()) ? source.takeTensor(restarts)
-                                                 : source.takeBytes(type, restarts);
+    value.tensor = source.file.getKind() == FileKind::Npy ? source.takeTensor(restarts)
+                                                          : source.takeBytes(type, restarts);
     if (value.tensor.type != type)
       source.file.reject("the array is {}, not {}", formatType(value.tensor.type), typeText);
   } else {
@@ -183,7 +183,7 @@ bool Parser::parseMany(std::string_view spec) {
       addNext({.tensor = source.takeTensor(false)});
     return true;
   }
-  if (!consumePrefix(spec, "@") || isNpy(open(spec).file.getBytes()))
+  if (!consumePrefix(spec, "@") || open(spec).file.getKind() == FileKind::Npy)
     return false;
   if (spec.ends_with(".bin"))
     failUsage("raw bytes need a type, as in 2x3xf32=@{}", spec);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Formats/FileKind.h"
 #include "rushlight/Runtime/Memory.h"
 #include "rushlight/Support/Error.h"
 
@@ -15,6 +16,7 @@ public:
 
   const std::string &getPath() const;
   std::string_view getBytes() const;
+  FileKind getKind() const { return identifyContents(getBytes()); }
 
   /// Throws Error if the file was written since it was opened. What is made of its mapped bytes
   /// counts only after this.

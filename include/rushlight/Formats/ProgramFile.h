@@ -85,10 +85,6 @@ ProgramFile openProgram(const std::string &path);
 /// code is for another CPU, unless they ask for this one.
 bool holdsCodeFor(const ProgramFile &program, const BuildOptions &wanted, bool runsHere = true);
 
-bool startsLikeRushFile(std::string_view bytes);
-/// False for what is not a regular file, so that asking never drains a pipe.
-bool isRushFile(const std::string &path);
-
 /// Throws Error if the file is cut off or corrupt. A weight is checked when it is loaded.
 ProgramFile readRushFile(const InputFile &file, bool takesCode = true);
 

@@ -40,8 +40,6 @@ struct StoredTensor {
 /// an npy file are keyed `0`, `1` and so on. Throws Error if the file is corrupt.
 std::vector<StoredTensor> readTensorFile(const InputFile &file);
 
-bool isNpy(std::string_view bytes);
-
 /// These throw Error if the format has no name for a dtype.
 void writeNpy(FileContents &file, const HostTensor &tensor);
 void writeSafetensors(FileContents &file, std::vector<std::pair<std::string, HostTensor>> tensors);

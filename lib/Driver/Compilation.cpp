@@ -1,8 +1,8 @@
 #include "rushlight/Driver/Compilation.h"
 
 #include "Diagnostics.h"
+#include "rushlight/Core/ErrorKinds.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
-#include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -18,12 +18,7 @@ TraceOptions rushlight::getTraceOptions(const CompileOptions &options) {
 
 Compilation::Compilation(const CompileOptions &options)
     : options(options), threads(options.threads > 0 ? options.threads : getDefaultThreadCount()),
-      handler(&context, [this](mlir::Diagnostic &diagnostic) {
-        if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
-          errors += render(diagnostic, sources);
-        else if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Remark)
-          this->options.remark(render(diagnostic, sources));
-      }) {
+      handler(&context, [this](mlir::Diagnostic &diagnostic) { handle(diagnostic); }) {
   if (threads.getMaxConcurrency() > 1)
     context.setThreadPool(threads);
   mlir::DialectRegistry registry;
@@ -32,9 +27,24 @@ Compilation::Compilation(const CompileOptions &options)
   context.printOpOnDiagnostic(false);
 }
 
+void Compilation::handle(mlir::Diagnostic &diagnostic) {
+  if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Remark)
+    options.remark(render(diagnostic, sources));
+  if (diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error)
+    return;
+  if (ErrorKind kind = getErrorKind(diagnostic); errors.empty() || kind == ErrorKind::Internal)
+    errorKind = kind;
+  errors.push_back(describe(diagnostic, sources));
+}
+
 void Compilation::proceedIf(bool hasSucceeded) {
-  if (!hasSucceeded)
-    throw Error(llvm::StringRef(std::exchange(errors, {})).rtrim().str());
+  if (!hasSucceeded) {
+    std::string text;
+    for (const Diagnostic &error : errors)
+      text += error.text;
+    throw DiagnosticError(errorKind, llvm::StringRef(text).rtrim().str(),
+                          std::exchange(errors, {}));
+  }
   if (options.isCancelled && *options.isCancelled)
     fail("the compilation was cancelled");
 }

@@ -48,3 +48,9 @@ std::string rushlight::render(const mlir::Diagnostic &diagnostic, const llvm::So
     text += render(note, sources);
   return text;
 }
+
+Diagnostic rushlight::describe(const mlir::Diagnostic &error, const llvm::SourceMgr &sources) {
+  auto place = error.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
+  return {place ? place.getFilename().str() : "", place ? place.getLine() : 0, error.str(),
+          render(error, sources)};
+}

@@ -22,10 +22,11 @@ static void checkExtract(const std::string &text, const Extraction &extraction,
     mlir::OwningOpRef<mlir::ModuleOp> module = compilation.read(source, {});
     if (!extraction.fails)
       compilation.advance(*module, {getTraceOptions(options)}, Phase::Torch, Phase::Core);
-  } catch (const Error &error) {
-    fail("{}\nrushlight: note: so the extracted program would not stand alone; use --return with "
-         "the whole one",
-         error.what());
+  } catch (Error &error) {
+    reword(error, format("{}\nrushlight: note: so the extracted program would not stand alone; use "
+                         "--return with the whole one",
+                         error.what()));
+    throw;
   }
 }
 

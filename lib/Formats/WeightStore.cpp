@@ -1,5 +1,7 @@
 #include "rushlight/Formats/WeightStore.h"
 
+#include "rushlight/Support/Diagnostic.h"
+
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -130,5 +132,5 @@ void WeightStore::check(const std::vector<WeightSpec> &weights, std::string_view
   if (missingCount > 0)
     lines.push_back(format("note: {} missing; {}", countOf(missingCount, "weight"), advice));
   if (!lines.empty())
-    throw Error(join(lines, "\n"));
+    throw DiagnosticError(ErrorKind::Other, join(lines, "\n"));
 }

@@ -149,16 +149,14 @@ void Interpreter::execute(Operation *op) {
       probes.observe(op, get(op->getResults()), {frame.function, frame.path, !frame.caller});
   } catch (const Error &error) {
     Failure failure = explain(rule, op, error.what());
-    failure.isLimit = dynamic_cast<const LimitError *>(&error) != nullptr;
+    failure.kind = failure.isUnsupportedOp ? ErrorKind::Unsupported : error.kind;
     throw std::move(failure);
   }
 }
 
 Failure Interpreter::explain(const Rule &rule, Operation *op, std::string_view cause) {
-  Failure failure{op->getLoc(),
-                  format("{}: {}", rule.name.str(), cause),
-                  {},
-                  !rule.isSupported() && !isCustom(session.options, rule)};
+  Failure failure{op->getLoc(), format("{}: {}", rule.name.str(), cause)};
+  failure.isUnsupportedOp = !rule.isSupported() && !isCustom(session.options, rule);
   auto isKnown = [&](mlir::Value operand) { return frames.back().values.contains(operand); };
   auto isModule = [](mlir::Type type) { return !getClassName(type).empty(); };
   if (llvm::all_of(op->getOperands(), isKnown) && !llvm::all_of(op->getOperandTypes(), isModule)) {

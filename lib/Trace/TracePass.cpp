@@ -79,7 +79,7 @@ public:
       if (succeeded(traceModule(getOperation(), options)))
         return;
     } catch (const std::exception &error) {
-      mlir::emitError(getOperation().getLoc(), error.what());
+      emitCaught(getOperation().getLoc(), error);
     }
     signalPassFailure();
   }

@@ -60,6 +60,7 @@ void UnsupportedOps::emit() const {
     Failure failure{op->getLoc(),
                     format("{}: this op is not supported ({}, first with operands ({}))",
                            name.str(), countOf(occurrences.count, "use"), join(types, ", "))};
+    failure.kind = ErrorKind::Unsupported;
     if (std::string_view advice = getAdvice(name); givenAdvice.insert(advice).second)
       failure.notes.push_back({op->getLoc(), std::string(advice)});
     failure.emit();

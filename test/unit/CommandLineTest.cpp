@@ -38,6 +38,13 @@ TEST(CommandLine, TakesOnlyCpuDevices) {
   EXPECT_ERROR(parseCommandLine({"run", "-", "--device=hip://0"}), "all shards run on the CPU");
 }
 
+static std::optional<ErrorKind> findErrorKind(const Words &words) try {
+  parseCommandLine(words);
+  return std::nullopt;
+} catch (const Error &error) {
+  return error.kind;
+}
+
 TEST(CommandLine, MistakesAreUsageErrors) {
   for (const Words &words : {Words{},
                              {"walk"},
@@ -49,5 +56,5 @@ TEST(CommandLine, MistakesAreUsageErrors) {
                              {"run", "a", "--random-inputs=x"},
                              {"run", "a", "--expected_rtol=nan"},
                              {"bench", "a", "--runs=1.5"}})
-    EXPECT_THROW(parseCommandLine(words), UsageError) << join(words, " ");
+    EXPECT_EQ(findErrorKind(words), ErrorKind::Usage) << join(words, " ");
 }

@@ -59,7 +59,7 @@ static std::vector<std::string> expandFlagFiles(const std::vector<std::string> &
     }
     std::string path = isJoined ? word->substr(flag.size() + 1) : *++word;
     if (depth == maxDepth)
-      failUsage("--flagfile={}: flag files name each other without end", path);
+      fail(ErrorKind::Usage, "--flagfile={}: flag files name each other without end", path);
     std::ifstream file(path == "-" ? "/dev/stdin" : path);
     std::vector<std::string> lines;
     for (std::string line; std::getline(file, line);) {
@@ -71,7 +71,7 @@ static std::vector<std::string> expandFlagFiles(const std::vector<std::string> &
         lines.push_back(line);
     }
     if (!file.eof())
-      failUsage("--flagfile={}: {}", path, std::strerror(errno));
+      fail(ErrorKind::Usage, "--flagfile={}: {}", path, std::strerror(errno));
     std::ranges::move(expandFlagFiles(lines, depth + 1), std::back_inserter(words));
   }
   return words;
@@ -172,9 +172,9 @@ private:
     std::optional<Number> number = parseNumber<Number>(text);
     if (number && *number >= least && *number <= most)
       return *number;
-    failUsage("{} takes a {}number from {} {}, not '{}'", names.substr(0, names.find(',')),
-              std::is_integral_v<Number> ? "whole " : "", least,
-              most == std::numeric_limits<Number>::max() ? "up" : format("to {}", most), text);
+    fail(ErrorKind::Usage, "{} takes a {}number from {} {}, not '{}'",
+         names.substr(0, names.find(',')), std::is_integral_v<Number> ? "whole " : "", least,
+         most == std::numeric_limits<Number>::max() ? "up" : format("to {}", most), text);
   }
 
   CLI::App &command;
@@ -185,7 +185,8 @@ private:
 static void addProgramFlags(CLI::App &command, Options &options) {
   auto setProgram = [&](const std::string &path) {
     if (!options.program.empty())
-      failUsage("there are two programs, '{}' and '{}'; give one", options.program, path);
+      fail(ErrorKind::Usage, "there are two programs, '{}' and '{}'; give one", options.program,
+           path);
     options.program = path;
   };
   CompileOptions &compile = options.compile;
@@ -305,7 +306,8 @@ static void setDuration(std::string_view text, BenchmarkOptions &options) {
   else if (!text.ends_with('x') && seconds >= 0)
     options.seconds = *seconds;
   else
-    failUsage("--benchmark-min-time takes seconds or calls, as in 0.5s or 100x, not '{}'", text);
+    fail(ErrorKind::Usage,
+         "--benchmark-min-time takes seconds or calls, as in 0.5s or 100x, not '{}'", text);
 }
 
 static void addTimingFlags(CLI::App &command, BenchmarkOptions &options) {
@@ -367,15 +369,15 @@ static void finishCompileFlags(const CLI::App &command, Options &options) {
   if (options.compiledPath.empty() && isRebuilt)
     options.compiledPath = options.program;
   if (options.compiledPath.empty())
-    failUsage("name the file to write, as in -o model.rush");
+    fail(ErrorKind::Usage, "name the file to write, as in -o model.rush");
   if (command.count("--emit") == 0 && options.compiledPath.ends_with(".mlir"))
     options.format = Format::Torch;
   if (options.compiledPath == options.externalizedPath || options.externalizedPath == "-")
-    failUsage("--externalize needs a file of its own");
+    fail(ErrorKind::Usage, "--externalize needs a file of its own");
   if (!options.legalOps.empty() && options.format != Format::Torch)
-    failUsage("--backend-legal-ops is only for --emit=torch");
+    fail(ErrorKind::Usage, "--backend-legal-ops is only for --emit=torch");
   if (options.format >= Format::LLVM && (options.weightMode || !options.externalizedPath.empty()))
-    failUsage("--emit=llvm and --emit=asm write only kernels, which hold no weights");
+    fail(ErrorKind::Usage, "--emit=llvm and --emit=asm write only kernels, which hold no weights");
 }
 
 static void addDebuggingFlags(CLI::App &run, CLI::App &inspect, CLI::App &extract,
@@ -405,9 +407,10 @@ static int chooseThreadCount(const ThreadFlags &flags, int requested) {
   for (const std::string &device : flags.devices) {
     std::string driver = device.substr(0, device.find(':'));
     if (driver != "local-task" && driver != "local-sync" && driver != "cpu")
-      failUsage("--device={} is not supported: the devices are local-task and local-sync. Without "
-                "this flag, all shards run on the CPU",
-                device);
+      fail(ErrorKind::Usage,
+           "--device={} is not supported: the devices are local-task and local-sync. Without "
+           "this flag, all shards run on the CPU",
+           device);
     isSerial &= driver == "local-sync";
   }
   if (requested || flags.groupCount)
@@ -415,7 +418,7 @@ static int chooseThreadCount(const ThreadFlags &flags, int requested) {
   try {
     return isSerial ? 1 : std::min(getDefaultThreadCount(), flags.maxGroupCount);
   } catch (const Error &error) {
-    throw UsageError(error.what());
+    throw Error(ErrorKind::Usage, error.what());
   }
 }
 
@@ -432,11 +435,11 @@ static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
     return false;
   } catch (const CLI::ParseError &error) {
     if (!app.get_subcommands().empty())
-      throw UsageError(error.what());
+      throw Error(ErrorKind::Usage, error.what());
   }
   if (app.get_subcommands().empty())
-    failUsage("{}the commands are 'run', 'bench', 'compile', 'inspect' and 'extract'",
-              arguments.empty() ? "" : format("'{}' is not a command; ", arguments.front()));
+    fail(ErrorKind::Usage, "{}the commands are 'run', 'bench', 'compile', 'inspect' and 'extract'",
+         arguments.empty() ? "" : format("'{}' is not a command; ", arguments.front()));
   return true;
 }
 
@@ -477,7 +480,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
   if (!parse(app, arguments))
     return std::nullopt;
   if (options.program.empty())
-    failUsage("name the program: a Torch-dialect file, or - for standard input");
+    fail(ErrorKind::Usage, "name the program: a Torch-dialect file, or - for standard input");
   options.compile.threads = options.threads = chooseThreadCount(threads, options.threads);
   if (bench->parsed()) {
     options.command = Command::Bench;
@@ -488,12 +491,12 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     options.command = Command::Inspect;
     if (const std::string &path = options.graphPath;
         !path.empty() && !path.ends_with(".svg") && !path.ends_with(".dot"))
-      failUsage("--graph={}: the name must end in .svg or .dot", path);
+      fail(ErrorKind::Usage, "--graph={}: the name must end in .svg or .dot", path);
   }
   if (extract->parsed()) {
     options.command = Command::Extract;
     if (options.compile.returns.empty())
-      failUsage("name the value to compute, as in --return=%187");
+      fail(ErrorKind::Usage, "name the value to compute, as in --return=%187");
   }
   if (compile->parsed()) {
     options.command = Command::Compile;

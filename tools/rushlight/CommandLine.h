@@ -44,7 +44,7 @@ struct Options {
 };
 
 /// Takes the arguments after the program's name. Gives nothing once it has answered `--help` or
-/// `--version`. Throws UsageError.
+/// `--version`. Throws Error, of the kind `Usage` for a mistake in them.
 std::optional<Options> parseCommandLine(const std::vector<std::string> &arguments);
 
 } // namespace rushlight::tool

@@ -13,6 +13,7 @@
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Runtime/Program.h"
 #include "rushlight/Runtime/WatchedFile.h"
+#include "rushlight/Support/Diagnostic.h"
 
 #include <nlohmann/json.hpp>
 
@@ -49,7 +50,7 @@ public:
     if (path.empty() || getRank() > 0)
       return;
     if (isOrigin(path, file, weights.getStore()))
-      failUsage("writing {} would overwrite the program or its weights", path);
+      fail(ErrorKind::Usage, "writing {} would overwrite the program or its weights", path);
     OutputFiles::checkWritable(path);
   }
 
@@ -100,13 +101,13 @@ public:
       try {
         step();
       } catch (const Error &error) {
-        faults.push_back(asDiagnostic(error.what()));
+        faults.push_back(format("{}{}", getLabel(error), error.what()));
       }
     };
     attempt([&] { weights.check(getPlan().weights); });
     attempt([&] { tensors = std::move(inputs).bind(signature, *pool, getRank()); });
     if (!faults.empty())
-      throw Error(join(faults, ""));
+      throw DiagnosticError(ErrorKind::Other, join(faults, "\n"));
     if (ranks)
       ranks->requireSameCall(signature, tensors);
     return tensors;

@@ -53,7 +53,7 @@ std::string tool::findDifference(const HostTensor &got, const HostTensor &want,
 static std::string compare(ValueKind kind, const HostTensor &got, const Value &want,
                            const Tolerances &tolerances) {
   if (want.form == Value::Random)
-    failUsage("--expected_output cannot be random");
+    fail(ErrorKind::Usage, "--expected_output cannot be random");
   if (want.form == Value::Ignored || (want.form == Value::Null && kind == ValueKind::None))
     return "";
   if (kind == ValueKind::None)
@@ -62,7 +62,9 @@ static std::string compare(ValueKind kind, const HostTensor &got, const Value &w
     return format("it is {}, but None is expected", formatType(got.type));
   try {
     return findDifference(got, want.resolve(kind, got.type.dtype), tolerances);
-  } catch (const UsageError &error) {
+  } catch (const Error &error) {
+    if (error.kind != ErrorKind::Usage)
+      throw;
     return error.what();
   }
 }

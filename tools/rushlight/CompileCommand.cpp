@@ -60,12 +60,13 @@ private:
       bool mayRebuild = path == options.compiledPath && options.format == Format::Rush &&
                         mode != WeightMode::Arguments;
       if (isOrigin(path, file, weights.getStore()) && !(mayRebuild && isInPlace))
-        failUsage("writing {} would overwrite the program or its weights", path);
+        fail(ErrorKind::Usage, "writing {} would overwrite the program or its weights", path);
       OutputFiles::checkWritable(path);
     }
     if (!file.weights.empty() && mode != WeightMode::Inline && !externalizes())
-      failUsage("--weights={} would lose the weights inside {}; add --externalize=FILE",
-                mode == WeightMode::External ? "external" : "arguments", options.program);
+      fail(ErrorKind::Usage,
+           "--weights={} would lose the weights inside {}; add --externalize=FILE",
+           mode == WeightMode::External ? "external" : "arguments", options.program);
   }
 
   static const EmbeddedWeight *find(const std::vector<EmbeddedWeight> &held,

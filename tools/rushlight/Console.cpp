@@ -1,5 +1,6 @@
 #include "Console.h"
 
+#include "rushlight/Support/Diagnostic.h"
 #include "rushlight/Support/Printable.h"
 
 #include <cstring>
@@ -23,8 +24,6 @@ void tool::printNote(std::string_view message, bool isOwn) {
                         makePrintable(message));
 }
 
-std::string tool::asDiagnostic(std::string_view message) {
-  bool isLabelled = message.starts_with("error: ") || message.find(": error: ") != message.npos;
-  return format("{}{}{}", isLabelled ? "" : "rushlight: error: ", makeLinesPrintable(message),
-                message.ends_with('\n') ? "" : "\n");
+std::string_view tool::getLabel(const std::exception &error) {
+  return dynamic_cast<const DiagnosticError *>(&error) ? "" : "rushlight: error: ";
 }

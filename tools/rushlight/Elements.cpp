@@ -39,13 +39,14 @@ HostType tool::parseType(std::string_view text) {
   for (size_t end; (end = text.find('x')) != text.npos; text.remove_prefix(end + 1)) {
     type.sizes.push_back(parseNumber<int64_t>(text.substr(0, end)).value_or(-1));
     if (type.sizes.back() < 0)
-      failUsage("'{}' is not a size; a type looks like 2x3xf32", text.substr(0, end));
+      fail(ErrorKind::Usage, "'{}' is not a size; a type looks like 2x3xf32", text.substr(0, end));
   }
   std::optional<DType> dtype = parseElementType(text);
   if (!dtype)
-    failUsage("'{}' is not an element type; the types are i1, ui8, i8, i16, i32, i64, f16, bf16, "
-              "f32, f64, cf32, cf64 and cf128",
-              text);
+    fail(ErrorKind::Usage,
+         "'{}' is not an element type; the types are i1, ui8, i8, i16, i32, i64, f16, bf16, "
+         "f32, f64, cf32, cf64 and cf128",
+         text);
   type.dtype = *dtype;
   return type;
 }
@@ -54,7 +55,7 @@ static uint64_t parseInteger(std::string_view text, DType dtype) {
   if (dtype == DType::Bool) {
     if (std::optional<bool> value = parseBool(text))
       return *value;
-    failUsage("'{}' is not 0, 1, false or true", text);
+    fail(ErrorKind::Usage, "'{}' is not 0, 1, false or true", text);
   }
   std::string_view digits = text;
   bool isNegative = consumePrefix(digits, "-");
@@ -65,7 +66,7 @@ static uint64_t parseInteger(std::string_view text, DType dtype) {
   uint64_t mostNegative = dtype == DType::U8 ? 0 : allBits / 2 + 1;
   uint64_t mostPositive = dtype == DType::I64 && base == 10 ? INT64_MAX : allBits;
   if (!magnitude || *magnitude > (isNegative ? mostNegative : mostPositive))
-    failUsage("'{}' is not an integer that fits in {}", text, dtype);
+    fail(ErrorKind::Usage, "'{}' is not an integer that fits in {}", text, dtype);
   return isNegative ? -*magnitude : *magnitude;
 }
 
@@ -73,7 +74,7 @@ static uint64_t parseFloat(std::string_view text, DType dtype) {
   std::optional<double> value = parseNumber<double>(text);
   uint64_t bits = encodeFloat(value.value_or(0), dtype);
   if (!value || std::isinf(decodeFloat(bits, dtype)) != std::isinf(*value))
-    failUsage("'{}' is not a number that fits in {}", text, dtype);
+    fail(ErrorKind::Usage, "'{}' is not a number that fits in {}", text, dtype);
   return bits;
 }
 
@@ -97,8 +98,8 @@ HostTensor tool::parseElements(const HostType &type, std::string_view text) {
   if (numbers.empty())
     numbers.resize(parts);
   if (numbers.size() != parts && numbers.size() != count)
-    failUsage("{} takes {}, but got {}", formatType(type), countOf(count, "number"),
-              numbers.size());
+    fail(ErrorKind::Usage, "{} takes {}, but got {}", formatType(type), countOf(count, "number"),
+         numbers.size());
   HostTensor tensor = HostTensor::allocate(type);
   int64_t bytes = count * width, done = 0;
   for (; done < std::min<int64_t>(bytes, numbers.size() * width); done += width)

@@ -8,7 +8,7 @@ namespace rushlight::tool {
 std::optional<DType> parseElementType(std::string_view name);
 std::optional<bool> parseBool(std::string_view text);
 
-/// These throw UsageError.
+/// These throw Error, of the kind `Usage`.
 HostType parseType(std::string_view text);
 /// No value gives zeros, and one value fills the tensor. A complex value is two numbers.
 HostTensor parseElements(const HostType &type, std::string_view text);

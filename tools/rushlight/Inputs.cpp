@@ -24,7 +24,8 @@ Inputs::Inputs(const std::vector<std::string> &specs, const std::vector<std::str
     size_t equals = spec.find('=');
     int64_t size = parseNumber<int64_t>(spec.substr(equals + 1)).value_or(-1);
     if (equals == spec.npos || size < 0)
-      failUsage("--size={}: expected SYMBOL=N or INPUT.DIM=N, as in s0=128 or 0.1=128", spec);
+      fail(ErrorKind::Usage, "--size={}: expected SYMBOL=N or INPUT.DIM=N, as in s0=128 or 0.1=128",
+           spec);
     sizes.push_back({spec.substr(0, equals), size});
   }
 }

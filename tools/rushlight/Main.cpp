@@ -1,4 +1,5 @@
 #include "Commands.h"
+#include "rushlight/Support/Printable.h"
 
 #include <array>
 #include <csignal>
@@ -52,29 +53,39 @@ static Ranks *joinRanks(const Options &options) {
   return ranks;
 }
 
+/// What the libraries cannot say, as they do not know who calls them.
+static std::string_view getAdvice(ErrorKind kind) {
+  if (kind == ErrorKind::Usage)
+    return "See 'rushlight run --help', or that of another command.\n";
+  if (kind == ErrorKind::NoDefaultFunction)
+    return "rushlight: note: name the function with --function=NAME\n";
+  return "";
+}
+
 int main(int argc, char **argv) {
   handleSignals();
   static Ranks *ranks;
   ExitStatus status = Fault;
   bool hasStarted = false;
-  auto report = [&](const std::string &message) {
+  auto report = [&](const std::exception &error) {
     if (!hasStarted)
       yieldToFirstRank();
-    std::cerr << asDiagnostic(ranks ? ranks->claimFault(message) : message);
+    std::string message = ranks ? ranks->claimFault(error.what()) : error.what();
+    std::cerr << format("{}{}\n", getLabel(error), makeLinesPrintable(message));
   };
   try {
     std::optional<Options> options = parseCommandLine({argv + 1, argv + argc});
     ranks = options ? joinRanks(*options) : nullptr;
     hasStarted = true;
     status = options ? execute(*options, ranks) : Success;
-  } catch (const UsageError &error) {
-    report(error.what());
-    std::cerr << "See 'rushlight run --help', or that of another command.\n";
-    status = WrongUsage;
+  } catch (const Error &error) {
+    report(error);
+    std::cerr << getAdvice(error.kind);
+    status = error.kind == ErrorKind::Usage ? WrongUsage : Fault;
   } catch (const std::bad_alloc &) {
-    report("out of memory");
+    report(Error("out of memory"));
   } catch (const std::exception &error) {
-    report(error.what());
+    report(error);
   }
   if (ranks)
     ranks->leave(status);

@@ -12,12 +12,13 @@ using namespace rushlight::tool;
 static std::string parsePath(const std::string &spec) {
   std::string path = spec.substr(1);
   if ((spec.front() != '@' && spec.front() != '+') || path.empty())
-    failUsage("--output={}: expected @FILE, +FILE, - or nothing", spec);
+    fail(ErrorKind::Usage, "--output={}: expected @FILE, +FILE, - or nothing", spec);
   if (path.ends_with(".npz") || path.ends_with(".irpa") || path.ends_with(".gguf"))
-    failUsage("--output={}: the formats that can be written are .safetensors, .npy and raw .bin",
-              spec);
+    fail(ErrorKind::Usage,
+         "--output={}: the formats that can be written are .safetensors, .npy and raw .bin", spec);
   if (path.ends_with(".safetensors") && spec.front() == '+')
-    failUsage("--output={}: a safetensors file cannot be extended; write @{}", spec, path);
+    fail(ErrorKind::Usage, "--output={}: a safetensors file cannot be extended; write @{}", spec,
+         path);
   return path;
 }
 

@@ -109,12 +109,12 @@ HostTensor Source::takeBytes(const HostType &type, bool restarts) {
 Parser::Parser(const std::vector<std::string> &specs) {
   for (std::string_view spec : specs)
     if (std::optional<int> number = consumeNumber(spec); number && !reserved.insert(*number).second)
-      failUsage("value {} is given twice", *number);
+      fail(ErrorKind::Usage, "value {} is given twice", *number);
 }
 
 Source &Parser::open(std::string_view path) {
   if (path.empty())
-    failUsage("the file's name is missing");
+    fail(ErrorKind::Usage, "the file's name is missing");
   std::string name(path);
   if (!sources.contains(name))
     sources.emplace(name, Source{InputFile(name)});
@@ -152,7 +152,7 @@ Value Parser::parseOne(std::string_view spec) {
   if (spec.starts_with('@') || spec.starts_with('+'))
     return {.tensor = open(spec.substr(1)).takeTensor(spec.starts_with('@'))};
   if (spec.find('=') == spec.npos && spec.find_first_of("./") != spec.npos)
-    failUsage("this is neither a number nor a tensor; to read a file, write @FILE");
+    fail(ErrorKind::Usage, "this is neither a number nor a tensor; to read a file, write @FILE");
   consumePrefix(spec, "&"); // Storage for an output argument is an input like any other.
   return parseTyped(spec);
 }
@@ -186,7 +186,7 @@ bool Parser::parseMany(std::string_view spec) {
   if (!consumePrefix(spec, "@") || open(spec).file.getKind() == FileKind::Npy)
     return false;
   if (spec.ends_with(".bin"))
-    failUsage("raw bytes need a type, as in 2x3xf32=@{}", spec);
+    fail(ErrorKind::Usage, "raw bytes need a type, as in 2x3xf32=@{}", spec);
   for (const StoredTensor &stored : open(spec).getTensors())
     addKeyed(stored);
   return true;
@@ -216,9 +216,11 @@ Values tool::parseValues(std::string_view flag, const std::vector<std::string> &
   for (const std::string &spec : specs) {
     try {
       parser.parse(spec);
-    } catch (const UsageError &error) {
-      failUsage("{}={}{}: {}", flag, spec.substr(0, maxQuoted),
-                spec.size() > maxQuoted ? "..." : "", error.what());
+    } catch (const Error &error) {
+      if (error.kind != ErrorKind::Usage)
+        throw;
+      fail(ErrorKind::Usage, "{}={}{}: {}", flag, spec.substr(0, maxQuoted),
+           spec.size() > maxQuoted ? "..." : "", error.what());
     }
   }
   return parser.finish();

@@ -36,8 +36,8 @@ struct Values {
 };
 
 /// Parses each use of `flag` in order. A value takes the lowest number that is free, unless it is
-/// written `N:VALUE`, which also overrides entry N of a file that holds all values. Throws
-/// UsageError for bad syntax, and Error for a bad file.
+/// written `N:VALUE`, which also overrides entry N of a file that holds all values. Throws Error,
+/// which for bad syntax is of the kind `Usage`.
 Values parseValues(std::string_view flag, const std::vector<std::string> &specs);
 
 } // namespace rushlight::tool

@@ -22,7 +22,7 @@ Weights::Weights(const std::vector<std::string> &specs, std::optional<uint64_t> 
     size_t equals = std::filesystem::exists(spec, ignored) ? spec.npos : spec.find('=');
     std::string path = spec.substr(equals + 1);
     if (path.empty())
-      failUsage("--parameters={}: the file's name is missing", spec);
+      fail(ErrorKind::Usage, "--parameters={}: the file's name is missing", spec);
     store.addFile(path, equals == spec.npos ? "" : spec.substr(0, equals));
   }
 }

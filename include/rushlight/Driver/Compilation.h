@@ -3,6 +3,7 @@
 #include "rushlight/Driver/Compile.h"
 #include "rushlight/Driver/CompilerThreads.h"
 #include "rushlight/Driver/Pipeline.h"
+#include "rushlight/Support/Diagnostic.h"
 #include "rushlight/Support/FloatMode.h"
 #include "rushlight/Support/Forks.h"
 #include "rushlight/Torch/Reader.h"
@@ -14,7 +15,7 @@ CompileOptions completeOptions(const BuildOptions &saved, const CompileOptions &
 
 TraceOptions getTraceOptions(const CompileOptions &options);
 
-/// The MLIR context of one program. Its steps throw Error, with the diagnostics as the message.
+/// The MLIR context of one program. Its steps throw DiagnosticError.
 class Compilation {
 public:
   explicit Compilation(const CompileOptions &options);
@@ -28,6 +29,8 @@ public:
   std::string readName(mlir::BlockArgument argument);
 
 private:
+  void handle(mlir::Diagnostic &diagnostic);
+
   const CompileOptions &options;
   ForkDelay forkDelay;
   /// Constants are folded on this thread and on those that it starts, and outlast it in the code.
@@ -35,7 +38,9 @@ private:
   CompilerThreads threads;
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   llvm::SourceMgr sources;
-  std::string errors;
+  /// Those of the current step, and the kind of the first, unless one shows a bug in Rushlight.
+  std::vector<Diagnostic> errors;
+  ErrorKind errorKind = ErrorKind::Other;
   mlir::ScopedDiagnosticHandler handler;
 };
 

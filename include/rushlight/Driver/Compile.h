@@ -30,8 +30,7 @@ struct CompileOptions : BuildOptions {
 
 /// Sets `program.compiled`, and in `program.options` the functions that it holds. The code of a
 /// `.rush` file is kept unless the options ask for other code; what they leave out is taken from
-/// the file. Throws Error, whose message is the complete diagnostics, each line starting
-/// `file:line:column: error:` where there is a place.
+/// the file. Throws Error, which for a fault in the program is a DiagnosticError.
 void compileProgram(ProgramFile &program, const CompileOptions &options);
 
 /// Whether an op, such as `aten.add.Tensor`, has a definition.

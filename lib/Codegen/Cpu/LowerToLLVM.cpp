@@ -95,7 +95,7 @@ std::unique_ptr<mlir::Pass> codegen::createLowerToLLVMPass() {
       [](mlir::ModuleOp program) {
         auto kernels = llvm::to_vector(program.getOps<mlir::ModuleOp>());
         if (failed(mlir::failableParallelForEach(program.getContext(), kernels, lower)))
-          fail("internal error: a kernel could not be lowered to LLVM");
+          fail(ErrorKind::Internal, "internal error: a kernel could not be lowered to LLVM");
       },
       [](mlir::DialectRegistry &registry) {
         registry.insert<LLVM::LLVMDialect, mlir::cf::ControlFlowDialect, mlir::ub::UBDialect,

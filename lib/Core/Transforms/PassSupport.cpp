@@ -1,7 +1,7 @@
 #include "rushlight/Core/PassSupport.h"
 
 #include "rushlight/Core/CoreDialect.h"
-#include "rushlight/Support/Error.h"
+#include "rushlight/Core/ErrorKinds.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -42,7 +42,7 @@ private:
     try {
       transform(getOperation());
     } catch (const std::exception &error) {
-      mlir::emitError(getOperation().getLoc(), error.what());
+      emitCaught(getOperation().getLoc(), error);
       signalPassFailure();
     }
   }
@@ -74,7 +74,7 @@ std::string core::describe(mlir::Location location) {
 
 core::MessageAttr core::placeMessage(MessageAttr message, mlir::Location location) {
   std::string place = describe(location);
-  std::string prefix = place.empty() ? "" : place + ": error: ";
+  std::string prefix = place.empty() ? "error: " : place + ": error: ";
   return MessageAttr::get(message.getContext(), prefix + message.getPattern().str(),
                           message.getValues());
 }

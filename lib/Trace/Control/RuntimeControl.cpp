@@ -26,7 +26,7 @@ Values traceBranch(Interpreter &interpreter, torch::PrimIfOp op, SymBool conditi
     try {
       paths.push_back(join.capture(run(taken)));
     } catch (const Failure &failure) {
-      if (failure.isUnsupportedOp || failure.isLimit)
+      if (!failure.isProgramsOwn())
         throw;
       join.resume(start);
       llvm::SaveAndRestore source(graph.source, {failure.location});

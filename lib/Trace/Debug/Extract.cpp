@@ -32,7 +32,7 @@ std::optional<rushlight::Extraction> rushlight::extractValues(mlir::ModuleOp mod
   } catch (const trace::Failure &failure) {
     failure.emit();
   } catch (const Error &error) {
-    mlir::emitError(module.getLoc(), error.what());
+    emitCaught(module.getLoc(), error);
   }
   return std::nullopt;
 }

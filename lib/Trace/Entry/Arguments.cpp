@@ -77,7 +77,8 @@ const HostType &Declaration::requireGiven(std::string_view missing) {
   if (!given)
     given = findStaticCast(source);
   if (!given)
-    fail("the program does not declare its {}; give the input, as in --input={}:2x3xf32=random",
+    fail(ErrorKind::UntypedInput,
+         "the program does not declare its {}; give the input, as in --input={}:2x3xf32=random",
          missing, number);
   return *given;
 }
@@ -158,7 +159,7 @@ std::vector<Argument> declareArguments(Interpreter &interpreter, FuncOp function
       arguments.push_back(Declaration(interpreter, block, source, boundSizes[index])
                               .declare(bound ? bound.getValue() : source.getType()));
     } catch (const Error &error) {
-      fail("input {}: {}", number, error.what());
+      fail(error.kind, "input {}: {}", number, error.what());
     }
     if (mlir::StringAttr device = getDeviceName(function.getArgAttr(index, affinityAttrName)))
       arguments.back().attributes.set(core::deviceAttrName, device);

@@ -112,7 +112,7 @@ Functions traceEntry(Session &session, const Entry &entry) {
     functions.insert(functions.begin(), std::move(traced));
     return functions;
   } catch (const Error &error) {
-    throw Failure{source.getLoc(), format("in '{}': {}", entry.name, error.what())};
+    throw Failure{source.getLoc(), format("in '{}': {}", entry.name, error.what()), {}, error.kind};
   }
 }
 

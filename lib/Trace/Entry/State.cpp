@@ -266,7 +266,9 @@ std::vector<Overwrite> State::commit() {
       commitSlot(name, slot);
     } catch (const Error &error) {
       throw Failure{graph.source.location,
-                    format("{}: {}", graph.source.opName.str(), error.what())};
+                    format("{}: {}", graph.source.opName.str(), error.what()),
+                    {},
+                    error.kind};
     }
   }
   for (const KeptTensor &kept : tensors) {

@@ -2,6 +2,7 @@
 add_subdirectory(Support)
 add_subdirectory(Runtime)
 add_subdirectory(Formats)
+add_subdirectory(Session)
 if(NOT SKBUILD)
   add_subdirectory(CAPI)
 endif()

@@ -6,7 +6,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/rushlight)
 
 # One copy of all that both extensions use. Linked first, it keeps the static libraries out of them.
 add_library(rushlight-base SHARED $<TARGET_OBJECTS:RushlightSupport>
-  $<TARGET_OBJECTS:RushlightRuntime> $<TARGET_OBJECTS:RushlightFormats> $<TARGET_OBJECTS:RushlightRanks>)
+  $<TARGET_OBJECTS:RushlightRuntime> $<TARGET_OBJECTS:RushlightFormats>
+  $<TARGET_OBJECTS:RushlightSession> $<TARGET_OBJECTS:RushlightRanks>)
 target_link_libraries(rushlight-base PRIVATE RushlightRanks PUBLIC fmt::fmt)
 target_include_directories(rushlight-base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(rushlight-base PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}/lib)
@@ -20,8 +21,8 @@ function(rushlight_extension name)
     OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package})
 endfunction()
 
-rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Module.cpp
-  native/Threads.cpp native/Saving.cpp)
+rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Errors.cpp
+  native/Module.cpp native/Threads.cpp native/Saving.cpp)
 rushlight_extension(compiler
   SOURCES native/Compiler.cpp native/Interruptible.cpp LINKS RushlightDriver)
 

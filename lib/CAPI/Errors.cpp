@@ -13,18 +13,39 @@ struct RushlightError {
 /// For when there is no memory left to describe an error. Its text is short enough to need none.
 static RushlightError lastResort{RushlightOutOfMemory, "out of memory"};
 
+static RushlightErrorCode getCode(ErrorKind kind, RushlightErrorCode usual) {
+  switch (kind) {
+  case ErrorKind::Usage:
+  case ErrorKind::UnknownFunction:
+  case ErrorKind::NoDefaultFunction:
+  case ErrorKind::UntypedInput:
+  case ErrorKind::AliasedArguments:
+    return RushlightInvalidArgument;
+  case ErrorKind::Unsupported:
+    return RushlightIncompatible;
+  case ErrorKind::OutOfMemory:
+    return RushlightOutOfMemory;
+  case ErrorKind::Fault:
+    return RushlightFault;
+  case ErrorKind::Other:
+  case ErrorKind::Internal:
+    break;
+  }
+  return usual;
+}
+
 RushlightError *capi::wrapCurrentException(RushlightErrorCode usual) noexcept try {
   auto wrap = [](RushlightErrorCode code, const std::exception &error) {
     return new RushlightError{code, makeLinesPrintable(error.what())};
   };
   try {
     throw;
-  } catch (const CodedError &error) {
-    return wrap(error.code, error);
   } catch (const OutOfMemory &error) {
     return wrap(RushlightOutOfMemory, error);
   } catch (const RunError &error) {
     return wrap(RushlightFault, error);
+  } catch (const Error &error) {
+    return wrap(getCode(error.kind, usual), error);
   } catch (const std::bad_alloc &) {
     return &lastResort;
   } catch (const std::exception &error) {

@@ -6,22 +6,14 @@
 
 namespace rushlight::capi {
 
-/// An error whose code does not follow from the step in which it arises.
-class CodedError : public Error {
-public:
-  CodedError(RushlightErrorCode code, const std::string &message) : Error(message), code(code) {}
-
-  RushlightErrorCode code;
-};
-
 template <typename... Values>
 void require(bool condition, fmt::format_string<const Values &...> pattern,
              const Values &...values) {
   if (!condition)
-    throw CodedError(RushlightInvalidArgument, format(pattern, values...));
+    fail(ErrorKind::Usage, pattern, values...);
 }
 
-/// Requires that an exception is being handled. A plain Error gets the code `usual`.
+/// Requires that an exception is being handled. An error whose kind implies no code gets `usual`.
 RushlightError *wrapCurrentException(RushlightErrorCode usual) noexcept;
 
 } // namespace rushlight::capi

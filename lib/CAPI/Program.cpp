@@ -3,8 +3,8 @@
 #include "Errors.h"
 #include "Tensors.h"
 #include "rushlight/Formats/Release.h"
-#include "rushlight/Formats/WeightStore.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
+#include "rushlight/Session/Session.h"
 
 #include <algorithm>
 
@@ -12,24 +12,24 @@ using namespace rushlight;
 using namespace rushlight::capi;
 
 struct RushlightProgram {
-  explicit RushlightProgram(ProgramFile opened) : file(std::move(opened)), descriptions(file) {}
+  explicit RushlightProgram(ProgramFile file)
+      : session(std::move(file), {.advice = "add them with rushlightProgramAddWeightFile or "
+                                            "rushlightProgramAddWeight"}),
+        descriptions(session.file) {}
 
-  /// These two are emptied once the program is prepared.
-  ProgramFile file;
-  WeightStore weights;
+  Session session;
   Descriptions descriptions;
-  std::optional<Program> prepared;
 };
 
 static void requireUnprepared(const RushlightProgram *program) {
   require(program, "the program is NULL");
-  require(!program->prepared, "the program is prepared already; load it again for other weights");
+  require(!program->session.isLoaded(),
+          "the program is prepared already; load it again for other weights");
 }
 
 static void requirePrepared(const RushlightProgram *program) {
   require(program, "the program is NULL");
-  require(program->prepared.has_value(),
-          "the program is not prepared; call rushlightProgramPrepare");
+  require(program->session.isLoaded(), "the program is not prepared; call rushlightProgramPrepare");
 }
 
 static ProgramFile readRunnableFile(const std::string &path) {
@@ -38,15 +38,15 @@ static ProgramFile readRunnableFile(const std::string &path) {
     input.reject("this is not a .rush file; 'rushlight compile' makes one");
   ProgramFile file = readRushFile(input);
   if (!file.compiled)
-    throw CodedError(RushlightIncompatible,
-                     format("{}: its code is for the runtime of another release; rebuild it with "
-                            "'rushlight compile {}', from this build of Rushlight {}",
-                            path, path, thisRelease.version));
+    fail(ErrorKind::Unsupported,
+         "{}: its code is for the runtime of another release; rebuild it with "
+         "'rushlight compile {}', from this build of Rushlight {}",
+         path, path, thisRelease.version);
   if (std::string shortfall = findShortfall(file.cpu); !shortfall.empty())
-    throw CodedError(RushlightIncompatible,
-                     format("{}: its code cannot run on this machine, which {}; rebuild it with "
-                            "'rushlight compile {} --cpu=NAME', where NAME is this machine's CPU",
-                            path, shortfall, path));
+    fail(ErrorKind::Unsupported,
+         "{}: its code cannot run on this machine, which {}; rebuild it with "
+         "'rushlight compile {} --cpu=NAME', where NAME is this machine's CPU",
+         path, shortfall, path);
   file.source = {};
   return file;
 }
@@ -85,7 +85,7 @@ RushlightError *rushlightProgramAddWeightFile(RushlightProgram *program, const c
                                               const char *scope) try {
   requireUnprepared(program);
   require(path, "the path is NULL");
-  program->weights.addFile(path, scope ? scope : "");
+  program->session.givenWeights.addFile(path, scope ? scope : "");
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightBadFile);
@@ -103,12 +103,12 @@ RushlightError *rushlightProgramAddWeight(RushlightProgram *program, const char 
   }
   StoredTensor stored = EmbeddedWeight::inMemory("", key, borrowed.copy()).tensor;
   // The first source of a key wins, so one that does not fit could never be replaced.
-  for (const WeightSpec &weight : program->file.compiled->plan.weights)
+  for (const WeightSpec &weight : program->session.getPlan().weights)
     if (weight.key == key && (!scope || !*scope || weight.scope == scope))
       require(weight.type == borrowed.type ||
                   (weight.isSignless && borrowed.type == HostType{DType::U8, weight.type.sizes}),
               "weight '{}' is {}, but the program takes {}", key, borrowed.type, weight.type);
-  program->weights.add(scope ? scope : "", stored);
+  program->session.givenWeights.add(scope ? scope : "", stored);
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightInvalidArgument);
@@ -120,18 +120,12 @@ RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads) 
   try {
     pool = ThreadPool::share(threads == 0 ? getDefaultThreadCount() : threads);
   } catch (const Error &error) {
-    throw CodedError(RushlightInvalidArgument, error.what());
+    throw Error(ErrorKind::Usage, error.what());
   }
-  WeightStore weights = program->weights;
-  for (const auto &[scope, tensor] : program->file.weights)
-    weights.add(scope, tensor);
-  weights.check(program->file.compiled->plan.weights,
-                "add them with rushlightProgramAddWeightFile or rushlightProgramAddWeight");
-  program->prepared.emplace(
-      *program->file.compiled, [&](const WeightSpec &weight) { return weights.load(weight); },
-      pool);
-  program->file = {};
-  program->weights = {};
+  // After a failure the caller may add weights, and try again.
+  Session attempt = program->session;
+  attempt.load(pool);
+  program->session = std::move(attempt);
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightBadFile);
@@ -139,46 +133,10 @@ RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads) 
 
 RushlightError *rushlightProgramSetSeed(RushlightProgram *program, uint64_t seed) try {
   requirePrepared(program);
-  program->prepared->setSeed(seed);
+  program->session.getProgram().setSeed(seed);
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightInvalidArgument);
-}
-
-static size_t findFunction(const std::vector<Function> &functions, const char *name) {
-  std::vector<std::string_view> names;
-  for (const Function &function : functions)
-    names.push_back(function.signature.name);
-  size_t number = std::ranges::find(names, name ? name : "forward") - names.begin();
-  if (number < names.size() || (!name && names.size() == 1))
-    return number % names.size();
-  fail("there is no {}; the functions are: {}",
-       name ? format("function '{}'", name) : "default function", join(names, ", "));
-}
-
-/// That of a None is left empty.
-static std::vector<std::optional<StridedTensor>> borrowInputs(const Signature &signature,
-                                                              const DLTensor *inputs) {
-  std::vector<std::optional<StridedTensor>> borrowed(signature.inputs.size());
-  for (size_t number = 0; number < borrowed.size(); ++number) {
-    try {
-      if (signature.inputs[number].kind != ValueKind::None)
-        borrowed[number] = borrow(inputs[number]);
-    } catch (const Error &error) {
-      fail("input {} of '{}' {}", number, signature.name, error.what());
-    }
-  }
-  std::vector<TensorUse> uses;
-  for (size_t number = 0; number < borrowed.size(); ++number) {
-    uses.push_back(
-        {borrowed[number] ? &*borrowed[number] : nullptr, signature.inputs[number].isWritten});
-    if (uses.back().isWritten && borrowed[number]->repeatsElements())
-      fail("input {} is written by the program, but some of its elements share memory", number);
-  }
-  if (std::optional<Overlap> overlap = findWrittenOverlap(uses))
-    fail("input {} is written by the program, but overlaps input {}; pass a copy of one",
-         overlap->written, overlap->other);
-  return borrowed;
 }
 
 RushlightError *rushlightProgramCall(RushlightProgram *program, const char *function,
@@ -189,22 +147,28 @@ RushlightError *rushlightProgramCall(RushlightProgram *program, const char *func
   require(program && (inputs || inputCount == 0) && (results || resultCount == 0),
           "the program, the inputs or the place for the results is NULL");
   requirePrepared(program);
-  const std::vector<Function> &functions = program->prepared->getPlan().functions;
-  size_t chosen = findFunction(functions, function);
-  const Signature &signature = functions[chosen].signature;
+  const Session &session = program->session;
+  size_t chosen =
+      session.chooseFunction(function ? std::optional<std::string_view>(function) : std::nullopt);
+  const Signature &signature = session.getPlan().functions[chosen].signature;
   if (inputCount != signature.inputs.size() || resultCount != signature.results.size())
     fail("'{}' has {} and {}, not {} and {}", signature.name,
          countOf(signature.inputs.size(), "input"), countOf(signature.results.size(), "result"),
          inputCount, resultCount);
 
-  std::vector<std::optional<StridedTensor>> borrowed = borrowInputs(signature, inputs);
-  std::vector<HostTensor> lent;
-  for (const std::optional<StridedTensor> &input : borrowed)
-    lent.push_back(input ? input->lend() : HostTensor());
-  std::vector<HostTensor> computed = program->prepared->call(chosen, lent);
-  for (size_t number = 0; number < inputCount; ++number)
-    if (signature.inputs[number].isWritten)
-      borrowed[number]->takeBack(lent[number]);
+  std::vector<StridedTensor> borrowed(inputCount);
+  CallInputs arguments(signature);
+  for (size_t number = 0; number < inputCount; ++number) {
+    if (signature.inputs[number].kind == ValueKind::None)
+      continue;
+    try {
+      borrowed[number] = borrow(inputs[number]);
+    } catch (const Error &error) {
+      arguments.reject(number, error);
+    }
+    arguments.borrow(number, borrowed[number]);
+  }
+  std::vector<HostTensor> computed = session.call(chosen, arguments);
 
   std::vector<std::unique_ptr<SharedTensor>> shared;
   for (HostTensor &result : computed)

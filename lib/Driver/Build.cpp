@@ -15,8 +15,9 @@
 using namespace rushlight;
 using mlir::func::FuncOp;
 
-/// Empty if the tracer has a default function.
-static std::vector<std::string> listRivalFunctions(mlir::ModuleOp module) {
+/// Empty where the default function stands for the program: if it is a module's, or has no others
+/// beside it.
+static std::vector<std::string> listPublicFunctions(mlir::ModuleOp module) {
   std::vector<std::string> names;
   if (!torch::findRootObject(module))
     for (FuncOp function : module.getOps<FuncOp>())
@@ -108,7 +109,7 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
   ProgramFile built{.options = static_cast<const BuildOptions &>(options)};
   PipelineOptions pipeline{getTraceOptions(options), target, options.optimize, options.placement};
   if (options.functions.empty() && options.returns.empty() && options.takesAllPublicFunctions)
-    pipeline.trace.functions = listRivalFunctions(*module);
+    pipeline.trace.functions = listPublicFunctions(*module);
   pipeline.trace.findWeightType = [&](const std::string &key) {
     return built.options.weightTypes[key] = options.findWeightType(key);
   };

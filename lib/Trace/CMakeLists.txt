@@ -14,5 +14,5 @@ rushlight_mlir_library(RushlightTrace
     Inlined/Slices.cpp Inlined/TensorRules.cpp
     Script/ContainerRules.cpp Script/EnvironmentRules.cpp Script/NumberRules.cpp
     Script/ObjectRules.cpp Script/StringRules.cpp
-  LINKS RushlightCore RushlightOps RushlightRuntime RushlightTorch
+  LINKS RushlightCore RushlightOps RushlightSession RushlightTorch
   DEPENDS RushlightCoreGenerated RushlightIREEGenerated RushlightTorchGenerated)

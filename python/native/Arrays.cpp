@@ -54,7 +54,7 @@ static std::pair<nb::object, StoragePlace> exportTorchTensor(nb::handle given, b
   // DLPack has no way to say that the elements are to be read with another sign.
   if (torch.isNegated(tensor).is(Py_True) || torch.isConjugated(tensor).is(Py_True)) {
     if (isWritten)
-      throw AliasError("is written, but is a lazily negated or conjugated view");
+      fail(ErrorKind::AliasedArguments, "is written, but is a lazily negated or conjugated view");
     tensor = tensor.attr("resolve_conj")().attr("resolve_neg")();
   }
   return {torch.toCapsule(tensor),
@@ -111,7 +111,8 @@ static bool isNumPyBFloat16(nb::handle object) {
       nb::hasattr(object, "__len__"))
     fail("has the dtype {}, which is not supported, or strides that DLPack cannot express",
          nb::str(nb::getattr(object, "dtype")).c_str());
-  fail("must be an array or a tensor, but is of type {}", nb::inst_name(object).c_str());
+  fail(ErrorKind::Usage, "must be an array or a tensor, but is of type {}",
+       nb::inst_name(object).c_str());
 }
 
 BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder &order) {
@@ -159,8 +160,6 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
     fail("has no data");
   if (place)
     requireStorage(*this, *place);
-  if (isWritten && repeatsElements())
-    throw AliasError("is written by the program, but some of its elements share memory");
 }
 
 static nb::object findNumPyBFloat16() try {

@@ -16,13 +16,6 @@ using AxisOrder = std::vector<size_t>;
 
 enum class Framework { NumPy, Torch };
 
-/// Refuses a call, before anything runs, because a write would have effects that the program was
-/// not compiled for: on another input, or on other elements of the same.
-class AliasError : public Error {
-public:
-  using Error::Error;
-};
-
 bool isTorchTensor(nb::handle object);
 
 /// The memory of a caller's array. Only making and destroying it need the GIL.

@@ -21,7 +21,7 @@ static HostTensor takeScalar(nb::handle object, DType dtype) {
                                     : (PyFloat_Check(number.ptr()) || PyLong_Check(number.ptr())) &&
                                           nb::try_cast(number, *scalar.getElements<double>());
   if (!fits)
-    fail("must be {}, but is {}",
+    fail(ErrorKind::Usage, "must be {}, but is {}",
          dtype == DType::Bool  ? "a bool"
          : dtype == DType::I64 ? "an int of 64 bits"
                                : "a float",
@@ -74,18 +74,6 @@ private:
 };
 } // namespace
 
-static void requireDisjoint(const Arrays &arrays, const std::vector<InputSpec> &specs,
-                            const std::vector<std::string> &names) {
-  std::vector<TensorUse> uses;
-  uses.reserve(specs.size());
-  for (size_t number = 0; number < specs.size(); ++number)
-    uses.push_back({arrays[number] ? &*arrays[number] : nullptr, specs[number].isWritten});
-  if (std::optional<Overlap> overlap = findWrittenOverlap(uses))
-    throw AliasError(format(
-        "input {} ({}) is written by the program, but overlaps input {} ({}); pass a copy of one",
-        overlap->written, names[overlap->written], overlap->other, names[overlap->other]));
-}
-
 /// The result is there already, unless it was made in other memory.
 static void deliver(const HostTensor &result, const BorrowedArray &destination, size_t number) {
   if (result.type != destination.type)
@@ -94,59 +82,54 @@ static void deliver(const HostTensor &result, const BorrowedArray &destination, 
 }
 
 nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &arguments) const {
-  const Signature &signature = executable->program.getPlan().functions[function].signature;
+  const Session &session = executable->session;
+  const Signature &signature = session.getPlan().functions[function].signature;
   const std::vector<InputSpec> &specs = signature.inputs;
   if (arguments.size() != specs.size())
-    fail("'{}' takes {}, but got {}", signature.name, countOf(specs.size(), "input"),
-         arguments.size());
+    fail(ErrorKind::Usage, "'{}' takes {}, but got {}", signature.name,
+         countOf(specs.size(), "input"), arguments.size());
 
   Arrays arrays(specs.size());
-  std::vector<HostTensor> inputs(specs.size()), results;
+  CallInputs inputs(signature, names);
   std::optional<Framework> framework;
   for (size_t number = 0; number < specs.size(); ++number) {
     nb::handle argument = arguments[number];
     const InputSpec &spec = specs[number];
-    auto explain = [&](const Error &error) {
-      return format("input {} ({}) of '{}' {}", number, names[number], signature.name,
-                    error.what());
-    };
     try {
       if (spec.kind == ValueKind::Tensor)
-        arrays[number].emplace(argument, spec.isWritten, getOrder(inputOrders, number));
+        inputs.borrow(number, arrays[number].emplace(argument, spec.isWritten,
+                                                     getOrder(inputOrders, number)));
       else if (spec.kind == ValueKind::Scalar)
-        inputs[number] = takeScalar(argument, spec.dtype);
+        inputs.give(number, takeScalar(argument, spec.dtype));
       else if (!argument.is_none())
-        fail("must be None");
-    } catch (const AliasError &error) {
-      throw AliasError(explain(error));
+        fail(ErrorKind::Usage, "must be None");
     } catch (const Error &error) {
-      throw Error(explain(error));
+      inputs.reject(number, error);
     }
     if (arrays[number] && framework != Framework::Torch)
       framework = isTorchTensor(argument) ? Framework::Torch : Framework::NumPy;
   }
-  requireDisjoint(arrays, specs, names);
   RUSHLIGHT_ASSERT(destinations.size() <= signature.results.size());
   Arrays outputs(destinations.size());
   for (size_t number = 0; number < outputs.size(); ++number)
-    if (!destinations[number].is_none())
+    if (!destinations[number].is_none()) {
       outputs[number].emplace(destinations[number], true, getOrder(resultOrders, number));
+      if (outputs[number]->repeatsElements())
+        fail(ErrorKind::AliasedArguments, "some elements of result {} share memory", number);
+    }
 
+  std::vector<HostTensor> results;
   {
     std::shared_ptr<ThreadPool> pool = executable->threads.getPool();
     nb::gil_scoped_release released;
-    for (size_t number = 0; number < specs.size(); ++number)
-      if (arrays[number])
-        inputs[number] = arrays[number]->lend();
+    // Inputs that are refused here end no other rank.
+    const std::vector<HostTensor> &lent = inputs.lend();
     results = stepTogether(executable->ranks, [&] {
       if (executable->ranks)
-        executable->ranks->requireSameCall(signature, inputs);
+        executable->ranks->requireSameCall(signature, lent);
       Observer observer(outputs);
-      return executable->program.call(function, inputs, &observer, pool.get());
+      return session.call(function, inputs, &observer, pool.get());
     });
-    for (size_t number = 0; number < specs.size(); ++number)
-      if (specs[number].isWritten && arrays[number])
-        arrays[number]->takeBack(inputs[number]);
     for (size_t number = 0; number < outputs.size(); ++number)
       if (outputs[number])
         deliver(results[number], *outputs[number], number);

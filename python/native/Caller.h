@@ -3,12 +3,14 @@
 #include "Arrays.h"
 #include "Threads.h"
 #include "rushlight/Ranks/Ranks.h"
+#include "rushlight/Session/Session.h"
+#include "rushlight/Support/Diagnostic.h"
 
 namespace rushlight::python {
 
-/// A loaded program, and the ranks among which it is split, if it is.
+/// A loaded session, and the ranks among which it is split, if it is.
 struct Executable {
-  Program program;
+  Session session;
   Ranks *ranks;
   Threads threads;
 };
@@ -21,8 +23,9 @@ auto stepTogether(Ranks *ranks, Step step) {
   std::lock_guard lock(ranks->mutex);
   try {
     return step();
-  } catch (const Error &error) {
-    throw Error(ranks->claimFault(error.what()));
+  } catch (Error &error) {
+    reword(error, ranks->claimFault(error.what()));
+    throw;
   }
 }
 

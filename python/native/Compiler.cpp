@@ -1,7 +1,7 @@
 /// The extension `rushlight._compiler`. It alone links LLVM, and is imported only to compile.
 #include "Interruptible.h"
-#include "Weights.h"
 #include "rushlight/Driver/Emit.h"
+#include "rushlight/Session/Session.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
@@ -11,31 +11,29 @@ using namespace rushlight;
 using namespace rushlight::python;
 namespace nb = nanobind;
 
-static ProgramFile compile(const ProgramFile &file, const Weights &weights,
-                           const BuildOptions &wanted, bool usesCache, int threads) {
-  auto outcome = std::make_shared<ProgramFile>(file);
+static Session compile(const Session &session, const BuildOptions &wanted, bool takesAllPublic,
+                       bool usesCache, int threads) {
+  auto outcome = std::make_shared<Session>(session);
   CompileOptions options{wanted};
   options.usesCache = usesCache;
   options.threads = threads;
-  options.takesAllPublicFunctions = true;
-  options.findWeightType = [store = weights.store](const std::string &key) {
-    return store.findType(key);
-  };
+  options.takesAllPublicFunctions = takesAllPublic;
+  options.findWeightType = session.getWeightTypeFinder();
   if (wanted.placement.rank > 0)
     options.remark = [](const std::string &) {};
   runInterruptibly([outcome, options](const std::atomic<bool> &isCancelled) mutable {
     options.isCancelled = &isCancelled;
-    compileProgram(*outcome, options);
+    compileProgram(outcome->file, options);
   });
   return std::move(*outcome);
 }
 
-static std::string exportText(const ProgramFile &file, bool asLinalg, bool appendsWeights,
+static std::string exportText(const Session &session, bool asLinalg, bool appendsWeights,
                               const std::vector<std::string> &legalOps) {
   using exporter::Dialect;
   CompileOptions options;
   options.pointsAtOrigins = true;
-  return exportProgram(file, options,
+  return exportProgram(session.file, options,
                        {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps});
 }
 

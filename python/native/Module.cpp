@@ -1,17 +1,19 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
+#include "Errors.h"
 #include "Saving.h"
 #include "rushlight/Formats/Release.h"
 #include "rushlight/Formats/Saving.h"
 #include "rushlight/Runtime/Cpu/Launcher.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
-#include "rushlight/Runtime/Random.h"
+#include "rushlight/Session/DefaultFunction.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -20,54 +22,56 @@ using namespace rushlight;
 using namespace rushlight::python;
 using namespace nb::literals;
 
-static void check(const Weights &weights, const Plan &plan) {
-  std::vector<WeightSpec> required;
-  std::ranges::copy_if(plan.weights, std::back_inserter(required), [&](const WeightSpec &weight) {
-    return !weights.seed || weights.store.contains(weight);
-  });
-  weights.store.check(required, "give parameters=, or random_weights=True");
+static Session makeSession(ProgramFile file) {
+  return Session(std::move(file), {.advice = "give parameters=, or random_weights=True"});
 }
 
 /// To be called without the GIL, which it takes to let Ctrl-C through.
-static WeightSource getSource(const Weights &weights, ThreadPool &pool) {
-  return [&weights, &pool](const WeightSpec &weight) {
-    if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
-      throw nb::python_error();
-    return weights.store.contains(weight) ? weights.store.load(weight)
-                                          : RandomSource(*weights.seed, pool).makeWeight(weight);
-  };
+static void checkSignals(const WeightSpec &) {
+  if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
+    throw nb::python_error();
 }
 
-static EmbeddedWeight snapshot(const std::string &key, nb::handle array) try {
-  return EmbeddedWeight::inMemory("", key, BorrowedArray(array).copy());
+static void addArray(Session &session, const std::string &key, nb::handle array) try {
+  HostTensor snapshot = BorrowedArray(array).copy();
+  session.givenWeights.add("", EmbeddedWeight::inMemory("", key, snapshot).tensor);
 } catch (const Error &error) {
-  fail("weight '{}' {}", key, error.what());
+  fail(error.kind, "weight '{}' {}", key, error.what());
 }
 
-static std::shared_ptr<Executable> load(const ProgramFile &file, const Weights &weights,
-                                        std::optional<int> threadCount, Ranks *ranks) {
-  Threads threads(threadCount);
-  std::shared_ptr<ThreadPool> pool = threads.getPool();
+/// The array is copied only if it is not dense, so nothing may write to it later.
+static void shareArray(Session &session, const std::string &key, nb::handle array) {
+  auto owner = std::make_shared<BorrowedArray>(array);
+  HostTensor lent = owner->lend();
+  if (lent.data.get() == owner->start)
+    lent.data = Buffer(owner, owner->start);
+  session.givenWeights.add("", EmbeddedWeight::inMemory("", key, lent).tensor);
+}
+
+/// Loads a copy, as Python may still save the session, or compile more of its functions.
+static std::shared_ptr<Executable> load(const Session &session, std::optional<int> threadCount,
+                                        Ranks *ranks) {
+  auto executable = std::make_shared<Executable>(Executable{session, ranks, Threads(threadCount)});
+  std::shared_ptr<ThreadPool> pool = executable->threads.getPool();
   nb::gil_scoped_release released;
-  return stepTogether(ranks, [&] {
+  stepTogether(ranks, [&] {
     if (ranks)
-      ranks->requireSameProgram(file.source, file.options);
-    check(weights, file.compiled->plan);
-    return std::shared_ptr<Executable>(
-        new Executable{{*file.compiled, getSource(weights, *pool), pool, ranks}, ranks, threads});
+      ranks->requireSameProgram(session.file.source, session.file.options);
+    executable->session.load(pool, ranks, checkSignals);
   });
+  return executable;
 }
 
 /// These two are steps that all ranks take. Without a seed, those agree on a fresh one.
 static void setSeed(Executable &executable, std::optional<uint64_t> seed) {
   if (Ranks *ranks = executable.ranks)
-    stepTogether(ranks, [&] { ranks->shareSeed(executable.program, seed); });
+    stepTogether(ranks, [&] { ranks->shareSeed(executable.session.getProgram(), seed); });
   else if (seed)
-    executable.program.setSeed(*seed);
+    executable.session.getProgram().setSeed(*seed);
 }
 
 static bool wantsSeed(const Executable &executable, size_t function) {
-  bool wants = executable.program.wantsSeed(function);
+  bool wants = executable.session.getProgram().wantsSeed(function);
   Ranks *ranks = executable.ranks;
   return ranks ? stepTogether(ranks, [&] { return std::ranges::max(ranks->meet(wants)) > 0; })
                : wants;
@@ -114,29 +118,9 @@ static nb::list describe(const std::vector<InputSpec> &specs) {
   return described;
 }
 
-static std::pair<nb::list, nb::list> describeFunction(const ProgramFile &file, size_t number) {
-  const Function &function = file.compiled->plan.functions.at(number);
+static std::pair<nb::list, nb::list> describeFunction(const Session &session, size_t number) {
+  const Function &function = session.getPlan().functions.at(number);
   return {describe(function.signature.inputs), describe(describeResults(function))};
-}
-
-static void defineError(nb::module_ &module) {
-  PyObject *type = PyErr_NewExceptionWithDoc(
-      "rushlight.Error", "A fault in a program or its data. The message is the whole diagnostic.",
-      PyExc_RuntimeError, nullptr);
-  module.attr("Error") = nb::handle(type);
-  nb::register_exception_translator(
-      [](const std::exception_ptr &thrown, void *type) {
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const Error &error) {
-          // A message may quote bytes from a corrupt file.
-          std::string_view text = error.what();
-          nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
-          PyErr_SetObject(static_cast<PyObject *>(type), message.ptr());
-        }
-      },
-      type);
-  nb::exception<AliasError>(module, "AliasError", type);
 }
 
 static void defineOptions(nb::module_ &module) {
@@ -163,69 +147,60 @@ static void defineOptions(nb::module_ &module) {
       });
 }
 
-static void defineWeights(nb::module_ &module) {
-  nb::class_<Weights>(module, "Weights")
-      .def(nb::init<>())
-      .def("__getstate__", getWeightsState)
-      .def("__setstate__", setWeightsState)
-      .def("__deepcopy__", [](const Weights &weights, nb::handle) { return weights; })
-      .def_rw("seed", &Weights::seed)
-      .def("add_file", [](Weights &weights, const std::string &path,
-                          const std::string &scope) { weights.store.addFile(path, scope); })
-      .def("add_array",
-           [](Weights &weights, const std::string &key, nb::handle array) {
-             weights.store.add("", snapshot(key, array).tensor);
-           })
-      .def("share_array",
-           [](Weights &weights, const std::string &key, nb::handle array) {
-             auto owner = std::make_shared<BorrowedArray>(array);
-             HostTensor lent = owner->lend();
-             if (lent.data.get() == owner->start)
-               lent.data = Buffer(owner, owner->start);
-             weights.store.add("", EmbeddedWeight::inMemory("", key, lent).tensor);
-           })
-      .def("add_embedded", [](Weights &weights, const ProgramFile &file) {
-        for (const auto &[scope, tensor] : file.weights)
-          weights.store.add(scope, tensor);
-      });
-}
-
-static void defineProgramFile(nb::module_ &module) {
+static void defineSession(nb::module_ &module) {
   auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
-  nb::class_<ProgramFile>(module, "ProgramFile")
-      .def_static("open", openProgram, withoutGil)
+  nb::class_<Session>(module, "Session")
+      .def_static(
+          "open", [](const std::string &path) { return makeSession(openProgram(path)); },
+          withoutGil)
       .def_static("from_text",
                   [](std::string name, const std::string &text) {
-                    return ProgramFile{Source::copy(std::move(name), text)};
+                    return makeSession({Source::copy(std::move(name), text)});
                   })
-      .def("__getstate__", getFileState)
-      .def("__setstate__", setFileState)
-      .def("__deepcopy__", [](const ProgramFile &file, nb::handle) { return file; })
-      .def_rw("python_interface", &ProgramFile::pythonInterface)
-      .def_ro("input_names", &ProgramFile::inputNames)
-      .def_prop_ro("functions", [](const ProgramFile &file) { return file.options.functions; })
-      .def_prop_ro("returns", [](const ProgramFile &file) { return file.options.returns; })
-      .def_prop_ro("has_state",
-                   [](const ProgramFile &file) { return file.compiled->plan.hasState; })
-      .def_prop_ro("has_weights", [](const ProgramFile &file) { return !file.weights.empty(); })
+      .def("__getstate__", getState)
+      .def("__setstate__", setState)
+      .def("__copy__", [](const Session &self) { return self; })
+      .def("__deepcopy__", [](const Session &self, nb::handle) { return self; })
+
+      .def("add_parameters", &Session::addParameters)
+      .def("add_weight_file",
+           [](Session &self, const std::string &path) { self.givenWeights.addFile(path); })
+      .def("add_array", addArray)
+      .def("share_array", shareArray)
+      .def("allow_random_weights",
+           [](Session &self, uint64_t seed) { self.weightOptions.randomSeed = seed; })
+
+      .def_prop_rw(
+          "python_interface", [](const Session &self) { return self.file.pythonInterface; },
+          [](Session &self, std::string text) { self.file.pythonInterface = std::move(text); })
+      .def_prop_ro("returns", [](const Session &self) { return self.file.options.returns; })
+      .def_prop_ro("has_embedded_weights",
+                   [](const Session &self) { return !self.file.weights.empty(); })
       .def_prop_ro("names_devices",
-                   [](const ProgramFile &file) { return namesDevices(file.source); })
+                   [](const Session &self) { return namesDevices(self.file.source); })
+      .def("holds_code_for",
+           [](const Session &self, const BuildOptions &wanted) {
+             return holdsCodeFor(self.file, wanted);
+           })
+
+      .def_prop_ro("functions", [](const Session &self) { return self.file.options.functions; })
+      .def_prop_ro(
+          "default_function",
+          [](const Session &self) { return findDefaultFunction(self.file.options.functions); })
+      .def("choose_function", &Session::chooseFunction, "name"_a.none())
+      .def_prop_ro("input_names", [](const Session &self) { return self.file.inputNames; })
       .def("describe", describeFunction)
-      .def_prop_ro("is_split",
-                   [](const ProgramFile &file) { return file.compiled->plan.rankCount > 1; })
-      .def("holds_code_for", [](const ProgramFile &file,
-                                const BuildOptions &wanted) { return holdsCodeFor(file, wanted); })
-      .def("load", load, "weights"_a, "threads"_a.none(), "ranks"_a.none() = nb::none())
+      .def_prop_ro("has_state", [](const Session &self) { return self.getPlan().hasState; })
+      .def_prop_ro("is_split", [](const Session &self) { return self.getPlan().rankCount > 1; })
+      .def("load", load, "threads"_a.none(), "ranks"_a.none() = nb::none())
       .def(
           "save",
-          [](const ProgramFile &file, const Weights &weights, const std::string &path,
+          [](const Session &self, const std::string &path,
              const std::optional<std::vector<std::string>> &embeddedKeys,
              const std::optional<std::string> &externalizedPath) {
-            ThreadPool pool(1);
-            save(file, weights, getSource(weights, pool), path, embeddedKeys, externalizedPath);
+            save(self, path, embeddedKeys, externalizedPath, checkSignals);
           },
-          "weights"_a, "path"_a, "embedded_keys"_a.none(), "externalized_path"_a.none(),
-          withoutGil);
+          "path"_a, "embedded_keys"_a.none(), "externalized_path"_a.none(), withoutGil);
 }
 
 NB_MODULE(_native, module) {
@@ -238,14 +213,13 @@ NB_MODULE(_native, module) {
       "wanted"_a.none());
   module.def("save_arrays", saveArrays);
   module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
-  defineError(module);
+  translateErrors();
   defineOptions(module);
-  defineWeights(module);
   nb::class_<Ranks>(module, "Ranks")
       .def(nb::init<const std::string &>())
       .def_prop_ro("count", [](const Ranks &ranks) { return ranks.getPlacement().rankCount; })
       .def("leave", [](Ranks &ranks) { ranks.leave(); });
-  defineProgramFile(module);
+  defineSession(module);
   auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Executable>(module, "Executable")
       .def("set_seed", setSeed, "seed"_a.none(), withoutGil)
@@ -257,7 +231,7 @@ NB_MODULE(_native, module) {
               std::vector<AxisOrder> resultOrders) {
              RUSHLIGHT_ASSERT(
                  names.size() ==
-                 loaded->program.getPlan().functions.at(function).signature.inputs.size());
+                 loaded->session.getPlan().functions.at(function).signature.inputs.size());
              new (caller)
                  Caller{std::move(loaded),      function,
                         std::move(names),       prefersTorch ? Framework::Torch : Framework::NumPy,

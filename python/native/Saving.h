@@ -1,22 +1,20 @@
-/// Writes programs and weights to files and to pickles.
+/// Writes sessions to files and to pickles.
 #pragma once
 
-#include "Weights.h"
+#include "rushlight/Session/Session.h"
 
 #include <nanobind/nanobind.h>
 
 namespace rushlight::python {
 
-/// Writes the compiled `file` as a `.rush` file. With no `embeddedKeys`, all weights go inside it.
-void save(ProgramFile file, const Weights &weights, const WeightSource &source,
-          const std::string &path, const std::optional<std::vector<std::string>> &embeddedKeys,
-          const std::optional<std::string> &externalizedPath);
+/// Writes a compiled program as a `.rush` file. With no `embeddedKeys`, all weights go inside it.
+/// `beforeWeight` may throw to stop.
+void save(const Session &session, const std::string &path,
+          const std::optional<std::vector<std::string>> &embeddedKeys,
+          const std::optional<std::string> &externalizedPath,
+          const std::function<void(const WeightSpec &)> &beforeWeight);
 
-/// The state of a file leaves out its weights, which are in that of its `Weights`.
-nanobind::tuple getFileState(ProgramFile file);
-void setFileState(ProgramFile *file, const nanobind::tuple &state);
-
-nanobind::tuple getWeightsState(const Weights &weights);
-void setWeightsState(Weights *weights, const nanobind::tuple &state);
+nanobind::tuple getState(const Session &session);
+void setState(Session *session, const nanobind::tuple &state);
 
 } // namespace rushlight::python

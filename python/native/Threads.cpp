@@ -27,7 +27,8 @@ Threads::Threads(std::optional<int> requested)
     : followsTorch(!requested && !isThreadCountSet()),
       countWithoutTorch(requested ? *requested : getDefaultThreadCount()) {
   if (countWithoutTorch < 1 || countWithoutTorch > ThreadPool::maxThreads)
-    fail("threads must be from 1 to {}, not {}", ThreadPool::maxThreads, countWithoutTorch);
+    fail(ErrorKind::Usage, "threads must be from 1 to {}, not {}", ThreadPool::maxThreads,
+         countWithoutTorch);
   if (followsTorch)
     allowance = getThreadAllowance();
 }

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from . import _native
-from ._native import Error
-from ._program import Function, Program, ValueSpec, load
+from ._code import ValueSpec
+from ._errors import Error
+from ._program import Function, Program, load
 from ._ranks import get_rank
 from ._settings import FallbackWarning, Path, ProgramFlags, WeightMode
 

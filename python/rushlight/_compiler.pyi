@@ -1,11 +1,16 @@
 from collections.abc import Sequence
 
-from ._native import BuildOptions, ProgramFile, Weights
+from ._native import BuildOptions, Session
 
 def compile(
-    file: ProgramFile, weights: Weights, options: BuildOptions, uses_cache: bool, threads: int, /
-) -> ProgramFile: ...
+    session: Session,
+    options: BuildOptions,
+    takes_all_public: bool,
+    uses_cache: bool,
+    threads: int,
+    /,
+) -> Session: ...
 def export(
-    file: ProgramFile, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str], /
+    session: Session, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str], /
 ) -> str: ...
 def is_op_defined(name: str, /) -> bool: ...

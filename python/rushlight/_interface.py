@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from ._native import Error
+from ._errors import Error
 
 
 @dataclass
@@ -26,7 +26,9 @@ class Tree:
             values.append(value)
         elif self.kind == "constant":
             if type(value) is not type(self.constant) or repr(value) != repr(self.constant):
-                raise Error(f"{path} was compiled in as {self.constant!r}, but is {value!r}")
+                raise Error(
+                    f"{path} was compiled in as {self.constant!r}, but is {value!r}", "usage"
+                )
         else:
             items = self._get_items(value, path)
             for child, item, name in zip(self.children, items, self._name(path), strict=True):
@@ -45,7 +47,9 @@ class Tree:
         elif self.kind == "dict" and all(hasattr(value, str(key)) for key in self.keys):
             return [getattr(value, str(key)) for key in self.keys]
         expected = f"the keys {self.keys}" if self.kind == "dict" else f"{len(self.children)} items"
-        raise Error(f"{path} must hold {expected}, as it did when the program was compiled")
+        raise Error(
+            f"{path} must hold {expected}, as it did when the program was compiled", "usage"
+        )
 
     def nest(self, values: Iterator[Any]) -> Any:
         if self.kind == "value":
@@ -116,19 +120,23 @@ class Interface:
             return args
         given = dict(zip(names, args, strict=False))
         if len(args) > len(names):
-            raise Error(f"got {len(args)} inputs, but the inputs are ({', '.join(names)})")
+            raise Error(f"got {len(args)} inputs, but the inputs are ({', '.join(names)})", "usage")
         for name in kwargs:
             if name in given:
-                raise Error(f"the input '{name}' is given twice")
+                raise Error(f"the input '{name}' is given twice", "usage")
             if name not in names:
-                raise Error(f"there is no input '{name}'; the inputs are ({', '.join(names)})")
+                raise Error(
+                    f"there is no input '{name}'; the inputs are ({', '.join(names)})", "usage"
+                )
         given |= kwargs
         values: list[Any] = []
         for name, tree in zip(names, self.parameters.children, strict=True):
             if name in given:
                 tree.flatten(given[name], name, values)
             elif tree.kind != "constant":
-                raise Error(f"the input '{name}' is missing; the inputs are ({', '.join(names)})")
+                raise Error(
+                    f"the input '{name}' is missing; the inputs are ({', '.join(names)})", "usage"
+                )
         return values
 
     def dumps(self) -> str:

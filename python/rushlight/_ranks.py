@@ -14,11 +14,11 @@ def get_rank() -> int:
     return _native.find_launched_rank()[0]
 
 
-def place(file: _native.ProgramFile, options: _native.BuildOptions) -> None:
+def place(session: _native.Session, options: _native.BuildOptions) -> None:
     """Asks for this rank's part of the program."""
     rank, count = _native.find_launched_rank()
     if count is None:
-        count = join().count if file.names_devices else 1
+        count = join().count if session.names_devices else 1
     if count > 1:
         options.split_among_ranks(rank, count)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 from . import _forks, _native
-from ._native import Error
+from ._errors import Error
 
 Path = str | os.PathLike[str]
 Parameters = Path | Sequence[Path] | Mapping[str, Any]
@@ -37,16 +37,20 @@ class LoadFlags(ProgramFlags, total=False):
 
 def require_known(given: Iterable[str], known: Iterable[str]) -> None:
     if unknown := sorted(set(given) - set(known)):
-        raise Error(f"there is no option '{unknown[0]}'; the options are {', '.join(known)}")
+        raise Error(
+            f"there is no option '{unknown[0]}'; the options are {', '.join(known)}", "usage"
+        )
 
 
 def require_weight_mode(mode: str) -> None:
     if mode not in get_args(WeightMode):
-        raise Error(f"weights must be one of {get_args(WeightMode)}, not {mode!r}")
+        raise Error(f"weights must be one of {get_args(WeightMode)}, not {mode!r}", "usage")
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
-    return names.split(",") if isinstance(names, str) else list(names or ())
+    if not names:
+        return []
+    return names.split(",") if isinstance(names, str) else list(names)
 
 
 def make_options(flags: Mapping[str, Any]) -> _native.BuildOptions:
@@ -58,34 +62,37 @@ def make_options(flags: Mapping[str, Any]) -> _native.BuildOptions:
     return options
 
 
-def compile_file(
-    file: _native.ProgramFile,
-    weights: _native.Weights,
+def compile_session(
+    session: _native.Session,
     options: _native.BuildOptions,
     flags: Mapping[str, Any],
-) -> _native.ProgramFile:
-    if file.holds_code_for(options):
-        return file
+    *,
+    takes_all_public: bool = False,
+) -> _native.Session:
+    """Options that name no function mean the default one, or with `takes_all_public` them all."""
+    if session.holds_code_for(options):
+        return session
     # LLVM takes more memory than a small model, so it is loaded only when it is needed.
     with _forks.importing:
         from . import _compiler
 
+    uses_cache = bool(flags.get("cache", True))
     threads = _native.count_threads(flags.get("threads"))
-    return _compiler.compile(file, weights, options, bool(flags.get("cache", True)), threads)
+    return _compiler.compile(session, options, takes_all_public, uses_cache, threads)
 
 
-def open_weights(parameters: Parameters | None, random: bool | int = False) -> _native.Weights:
+def add_weights(
+    session: _native.Session, parameters: Parameters | None, random: bool | int | None = False
+) -> None:
     """Arrays are copied."""
-    weights = _native.Weights()
-    weights.seed = None if random is False else 0 if random is True else random
+    if random is not False and random is not None:
+        session.allow_random_weights(0 if random is True else random)
     if isinstance(parameters, Mapping):
         for key, array in parameters.items():
-            weights.add_array(key, array)
-        return weights
+            session.add_array(key, array)
+        return
     for entry in [parameters] if isinstance(parameters, str | os.PathLike) else parameters or ():
-        scope, path = "", os.fspath(entry)
-        # Checkpoints often have names such as `epoch=3.safetensors`.
-        if isinstance(entry, str) and "=" in entry and not os.path.exists(entry):
-            scope, _, path = entry.partition("=")
-        weights.add_file(path, scope)
-    return weights
+        if isinstance(entry, str):  # Only a string may start with a scope.
+            session.add_parameters(entry)
+        else:
+            session.add_weight_file(os.fspath(entry))

@@ -16,7 +16,7 @@ func.func private @select(%x: !torch.vtensor<[?,3],f32>) {
 
 // -----
 
-// expected-error @+1 {{there is no default function; give --function with one of: first, second}}
+// expected-error @+1 {{there is no default function; select one of: first, second}}
 module {
   func.func @first() {
     return

@@ -26,7 +26,7 @@
 // INNER-LABEL: func @Layer.forward(%arg0: !core.tensor<[2], f32>)
 // INNER-NEXT: core.weight "" "layer.weight"
 
-// MISSING: error: there is no function 'backward'; give --function with one of: Net.forward, Net.update
+// MISSING: error: there is no function 'backward'; select one of: Net.forward, Net.update
 // TWICE: error: the function 'forward' is asked for more than once
 
 func.func private @Layer.forward(%self: !torch.nn.Module<"Layer">, %x: !torch.tensor<[2],f32>) -> !torch.tensor {

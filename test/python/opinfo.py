@@ -23,6 +23,8 @@ from torch.testing._internal.common_device_type import toleranceOverride
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import rushlight
+
 BATCH_SIZE = 200
 TESTED_DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 
@@ -137,8 +139,8 @@ def judge(info, sample, program, function):
     """The outcome, and for any but `passed` its cause."""
     try:
         saved = program.run_here(function=function)
-    except RuntimeError as error:
-        if program.refusal and "internal error" not in str(error):
+    except rushlight.Error as error:
+        if program.refusal and error.kind != "internal":
             return "passed", ""
         return "refused" if LIMITS.search(str(error)) else "failed", str(error)
     if program.refusal:

@@ -4,11 +4,11 @@ find_package(nlohmann_json 3.11 REQUIRED)
 # All of the command that needs no compiler, so that unit tests can reach it.
 rushlight_library(RushlightTool
   SOURCES Benchmark.cpp CommandLine.cpp Comparison.cpp Console.cpp Elements.cpp Inputs.cpp
-          Outputs.cpp ValueSyntax.cpp Weights.cpp
-  LINKS RushlightFormats)
+          LoadingProgress.cpp Outputs.cpp Sessions.cpp ValueSyntax.cpp
+  LINKS RushlightSession)
 target_include_directories(RushlightTool PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(RushlightTool PRIVATE CLI11::CLI11 PUBLIC nlohmann_json::nlohmann_json)
 target_compile_definitions(RushlightTool PRIVATE RUSHLIGHT_VERSION="${PROJECT_VERSION}")
 
-add_executable(rushlight Commands.cpp CompileCommand.cpp KeptValues.cpp Main.cpp)
+add_executable(rushlight Commands.cpp CompileCommand.cpp Invocation.cpp KeptValues.cpp Main.cpp)
 target_link_libraries(rushlight PRIVATE RushlightTool RushlightDriver RushlightInspect RushlightRanks)

@@ -199,8 +199,11 @@ static void addProgramFlags(CLI::App &command, Options &options) {
   flags.addValue("--module-mode", "", "", [](const std::string &) {})
       ->check(CLI::IsMember({"preload", "mmap"}))
       ->group("");
-  flags.addValue("--function", "NAME", "Default: forward, or the only public function",
-                 [&](const std::string &name) { compile.functions = {name}; });
+  flags.addValue("--function", "NAME", "Default: forward, else the only public function",
+                 [&](const std::string &name) {
+                   compile.functions =
+                       name.empty() ? std::vector<std::string>() : std::vector{name};
+                 });
   flags.addSwitch("--salvage", "Use what is whole in a file that is cut off", compile.salvage);
   flags.addNumber("--nth-module", "Which program of a log, from 1; default: the first in Torch",
                   compile.moduleNumber, 1);

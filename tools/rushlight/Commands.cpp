@@ -1,176 +1,47 @@
 #include "Commands.h"
 
-#include "Elements.h"
-#include "Inputs.h"
+#include "Invocation.h"
 #include "KeptValues.h"
-#include "Weights.h"
 #include "rushlight/Driver/Extract.h"
 #include "rushlight/Formats/Saving.h"
 #include "rushlight/Inspect/Drawing.h"
 #include "rushlight/Inspect/InspectionReport.h"
 #include "rushlight/Inspect/Profile.h"
 #include "rushlight/Inspect/Report.h"
-#include "rushlight/Runtime/Cpu/ThreadPool.h"
-#include "rushlight/Runtime/Program.h"
 #include "rushlight/Runtime/WatchedFile.h"
-#include "rushlight/Support/Diagnostic.h"
 
 #include <nlohmann/json.hpp>
-
-#include <algorithm>
-#include <malloc.h>
 
 using namespace rushlight;
 using namespace rushlight::tool;
 
-namespace {
-/// The steps that lead up to a call. Each checks what it can before the next and slower one.
-class Session {
-public:
-  /// Reads the inputs, and opens the weight files and the program.
-  explicit Session(const Options &options, Ranks *ranks = nullptr)
-      : options(options), ranks(ranks), pool(std::make_shared<ThreadPool>(options.threads)),
-        inputs(options.inputs, options.sizes, options.inputSeed),
-        weights(options.parameters, options.weightSeed, options.preloadsWeights, *pool),
-        file(openProgram(options.program)) {
-    weights.addEmbedded(file);
-    if (ranks)
-      ranks->requireSameProgram(file.source, mergeOptions(file.options, getCompileOptions()));
-  }
-
-  /// Only rank 0 prints and saves.
-  int getRank() const { return ranks ? ranks->getRank() : 0; }
-  /// Each rank's number, once all have given theirs.
-  std::vector<int64_t> meet(int64_t own = 0) const {
-    return ranks ? ranks->meet(own) : std::vector{own};
-  }
-
-  /// Throws unless a file may be written there. An empty path stands for no file.
-  void checkOutput(const std::string &path) const {
-    if (path.empty() || getRank() > 0)
-      return;
-    if (isOrigin(path, file, weights.getStore()))
-      fail(ErrorKind::Usage, "writing {} would overwrite the program or its weights", path);
-    OutputFiles::checkWritable(path);
-  }
-
-  const ProgramFile &getFile() const { return file; }
-
-  CompileOptions getCompileOptions() const {
-    CompileOptions compile = options.compile;
-    compile.inputTypes = inputs.getTypes();
-    compile.findWeightType = [&](const std::string &key) {
-      return weights.getStore().findType(key);
-    };
-    if (ranks)
-      compile.placement = ranks->getPlacement();
-    if (getRank() > 0)
-      compile.remark = [](const std::string &) {};
-    return compile;
-  }
-
-  nlohmann::ordered_json describe(const Inspection &inspection) const {
-    auto chooseSizes = [&](const Signature &signature) { return inputs.findSizes(signature); };
-    return describeInspection(file.source.name, inspection, chooseSizes, weights.getStore());
-  }
-
-  void compile(Instruments *instruments = nullptr) {
-    CompileOptions compile = getCompileOptions();
-    compile.instruments = instruments;
-    compile.usesCache = options.command == Command::Run;
-    compileProgram(file, compile);
-  }
-
-  const Plan &getPlan() const { return file.compiled->plan; }
-
-  /// The number of the function to call, of which a `.rush` file may hold several.
-  size_t selectFunction() const {
-    const std::vector<std::string> &held = file.options.functions,
-                                   &named = options.compile.functions;
-    auto found = std::ranges::find(held, named.empty() ? "forward" : named.front());
-    if (found == held.end() && held.size() > 1)
-      fail("there is no default function; give --function with one of: {}", join(held, ", "));
-    return found == held.end() ? 0 : found - held.begin();
-  }
-
-  /// Checks the weights too, so that one run reports all that is missing.
-  std::vector<HostTensor> takeInputs(const Signature &signature) {
-    std::vector<HostTensor> tensors;
-    std::vector<std::string> faults;
-    auto attempt = [&](auto step) {
-      try {
-        step();
-      } catch (const Error &error) {
-        faults.push_back(format("{}{}", getLabel(error), error.what()));
-      }
-    };
-    attempt([&] { weights.check(getPlan().weights); });
-    attempt([&] { tensors = std::move(inputs).bind(signature, *pool, getRank()); });
-    if (!faults.empty())
-      throw DiagnosticError(ErrorKind::Other, join(faults, "\n"));
-    if (ranks)
-      ranks->requireSameCall(signature, tensors);
-    return tensors;
-  }
-
-  /// Uses up the plan.
-  Program load() {
-    LoadingProgress progress(getPlan().weights);
-    file.source = {};
-    // What the compiler has freed would otherwise add to the peak.
-    malloc_trim(0);
-    auto loadWeight = [&](const WeightSpec &weight) {
-      progress.begin(weight);
-      return weights.load(weight);
-    };
-    return {std::move(*file.compiled), loadWeight, pool, ranks};
-  }
-
-  void seed(Program &program) const {
-    if (ranks)
-      ranks->shareSeed(program, options.seed);
-    else if (options.seed)
-      program.setSeed(*options.seed);
-  }
-
-private:
-  const Options &options;
-  Ranks *ranks;
-  std::shared_ptr<ThreadPool> pool;
-  Inputs inputs;
-  Weights weights;
-  ProgramFile file;
-};
-} // namespace
-
 static ExitStatus run(const Options &options, Ranks *ranks) {
-  Session session(options, ranks);
-  bool reports = session.getRank() == 0;
+  Invocation invocation(options, ranks);
+  bool reports = invocation.getRank() == 0;
   bool isComparing = !options.expectedOutputs.empty();
   if (isComparing && !options.outputs.empty())
     printNote("--expected_output turns --output off");
   Values expected = reports ? parseValues("--expected_output", options.expectedOutputs) : Values();
   Outputs outputs(isComparing || !reports ? std::vector<std::string>() : options.outputs,
-                  [&](const std::string &path) { session.checkOutput(path); });
-  session.checkOutput(options.dumpPath);
+                  [&](const std::string &path) { invocation.checkOutput(path); });
+  invocation.checkOutput(options.dumpPath);
 
   Instruments instruments{.checksFinite = options.checksFinite,
                           .keepsValues = !options.dumpPath.empty()};
-  session.compile(instruments.checksFinite || instruments.keepsValues ? &instruments : nullptr);
-  size_t function = session.selectFunction();
-  Signature signature = session.getPlan().functions[function].signature;
+  invocation.compile(instruments.checksFinite || instruments.keepsValues ? &instruments : nullptr);
+  size_t function = invocation.chooseFunction();
+  Signature signature = invocation.getPlan().functions[function].signature;
   const KeptValues &kept = instruments.keptValues[signature.name];
   signature.results.resize(reports ? signature.results.size() - kept.names.size() : 0);
   outputs.check(signature);
-  Outcome outcome{signature, session.takeInputs(signature)};
-  Program program = session.load();
-  session.seed(program);
+  Outcome outcome{signature, invocation.takeInputs(signature)};
+  Program &program = invocation.load();
   MappedFiles inputFiles;
   for (const HostTensor &input : outcome.inputs)
     inputFiles.add(input.data);
   inputFiles.read([&] { outcome.results = program.call(function, outcome.inputs); });
   // Nothing is written until every rank has got through the call.
-  if (session.meet(outputs.savesInputs() || !expected.writtenInputs.empty())[0] && ranks)
+  if (invocation.meet(outputs.savesInputs() || !expected.writtenInputs.empty())[0] && ranks)
     ranks->collectWrittenInputs(signature, outcome.inputs);
   if (!reports)
     return Success;
@@ -192,31 +63,30 @@ static ExitStatus run(const Options &options, Ranks *ranks) {
 }
 
 static ExitStatus bench(const Options &options, Ranks *ranks) {
-  Session session(options, ranks);
+  Invocation invocation(options, ranks);
   const BenchmarkOptions &timing = options.benchmark;
-  session.checkOutput(timing.tracePath);
+  invocation.checkOutput(timing.tracePath);
   Instruments instruments{.describesLaunches = timing.printsProfile || !timing.tracePath.empty()};
   Stopwatch compiling;
-  session.compile(instruments.describesLaunches ? &instruments : nullptr);
-  size_t function = session.selectFunction();
-  Signature signature = session.getPlan().functions[function].signature;
+  invocation.compile(instruments.describesLaunches ? &instruments : nullptr);
+  size_t function = invocation.chooseFunction();
+  Signature signature = invocation.getPlan().functions[function].signature;
   BenchmarkReport report{.function = signature.name,
                          .threads = options.threads,
-                         .kernels = int(session.getPlan().kernels.size()),
+                         .kernels = int(invocation.getPlan().kernels.size()),
                          .compileMs = compiling.getMilliseconds()};
 
   printNote("bench implies --random-inputs and --random-weights for whatever is not given");
-  std::vector<HostTensor> inputs = session.takeInputs(signature);
+  std::vector<HostTensor> inputs = invocation.takeInputs(signature);
   // Mapped files have small pages and may be unaligned, unlike a caller's own arrays.
   for (size_t number = 0; number < inputs.size(); ++number)
-    if (inputs[number].data && signature.inputs[number].isHeldBy(session.getRank()))
+    if (inputs[number].data && signature.inputs[number].isHeldBy(invocation.getRank()))
       inputs[number] = copyToFreshMemory(inputs[number]);
 
   Stopwatch loading;
-  Program program = session.load();
-  session.seed(program);
+  Program &program = invocation.load();
   report.loadMs = loading.getMilliseconds();
-  auto follow = [&](bool goesOn) { return session.meet(goesOn)[0] != 0; };
+  auto follow = [&](bool goesOn) { return invocation.meet(goesOn)[0] != 0; };
   std::optional<Profile> profile;
   if (instruments.describesLaunches) {
     profile.emplace(program.getPlan(), function, std::move(instruments.launches[signature.name]));
@@ -225,8 +95,8 @@ static ExitStatus bench(const Options &options, Ranks *ranks) {
   } else {
     report.callMs = timeCalls([&] { program.call(function, inputs); }, timing, [] {}, follow);
   }
-  report.peakBytes = session.meet(getPeakBytes());
-  if (session.getRank() > 0)
+  report.peakBytes = invocation.meet(getPeakBytes());
+  if (invocation.getRank() > 0)
     return Success;
 
   OutputFiles files;
@@ -256,10 +126,15 @@ static std::string drawEntry(const Inspection &inspection, const std::string &pa
 }
 
 static ExitStatus inspect(const Options &options) {
-  Session session(options);
-  session.checkOutput(options.graphPath);
-  Inspection inspection = inspectProgram(session.getFile(), session.getCompileOptions());
-  nlohmann::ordered_json report = session.describe(inspection);
+  Invocation invocation(options);
+  invocation.checkOutput(options.graphPath);
+  const Session &session = invocation.getSession();
+  Inspection inspection = inspectProgram(session.file, invocation.getCompileOptions());
+  auto chooseSizes = [&](const Signature &signature) {
+    return invocation.getInputs().findSizes(signature);
+  };
+  nlohmann::ordered_json report = describeInspection(session.file.source.name, inspection,
+                                                     chooseSizes, session.bindWeights().getStore());
   printResult(options.inspectsAsJson ? formatJson(report) : formatInspection(report));
   OutputFiles files;
   if (!options.graphPath.empty())
@@ -269,10 +144,10 @@ static ExitStatus inspect(const Options &options) {
 }
 
 static ExitStatus extract(const Options &options) {
-  Session session(options);
+  Invocation invocation(options);
   std::string path = options.extractPath == "-" ? "" : options.extractPath;
-  session.checkOutput(path);
-  auto [text, notes] = extractProgram(session.getFile(), session.getCompileOptions());
+  invocation.checkOutput(path);
+  auto [text, notes] = extractProgram(invocation.getSession().file, invocation.getCompileOptions());
   for (const std::string &note : notes)
     printNote(note);
   OutputFiles files;

@@ -1,7 +1,7 @@
 #include "Comparison.h"
 
-#include "Console.h"
 #include "Elements.h"
+#include "rushlight/Support/Error.h"
 
 #include <cmath>
 #include <utility>

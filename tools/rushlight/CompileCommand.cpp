@@ -1,6 +1,6 @@
 #include "Commands.h"
 #include "Inputs.h"
-#include "Weights.h"
+#include "Sessions.h"
 #include "rushlight/Driver/Emit.h"
 #include "rushlight/Formats/Saving.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
@@ -15,17 +15,13 @@ namespace {
 class CompileCommand {
 public:
   explicit CompileCommand(const Options &options)
-      : options(options), pool(options.threads),
-        weights(options.parameters, options.weightSeed, options.preloadsWeights, pool),
-        file(openProgram(options.program)), compile(options.compile),
+      : options(options), pool(options.threads), session(openSession(options)),
+        weights(session.bindWeights()), file(session.file), compile(options.compile),
         mode(options.weightMode.value_or(file.weights.empty() ? WeightMode::External
                                                               : WeightMode::Inline)),
         isInPlace(isOwnRushFile(options.compiledPath, file)) {
-    weights.addEmbedded(file);
     compile.inputTypes = Inputs(options.inputs, options.sizes, options.inputSeed).getTypes();
-    compile.findWeightType = [&](const std::string &key) {
-      return weights.getStore().findType(key);
-    };
+    compile.findWeightType = session.getWeightTypeFinder();
     compile.usesCache = compile.runsHere = false;
     compile.takesAllPublicFunctions = true;
     file.compiled.reset();
@@ -86,10 +82,10 @@ private:
     std::ranges::copy_if(specs, std::back_inserter(given.weights), [&](const WeightSpec &weight) {
       return !find(moved, weight.scope, weight.key);
     });
-    weights.check(given.weights);
+    checkWeights(weights, given.weights);
     needed = collectWeights(all, [&](const WeightSpec &weight) {
       const EmbeddedWeight *own = find(moved, weight.scope, weight.key);
-      HostTensor tensor = own ? own->tensor.load(weight.type) : weights.load(weight);
+      HostTensor tensor = own ? own->tensor.load(weight.type) : weights.load(weight, pool);
       weightFiles.add(tensor.data);
       return tensor;
     });
@@ -152,8 +148,9 @@ private:
 
   const Options &options;
   ThreadPool pool;
-  Weights weights;
-  ProgramFile file;
+  Session session;
+  BoundWeights weights;
+  ProgramFile &file;
   CompileOptions compile;
   WeightMode mode;
   bool isInPlace;

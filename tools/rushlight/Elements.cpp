@@ -1,6 +1,6 @@
 #include "Elements.h"
 
-#include "Console.h"
+#include "rushlight/Support/Error.h"
 #include "rushlight/Support/Parse.h"
 
 #include <algorithm>
@@ -179,10 +179,4 @@ std::string tool::formatTensor(const HostTensor &tensor, int64_t maxElements) {
   if (tensor.type.getElementCount() > 0)
     printer.printRows(tensor.type.sizes);
   return printer.text;
-}
-
-HostTensor tool::copyToFreshMemory(const HostTensor &tensor) {
-  HostTensor copy = HostTensor::allocate(tensor.type);
-  std::memcpy(copy.data.get(), tensor.data.get(), tensor.type.getByteCount());
-  return copy;
 }

@@ -23,6 +23,4 @@ std::string formatElement(const HostTensor &tensor, int64_t index, int digits = 
 /// Elements past the first `maxElements` are shown as `...`.
 std::string formatTensor(const HostTensor &tensor, int64_t maxElements);
 
-HostTensor copyToFreshMemory(const HostTensor &tensor);
-
 } // namespace rushlight::tool

@@ -14,7 +14,8 @@ void printRemark(const std::string &lines);
 struct CompileOptions : BuildOptions {
   /// The type of a weight that the program declares none for, if a weight file has it.
   std::function<std::optional<HostType>(const std::string &key)> findWeightType;
-  /// Whether naming no function means all public ones, where none of them is the default.
+  /// Whether naming no function means all public ones, and not only the default. Of a TorchScript
+  /// module it is still `forward`.
   bool takesAllPublicFunctions = false;
   /// Whether it is an error that this machine cannot run the code.
   bool runsHere = true;

@@ -1,5 +1,6 @@
 #include "SourceProgram.h"
 
+#include "rushlight/Session/DefaultFunction.h"
 #include "rushlight/Torch/IREEDialects.h"
 #include "rushlight/Torch/Reader.h"
 
@@ -83,27 +84,30 @@ std::vector<FuncOp> SourceProgram::findUncalledFunctions() const {
   return functions;
 }
 
-std::string SourceProgram::listEntries() const {
+std::vector<std::string> SourceProgram::listChoices() const {
   std::vector<std::string> names;
   for (FuncOp function : findUncalledFunctions())
     if (!function->hasAttr(torch::cutOffAttrName))
       names.push_back(function.getName().str());
-  if (names.empty())
-    return "the program has no whole function that could be an entry";
-  return format("give --function with one of: {}", join(names, ", "));
+  return names;
 }
 
 std::optional<Entry> SourceProgram::findDefaultEntry() const {
+  std::vector<std::string> names;
+  std::vector<FuncOp> functions;
+  auto offer = [&](llvm::StringRef name, FuncOp function) {
+    names.push_back(name.str());
+    functions.push_back(function);
+  };
+  // Of its methods, a module offers the one that PyTorch calls.
   if (torch::NnModuleOp object = root)
-    if (FuncOp forward = findMethod(object.getClassName(), "forward"))
-      return Entry{"forward", forward};
-  std::vector<FuncOp> candidates;
+    if (FuncOp method = findMethod(object.getClassName(), "forward"))
+      offer("forward", method);
   for (FuncOp function : mlir::ModuleOp(module).getOps<FuncOp>())
     if (function.isPublic())
-      candidates.push_back(function);
-  if (candidates.size() != 1)
-    return std::nullopt;
-  return Entry{candidates.front().getName().str(), candidates.front()};
+      offer(function.getName(), function);
+  std::optional<size_t> chosen = findDefaultFunction(names);
+  return chosen ? std::optional(Entry{names[*chosen], functions[*chosen]}) : std::nullopt;
 }
 
 std::vector<Entry> SourceProgram::listPublicEntries() const {
@@ -127,13 +131,13 @@ Entry SourceProgram::selectEntry(const std::string &name) const {
   if (name.empty()) {
     if (std::optional<Entry> entry = findDefaultEntry())
       return *entry;
-    fail("there is no default function; {}", listEntries());
+    failToFindFunction(std::nullopt, listChoices());
   }
   FuncOp function = findFunction(name);
   if (torch::NnModuleOp object = root; object && !function)
     function = findMethod(object.getClassName(), name);
   if (!function)
-    fail("there is no function '{}'; {}", name, listEntries());
+    failToFindFunction(name, listChoices());
   return {name, function};
 }
 

@@ -43,7 +43,8 @@ public:
 
 private:
   void findObjectPaths();
-  std::string listEntries() const;
+  /// What an error suggests: the whole functions that nothing calls.
+  std::vector<std::string> listChoices() const;
 
   mlir::ModuleOp module;
   torch::NnModuleOp root;

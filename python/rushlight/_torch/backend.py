@@ -15,8 +15,8 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from .._errors import Error
 from .._forks import renew_lock_in_children
-from .._native import AliasError, Error
 from .._settings import CodeFlags, require_known
 from . import decompositions, fallback, freezing, higher_order
 from .outputs import Role, view_written_inputs
@@ -101,7 +101,7 @@ def _needs_no_wrapper(module: GraphModule, input_count: int) -> bool:
 
 
 def _refuse_backward(_: Sequence[Any]) -> NoReturn:
-    raise Error("a model that is compiled with freeze=True has no backward pass")
+    raise Error("a model that is compiled with freeze=True has no backward pass", "usage")
 
 
 class _Compilers:
@@ -159,7 +159,9 @@ def _survive_aliases(compiled: Any, module: GraphModule, settings: Settings) -> 
     def call(*inputs: Any) -> Any:
         try:
             return compiled(*inputs)
-        except AliasError as error:
+        except Error as error:
+            if error.kind != "aliased_arguments":
+                raise
             settings.reporter.report({"a whole call": str(error)})
         return module(*inputs)
 
@@ -203,7 +205,7 @@ def compile_graph(
     flags = dict(options or {})
     require_known(flags, _OPTIONS)
     if mode not in _MODES:
-        raise Error(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}")
+        raise Error(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}", "usage")
     settings = Settings(
         flags, fallback.is_allowed(flags), fallback.get_reporter(), torch.get_default_dtype()
     )

@@ -1,7 +1,6 @@
 """Compiles or lowers imported text, and explains a failure in terms of the user's Python."""
 
 import linecache
-import re
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,18 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from .. import _compiler, _native
-from .._native import Error
-from .._settings import compile_file, make_options
+from .._errors import Diagnostic, Error
+from .._settings import compile_session, make_options
 
 _SOURCE_NAME = "graph.mlir"
 
 
-def _quote_sources(message: str) -> str:
-    def add_line(error: re.Match[str]) -> str:
-        line = linecache.getline(error[1], int(error[2])).strip()
-        return f"{error[0]}\n    {line}" if line and error[1] != _SOURCE_NAME else error[0]
+def _quote_source(diagnostic: Diagnostic) -> str:
+    """Its text, with the line of Python that it is about after the first line."""
+    source = linecache.getline(diagnostic.file, diagnostic.line).strip()
+    if not source or diagnostic.file == _SOURCE_NAME:
+        return diagnostic.text
+    return diagnostic.text.replace("\n", f"\n    {source}\n", 1)
 
-    return re.sub(r"^(.+?):(\d+):\d+: error: .*$", add_line, message, flags=re.MULTILINE)
+
+def _quote_sources(error: Error) -> str:
+    return "".join(map(_quote_source, error.diagnostics)).rstrip() or str(error)
 
 
 def _save_reproducer(text: str, flags: Mapping[str, Any]) -> str:
@@ -40,29 +43,31 @@ def _save_reproducer(text: str, flags: Mapping[str, Any]) -> str:
 class CompileError(Error):
     """The compiler has found fault with the text."""
 
-    def __init__(self, message: str, text: str, flags: Mapping[str, Any]) -> None:
-        super().__init__(message)
+    def __init__(self, cause: Error, text: str, flags: Mapping[str, Any]) -> None:
+        super().__init__(str(cause), cause.kind, cause.diagnostics)
         self.text, self.flags = text, flags
 
 
 def add_reproducer(error: Error) -> Error:
-    if not isinstance(error, CompileError):
-        return Error(str(error))
-    return Error(f"{_quote_sources(str(error))}\n{_save_reproducer(error.text, error.flags)}")
+    message = _quote_sources(error)
+    if isinstance(error, CompileError):
+        message += "\n" + _save_reproducer(error.text, error.flags)
+    return Error(message, error.kind, error.diagnostics)
 
 
 def compile_text(
     text: str, flags: Mapping[str, Any], *, points_at_origins: bool = True
-) -> _native.ProgramFile:
+) -> _native.Session:
+    """The session has no weights yet."""
     options = make_options(flags)
     options.points_at_origins = points_at_origins
     try:
-        file = _native.ProgramFile.from_text(_SOURCE_NAME, text)
-        return compile_file(file, _native.Weights(), options, flags)
+        return compile_session(_native.Session.from_text(_SOURCE_NAME, text), options, flags)
     except Error as error:
-        if "error: " not in str(error):
+        # A bad flag, for one, has nothing to do with the text.
+        if not error.diagnostics and error.kind != "internal":
             raise
-        raise CompileError(str(error), text, flags) from None
+        raise CompileError(error, text, flags) from None
 
 
 def find_causes(text: str, flags: Mapping[str, Any]) -> dict[int, str]:
@@ -70,14 +75,17 @@ def find_causes(text: str, flags: Mapping[str, Any]) -> dict[int, str]:
     try:
         compile_text(text, flags, points_at_origins=False)
     except CompileError as error:
-        pattern = rf"^{re.escape(_SOURCE_NAME)}:(\d+):\d+: error: (.*)$"
-        return {int(line): why for line, why in re.findall(pattern, str(error), re.MULTILINE)}
+        return {
+            each.line: each.message.partition("\n")[0]
+            for each in error.diagnostics
+            if each.file == _SOURCE_NAME and each.line
+        }
     return {}
 
 
 def lower_text(text: str, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str]) -> str:
-    file = _native.ProgramFile.from_text(_SOURCE_NAME, text)
+    session = _native.Session.from_text(_SOURCE_NAME, text)
     try:
-        return _compiler.export(file, as_linalg, appends_weights, legal_ops)
+        return _compiler.export(session, as_linalg, appends_weights, legal_ops)
     except Error as error:
-        raise Error(_quote_sources(str(error))) from None
+        raise Error(_quote_sources(error), error.kind, error.diagnostics) from None

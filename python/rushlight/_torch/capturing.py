@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from .._native import Error
+from .._errors import Error
 from . import trees
 from .functional import make_functional
 from .sizes import get_expression, get_shape_env
@@ -91,13 +91,15 @@ def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Exported
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         if dynamic_shapes is not None:
             raise Error(
-                "TorchScript takes no dynamic_shapes; pass the nn.Module that it was made from"
+                "TorchScript takes no dynamic_shapes; pass the nn.Module that it was made from",
+                "usage",
             )
         return _convert_script(model, args, kwargs)
     if not callable(model):
         raise Error(
             "expected an nn.Module, a function, an FX graph or an ExportedProgram, "
-            f"but got a {type(model).__name__}"
+            f"but got a {type(model).__name__}",
+            "usage",
         )
     module = model if isinstance(model, torch.nn.Module) else _wrap(model)
     hook = module.register_forward_hook(lambda _, __, result: trees.register_dataclasses(result))
@@ -128,9 +130,11 @@ def capture(
 ) -> tuple[ExportedProgram, list[Any]]:
     """The program, and the conditions on its sizes that tracing assumed."""
     if inspect.isclass(model):
-        raise Error(f"expected a model, but got the class {model.__name__}")
+        raise Error(f"expected a model, but got the class {model.__name__}", "usage")
     if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
-        raise Error("an ExportedProgram has its dynamic shapes; give them to torch.export.export")
+        raise Error(
+            "an ExportedProgram has its dynamic shapes; give them to torch.export.export", "usage"
+        )
     with torch.no_grad(), torch._guards.tracing(None), unset_fake_temporarily():
         is_exported = isinstance(model, ExportedProgram)
         program = model if is_exported else _export(model, args, kwargs, dynamic_shapes)

@@ -10,10 +10,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
 
 from .. import _native
+from .._errors import Error
 from .._interface import Interface, Tree
-from .._native import Error
 from .._program import Program
-from .._settings import Path, ProgramFlags, open_weights, require_known, require_weight_mode
+from .._settings import Path, ProgramFlags, add_weights, require_known, require_weight_mode
 from . import trees
 from .building import CompileError, add_reproducer, compile_text, lower_text
 from .capturing import capture
@@ -111,7 +111,10 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
             continue
         tensor = program.state_dict.get(spec.target, program.constants.get(spec.target))
         if not isinstance(tensor, torch.Tensor):
-            raise Error(f"the model has an effect or an object ({node.name}) that is not supported")
+            raise Error(
+                f"the model has an effect or an object ({node.name}) that is not supported",
+                "unsupported",
+            )
         is_keyed = spec.target in program.state_dict and spec.persistent is not False
         if is_keyed and weights == "arguments":
             parameters.keys.append(spec.target)
@@ -129,7 +132,7 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
         if number in destinations:
             importer.write(destinations[number], output)
         elif spec.kind != OutputKind.USER_OUTPUT:
-            raise Error(f"an output of the kind {spec.kind.name} is not supported")
+            raise Error(f"an output of the kind {spec.kind.name} is not supported", "unsupported")
         elif isinstance(output, str):
             leaves.append(Tree("constant", constant=output))
         else:
@@ -151,12 +154,12 @@ def compile_model(
     require_weight_mode(weights)
     imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
     try:
-        file = compile_text(imported.importer.finish("main", imported.results), flags)
+        session = compile_text(imported.importer.finish("main", imported.results), flags)
     except CompileError as error:
         raise add_reproducer(error) from None
+    add_weights(session, imported.importer.weights)
     return Program(
-        file,
-        open_weights(imported.importer.weights),
+        session,
         flags,
         imported.interface,
         embeds_weights=weights == "inline",
@@ -179,12 +182,13 @@ def export_model(
     if output_type not in ("raw", "torch", "linalg-on-tensors"):
         raise Error(
             f"output_type must be 'raw', 'torch' or 'linalg-on-tensors', not {output_type!r}; "
-            "torch-mlir makes TOSA and StableHLO from 'torch'"
+            "torch-mlir makes TOSA and StableHLO from 'torch'",
+            "usage",
         )
     if isinstance(legal_ops, str) or (legal_ops and output_type != "torch"):
-        raise Error("backend_legal_ops is a list of names, and needs output_type='torch'")
+        raise Error("backend_legal_ops is a list of names, and needs output_type='torch'", "usage")
     if externalize is not None and weights != "external":
-        raise Error("externalize needs weights='external'")
+        raise Error("externalize needs weights='external'", "usage")
     imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
     importer = imported.importer
     embedded = list(importer.weights) if weights == "inline" else importer.constant_keys

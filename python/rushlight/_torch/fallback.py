@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from .. import _compiler
-from .._native import Error
+from .._errors import Error
 from .._settings import FallbackWarning
 from . import higher_order, layout
 from .callers import PerCompiledFunction
@@ -28,7 +28,7 @@ def is_allowed(flags: Mapping[str, Any]) -> bool:
         return bool(flags["fallback"])
     setting = os.environ.get("RUSHLIGHT_FALLBACK") or "1"
     if setting not in ("0", "1"):
-        raise Error(f"RUSHLIGHT_FALLBACK is {setting!r}, but must be 0 or 1")
+        raise Error(f"RUSHLIGHT_FALLBACK is {setting!r}, but must be 0 or 1", "usage")
     return setting == "1"
 
 

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from .._native import Error
+from .._errors import Error
 from . import decompositions
 
 
@@ -139,5 +139,8 @@ def make_functional(program: ExportedProgram) -> ExportedProgram:
         if node.meta.get("val") is None:
             node.meta["val"] = example
     if (found := _list_result_dtypes(program)) != expected:
-        raise Error(f"its results have the dtypes {expected}, but {found} once ops are decomposed")
+        raise Error(
+            f"its results have the dtypes {expected}, but {found} once ops are decomposed",
+            "unsupported",
+        )
     return program

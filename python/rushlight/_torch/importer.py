@@ -15,7 +15,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 
 from .. import _compiler
-from .._native import Error
+from .._errors import Error
 from . import higher_order, layout, numbers, promotion
 from .sizes import Sizes, get_expression
 from .windows import Window
@@ -49,11 +49,11 @@ class Refusal(Error):
     """A node cannot be put into text."""
 
     def __init__(self, message: str, node: Node, reason: str) -> None:
-        super().__init__(message)
+        super().__init__(message, "unsupported")
         self.node, self.reason = node, reason
 
-    def __reduce__(self) -> tuple[type[Error], tuple[str]]:
-        return Error, (str(self),)
+    def __reduce__(self) -> tuple[type[Error], tuple[str, str]]:
+        return Error, (str(self), self.kind)
 
 
 def get_op_name(op: OpOverload) -> str:

@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .. import _native
-from .._native import Error
+from .._errors import Error
 from . import building, fallback
 from .custom_writes import write_in_place
 from .driver import build_driver
@@ -42,7 +42,7 @@ class Runner:
     ) -> None:
         """The one warning also lists what will fall back in `later_graphs`."""
         self._module, self._settings, self._frozen = module, settings, frozen
-        self._files: dict[str, _native.ProgramFile] = {}
+        self._compiled: dict[str, _native.Session] = {}
         if settings.allows_fallback:
             write_in_place(module.graph)
         outputs: Any = module.graph.output_node().args[0]
@@ -71,7 +71,7 @@ class Runner:
         replays = find_replays(self._module.graph)
         reasons = [self._eager[node] for node in replays if node in self._eager]
         if reasons and not later_graphs and not replays[0].meta.get(_RUNS_EAGERLY):
-            raise Error(f"a checkpointed random op cannot be repeated: {reasons[0]}")
+            raise Error(f"a checkpointed random op cannot be repeated: {reasons[0]}", "unsupported")
         if reasons or any(node.meta.get(_RUNS_EAGERLY) for node in replays):
             self._eager = dict.fromkeys(replays, "it is checkpointed with others") | self._eager
             for node in (node for each in later_graphs for node in find_replays(each.graph)):
@@ -91,8 +91,8 @@ class Runner:
             return None
         text = translation.text
         try:
-            if text not in self._files:
-                self._files[text] = building.compile_text(text, settings.flags)
+            if text not in self._compiled:
+                self._compiled[text] = building.compile_text(text, settings.flags)
         except building.CompileError as error:
             causes = building.find_causes(text, settings.flags).items()
             self._rule_out(
@@ -117,7 +117,7 @@ class Runner:
         """`frozen` has the data of each frozen input."""
         threads, driver = self._settings.flags.get("threads"), self._driver
         calls = [
-            each.load(self._files[each.text], frozen, threads)
+            each.load(self._compiled[each.text], frozen, threads)
             for each in self._translations.values()
         ]
         snapshots = {node.name: data for node, data in frozen.items()}
@@ -129,8 +129,11 @@ class Runner:
                 # The graph already has autocast's conversions.
                 with torch._C._DisableAutocast():
                     return driver(inputs, calls, snapshots)
-            except _native.AliasError as error:
-                # An op of PyTorch's may have had its effect, so the call must not start again.
+            except Error as error:
+                if error.kind != "aliased_arguments":
+                    raise
+                # An op of PyTorch's may have had its effect, so the call must not start again,
+                # as it would for an error of that kind.
                 raise Error(str(error)) from None
 
         return call

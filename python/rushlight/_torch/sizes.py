@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 import torch
 
-from .._native import Error
+from .._errors import Error
 from . import numbers
 from .writer import BOOL, INT, Value, Writer, join_names, quote
 
@@ -183,7 +183,9 @@ class Sizes:
         if condition is sympy.true:
             return
         if not self.can_compute(condition):
-            raise Error(f"the model was traced assuming {condition}, which cannot be checked")
+            raise Error(
+                f"the model was traced assuming {condition}, which cannot be checked", "unsupported"
+            )
         value = self.compute(condition)
         assert value.type == BOOL
         message = quote(f"the model was traced assuming {condition}, which these inputs break")

@@ -1,5 +1,6 @@
 """A segment of a graph as text, and as code that can be called."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .. import _native
-from .._settings import open_weights
+from .._errors import Error
+from .._settings import add_weights
 from . import layout
 from .higher_order import REPLAYS_RANDOM_NUMBERS
 from .importer import Importer
@@ -97,14 +99,16 @@ class Translation:
         self._names += [node.name] * len(orders)
 
     def load(
-        self, file: _native.ProgramFile, frozen: Mapping[Node, torch.Tensor], threads: int | None
+        self, compiled: _native.Session, frozen: Mapping[Node, torch.Tensor], threads: int | None
     ) -> SegmentCall:
         importer = self.importer
-        weights = open_weights({key: importer.weights[key] for key in importer.constant_keys})
+        # Segments with equal text share `compiled`, but not their weights.
+        session = copy.copy(compiled)
+        add_weights(session, {key: importer.weights[key] for key in importer.constant_keys})
         for node, key in self._keys.items():
-            weights.share_array(key, frozen[node])
+            session.share_array(key, frozen[node])
         orders = self._input_orders, self._result_orders
-        caller = _native.Caller(file.load(weights, threads), 0, self._names, True, *orders)
+        caller = _native.Caller(session.load(threads), 0, self._names, True, *orders)
         call: SegmentCall = caller.call_into
         if self._is_random:
             call = _add_seed(call)
@@ -124,20 +128,21 @@ def _open_windows(call: SegmentCall, windows: Mapping[int, tuple[Window, bool]])
                 continue
             window, is_written = windows[position]
             if copies or not (opened := window.open(value)):
-                copy, opened = window.open_copy(value)
-                written += [(value, copy)] * is_written
+                dense, opened = window.open_copy(value)
+                written += [(value, dense)] * is_written
             arguments += opened
         results = call(destinations, *arguments)
-        for value, copy in written:
-            value.data.copy_(copy)
+        for value, dense in written:
+            value.data.copy_(dense)
         return results
 
     def call_with_windows(destinations: Any, *inputs: Any) -> Sequence[Any]:
         try:
             return attempt(destinations, inputs, copies=False)
-        except _native.AliasError:
+        except Error as error:
             # What encloses them may overlap where the slices themselves do not.
-            pass
+            if error.kind != "aliased_arguments":
+                raise
         return attempt(destinations, inputs, copies=True)
 
     return call_with_windows

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._native import Error
+from .._errors import Error
 
 # PyTorch's code for each dtype, and its name in the Torch dialect.
 _DTYPES = {
@@ -65,13 +65,13 @@ def explain_unsupported(tensor: torch.Tensor) -> str | None:
 def _require_supported(tensor: torch.Tensor) -> None:
     # A model on the meta device can be exported without its weights.
     if not (tensor.is_meta and tensor.dtype in _DTYPES) and (why := explain_unsupported(tensor)):
-        raise Error(why)
+        raise Error(why, "unsupported")
 
 
 def spell_tensor_type(sizes: Sequence[Any], dtype: torch.dtype) -> str:
     """A size that is symbolic or negative is left open."""
     if dtype not in _DTYPES:
-        raise Error(f"the dtype {dtype} is not supported")
+        raise Error(f"the dtype {dtype} is not supported", "unsupported")
     spelled = ",".join(str(size) if str(size).isdigit() else "?" for size in sizes)
     return f"!torch.vtensor<[{spelled}],{_DTYPES[dtype][1]}>"
 
@@ -90,7 +90,7 @@ def spell_type(example: Any, order: Sequence[int] = ()) -> str:
     ):
         if isinstance(example, kinds):
             return name
-    raise Error(f"a value of type {type(example).__name__} is not supported")
+    raise Error(f"a value of type {type(example).__name__} is not supported", "unsupported")
 
 
 def as_mutable(type_: str) -> str:
@@ -200,7 +200,7 @@ class Writer:
         ):
             text, type_ = f"int {_CODES[value]}", INT
         else:
-            raise Error(f"the operand {value!r} is not supported")
+            raise Error(f"the operand {value!r} is not supported", "unsupported")
         if text not in self._constants:
             self._constants[text] = self.make_values([type_])[0]
         return self._constants[text]

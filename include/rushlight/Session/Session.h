@@ -1,0 +1,54 @@
+/// The one way from a program's file to a call, under the command, Python and C.
+#pragma once
+
+#include "rushlight/Formats/ProgramFile.h"
+#include "rushlight/Session/BoundWeights.h"
+#include "rushlight/Session/CallInputs.h"
+
+namespace rushlight {
+
+/// A program and its weights. The steps are to give it weights, to have `file` compiled unless it
+/// holds code already, to load it, and to call it. It knows no compiler, so that the C library
+/// needs no LLVM. Copies share the source, the data of weights and the loaded program.
+class Session {
+public:
+  explicit Session(ProgramFile file, WeightOptions weightOptions = {})
+      : file(std::move(file)), weightOptions(std::move(weightOptions)) {}
+
+  ProgramFile file;
+  WeightStore givenWeights;
+  WeightOptions weightOptions;
+
+  /// Adds to `givenWeights` what a user has written as `[SCOPE=]FILE`. Throws Error.
+  void addParameters(const std::string &spec);
+  /// For each key: the first of the given weights, else the one inside `file`, else a random one.
+  BoundWeights bindWeights() const;
+  /// What the compiler needs for the weights that the program declares no type for.
+  std::function<std::optional<HostType>(const std::string &key)> getWeightTypeFinder() const;
+
+  // The rest need code.
+
+  const Plan &getPlan() const { return program ? program->getPlan() : file.compiled->plan; }
+  /// The place in `Plan::functions` of the one with that name, or else of the default. Throws
+  /// Error.
+  size_t chooseFunction(std::optional<std::string_view> name) const;
+
+  /// Checks the weights and packs them. `beforeWeight` may show progress, or throw to stop. To free
+  /// memory, this uses up the source, the code and the weights, even if it throws Error: load a
+  /// copy if they are needed again.
+  void load(const std::shared_ptr<ThreadPool> &pool, Messenger *messenger = nullptr,
+            const std::function<void(const WeightSpec &)> &beforeWeight = {});
+  bool isLoaded() const { return program != nullptr; }
+
+  // These need `load`, and are thread-safe.
+
+  Program &getProgram() const { return *program; }
+  /// `Program::call`, on a caller's own memory.
+  std::vector<HostTensor> call(size_t function, CallInputs &inputs,
+                               CallObserver *observer = nullptr, ThreadPool *pool = nullptr) const;
+
+private:
+  std::shared_ptr<Program> program;
+};
+
+} // namespace rushlight

@@ -1,0 +1,3 @@
+rushlight_library(RushlightSession
+  SOURCES BoundWeights.cpp CallInputs.cpp DefaultFunction.cpp Session.cpp
+  LINKS RushlightFormats)

@@ -1,0 +1,27 @@
+#include "Sessions.h"
+
+#include "Console.h"
+
+using namespace rushlight;
+
+Session tool::openSession(const Options &options) {
+  Session session(openProgram(options.program),
+                  {.randomSeed = options.weightSeed,
+                   .preloads = options.preloadsWeights,
+                   .advice = "name a file with --parameters=FILE, or use --random-weights"});
+  for (const std::string &spec : options.parameters)
+    session.addParameters(spec);
+  return session;
+}
+
+void tool::checkWeights(const BoundWeights &bound, const std::vector<WeightSpec> &weights) {
+  bound.check(weights);
+  std::vector<std::string_view> randomKeys;
+  for (const WeightSpec &weight : weights)
+    if (bound.isRandom(weight))
+      randomKeys.push_back(weight.key);
+  if (!randomKeys.empty() && !bound.getStore().getOrigins().empty())
+    printNote(format("the files lack {} of {}, such as '{}'; those are random", randomKeys.size(),
+                     countOf(weights.size(), "weight"), randomKeys.front()),
+              /*isOwn=*/true);
+}

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from .. import _compiler
 from . import compositions
 from .compositions import Table
-from .importer import get_op_name
+from .op_calls import get_op_name
 
 # This one also counts the labels that follow the end marker.
 _DISAGREE_WITH_EAGER = {torch.ops.aten.multilabel_margin_loss_forward.default}

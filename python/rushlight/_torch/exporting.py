@@ -90,9 +90,9 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
         node = placeholders[spec.arg.name]
         if isinstance(spec.arg, ConstantArgument):
             node.meta.setdefault("val", spec.arg.value)
-            importer.bind_number(node)
+            importer.inputs.bind_number(node)
             continue
-        importer.bind_argument(node, next(names), is_written=node in written)
+        importer.inputs.bind_argument(node, next(names), is_written=node in written)
         if isinstance(node.meta["val"], torch.SymInt):
             symbol = get_expression(node.meta["val"])
             if bounds := program.range_constraints.get(symbol):
@@ -119,10 +119,10 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
         if is_keyed and weights == "arguments":
             parameters.keys.append(spec.target)
             parameters.children.append(Tree())
-            importer.bind_argument(node, str(spec.target), is_written=node in written)
+            importer.inputs.bind_argument(node, str(spec.target), is_written=node in written)
         elif node.users or node in written:
             key = first_keys[identify(tensor)] if is_keyed else None
-            importer.bind_weight(node, key, tensor, is_written=node in written)
+            importer.inputs.bind_weight(node, key, tensor, is_written=node in written)
 
     for assumption in assumptions:
         importer.sizes.require(assumption)
@@ -130,7 +130,7 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
     results, leaves = [], []
     for number, (spec, output) in enumerate(zip(signature.output_specs, outputs, strict=True)):
         if number in destinations:
-            importer.write(destinations[number], output)
+            importer.inputs.write(destinations[number], output)
         elif spec.kind != OutputKind.USER_OUTPUT:
             raise Error(f"an output of the kind {spec.kind.name} is not supported", "unsupported")
         elif isinstance(output, str):
@@ -154,16 +154,16 @@ def compile_model(
     require_weight_mode(weights)
     imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
     try:
-        session = compile_text(imported.importer.finish("main", imported.results), flags)
+        session = compile_text(imported.importer.text.finish("main", imported.results), flags)
     except CompileError as error:
         raise add_reproducer(error) from None
-    add_weights(session, imported.importer.weights)
+    add_weights(session, imported.importer.text.weights)
     return Program(
         session,
         flags,
         imported.interface,
         embeds_weights=weights == "inline",
-        constant_keys=imported.importer.constant_keys,
+        constant_keys=imported.importer.text.constant_keys,
     )
 
 
@@ -191,11 +191,11 @@ def export_model(
         raise Error("externalize needs weights='external'", "usage")
     imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
     importer = imported.importer
-    embedded = list(importer.weights) if weights == "inline" else importer.constant_keys
-    text = importer.finish(function, imported.results, embedded)
+    embedded = list(importer.text.weights) if weights == "inline" else importer.text.constant_keys
+    text = importer.text.finish(function, imported.results, embedded)
     if output_type != "raw":
         text = lower_text(text, output_type != "torch", weights == "arguments", list(legal_ops))
     if externalize is not None:
-        outside = {key: data for key, data in importer.weights.items() if key not in embedded}
+        outside = {key: data for key, data in importer.text.weights.items() if key not in embedded}
         _native.save_arrays(os.fspath(externalize), outside)
     return text

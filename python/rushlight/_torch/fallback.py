@@ -16,7 +16,7 @@ from .._settings import FallbackWarning
 from . import higher_order, layout
 from .callers import PerCompiledFunction
 from .higher_order import find_wrapped_op
-from .importer import get_op_name
+from .op_calls import get_op_name
 from .writer import explain_unsupported
 
 # For each node that PyTorch runs, why. It is empty if the op simply has no definition.

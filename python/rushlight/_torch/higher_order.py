@@ -51,8 +51,8 @@ def _branch(
     inputs: Sequence[Any],
 ) -> list[Value]:
     writer = importer.writer
-    arguments = [importer.get_operand(each) for each in inputs]
-    condition = _as_condition(writer, importer.get_operand(predicate))
+    arguments = [importer.ops.get_operand(each) for each in inputs]
+    condition = _as_condition(writer, importer.ops.get_operand(predicate))
     types = [spell_type(example) for example in node.meta["val"]]
     header = f"torch.prim.If {condition.name} -> ({', '.join(types)}) {{"
     results = writer.add(header, types, is_whole=False)
@@ -74,8 +74,8 @@ def _loop(
 ) -> list[Value]:
     writer = importer.writer
     types = [spell_type(example) for example in node.meta["val"]]
-    initial = _cast(writer, [importer.get_operand(each) for each in carried], types)
-    fixed = [importer.get_operand(each) for each in others]
+    initial = _cast(writer, [importer.ops.get_operand(each) for each in carried], types)
+    fixed = [importer.ops.get_operand(each) for each in others]
 
     def decide(values: list[Value]) -> Value:
         return _as_condition(writer, importer.inline(test, values + fixed)[0])
@@ -95,7 +95,7 @@ def _loop(
 
 
 def _invoke(importer: "Importer", node: Node, graph: Node, _: Any, *inputs: Any) -> list[Value]:
-    return importer.inline(graph, [importer.get_operand(each) for each in inputs])
+    return importer.inline(graph, [importer.ops.get_operand(each) for each in inputs])
 
 
 # Checkpointing saves PyTorch's generator as a tensor of bytes, to draw the same numbers again in
@@ -131,7 +131,7 @@ def _make_seed_example() -> torch.Tensor:
 
 def _draw_seed(importer: "Importer") -> Any:
     options = {"dtype": torch.int64}
-    return importer.call_op(aten.randint.default, [2**62, [1]], options, _make_seed_example())
+    return importer.ops.call_op(aten.randint.default, [2**62, [1]], options, _make_seed_example())
 
 
 def _reseed(writer: Writer, seed: Value) -> None:
@@ -141,17 +141,17 @@ def _reseed(writer: Writer, seed: Value) -> None:
 def _save_generator(importer: "Importer", node: Node, op: OpOverload, *args: Any) -> list[Any]:
     (state, example), seed = node.meta["val"], _draw_seed(importer)
     _reseed(importer.writer, seed)
-    saved = importer.call_op(aten.view.dtype, [seed, torch.uint8], {}, state)
-    return [saved, importer.call_op(op, args, node.kwargs, example)]
+    saved = importer.ops.call_op(aten.view.dtype, [seed, torch.uint8], {}, state)
+    return [saved, importer.ops.call_op(op, args, node.kwargs, example)]
 
 
 def _use_generator(
     importer: "Importer", node: Node, state: Node, op: OpOverload, *args: Any
 ) -> Any:
     following = _draw_seed(importer)
-    seed = importer.call_op(aten.view.dtype, [state, torch.int64], {}, _make_seed_example())
+    seed = importer.ops.call_op(aten.view.dtype, [state, torch.int64], {}, _make_seed_example())
     _reseed(importer.writer, seed)
-    result = importer.call_op(op, args, node.kwargs, node.meta["val"])
+    result = importer.ops.call_op(op, args, node.kwargs, node.meta["val"])
     _reseed(importer.writer, following)
     return result
 

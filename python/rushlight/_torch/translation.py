@@ -71,8 +71,8 @@ class Translation:
         for node in sorted(segment.inputs, key=lambda x: not torch.is_tensor(x.meta["val"])):
             if node in frozen:
                 self._keys[node] = f"input.{len(self._keys)}"
-                importer.bind_weight(node, self._keys[node], node.meta["val"])
-            elif not importer.bind_number(node):
+                importer.inputs.bind_weight(node, self._keys[node], node.meta["val"])
+            elif not importer.inputs.bind_number(node):
                 self._bind(node, node in written)
         self._is_random = any(_draws(node, module) for node in segment.nodes)
         if self._is_random:
@@ -82,18 +82,18 @@ class Translation:
         importer.add_nodes(module, segment.nodes)
         self._result_orders = [_find_order(node) for node in segment.results]
         results = map(importer.get_result, segment.results, self._result_orders)
-        self.text = importer.finish("main", list(results))
+        self.text = importer.text.finish("main", list(results))
 
     def _bind(self, node: Node, is_written: bool) -> None:
         # Equal layers then have equal text, and are compiled once.
         name, example = f"arg{len(self._names)}", node.meta["val"]
         if window := find_window(example, is_written) if torch.is_tensor(example) else None:
             self._windows[len(self.passed)] = window, is_written
-            self.importer.bind_window(node, name, window, is_written=is_written)
+            self.importer.inputs.bind_window(node, name, window, is_written=is_written)
             orders: list[list[int]] = [[], []]
         else:
             orders = [_find_order(node)]
-            self.importer.bind_argument(node, name, is_written=is_written, order=orders[0])
+            self.importer.inputs.bind_argument(node, name, is_written=is_written, order=orders[0])
         self.passed.append(node)
         self._input_orders += orders
         self._names += [node.name] * len(orders)
@@ -104,7 +104,9 @@ class Translation:
         importer = self.importer
         # Segments with equal text share `compiled`, but not their weights.
         session = copy.copy(compiled)
-        add_weights(session, {key: importer.weights[key] for key in importer.constant_keys})
+        add_weights(
+            session, {key: importer.text.weights[key] for key in importer.text.constant_keys}
+        )
         for node, key in self._keys.items():
             session.share_array(key, frozen[node])
         orders = self._input_orders, self._result_orders

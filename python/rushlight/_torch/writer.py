@@ -174,6 +174,13 @@ class Writer:
     def compute(self, name: str, operands: Sequence[Value], type_: str) -> Value:
         return self.call(name, operands, [type_])[0]
 
+    def permute(self, tensor: Value, axes: Sequence[int], type_: str) -> Value:
+        """No axes leave the tensor as it is."""
+        if not axes:
+            return tensor
+        spelled = self.make_list([self.make_constant(axis) for axis in axes], "int")
+        return self.compute("aten.permute", [tensor, spelled], type_)
+
     def make_list(self, items: Sequence[Value], element_type: str) -> Value:
         type_ = f"!torch.list<{element_type}>"
         text = f"torch.prim.ListConstruct {join_names(items)} : ({join_types(items)}) -> {type_}"

@@ -1,6 +1,7 @@
 #include "Schema.h"
 
 #include "rushlight/Ops/Call.h"
+#include "rushlight/Ops/Catalog.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Parse.h"
 
@@ -37,6 +38,7 @@ void OpRegistry::addFunction(std::string_view text, const binding::Function &fun
   Definition definition{Schema::parse(text), function, trait};
   const Schema &schema = definition.schema;
   checkSignature(schema, function);
+  schemas.emplace_back(text);
   auto insert = [&](const std::string &name) {
     if (!definitions.emplace(name + schema.overload, std::make_unique<Definition>(definition))
              .second)
@@ -57,24 +59,59 @@ const Definition *OpRegistry::find(const std::string &name) const {
   return found == definitions.end() ? nullptr : found->second.get();
 }
 
+static constexpr std::pair<std::string_view, void (*)(OpRegistry &)> families[] = {
+    {"Activation", registerActivationOps},
+    {"Attention", registerAttentionOps},
+    {"Bag", registerBagOps},
+    {"BatchNorm", registerBatchNormOps},
+    {"Binary", registerBinaryOps},
+    {"Comparison", registerComparisonOps},
+    {"Conversion", registerConversionOps},
+    {"Convolution", registerConvolutionOps},
+    {"Distance", registerDistanceOps},
+    {"Einsum", registerEinsumOps},
+    {"Factory", registerFactoryOps},
+    {"Fourier", registerFourierOps},
+    {"GridSample", registerGridSampleOps},
+    {"Indexing", registerIndexingOps},
+    {"Interpolation", registerInterpolationOps},
+    {"Loss", registerLossOps},
+    {"Matmul", registerMatmulOps},
+    {"Normalization", registerNormalizationOps},
+    {"Padding", registerPaddingOps},
+    {"Pooling", registerPoolingOps},
+    {"Quantization", registerQuantizationOps},
+    {"Query", registerQueryOps},
+    {"Random", registerRandomOps},
+    {"Rearrangement", registerRearrangementOps},
+    {"Recurrent", registerRecurrentOps},
+    {"Reduction", registerReductionOps},
+    {"Search", registerSearchOps},
+    {"Selection", registerSelectionOps},
+    {"Sorting", registerSortingOps},
+    {"Special", registerSpecialOps},
+    {"Unary", registerUnaryOps},
+    {"View", registerViewOps},
+};
+
 static const OpRegistry &getRegistry() {
   static const struct AllOps : OpRegistry {
     AllOps() {
-      for (auto add : {registerActivationOps, registerAttentionOps,   registerBagOps,
-                       registerBatchNormOps,  registerBinaryOps,      registerComparisonOps,
-                       registerConversionOps, registerConvolutionOps, registerDistanceOps,
-                       registerEinsumOps,     registerFactoryOps,     registerFourierOps,
-                       registerGridSampleOps, registerIndexingOps,    registerInterpolationOps,
-                       registerLossOps,       registerMatmulOps,      registerNormalizationOps,
-                       registerPaddingOps,    registerPoolingOps,     registerQuantizationOps,
-                       registerQueryOps,      registerRandomOps,      registerRearrangementOps,
-                       registerRecurrentOps,  registerReductionOps,   registerSearchOps,
-                       registerSelectionOps,  registerSortingOps,     registerSpecialOps,
-                       registerUnaryOps,      registerViewOps})
-        add(*this);
+      for (auto [name, addOps] : families)
+        addOps(*this);
     }
   } registry;
   return registry;
+}
+
+std::vector<Family> ops::listFamilies() {
+  std::vector<Family> listed;
+  for (auto [name, addOps] : families) {
+    OpRegistry registry;
+    addOps(registry);
+    listed.push_back({name, registry.getSchemas()});
+  }
+  return listed;
 }
 
 /// Names that stand for another with the same operands, in every overload.
@@ -123,6 +160,10 @@ static constexpr auto synonyms = std::to_array<std::pair<std::string_view, std::
     {"unsafe_split", "split"},
     {"unsafe_split_with_sizes", "split_with_sizes"},
 });
+
+std::span<const std::pair<std::string_view, std::string_view>> ops::listSynonyms() {
+  return synonyms;
+}
 
 static void dropSuffix(std::string_view &text, std::string_view suffix) {
   if (text.ends_with(suffix))

@@ -1,10 +1,12 @@
 /// The extension `rushlight._compiler`. It alone links LLVM, and is imported only to compile.
 #include "Interruptible.h"
 #include "rushlight/Driver/Emit.h"
+#include "rushlight/Ops/Catalog.h"
 #include "rushlight/Session/Session.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 using namespace rushlight;
@@ -37,10 +39,26 @@ static std::string exportText(const Session &session, bool asLinalg, bool append
                        {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps});
 }
 
+static nb::dict listOpFamilies() {
+  nb::dict families;
+  for (const auto &[name, schemas] : ops::listFamilies())
+    families[nb::cast(name)] = schemas;
+  return families;
+}
+
+static nb::dict listOpSynonyms() {
+  nb::dict synonyms;
+  for (auto [other, usual] : ops::listSynonyms())
+    synonyms[nb::cast(other)] = usual;
+  return synonyms;
+}
+
 NB_MODULE(_compiler, module) {
   // It defines the types, and what becomes of errors.
   nb::module_::import_("rushlight._native");
   module.def("compile", compile);
   module.def("export", exportText, nb::call_guard<nb::gil_scoped_release>());
   module.def("is_op_defined", isOpDefined);
+  module.def("list_op_families", listOpFamilies);
+  module.def("list_op_synonyms", listOpSynonyms);
 }

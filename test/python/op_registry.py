@@ -1,6 +1,5 @@
-"""Reads the registry of ops from its source. Run it to rewrite docs/ops.md."""
+"""What the registry of ops holds. Run it to rewrite docs/ops.md."""
 
-import ast
 import functools
 import re
 import textwrap
@@ -9,21 +8,16 @@ import torch
 import torch.ao.quantization.fx._decomposed  # Defines the quantized_decomposed ops.
 from harness import ROOT, Program
 
+from rushlight import _compiler
+
 PAGE = ROOT / "docs/ops.md"
 
 
 @functools.cache
 def read_families():
     """The schemas in each file of definitions."""
-    call = re.compile(r'ops\.add\w*\(((?:\s*"(?:[^"\\]|\\.)*")+)')
-    families = {
-        path.stem: [
-            torch._C.parse_schema(ast.literal_eval(f"({text})"))
-            for text in call.findall(path.read_text())
-        ]
-        for path in sorted((ROOT / "lib/Ops/ATen").glob("*.cpp"))
-    }
-    return {family: schemas for family, schemas in families.items() if schemas}
+    families = sorted(_compiler.list_op_families().items())
+    return {family: list(map(torch._C.parse_schema, schemas)) for family, schemas in families}
 
 
 def read_schemas():
@@ -33,19 +27,6 @@ def read_schemas():
 @functools.cache
 def read_names():
     return {Program.get_name(schema) for schema in read_schemas()}
-
-
-@functools.cache
-def read_synonyms():
-    return dict(re.findall(r'\{"(\w+)", "(\w+)"\}', (ROOT / "lib/Ops/Registry.cpp").read_text()))
-
-
-def is_defined(name):
-    """Whether an op is registered, or is another spelling of one that is."""
-    namespace, stem, *overload = name.split(".")
-    stems = {stem, stem.removesuffix("_"), stem.removesuffix("_copy")}
-    stems |= {read_synonyms().get(each, each) for each in stems}
-    return any(".".join([namespace, each, *overload]) in read_names() for each in stems)
 
 
 def list_names(names):
@@ -68,7 +49,7 @@ def write_page():
         names = sorted(Program.get_name(schema).removeprefix("aten.") for schema in schemas)
         title = re.sub(r"(?<=.)[A-Z]", lambda letter: f" {letter[0].lower()}", family)
         sections += [f"## {title}", list_names(f"`{name}`" for name in names)]
-    synonyms = (f"`{other}` (`{usual}`)" for other, usual in read_synonyms().items())
+    synonyms = (f"`{other}` (`{usual}`)" for other, usual in _compiler.list_op_synonyms().items())
     return "\n\n".join([*sections, "## Other names", list_names(synonyms)]) + "\n"
 
 

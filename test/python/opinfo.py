@@ -18,12 +18,12 @@ import warnings
 
 import torch
 from harness import DTYPES, Program, argument, as_tensor, load_together
-from op_registry import is_defined
 from torch.testing._internal.common_device_type import toleranceOverride
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rushlight
+from rushlight._compiler import is_op_defined
 
 BATCH_SIZE = 200
 TESTED_DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
@@ -78,7 +78,7 @@ class Sample(Program):
         leaves = tree_leaves((args, kwargs))
         is_random = torch.Tag.nondeterministic_seeded in function.tags
         if (
-            not is_defined(self.get_name(schema))
+            not is_op_defined(self.get_name(schema))
             or (is_random and "attention" not in schema.name)
             or any(isinstance(leaf, complex) for leaf in leaves)
         ):

@@ -11,6 +11,8 @@ import torch
 from harness import Program
 from op_cases import CASES
 
+from rushlight._compiler import is_op_defined
+
 for module in pkgutil.iter_modules(op_cases.__path__):
     import_module(f"op_cases.{module.name}")
 
@@ -58,7 +60,7 @@ def test_every_core_op_is_defined():
         and torch.Tag.core in torch._C._get_operation_overload(schema.name, schema.overload_name)[2]
     ]
     assert len(core) > 150
-    assert [name for name in core if not op_registry.is_defined(name)] == []
+    assert [name for name in core if not is_op_defined(name)] == []
 
 
 def test_the_list_of_ops_is_up_to_date():

@@ -135,11 +135,13 @@ public:
 
   /// `name` is like `aten.add_.Tensor`.
   const Definition *find(const std::string &name) const;
+  const std::vector<std::string> &getSchemas() const { return schemas; }
 
 private:
   void addFunction(std::string_view schema, const binding::Function &function, Trait trait);
 
   std::unordered_map<std::string, std::unique_ptr<Definition>> definitions;
+  std::vector<std::string> schemas;
 };
 
 void registerActivationOps(OpRegistry &ops);

@@ -1,7 +1,7 @@
 """Binds the inputs of a graph to arguments, literals and state, and writes back to them.
 
-A tensor in the text is row-major. One that PyTorch lays out otherwise is passed with its axes in the
-order of memory, and permuted back inside the function, so that a call copies nothing.
+A tensor in the text is row-major. One that PyTorch lays out otherwise is passed with its axes in
+the order of memory, and permuted back inside the function, so that a call copies nothing.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,5 @@
 #include "Errors.h"
 
-#include "rushlight/Runtime/Program.h"
 #include "rushlight/Support/Printable.h"
 
 using namespace rushlight;
@@ -40,10 +39,6 @@ RushlightError *capi::wrapCurrentException(RushlightErrorCode usual) noexcept tr
   };
   try {
     throw;
-  } catch (const OutOfMemory &error) {
-    return wrap(RushlightOutOfMemory, error);
-  } catch (const RunError &error) {
-    return wrap(RushlightFault, error);
   } catch (const Error &error) {
     return wrap(getCode(error.kind, usual), error);
   } catch (const std::bad_alloc &) {

@@ -3,6 +3,7 @@
 #include "Registers.h"
 #include "Sharing.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
+#include "rushlight/Support/Diagnostic.h"
 
 #include <algorithm>
 #include <cstring>
@@ -39,16 +40,19 @@ void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
     std::ranges::transform(function.signature.getSymbols(), registers.begin(),
                            [&](SymInt symbol) { return evaluate(symbol, symbols); });
   };
-  auto failIfLaunched = [&](const Error &error) {
-    if (hasLaunched)
-      throw RunError(error.what() + describeWrites(function.signature, environment.plan.hasState));
+  auto failIfLaunched = [&](Error &error) {
+    if (!hasLaunched)
+      return;
+    reword(error, error.what() + describeWrites(function.signature, environment.plan.hasState));
+    error.kind = ErrorKind::Fault;
+    throw;
   };
   setRegisters();
   numberResults(function);
   hasLaunched = false;
   try {
     run(function.routine, inputs, nullptr, observer);
-  } catch (const OutOfMemory &refused) {
+  } catch (OutOfMemory &refused) {
     failIfLaunched(refused);
     buffers.clear();
     memory = {};
@@ -56,7 +60,7 @@ void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
     setRegisters();
     throw OutOfMemory("this call",
                       std::max(measurePeakBytes(function.routine, registers), refused.bytes));
-  } catch (const Error &error) {
+  } catch (Error &error) {
     failIfLaunched(error);
     throw;
   }
@@ -247,5 +251,5 @@ void Interpreter::raise(const Message &message, std::optional<int64_t> last) {
     values.push_back(std::to_string(registers[value]));
   if (last)
     values.push_back(std::to_string(*last));
-  throw Error(fillPlaceholders(message.pattern, values));
+  throw DiagnosticError(ErrorKind::Other, fillPlaceholders(message.pattern, values));
 }

@@ -27,7 +27,7 @@ static std::string explainShortage(std::string_view what, int64_t bytes) {
 }
 
 OutOfMemory::OutOfMemory(std::string_view what, int64_t bytes)
-    : Error(explainShortage(what, bytes)), bytes(bytes) {}
+    : Error(ErrorKind::OutOfMemory, explainShortage(what, bytes)), bytes(bytes) {}
 
 void rushlight::requireMemory(std::string_view what, int64_t bytes) {
   auto fits = [&] { return bytes >= 0 && bytes <= getMemoryLimit() - bytesInUse; };

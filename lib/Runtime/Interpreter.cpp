@@ -1,22 +1,24 @@
 #include "Interpreter.h"
 
 #include "Registers.h"
-#include "Sharing.h"
-#include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Support/Diagnostic.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 using namespace rushlight;
+using namespace rushlight::runtime;
 
-void Interpreter::load(const WeightSource &weights, ThreadPool &pool) {
-  threads = &pool;
-  registers = environment.plan.load.registers;
-  requireMemory("loading the program", measurePeakBytes(environment.plan.load, registers));
-  loadedBytes.assign(environment.plan.load.bufferCount, 0);
-  run(environment.plan.load, {}, weights);
+void Interpreter::load(Device &device, const WeightSource &weights) {
+  const Routine &routine = environment.plan.load;
+  context = {.device = &device, .routine = &routine, .weights = &weights};
+  registers = routine.registers;
+  device.requireMemory("loading the program", measurePeakBytes(routine, registers));
+  loadedBytes.assign(routine.bufferCount, 0);
+  stream = device.openStream();
+  run();
+  // It is not closed for reuse, as calls may need far less memory than loading did.
+  stream = nullptr;
 }
 
 /// A line to follow an error, or nothing.
@@ -33,124 +35,44 @@ static std::string describeWrites(const Signature &signature, bool hasState) {
   return parts.empty() ? "" : format("\nnote: {} may have been written", join(parts, " and "));
 }
 
-void Interpreter::runCall(const Function &function, const SymbolValues &symbols,
-                          const std::vector<HostTensor> &inputs, CallObserver *observer) {
-  auto setRegisters = [&] {
-    registers = function.routine.registers;
-    std::ranges::transform(function.signature.getSymbols(), registers.begin(),
-                           [&](SymInt symbol) { return evaluate(symbol, symbols); });
-  };
-  auto failIfLaunched = [&](Error &error) {
-    if (!hasLaunched)
-      return;
-    reword(error, error.what() + describeWrites(function.signature, environment.plan.hasState));
-    error.kind = ErrorKind::Fault;
-    throw;
-  };
-  setRegisters();
+void Interpreter::call(Device &device, const Function &function, const SymbolValues &symbols,
+                       std::span<const Buffer> inputs, CallObserver *observer) {
+  context = {&device, &function.routine, nullptr, inputs, observer};
+  bindRegisters(function, symbols);
   numberResults(function);
   hasLaunched = false;
+  timesLaunches = observer && observer->timesLaunches();
+  stream = device.openStream();
   try {
-    run(function.routine, inputs, nullptr, observer);
-  } catch (OutOfMemory &refused) {
-    failIfLaunched(refused);
-    buffers.clear();
-    memory = {};
-    releaseIdleMemory();
-    setRegisters();
-    throw OutOfMemory("this call",
-                      std::max(measurePeakBytes(function.routine, registers), refused.bytes));
+    run();
   } catch (Error &error) {
-    failIfLaunched(error);
+    if (hasLaunched) {
+      reword(error, error.what() + describeWrites(function.signature, environment.plan.hasState));
+      error.kind = ErrorKind::Fault;
+    } else if (error.kind == ErrorKind::OutOfMemory) {
+      // What the whole call needs says more than the one buffer that was refused.
+      buffers.clear();
+      stream = nullptr;
+      bindRegisters(function, symbols);
+      device.requireMemory("this call", measurePeakBytes(function.routine, registers));
+    }
     throw;
   }
+  device.closeStream(std::move(stream));
 }
 
-std::vector<HostTensor> Interpreter::call(const Function &function,
-                                          const std::vector<HostTensor> &inputs,
-                                          CallObserver *observer, ThreadPool &pool) {
-  const Signature &signature = function.signature;
-  SymbolValues symbols;
-  bindSymbols(signature, inputs, symbols);
-  for (size_t number = 0; number < inputs.size(); ++number)
-    if (signature.inputs[number].kind != ValueKind::None && !inputs[number].data)
-      fail("input {} of '{}' is missing", number, signature.name);
-  threads = &pool;
-  if (environment.guardSide == GuardSide::None) {
-    memory = borrowWorkspaces();
-    runCall(function, symbols, inputs, observer);
-    giveBack(std::exchange(memory, {}));
-  } else {
-    std::vector<HostTensor> copies = inputs;
-    for (HostTensor &copy : copies)
-      copy.data = copy.data ? admit(copy) : nullptr;
-    runCall(function, symbols, copies, observer);
-    for (size_t number = 0; number < inputs.size(); ++number)
-      if (const auto &[type, data] = copies[number]; signature.inputs[number].isWritten)
-        std::memcpy(inputs[number].data.get(), data.get(), type.getByteCount());
-  }
-
-  std::vector<HostTensor> results(signature.results.size());
-  auto returned = function.routine.results.begin();
-  for (size_t number = 0; number < results.size(); ++number) {
-    if (signature.results[number] == ValueKind::None)
-      continue;
-    results[number] = {{returned->dtype}, buffers[returned->buffer]};
-    for (Register size : returned++->sizes)
-      results[number].type.sizes.push_back(registers[size]);
-  }
-  buffers.clear();
-  return results;
+HostType Interpreter::getType(const Routine::Result &result) const {
+  HostType type{result.dtype};
+  type.sizes.reserve(result.sizes.size());
+  for (Register size : result.sizes)
+    type.sizes.push_back(registers[size]);
+  return type;
 }
 
-static WeightSpec describeUse(WeightSpec weight, bool isKept) {
-  weight.isKept = isKept;
-  return weight;
-}
-
-void Interpreter::run(const Routine &routine, const std::vector<HostTensor> &inputs,
-                      const WeightSource &weights, CallObserver *observer) {
-  buffers.assign(routine.bufferCount, nullptr);
-  std::vector<int64_t> &r = registers;
-  for (size_t next = 0; next < routine.code.size();) {
-    auto [opcode, x, y, z] = routine.code[next++];
-    // clang-format off
-    switch (opcode) {
-    case Opcode::Add: case Opcode::Multiply: case Opcode::FloorDivide: case Opcode::Min:
-    case Opcode::Max: case Opcode::AtLeast:
-    case Opcode::Equal:       r[x] = compute(opcode, r[y], r[z]); break;
-    case Opcode::Read:        std::memcpy(&r[x], buffers[y].get() + r[z], sizeof(int64_t)); break;
-    case Opcode::Check:       if (!r[x]) raise(routine.messages[y]); break;
-    case Opcode::Allocate:    buffers[x] = weights ? allocateInLoad(x, r[y]) : allocateInCall(x, r[y], observer); break;
-    case Opcode::Arena:       memory.arena.reserve(r[y]); buffers[x] = memory.arena.buffer; break;
-    case Opcode::Input:       buffers[x] = inputs[y].data; break;
-    case Opcode::Weight:      buffers[x] = admit(weights(describeUse(environment.plan.weights[y], z))); break;
-    case Opcode::Literal:     buffers[x] = admit(environment.plan.literals[y]); break;
-    case Opcode::LoadGlobal:  buffers[x] = environment.globals[y]; break;
-    case Opcode::StoreGlobal: environment.globals[y] = weights ? share(x) : buffers[x]; break;
-    case Opcode::Release:     buffers[x] = nullptr; break;
-    case Opcode::Launch:      observer ? launchObserved(routine, x, *observer)
-                                       : launch(routine.launches[x]); break;
-    case Opcode::Move:        buffers[x] = std::move(buffers[y]); break;
-    case Opcode::Jump:        if (observer && x < next) observer->repeatLoop();
-                              next = x; break;
-    case Opcode::JumpUnless:  if (!r[y]) next = x; break;
-    case Opcode::Exchange:    exchange(routine.exchanges[x]); break;
-    }
-    // clang-format on
-  }
-}
-
-Buffer Interpreter::allocateInLoad(BufferId buffer, int64_t bytes) {
-  loadedBytes[buffer] = bytes;
-  return allocate(bytes, true);
-}
-
-Buffer Interpreter::share(BufferId buffer) {
-  // The plan does not say which globals its calls write.
-  if (!environment.plan.hasState && loadedBytes[buffer] > 0)
-    buffers[buffer] = shareEqualBuffer(buffers[buffer], loadedBytes[buffer]);
-  return buffers[buffer];
+void Interpreter::bindRegisters(const Function &function, const SymbolValues &symbols) {
+  registers = function.routine.registers;
+  std::ranges::transform(function.signature.getSymbols(), registers.begin(),
+                         [&](SymInt symbol) { return evaluate(symbol, symbols); });
 }
 
 void Interpreter::numberResults(const Function &function) {
@@ -161,95 +83,193 @@ void Interpreter::numberResults(const Function &function) {
       resultNumbers[returned++->buffer] = int32_t(number);
 }
 
-Buffer Interpreter::allocateInCall(BufferId buffer, int64_t bytes, CallObserver *observer) {
-  if (observer && resultNumbers[buffer] >= 0 && environment.guardSide == GuardSide::None)
-    if (Buffer provided = observer->provideResult(resultNumbers[buffer], bytes))
+void Interpreter::run() {
+  buffers.assign(context.routine->bufferCount, nullptr);
+  try {
+    interpret();
+  } catch (...) {
+    // Launches may still use the buffers. If one has a fault, that came first and is the error.
+    synchronize();
+    throw;
+  }
+  synchronize();
+}
+
+void Interpreter::interpret() {
+  const Routine &routine = *context.routine;
+  std::vector<int64_t> &r = registers;
+  std::vector<Buffer> &b = buffers;
+  for (size_t next = 0; next < routine.code.size();) {
+    auto [opcode, x, y, z] = routine.code[next++];
+    // clang-format off
+    switch (opcode) {
+    case Opcode::Add: case Opcode::Multiply: case Opcode::FloorDivide: case Opcode::Min:
+    case Opcode::Max: case Opcode::AtLeast:
+    case Opcode::Equal:       r[x] = compute(opcode, r[y], r[z]); break;
+    case Opcode::Read:        r[x] = read({y, z}); break;
+    case Opcode::Check:       if (!r[x]) failCheck(routine.messages[y]); break;
+    case Opcode::Allocate:    assign(b[x], allocate(x, r[y])); break;
+    case Opcode::Arena:       assign(b[x], stream->allocateArena(r[y])); break;
+    case Opcode::Input:       assign(b[x], context.inputs[y]); break;
+    case Opcode::Weight:      assign(b[x], loadWeight(y, z)); break;
+    case Opcode::Literal:     assign(b[x], context.device->upload(environment.plan.literals[y])); break;
+    case Opcode::LoadGlobal:  assign(b[x], environment.globals[y]); break;
+    case Opcode::StoreGlobal: storeGlobal(y, x); break;
+    case Opcode::Release:     assign(b[x], nullptr); break;
+    case Opcode::Launch:      launch(x); break;
+    case Opcode::Move:        assign(b[x], std::move(b[y])); break;
+    case Opcode::Jump:        if (x < next) repeatLoop();
+                              next = x; break;
+    case Opcode::JumpUnless:  if (!r[y]) next = x; break;
+    case Opcode::Exchange:    exchange(routine.exchanges[x]); break;
+    }
+    // clang-format on
+  }
+}
+
+/// A launch may still use the buffer that is replaced, so only the stream may drop it.
+void Interpreter::assign(Buffer &place, Buffer buffer) {
+  if (Buffer replaced = std::exchange(place, std::move(buffer)))
+    stream->release(std::move(replaced));
+}
+
+Buffer Interpreter::allocate(BufferId buffer, int64_t bytes) {
+  if (context.weights) {
+    loadedBytes[buffer] = bytes;
+    return context.device->allocate(bytes);
+  }
+  if (context.observer && resultNumbers[buffer] >= 0 && context.device->usesHostMemory)
+    if (Buffer provided = context.observer->provideResult(resultNumbers[buffer], bytes))
       return provided;
-  return allocate(bytes, false);
+  return stream->allocate(bytes);
 }
 
-Buffer Interpreter::allocate(int64_t bytes, bool isLoading) {
-  if (environment.guardSide != GuardSide::None)
-    return allocateGuarded(bytes, environment.guardSide);
-  return isLoading ? allocateBuffer(bytes) : allocateRecycled(bytes);
+Buffer Interpreter::loadWeight(size_t number, bool isKept) {
+  // Lets go of the weights that are packed, so that loading holds only one unpacked at a time.
+  synchronize();
+  WeightSpec spec = environment.plan.weights[number];
+  spec.isKept = isKept;
+  return context.device->upload((*context.weights)(spec));
 }
 
-Buffer Interpreter::admit(const HostTensor &tensor) const {
-  if (environment.guardSide == GuardSide::None)
-    return tensor.data;
-  Buffer copy = allocateGuarded(tensor.type.getByteCount(), environment.guardSide);
-  std::memcpy(copy.get(), tensor.data.get(), tensor.type.getByteCount());
-  return copy;
+void Interpreter::storeGlobal(size_t number, BufferId buffer) {
+  checkForFault();
+  // The plan does not say which globals its calls write, so one with state shares none.
+  if (context.weights && !environment.plan.hasState && loadedBytes[buffer] > 0) {
+    synchronize();
+    assign(buffers[buffer], context.device->shareConstant(buffers[buffer], loadedBytes[buffer]));
+  }
+  assign(environment.globals[number], buffers[buffer]);
 }
 
-/// As integers, because a kernel's pointer may lie outside the buffer that it indexes into.
+/// It adds integers, because a kernel's pointer may lie outside the buffer that it indexes into.
 std::byte *Interpreter::locate(Launch::Pointer pointer) const {
   return reinterpret_cast<std::byte *>(intptr_t(buffers[pointer.buffer].get()) +
                                        registers[pointer.byteOffset]);
 }
 
-void Interpreter::launch(const Launch &launch) {
-  int64_t items = registers[launch.itemCount];
-  if (items <= 0)
+int64_t Interpreter::read(Launch::Pointer pointer) {
+  synchronize();
+  int64_t value = 0;
+  context.device->copyToHost(reinterpret_cast<std::byte *>(&value), locate(pointer), sizeof(value));
+  return value;
+}
+
+void Interpreter::launch(size_t number) {
+  const Launch &launch = context.routine->launches[number];
+  int64_t itemCount = registers[launch.itemCount];
+  if (itemCount <= 0)
     return;
   arguments.clear();
   for (Launch::Pointer pointer : launch.pointers)
     arguments.push_back(intptr_t(locate(pointer)));
   for (Register integer : launch.integers)
     arguments.push_back(registers[integer]);
+  configuration.clear();
+  for (Register setting : launch.configuration)
+    configuration.push_back(registers[setting]);
 
-  dealer.start(items, registers[launch.cycles], registers[launch.setupCycles],
-               threads->getThreadCount());
-  Workspace &scratch = memory.scratch;
-  int64_t scratchBytes = multiplySizes(registers[launch.scratchBytes], dealer.getParts());
-  if (environment.guardSide == GuardSide::None)
-    scratch.reserve(scratchBytes);
-  else
-    scratch = {allocateGuarded(scratchBytes, environment.guardSide), scratchBytes};
-  // A thread's scratch memory stays where it is from kernel to kernel, and so stays in its cache.
-  int64_t share = scratch.bytes / threads->getThreadCount() / bufferAlignment * bufferAlignment;
-  int64_t scratchStride = std::max(share, registers[launch.scratchBytes]);
-  notes.assign(dealer.getParts(), {});
-  Kernel kernel = environment.kernels[launch.kernel];
-  auto work = [&](int part) {
-    dealer.deal(part, [&](int64_t begin, int64_t end) {
-      kernel(arguments.data(), begin, end, scratch.buffer.get() + part * scratchStride,
-             &notes[part]);
-    });
-  };
+  int64_t tag = -1;
+  if (!launch.faults.empty()) {
+    tag = guardedLaunches.size();
+    guardedLaunches.push_back({&launch, savedValues.size()});
+    for (const Message &message : launch.faults)
+      for (Register value : message.values)
+        savedValues.push_back(registers[value]);
+  }
+
+  if (timesLaunches)
+    context.observer->beginLaunch();
+  int threads = stream->launch({environment.code.kernels[launch.kernel], arguments,
+                                launch.pointers.size(), itemCount, configuration, tag});
   hasLaunched = true;
-  if (dealer.getParts() == 1)
-    work(0);
-  else
-    threads->run(dealer.getParts(), std::ref(work));
-  for (const KernelNotes &own : notes)
-    if (own.fault >= 0)
-      raise(launch.faults[own.fault], own.faultValue);
+  if (timesLaunches) {
+    synchronize();
+    context.observer->endLaunch(number, std::span(arguments).last(launch.integers.size()), threads);
+  }
 }
 
-void Interpreter::launchObserved(const Routine &routine, size_t number, CallObserver &observer) {
-  const Launch &observed = routine.launches[number];
-  if (registers[observed.itemCount] <= 0)
-    return;
-  observer.beginLaunch();
-  launch(observed);
-  observer.endLaunch(
-      number, std::span(arguments).subspan(observed.pointers.size(), observed.integers.size()),
-      dealer.getParts());
+/// Passes the parcels through the host's memory, as the messenger can reach no other.
+static void exchangeCopies(Messenger &messenger, Device &device, std::span<const Parcel> parcels) {
+  std::vector<Buffer> memory;
+  std::vector<Parcel> copies;
+  for (const auto &[peer, isSent, data, bytes] : parcels) {
+    std::byte *copy = memory.emplace_back(allocateBuffer(bytes)).get();
+    if (isSent)
+      device.copyToHost(copy, data, bytes);
+    copies.push_back({peer, isSent, copy, bytes});
+  }
+  messenger.exchange(copies);
+  for (size_t number = 0; number < parcels.size(); ++number)
+    if (!parcels[number].isSent)
+      device.copyToDevice(parcels[number].data, copies[number].data, parcels[number].bytes);
 }
 
 void Interpreter::exchange(const Exchange &exchange) {
+  synchronize();
   parcels.clear();
   for (const auto &[peer, isSent, pointer, bytes] : exchange.parts)
     parcels.push_back({peer, isSent, locate(pointer), registers[bytes]});
-  environment.messenger->exchange(parcels);
+  if (context.device->usesHostMemory)
+    environment.messenger->exchange(parcels);
+  else
+    exchangeCopies(*environment.messenger, *context.device, parcels);
 }
 
-void Interpreter::raise(const Message &message, std::optional<int64_t> last) {
+void Interpreter::repeatLoop() {
+  // A fault may be all that ends the loop.
+  checkForFault();
+  if (context.observer)
+    context.observer->repeatLoop();
+}
+
+void Interpreter::synchronize() {
+  if (std::optional<Fault> fault = stream->synchronize())
+    failGuard(*fault);
+  guardedLaunches.clear();
+  savedValues.clear();
+}
+
+void Interpreter::checkForFault() {
+  if (!guardedLaunches.empty())
+    synchronize();
+}
+
+void Interpreter::failCheck(const Message &message) const {
   std::vector<std::string> values;
   for (Register value : message.values)
     values.push_back(std::to_string(registers[value]));
-  if (last)
-    values.push_back(std::to_string(*last));
+  throw DiagnosticError(ErrorKind::Other, fillPlaceholders(message.pattern, values));
+}
+
+void Interpreter::failGuard(const Fault &fault) const {
+  auto [launch, firstValue] = guardedLaunches.at(fault.tag);
+  const Message &message = launch->faults.at(fault.guard);
+  for (const Message &earlier : std::span(launch->faults).first(fault.guard))
+    firstValue += earlier.values.size();
+  std::vector<std::string> values;
+  for (int64_t value : std::span(savedValues).subspan(firstValue, message.values.size()))
+    values.push_back(std::to_string(value));
+  values.push_back(std::to_string(fault.value));
   throw DiagnosticError(ErrorKind::Other, fillPlaceholders(message.pattern, values));
 }

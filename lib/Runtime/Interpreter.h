@@ -1,64 +1,92 @@
 #pragma once
 
-#include "Cpu/Dealer.h"
-#include "Cpu/KernelLibrary.h"
-#include "Recycling.h"
-#include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Runtime/Program.h"
 
-namespace rushlight {
+namespace rushlight::runtime {
 
 /// What all calls of a program share.
 struct Environment {
   Plan plan;
-  KernelLibrary kernels;
+  LoadedCode code;
   Messenger *messenger;
   std::vector<Buffer> globals;
-  GuardSide guardSide = getGuardSide();
 };
 
-/// Runs routines, one at a time.
+/// Runs the routines of a plan on any device, one at a time. It must not be used after an error.
+///
+/// It runs ahead of the device, and looks for a fault only before a step that the device cannot
+/// drop: reading a value, an exchange, replacing a global, repeating a loop, and the end.
 class Interpreter {
 public:
   explicit Interpreter(Environment &environment) : environment(environment) {}
 
-  void load(const WeightSource &weights, ThreadPool &pool);
-  std::vector<HostTensor> call(const Function &function, const std::vector<HostTensor> &inputs,
-                               CallObserver *observer, ThreadPool &pool);
+  void load(Device &device, const WeightSource &weights);
+
+  /// `inputs` are in the device's memory. The results stay here until they are taken.
+  void call(Device &device, const Function &function, const SymbolValues &symbols,
+            std::span<const Buffer> inputs, CallObserver *observer);
+  /// These describe a result of the last call.
+  HostType getType(const Routine::Result &result) const;
+  const Buffer &getData(const Routine::Result &result) const { return buffers[result.buffer]; }
+  void dropBuffers() { buffers.clear(); }
 
 private:
-  void runCall(const Function &function, const SymbolValues &symbols,
-               const std::vector<HostTensor> &inputs, CallObserver *observer);
-  void run(const Routine &routine, const std::vector<HostTensor> &inputs,
-           const WeightSource &weights, CallObserver *observer = nullptr);
-  Buffer allocateInLoad(BufferId buffer, int64_t bytes);
-  /// Replaces what loading has computed by another program's copy, if there is one.
-  Buffer share(BufferId buffer);
+  /// What is lent to the interpreter for one routine.
+  struct Context {
+    Device *device;
+    const Routine *routine;
+    /// Null unless the routine is the load part.
+    const WeightSource *weights;
+    std::span<const Buffer> inputs;
+    CallObserver *observer;
+  };
+
+  /// A launch with guards, which has yet to be asked for a fault.
+  struct GuardedLaunch {
+    const Launch *launch;
+    /// Where the values for its messages start in `savedValues`. Registers may change meanwhile.
+    size_t firstValue;
+  };
+
+  void bindRegisters(const Function &function, const SymbolValues &symbols);
   void numberResults(const Function &function);
-  Buffer allocateInCall(BufferId buffer, int64_t bytes, CallObserver *observer);
-  Buffer allocate(int64_t bytes, bool isLoading);
-  /// The tensor's data, or with guard pages a copy.
-  Buffer admit(const HostTensor &tensor) const;
+  /// Returns or throws only when the stream has ended all launches.
+  void run();
+  void interpret();
+
+  void assign(Buffer &place, Buffer buffer);
+  Buffer allocate(BufferId buffer, int64_t bytes);
+  Buffer loadWeight(size_t number, bool isKept);
+  void storeGlobal(size_t number, BufferId buffer);
   std::byte *locate(Launch::Pointer pointer) const;
-  void launchObserved(const Routine &routine, size_t number, CallObserver &observer);
-  void launch(const Launch &launch);
+  int64_t read(Launch::Pointer pointer);
+  void launch(size_t number);
   void exchange(const Exchange &exchange);
-  [[noreturn]] void raise(const Message &message, std::optional<int64_t> last = std::nullopt);
+  void repeatLoop();
+
+  /// Waits for all launches, and throws the first fault.
+  void synchronize();
+  /// The same, but only if a launch may have a fault.
+  void checkForFault();
+  [[noreturn]] void failCheck(const Message &message) const;
+  [[noreturn]] void failGuard(const Fault &fault) const;
 
   Environment &environment;
-  std::vector<int64_t> registers, arguments;
+  Context context{};
+  std::unique_ptr<Stream> stream;
+  std::vector<int64_t> registers;
   std::vector<Buffer> buffers;
   /// The size of each buffer that loading has allocated.
   std::vector<int64_t> loadedBytes;
   /// For each buffer of the running function, which result it is, or -1.
   std::vector<int32_t> resultNumbers;
-  std::vector<KernelNotes> notes;
+  /// A launch's tag is its index in this list.
+  std::vector<GuardedLaunch> guardedLaunches;
+  std::vector<int64_t> savedValues;
+  bool hasLaunched = false, timesLaunches = false;
+  /// These are members only so that a call need not allocate them.
+  std::vector<int64_t> arguments, configuration;
   std::vector<Parcel> parcels;
-  /// These two are lent for one routine.
-  ThreadPool *threads = nullptr;
-  Workspaces memory;
-  Dealer dealer;
-  bool hasLaunched = false;
 };
 
-} // namespace rushlight
+} // namespace rushlight::runtime

@@ -1,6 +1,6 @@
 #include "rushlight/Runtime/Memory.h"
 
-#include "Recycling.h"
+#include "Cpu/Recycling.h"
 
 #include <algorithm>
 #include <atomic>
@@ -14,27 +14,24 @@ static int64_t roundUp(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
-/// Of the large buffers. The small ones add little.
+/// Only buffers on huge pages are counted, as the smaller ones add little.
 static std::atomic<int64_t> bytesInUse;
 
-static std::string explainShortage(std::string_view what, int64_t bytes) {
+void rushlight::failForMemory(std::string_view what, int64_t bytes) {
   constexpr uint64_t megabyte = 1'000'000;
   uint64_t used = bytesInUse / megabyte;
-  return format("out of memory: {} needs {} MB{}, and this process may use {} MB in all", what,
-                (uint64_t(bytes) + megabyte - 1) / megabyte,
-                used > 0 ? format(" beyond the {} MB in use", used) : "",
-                getMemoryLimit() / megabyte);
+  fail(ErrorKind::OutOfMemory,
+       "out of memory: {} needs {} MB{}, and this process may use {} MB in all", what,
+       (uint64_t(bytes) + megabyte - 1) / megabyte,
+       used > 0 ? format(" beyond the {} MB in use", used) : "", getMemoryLimit() / megabyte);
 }
-
-OutOfMemory::OutOfMemory(std::string_view what, int64_t bytes)
-    : Error(ErrorKind::OutOfMemory, explainShortage(what, bytes)), bytes(bytes) {}
 
 void rushlight::requireMemory(std::string_view what, int64_t bytes) {
   auto fits = [&] { return bytes >= 0 && bytes <= getMemoryLimit() - bytesInUse; };
   if (!fits())
     releaseIdleMemory();
   if (!fits())
-    throw OutOfMemory(what, bytes);
+    failForMemory(what, bytes);
 }
 
 static Buffer mapHugePages(int64_t bytes) {
@@ -50,7 +47,7 @@ static Buffer mapHugePages(int64_t bytes) {
     mapping = map();
   }
   if (mapping == MAP_FAILED)
-    throw OutOfMemory("a buffer", bytes);
+    failForMemory("a buffer", bytes);
   bytesInUse += length;
   auto *start = reinterpret_cast<std::byte *>(roundUp(intptr_t(mapping), hugePageBytes));
   // Only whole huge pages are advised, so that the tail wastes no memory.
@@ -67,6 +64,6 @@ Buffer rushlight::allocateBuffer(int64_t bytes) {
   void *memory =
       std::aligned_alloc(bufferAlignment, roundUp(std::max<int64_t>(bytes, 1), bufferAlignment));
   if (!memory)
-    throw OutOfMemory("a buffer", bytes);
+    failForMemory("a buffer", bytes);
   return {static_cast<std::byte *>(memory), [](std::byte *start) { std::free(start); }};
 }

@@ -6,14 +6,15 @@
 #include "rushlight/Support/Forks.h"
 
 #include <algorithm>
-#include <cstring>
 #include <random>
 
 using namespace rushlight;
+using namespace rushlight::runtime;
 
 namespace {
-/// Makes calls that share a state take turns.
-class Turns {
+/// Lets one call at a time use a program's state. In a process that was forked while another thread
+/// held it, `lock` throws Error where a plain mutex would wait for ever.
+class StateMutex {
 public:
   void lock() {
     {
@@ -37,6 +38,12 @@ private:
   std::mutex mutex;
   int callers = 0, forkDepth = 0;
 };
+
+/// What a call has to itself. It is kept for later calls, so that they need not allocate it.
+struct Frame {
+  std::vector<Buffer> inputs;
+  Interpreter interpreter;
+};
 } // namespace
 
 uint64_t rushlight::makeFreshSeed() {
@@ -46,7 +53,8 @@ uint64_t rushlight::makeFreshSeed() {
 
 struct Program::State {
   void writeSeed(uint64_t seed) {
-    std::memcpy(environment.globals[environment.plan.randomState].get(), &seed, sizeof(seed));
+    device->copyToDevice(environment.globals[environment.plan.randomState].get(),
+                         reinterpret_cast<const std::byte *>(&seed), sizeof(seed));
   }
 
   /// A child would otherwise repeat the numbers of its parent and its siblings.
@@ -57,11 +65,38 @@ struct Program::State {
     ownSeedDepth = getForkDepth();
   }
 
+  Device &chooseDevice(Device *wanted) const {
+    if (wanted && wanted->id != device->id)
+      fail(ErrorKind::Usage, "the program is on {}, and cannot run on {}", device->id, wanted->id);
+    return wanted ? *wanted : *device;
+  }
+
+  /// Runs `call(frame)`, with all that surrounds a call.
+  template <typename Call>
+  void withFrame(Call call) {
+    std::unique_lock stateLock(stateMutex, std::defer_lock);
+    if (environment.plan.hasState) {
+      stateLock.lock();
+      reseedAfterFork();
+    }
+    std::unique_ptr<Frame> frame;
+    if (std::lock_guard lock(getBookkeepingMutex()); !idleFrames.empty()) {
+      frame = std::move(idleFrames.back());
+      idleFrames.pop_back();
+    }
+    if (!frame)
+      frame = std::make_unique<Frame>(Frame{.interpreter = Interpreter(environment)});
+    weightFiles.read([&] { call(*frame); });
+    frame->inputs.clear();
+    frame->interpreter.dropBuffers();
+    std::lock_guard lock(getBookkeepingMutex());
+    idleFrames.push_back(std::move(frame));
+  }
+
+  std::shared_ptr<Device> device;
   Environment environment;
-  std::shared_ptr<ThreadPool> pool;
-  /// Each call at a time has an interpreter to itself.
-  std::vector<std::unique_ptr<Interpreter>> idle;
-  Turns turns;
+  std::vector<std::unique_ptr<Frame>> idleFrames;
+  StateMutex stateMutex;
   /// The fork depth at which the random ops got a fresh seed. Missing once they were given one.
   std::optional<int> ownSeedDepth;
   /// The files of the weights that calls read from a mapping.
@@ -69,28 +104,26 @@ struct Program::State {
 };
 
 Program::Program(CompiledProgram compiled, const WeightSource &weights,
-                 std::shared_ptr<ThreadPool> pool, Messenger *messenger) {
+                 std::shared_ptr<Device> device, Messenger *messenger) {
   if (compiled.plan.rankCount > 1 && !messenger)
     fail("this code is one of {} parts of a program, and cannot run alone",
          compiled.plan.rankCount);
-  KernelLibrary kernels(compiled.machineCode, compiled.plan.kernels);
+  LoadedCode code = device->loadCode(compiled.machineCode, compiled.plan.kernels);
   std::vector<Buffer> globals(compiled.plan.globalCount);
-  Environment environment{std::move(compiled.plan), kernels, messenger, std::move(globals)};
-  state.reset(new State{std::move(environment), std::move(pool)});
+  Environment environment{std::move(compiled.plan), std::move(code), messenger, std::move(globals)};
+  state.reset(new State{std::move(device), std::move(environment)});
+
   // What loading computes serves all later calls, whatever mode they are in.
   DefaultFloatMode floatMode;
-  state->weightFiles.read([&] {
-    Interpreter(state->environment)
-        .load(
-            [&](const WeightSpec &spec) {
-              HostTensor weight = weights(spec);
-              state->weightFiles.add(weight.data);
-              return weight;
-            },
-            *state->pool);
-  });
+  auto watchWeight = [&](const WeightSpec &spec) {
+    HostTensor weight = weights(spec);
+    state->weightFiles.add(weight.data);
+    return weight;
+  };
+  state->weightFiles.read(
+      [&] { Interpreter(state->environment).load(*state->device, watchWeight); });
   state->weightFiles.dropUnused();
-  // The globals hold those that calls need.
+  // The globals hold the literals that calls need.
   state->environment.plan.literals.clear();
   if (getPlan().randomState >= 0) {
     state->writeSeed(makeFreshSeed());
@@ -99,13 +132,13 @@ Program::Program(CompiledProgram compiled, const WeightSource &weights,
   }
 }
 
-// The programs that stay may need far less.
-Program::~Program() { releaseIdleMemory(); }
+// The programs that stay may need far less memory than this one did.
+Program::~Program() { state->device->releaseIdleMemory(); }
 
 void Program::setSeed(uint64_t seed) {
   if (getPlan().randomState < 0)
     return;
-  std::lock_guard turn(state->turns);
+  std::lock_guard lock(state->stateMutex);
   state->writeSeed(seed);
   state->ownSeedDepth.reset();
 }
@@ -120,26 +153,87 @@ bool Program::wantsSeed(size_t function) const {
 
 const Plan &Program::getPlan() const { return state->environment.plan; }
 
+/// Checks the inputs against the signature.
+static SymbolValues bindInputs(const Signature &signature, const std::vector<HostTensor> &inputs) {
+  SymbolValues symbols;
+  bindSymbols(signature, inputs, symbols);
+  for (size_t number = 0; number < inputs.size(); ++number)
+    if (signature.inputs[number].kind != ValueKind::None && !inputs[number].data)
+      fail("input {} of '{}' is missing", number, signature.name);
+  return symbols;
+}
+
+/// Calls `wrap(kind, type, data)` for each result that is not None.
+template <typename Tensor, typename Wrap>
+static std::vector<Tensor> collectResults(const Function &function, const Interpreter &interpreter,
+                                          Wrap wrap) {
+  std::vector<Tensor> results(function.signature.results.size());
+  auto returned = function.routine.results.begin();
+  for (size_t number = 0; number < results.size(); ++number) {
+    if (ValueKind kind = function.signature.results[number]; kind != ValueKind::None) {
+      results[number] = wrap(kind, interpreter.getType(*returned), interpreter.getData(*returned));
+      ++returned;
+    }
+  }
+  return results;
+}
+
 std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTensor> &inputs,
-                                      CallObserver *observer, ThreadPool *pool) {
-  std::unique_lock turn(state->turns, std::defer_lock);
-  if (getPlan().hasState) {
-    turn.lock();
-    state->reseedAfterFork();
-  }
-  std::unique_ptr<Interpreter> interpreter;
-  if (std::lock_guard lock(getBookkeepingMutex()); !state->idle.empty()) {
-    interpreter = std::move(state->idle.back());
-    state->idle.pop_back();
-  }
-  if (!interpreter)
-    interpreter = std::make_unique<Interpreter>(state->environment);
+                                      CallObserver *observer, Device *device) {
+  const Function &called = getPlan().functions.at(function);
+  Device &runner = state->chooseDevice(device);
+  SymbolValues symbols = bindInputs(called.signature, inputs);
   std::vector<HostTensor> results;
-  state->weightFiles.read([&] {
-    results = interpreter->call(getPlan().functions.at(function), inputs, observer,
-                                pool ? *pool : *state->pool);
+  state->withFrame([&](Frame &frame) {
+    for (const HostTensor &input : inputs)
+      frame.inputs.push_back(input.data ? runner.upload(input) : nullptr);
+    frame.interpreter.call(runner, called, symbols, frame.inputs, observer);
+    for (size_t number = 0; number < inputs.size(); ++number)
+      if (const auto &[type, data] = inputs[number];
+          called.signature.inputs[number].isWritten && !runner.usesHostMemory)
+        runner.copyToHost(data.get(), frame.inputs[number].get(), type.getByteCount());
+    results = collectResults<HostTensor>(called, frame.interpreter,
+                                         [&](ValueKind, HostType type, const Buffer &data) {
+                                           return runner.download(std::move(type), data);
+                                         });
   });
-  std::lock_guard lock(getBookkeepingMutex());
-  state->idle.push_back(std::move(interpreter));
+  return results;
+}
+
+static void requireDevices(const Signature &signature, const std::vector<DeviceTensor> &inputs,
+                           DeviceId device) {
+  for (size_t number = 0; number < std::min(inputs.size(), signature.inputs.size()); ++number) {
+    ValueKind kind = signature.inputs[number].kind;
+    DeviceId expected = kind == ValueKind::Scalar ? DeviceId() : device;
+    if (kind != ValueKind::None && inputs[number].data && inputs[number].device != expected)
+      fail(ErrorKind::Usage, "input {} is on {}, but '{}' takes it on {}", number,
+           inputs[number].device, signature.name, expected);
+  }
+}
+
+std::vector<DeviceTensor> Program::callOnDevice(size_t function,
+                                                const std::vector<DeviceTensor> &inputs,
+                                                CallObserver *observer, Device *device) {
+  const Function &called = getPlan().functions.at(function);
+  Device &runner = state->chooseDevice(device);
+  requireDevices(called.signature, inputs, runner.id);
+  // Binding reads the elements only of scalars, which are in the host's memory.
+  std::vector<HostTensor> described;
+  for (const DeviceTensor &input : inputs)
+    described.push_back({input.type, input.data});
+  SymbolValues symbols = bindInputs(called.signature, described);
+  std::vector<DeviceTensor> results;
+  state->withFrame([&](Frame &frame) {
+    for (size_t number = 0; number < inputs.size(); ++number)
+      frame.inputs.push_back(called.signature.inputs[number].kind == ValueKind::Scalar
+                                 ? runner.upload(described[number])
+                                 : inputs[number].data);
+    frame.interpreter.call(runner, called, symbols, frame.inputs, observer);
+    results = collectResults<DeviceTensor>(
+        called, frame.interpreter, [&](ValueKind kind, const HostType &type, const Buffer &data) {
+          return kind == ValueKind::Scalar ? DeviceTensor{type, runner.download(type, data).data}
+                                           : DeviceTensor{type, data, runner.id};
+        });
+  });
   return results;
 }

@@ -1,5 +1,6 @@
 #include "rushlight/Session/Session.h"
 
+#include "rushlight/Runtime/Cpu/CpuDevice.h"
 #include "rushlight/Session/DefaultFunction.h"
 
 #include <algorithm>
@@ -52,12 +53,13 @@ void Session::load(const std::shared_ptr<ThreadPool> &pool, Messenger *messenger
       beforeWeight(weight);
     return weights.load(weight, *pool);
   };
-  program = std::make_shared<Program>(std::move(compiled), loadWeight, pool, messenger);
+  program = std::make_shared<Program>(std::move(compiled), loadWeight, runtime::makeCpuDevice(pool),
+                                      messenger);
 }
 
 std::vector<HostTensor> Session::call(size_t function, CallInputs &inputs, CallObserver *observer,
-                                      ThreadPool *pool) const {
-  std::vector<HostTensor> results = program->call(function, inputs.lend(), observer, pool);
+                                      runtime::Device *device) const {
+  std::vector<HostTensor> results = program->call(function, inputs.lend(), observer, device);
   inputs.takeBack();
   return results;
 }

@@ -120,7 +120,7 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
 
   std::vector<HostTensor> results;
   {
-    std::shared_ptr<ThreadPool> pool = executable->threads.getPool();
+    std::shared_ptr<runtime::Device> device = executable->threads.getDevice();
     nb::gil_scoped_release released;
     // Inputs that are refused here end no other rank.
     const std::vector<HostTensor> &lent = inputs.lend();
@@ -128,7 +128,7 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
       if (executable->ranks)
         executable->ranks->requireSameCall(signature, lent);
       Observer observer(outputs);
-      return session.call(function, inputs, &observer, pool.get());
+      return session.call(function, inputs, &observer, device.get());
     });
     for (size_t number = 0; number < outputs.size(); ++number)
       if (outputs[number])

@@ -39,7 +39,15 @@ int Threads::getCount() const {
 }
 
 std::shared_ptr<ThreadPool> Threads::getPool() {
-  if (int count = getCount(); !pool || pool->getThreadCount() != count)
+  if (int count = getCount(); !pool || pool->getThreadCount() != count) {
     pool = ThreadPool::share(count);
+    device = nullptr;
+  }
   return pool;
+}
+
+std::shared_ptr<runtime::Device> Threads::getDevice() {
+  if (std::shared_ptr<ThreadPool> current = getPool(); !device)
+    device = runtime::makeCpuDevice(std::move(current));
+  return device;
 }

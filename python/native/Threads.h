@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Runtime/Cpu/CpuDevice.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <optional>
@@ -14,6 +15,8 @@ public:
 
   int getCount() const;
   std::shared_ptr<ThreadPool> getPool();
+  /// The CPU, with that pool.
+  std::shared_ptr<runtime::Device> getDevice();
 
 private:
   bool followsTorch;
@@ -21,6 +24,7 @@ private:
   /// PyTorch's default may overlook a cgroup's quota, and the other ranks.
   int allowance = ThreadPool::maxThreads;
   std::shared_ptr<ThreadPool> pool;
+  std::shared_ptr<runtime::Device> device;
 };
 
 } // namespace rushlight::python

@@ -3,6 +3,7 @@
 #include "../../lib/Formats/Readers.h"
 #include "rushlight/Formats/ProgramFile.h"
 #include "rushlight/Formats/WeightStore.h"
+#include "rushlight/Runtime/Cpu/CpuDevice.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <zlib.h>
@@ -32,7 +33,7 @@ int main(int, char **argv) try {
     weights.add(scope, tensor);
   Program program(
       file.compiled.value(), [&](const WeightSpec &weight) { return weights.load(weight); },
-      ThreadPool::share(2));
+      runtime::makeCpuDevice(ThreadPool::share(2)));
   std::vector<HostTensor> inputs(program.getPlan().functions[0].signature.inputs.size());
   for (const StoredTensor &input : readSafetensors(InputFile(argv[2])))
     inputs.at(std::stoi(input.key)) = input.load();

@@ -1,4 +1,6 @@
-#include "../../lib/Runtime/Recycling.h"
+#include "../../lib/Runtime/Cpu/Recycling.h"
+#include "rushlight/Runtime/Cpu/CpuDevice.h"
+#include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <gtest/gtest.h>
 
@@ -50,9 +52,10 @@ TEST_F(Recycling, KeepsNothingThatWasLiveAtARelease) {
 
 TEST_F(Recycling, GivesWayWhenMemoryIsShort) {
   int64_t most = getMemoryLimit() / 3 * 2;
-  Workspaces workspaces;
-  workspaces.arena.reserve(most);
-  giveBack(std::move(workspaces));
+  std::shared_ptr<runtime::Device> device = runtime::makeCpuDevice(ThreadPool::share(1));
+  std::unique_ptr<runtime::Stream> stream = device->openStream();
+  stream->allocateArena(most);
+  device->closeStream(std::move(stream));
   EXPECT_NE(allocateBuffer(most), nullptr);
-  EXPECT_EQ(borrowWorkspaces().arena.buffer, nullptr);
+  EXPECT_EQ(takeIdleStream(), nullptr);
 }

@@ -1,4 +1,4 @@
-#include "../../lib/Runtime/Sharing.h"
+#include "../../lib/Runtime/Cpu/Sharing.h"
 #include "Testing.h"
 
 #include <cstring>

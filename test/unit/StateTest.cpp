@@ -1,6 +1,7 @@
 /// What a program keeps from one call to the next.
 #include "Testing.h"
 #include "rushlight/Driver/Compile.h"
+#include "rushlight/Runtime/Cpu/CpuDevice.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 using namespace rushlight;
@@ -89,7 +90,7 @@ protected:
     options.usesCache = false;
     compileProgram(file, options);
     auto getWeight = [](const WeightSpec &spec) { return makeTensor(spec.type, Floats{10, 100}); };
-    program.emplace(*file.compiled, getWeight, std::make_shared<ThreadPool>(1));
+    program.emplace(*file.compiled, getWeight, runtime::makeCpuDevice(ThreadPool::share(1)));
   }
 
   HostTensor call(Function function, const Floats &x) {

@@ -48,6 +48,7 @@ private:
     std::vector<size_t> sites;
   };
 
+  bool timesLaunches() const override { return true; }
   void beginLaunch() override { launchStart = Clock::now(); }
   void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) override;
 

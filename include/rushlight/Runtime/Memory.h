@@ -1,3 +1,4 @@
+/// The memory of the host.
 #pragma once
 
 #include "rushlight/Support/Error.h"
@@ -11,24 +12,20 @@ namespace rushlight {
 constexpr int64_t bufferAlignment = 64;
 constexpr int64_t hugePageBytes = 2 << 20;
 
+/// The start of some bytes, which it keeps alive. Outside this file they may be a device's.
 using Buffer = std::shared_ptr<std::byte>;
 
-class OutOfMemory : public Error {
-public:
-  /// `what` needs `bytes` beyond those in use.
-  OutOfMemory(std::string_view what, int64_t bytes);
-
-  int64_t bytes;
-};
+/// Throws Error of the kind OutOfMemory: `what` needs `bytes` beyond those in use.
+[[noreturn]] void failForMemory(std::string_view what, int64_t bytes);
 
 /// The least of the installed memory, and the limits of cgroups and of `ulimit -v`.
 int64_t getMemoryLimit();
 
-/// Throws OutOfMemory unless so many more bytes are within the limit. Linux would grant them, and
+/// Fails for memory unless so many more bytes are within the limit. Linux would grant them, and
 /// kill the process once it used them.
 void requireMemory(std::string_view what, int64_t bytes);
 
-/// Uninitialised memory, on huge pages when it is large. Throws OutOfMemory.
+/// Uninitialised memory, on huge pages when it is large. May fail for memory.
 Buffer allocateBuffer(int64_t bytes);
 
 } // namespace rushlight

@@ -1,4 +1,5 @@
-/// The output of the compiler: machine code for the kernels, and bytecode that launches them.
+/// The output of the compiler: machine code for the kernels, and bytecode that launches them. It is
+/// part of the ABI; see Abi.h before changing it.
 #pragma once
 
 #include "rushlight/Runtime/Signature.h"
@@ -25,12 +26,10 @@ struct Launch {
   /// The kernel's arguments: these pointers, then these registers.
   std::vector<Pointer> pointers;
   std::vector<Register> integers;
-  /// How many independent work items there are, and roughly the cycles that all of them take.
-  Register itemCount, cycles;
-  /// Roughly what each run of items adds to those.
-  Register setupCycles;
-  /// Memory that each thread needs for itself.
-  Register scratchBytes;
+  /// How many independent work items there are. With none, the launch is skipped.
+  Register itemCount;
+  /// What else the device needs to start the kernel. Only it and its back end know the meaning.
+  std::vector<Register> configuration;
   /// One for each fault that the kernel can report. The last `{}` is the offending value.
   std::vector<Message> faults;
 };
@@ -61,7 +60,7 @@ enum class Opcode : uint8_t {
   Allocate,    // b[x] = r[y] new bytes
   Arena,       // b[x] = r[y] bytes that the call has to itself
   Input,       // b[x] = input y
-  Weight,      // b[x] = weights[y], which is to be kept if z
+  Weight,      // b[x] = weights[y], where z gives its `isKept`
   Literal,     // b[x] = literals[y]
   LoadGlobal,  // b[x] = global y
   StoreGlobal, // global y = b[x]
@@ -72,6 +71,7 @@ enum class Opcode : uint8_t {
   JumpUnless,  // unless r[y], go on at code[x]
   Exchange,    // run exchanges[x]
 };
+constexpr int opcodeCount = int(Opcode::Exchange) + 1;
 
 struct Instruction {
   Opcode opcode;
@@ -111,13 +111,13 @@ struct Plan {
   std::vector<WeightSpec> weights;
   std::vector<HostTensor> literals;
   int32_t globalCount = 0;
-  /// Whether calls write to globals, and so must take turns.
+  /// Whether calls write to globals, and so must run one at a time.
   bool hasState = false;
   /// The global that holds the state of the random ops, which is one i64, or -1 if there are none.
   int32_t randomState = -1;
   /// Whether the program sets that state, with `aten.manual_seed`.
   bool seedsItself = false;
-  /// The devices that the program names, and the ranks among which they are split.
+  /// How many devices a sharded program names, and the ranks among which they are split.
   int32_t deviceCount = 0, rankCount = 1;
   /// Runs once, and leaves what the functions share in globals.
   Routine load;
@@ -126,7 +126,7 @@ struct Plan {
 
 struct CompiledProgram {
   Plan plan;
-  /// An ELF shared library.
+  /// What `Device::loadCode` takes: for the CPU, an ELF shared library.
   std::string machineCode;
 };
 

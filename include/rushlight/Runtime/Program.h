@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Runtime/Device.h"
 #include "rushlight/Runtime/Messenger.h"
 #include "rushlight/Runtime/Plan.h"
 
@@ -7,8 +8,6 @@
 #include <span>
 
 namespace rushlight {
-
-class ThreadPool;
 
 /// Gives the data of a weight, with exactly the type in its spec. The program drops a weight
 /// as soon as it has packed it. One that it also keeps, as a tied embedding, is asked for twice, so
@@ -19,43 +18,50 @@ using WeightSource = std::function<HostTensor(const WeightSpec &)>;
 class CallObserver {
 public:
   virtual ~CallObserver() = default;
+  /// Whether the next two are called. If so, the call waits for each launch to end.
+  virtual bool timesLaunches() const { return false; }
   /// A launch that has no work to do is left out.
   virtual void beginLaunch() {}
   /// `launch` is an index into `Routine::launches`, and `integers` are those that the kernel got.
   virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) {}
   virtual void repeatLoop() {}
-  /// Memory of the caller's for a result, or null. The result may yet end up elsewhere.
+  /// Host memory of the caller's for a result, or null. The result may yet end up elsewhere.
   virtual Buffer provideResult(size_t result, int64_t bytes) { return nullptr; }
-};
-
-/// Ends a call whose kernels have begun to run. The message says what may have been written.
-class RunError : public Error {
-public:
-  using Error::Error;
 };
 
 /// A seed that differs each time.
 uint64_t makeFreshSeed();
 
-/// A compiled program with its weights, ready to be called.
+/// A compiled program with its weights on a device, ready to be called.
 class Program {
 public:
   /// Loads the machine code and runs the load part of the plan. One that is split among ranks needs
   /// a messenger that outlives it. Throws Error.
-  Program(CompiledProgram compiled, const WeightSource &weights, std::shared_ptr<ThreadPool> pool,
-          Messenger *messenger = nullptr);
+  Program(CompiledProgram compiled, const WeightSource &weights,
+          std::shared_ptr<runtime::Device> device, Messenger *messenger = nullptr);
   ~Program();
 
   const Plan &getPlan() const;
 
   /// Calls `getPlan().functions[function]`. Inputs that the signature marks as written are updated
-  /// in place. A result that is None has no data. Throws Error; inputs are checked before any
-  /// kernel runs. `pool` takes the place of the one that the program was loaded with. Thread-safe.
+  /// in place. A result that is None has no data. If the device has memory of its own, tensors are
+  /// copied there and back. `device` runs this call in place of the program's own, and must have
+  /// the same id. Thread-safe.
+  ///
+  /// Throws Error. Inputs are checked before any kernel runs. Once one has, the error's kind is
+  /// Fault, and its message says what may have been written.
   std::vector<HostTensor> call(size_t function, const std::vector<HostTensor> &inputs,
-                               CallObserver *observer = nullptr, ThreadPool *pool = nullptr);
+                               CallObserver *observer = nullptr, runtime::Device *device = nullptr);
 
-  /// Sets where the random ops go on from. Until then each process, and each fork, draws its own
-  /// numbers. Thread-safe.
+  /// The same without copies: tensors must be on the program's device, and results stay there.
+  /// Scalars go in and out on the CPU, as they do in PyTorch.
+  std::vector<runtime::DeviceTensor> callOnDevice(size_t function,
+                                                  const std::vector<runtime::DeviceTensor> &inputs,
+                                                  CallObserver *observer = nullptr,
+                                                  runtime::Device *device = nullptr);
+
+  /// Seeds the random ops. Until then each process, and each fork, draws its own numbers.
+  /// Thread-safe.
   void setSeed(uint64_t seed);
   /// Whether a function draws random numbers, and the program leaves the seed to its caller.
   bool wantsSeed(size_t function) const;

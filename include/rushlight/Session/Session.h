@@ -45,7 +45,8 @@ public:
   Program &getProgram() const { return *program; }
   /// `Program::call`, on a caller's own memory.
   std::vector<HostTensor> call(size_t function, CallInputs &inputs,
-                               CallObserver *observer = nullptr, ThreadPool *pool = nullptr) const;
+                               CallObserver *observer = nullptr,
+                               runtime::Device *device = nullptr) const;
 
 private:
   std::shared_ptr<Program> program;

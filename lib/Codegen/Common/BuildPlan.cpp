@@ -373,16 +373,14 @@ private:
     for (Value result : op.getResults().drop_front(op.getTarget() ? 1 : 0))
       allocate(result);
     const KernelEntry &kernel = kernels.at(op.getKernel());
-    auto getWorkload = [&](llvm::StringRef name) {
-      return registers.get(findSize(kernel.workload, name)->substitute([&](SymInt symbol) {
-        return op.getIntegers()[*getIntegerNumber(symbol)];
-      }));
+    auto computeForLaunch = [&](SymInt value) {
+      return registers.get(value.substitute(
+          [&](SymInt symbol) { return op.getIntegers()[*getIntegerNumber(symbol)]; }));
     };
     Launch launch{.kernel = kernel.number,
-                  .itemCount = getWorkload(itemsAttrName),
-                  .cycles = getWorkload(cyclesAttrName),
-                  .setupCycles = getWorkload(setupAttrName),
-                  .scratchBytes = getWorkload(scratchAttrName)};
+                  .itemCount = computeForLaunch(*findSize(kernel.workload, itemsAttrName))};
+    for (SymInt setting : kernel.workload.getAs<SizesAttr>(configurationAttrName).getValue())
+      launch.configuration.push_back(computeForLaunch(setting));
     llvm::SmallVector<Value> tensors(op.getInputs());
     llvm::append_range(tensors, op.getResults());
     for (auto [tensor, offset] : llvm::zip(op.getTensors(), op.getOffsets())) {

@@ -1,6 +1,7 @@
 #include "KernelEmitter.h"
 #include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/PassSupport.h"
+#include "rushlight/Runtime/Cpu/Kernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -47,11 +48,12 @@ static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimiz
     auto module = mlir::ModuleOp::create(builder, kernel.getLoc(), kernel.getSymName());
     KernelEmitter emitter(kernel, module, target);
     Workload workload = emitTemplate(emitter, optimize);
-    for (auto [name, value] :
-         {std::pair(itemsAttrName, workload.items), std::pair(cyclesAttrName, workload.cycles),
-          std::pair(setupAttrName, workload.setupCycles),
-          std::pair(scratchAttrName, emitter.getScratchBytes())})
-      module->setAttr(name, SizeAttr::get(module.getContext(), value));
+    std::array<SymInt, CpuConfiguration::Size> configuration;
+    configuration[CpuConfiguration::Cycles] = workload.cycles;
+    configuration[CpuConfiguration::SetupCycles] = workload.setupCycles;
+    configuration[CpuConfiguration::ScratchBytes] = emitter.getScratchBytes();
+    module->setAttr(itemsAttrName, SizeAttr::get(module.getContext(), workload.items));
+    module->setAttr(configurationAttrName, SizesAttr::get(module.getContext(), configuration));
     bool isBrief = !calledKernels.contains(kernel.getSymName()) &&
                    (workload.cycles <= maxHastyCycles).isTrue();
     if (isBrief || (!optimize && kernel.getForm() == KernelForm::Loop))

@@ -30,11 +30,10 @@ struct Workload {
   SymInt setupCycles;
 };
 
-/// The attributes of an emitted kernel's module: SizeAttrs in terms of its integers.
+/// The attributes of an emitted kernel's module, in terms of its integers: a SizeAttr for
+/// `Launch::itemCount`, and a SizesAttr for `Launch::configuration`.
 constexpr llvm::StringLiteral itemsAttrName = "core.items";
-constexpr llvm::StringLiteral cyclesAttrName = "core.cycles";
-constexpr llvm::StringLiteral setupAttrName = "core.setup";
-constexpr llvm::StringLiteral scratchAttrName = "core.scratch";
+constexpr llvm::StringLiteral configurationAttrName = "core.configuration";
 
 /// Emits the function of one kernel. The templates supply the loops, and it supplies the bodies.
 class KernelEmitter : public CodeBuilder {

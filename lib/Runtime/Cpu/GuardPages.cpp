@@ -20,11 +20,11 @@ Buffer rushlight::allocateGuarded(int64_t bytes, GuardSide side) {
   int64_t length = usable + 2 * page;
   void *mapping = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED)
-    throw OutOfMemory("a buffer", bytes);
+    failForMemory("a buffer", bytes);
   std::byte *first = static_cast<std::byte *>(mapping) + page;
   Buffer buffer(first + (side == GuardSide::After ? usable - bytes : 0),
                 [=](std::byte *) { munmap(mapping, length); });
   if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0)
-    throw OutOfMemory("a buffer", bytes);
+    failForMemory("a buffer", bytes);
   return buffer;
 }

@@ -13,18 +13,20 @@
 
 using namespace rushlight;
 
-/// A number as a part of a path that leads nowhere: `/.` for each bit that is set, else `/`.
-static std::string spellAsDetour(uint64_t number) {
-  std::string detour;
+/// Path components that encode a number but stay in the same folder: `/.` for each bit that is set,
+/// and `/` for each that is not.
+static std::string encodeInPath(uint64_t number) {
+  std::string path;
   for (; number > 0; number /= 2)
-    detour += number % 2 ? "/." : "/";
-  return detour;
+    path += number % 2 ? "/." : "/";
+  return path;
 }
 
-/// No descriptor stays open, so the library's name outlasts the file that it led to:
-/// - The loader takes a known name for a known library, so the name spells out the file's inode.
+/// Opens a memory file by its path under /proc, and closes the descriptor. Its number is then
+/// reused while the library keeps that path as its name, which needs two precautions:
+/// - `dlopen` returns the old library for a name that it knows, so the name encodes the inode.
 /// - A debugger opens the name, and would wait for ever on a pipe that has got the same number. So
-///   the name goes through the descriptor of a folder, which no pipe can stand in for.
+///   the path goes through the descriptor of a folder, and no pipe can be opened as a folder.
 static void *openFromMemory(const std::string &sharedLibrary) {
   std::error_code error;
   std::string process = std::filesystem::canonical("/proc/self", error);
@@ -36,7 +38,7 @@ static void *openFromMemory(const std::string &sharedLibrary) {
   if (!file.isOpen() || !file.write(sharedLibrary) || fstat(file.get(), &status) != 0)
     fail("cannot load the kernels: {}", std::strerror(errno));
   std::string name =
-      format("{}/fd/{}{}/{}", process, folder.get(), spellAsDetour(status.st_ino), file.get());
+      format("{}/fd/{}{}/{}", process, folder.get(), encodeInPath(status.st_ino), file.get());
   void *library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) {
     std::string_view cause = dlerror();
@@ -46,18 +48,20 @@ static void *openFromMemory(const std::string &sharedLibrary) {
   return library;
 }
 
-KernelLibrary::KernelLibrary(const std::string &sharedLibrary,
-                             const std::vector<std::string> &symbols) {
+runtime::LoadedCode runtime::loadKernelLibrary(const std::string &sharedLibrary,
+                                               std::span<const std::string> symbols) {
   if (symbols.empty())
-    return;
+    return {};
   ForkDelay whileLoading;
-  handle = {openFromMemory(sharedLibrary), [](void *library) {
-              ForkDelay whileUnloading;
-              dlclose(library);
-            }};
+  auto unload = [](void *library) {
+    ForkDelay whileUnloading;
+    dlclose(library);
+  };
+  LoadedCode code{.library = {openFromMemory(sharedLibrary), unload}};
   for (const std::string &symbol : symbols) {
-    kernels.push_back(reinterpret_cast<Kernel>(dlsym(handle.get(), symbol.c_str())));
-    if (!kernels.back())
+    code.kernels.push_back(dlsym(code.library.get(), symbol.c_str()));
+    if (!code.kernels.back())
       fail("the machine code lacks the kernel '{}'", symbol);
   }
+  return code;
 }

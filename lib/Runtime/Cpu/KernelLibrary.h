@@ -1,23 +1,11 @@
 #pragma once
 
-#include "rushlight/Runtime/Cpu/Kernel.h"
+#include "rushlight/Runtime/Device.h"
 
-#include <memory>
-#include <string>
-#include <vector>
+namespace rushlight::runtime {
 
-namespace rushlight {
+/// Loads an ELF shared library into this process, from memory. Each kernel is a `Kernel`.
+LoadedCode loadKernelLibrary(const std::string &sharedLibrary,
+                             std::span<const std::string> symbols);
 
-/// Generated machine code, loaded into this process from memory.
-class KernelLibrary {
-public:
-  KernelLibrary(const std::string &sharedLibrary, const std::vector<std::string> &symbols);
-
-  Kernel operator[](size_t number) const { return kernels[number]; }
-
-private:
-  std::shared_ptr<void> handle;
-  std::vector<Kernel> kernels;
-};
-
-} // namespace rushlight
+} // namespace rushlight::runtime

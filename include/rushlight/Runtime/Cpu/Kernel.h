@@ -1,10 +1,24 @@
-/// The calling convention of generated kernels.
+/// The calling convention of kernels for the CPU. It is part of the ABI; see Abi.h before changing
+/// it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 namespace rushlight {
+
+/// What each entry of `Launch::configuration` holds.
+struct CpuConfiguration {
+  enum Entry {
+    /// Roughly the cycles that all items take, which decides how many threads are worth waking.
+    Cycles,
+    /// Roughly what each call of the kernel adds, which decides how finely items are divided.
+    SetupCycles,
+    /// The memory that each thread needs for itself.
+    ScratchBytes,
+    Size
+  };
+};
 
 /// What a kernel leaves between the calls that one thread makes in one launch. They also share
 /// their scratch memory.

@@ -2,7 +2,7 @@
 /// programs share it, so a process holds what its largest call needs, not the sum over programs.
 #pragma once
 
-#include "rushlight/Runtime/Memory.h"
+#include "rushlight/Runtime/Device.h"
 
 namespace rushlight {
 
@@ -14,17 +14,13 @@ struct Workspace {
   void reserve(int64_t needed);
 };
 
-/// What one call at a time has to itself.
-struct Workspaces {
-  Workspace arena, scratch;
-};
+/// Keeps a stream of the CPU, and so its workspaces, for a later call.
+void keepIdleStream(std::unique_ptr<runtime::Stream> stream);
+/// The one that was kept last, or null.
+std::unique_ptr<runtime::Stream> takeIdleStream();
 
-/// Those that were given back last, or empty ones.
-Workspaces borrowWorkspaces();
-void giveBack(Workspaces workspaces);
-
-/// Once freed, the buffer is kept for the next request of about its size. The live and the idle
-/// ones together hold little more than the live ones ever have. Throws OutOfMemory.
+/// Once freed, the buffer is kept for the next request of about its size. Live and idle buffers
+/// together stay near the most that was ever live at once. May fail for memory.
 Buffer allocateRecycled(int64_t bytes);
 
 /// Frees all that is idle. Buffers that are live now will not be kept either.

@@ -13,7 +13,7 @@ using namespace rushlight;
 
 /// `malloc` recycles smaller buffers as well as we could.
 static constexpr int64_t minRecycledBytes = 16 << 10;
-/// Room for programs that take turns, and whose results differ in size.
+/// Idle buffers may always hold this much, as programs that alternate need different sizes.
 static constexpr int64_t minSpareBytes = 64 << 20;
 
 namespace {
@@ -29,12 +29,12 @@ struct Store {
   /// Takes out the oldest buffers, until so many more live bytes are within the bound.
   IdleBuffers makeRoom(int64_t bytes);
 
-  std::vector<Workspaces> workspaces;
+  std::vector<std::unique_ptr<runtime::Stream>> idleStreams;
   /// From the oldest to the newest, and so too within each size.
   IdleBuffers idle;
   std::multimap<int64_t, IdleBuffers::iterator> idleBySize;
   int64_t idleBytes = 0, liveBytes = 0, peakLiveBytes = 0;
-  /// How often all was released.
+  /// Counts the calls of `releaseIdleMemory`. A buffer from an earlier generation is not kept.
   int64_t generation = 0;
 };
 } // namespace
@@ -80,22 +80,22 @@ void Workspace::reserve(int64_t needed) {
   bytes = rounded;
 }
 
-Workspaces rushlight::borrowWorkspaces() {
+void rushlight::keepIdleStream(std::unique_ptr<runtime::Stream> stream) {
   std::lock_guard lock(getBookkeepingMutex());
-  std::vector<Workspaces> &idle = getStore().workspaces;
+  getStore().idleStreams.push_back(std::move(stream));
+}
+
+std::unique_ptr<runtime::Stream> rushlight::takeIdleStream() {
+  std::lock_guard lock(getBookkeepingMutex());
+  auto &idle = getStore().idleStreams;
   if (idle.empty())
-    return {};
-  Workspaces last = std::move(idle.back());
+    return nullptr;
+  std::unique_ptr<runtime::Stream> last = std::move(idle.back());
   idle.pop_back();
   return last;
 }
 
-void rushlight::giveBack(Workspaces workspaces) {
-  std::lock_guard lock(getBookkeepingMutex());
-  getStore().workspaces.push_back(std::move(workspaces));
-}
-
-/// By at most 3%, so that a result which grows from call to call finds its last buffer.
+/// Rounds up by at most 3%, so that a result which grows from call to call finds its last buffer.
 static int64_t roundUpToSizeClass(int64_t bytes) {
   int64_t step = std::bit_floor(uint64_t(bytes)) / 32;
   return (bytes + step - 1) / step * step;
@@ -133,7 +133,7 @@ Buffer rushlight::allocateRecycled(int64_t bytes) {
 }
 
 void rushlight::releaseIdleMemory() {
-  // Declared first, to be freed once the lock is open.
+  // It is declared before the lock, so that its memory is freed after unlocking.
   Store released;
   std::lock_guard lock(getBookkeepingMutex());
   released.generation = getStore().generation + 1;

@@ -6,14 +6,14 @@ else()
     "A rushlight built from the same sources, to compile the programs of the tests")
   set(compiler ${RUSHLIGHT_COMPILER})
 endif()
-foreach(name IN ITEMS counter dice server)
+foreach(name IN ITEMS control counter dice server)
   add_custom_command(OUTPUT ${name}.rush DEPENDS ${compiler} ${name}.mlir
     COMMAND ${compiler} compile ${CMAKE_CURRENT_SOURCE_DIR}/${name}.mlir -o ${name}.rush)
   list(APPEND programs ${CMAKE_CURRENT_BINARY_DIR}/${name}.rush)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *Test.cpp)
-add_executable(rushlight-runtime-tests ${sources} ${programs})
+add_executable(rushlight-runtime-tests DeferredDevice.cpp ${sources} ${programs})
 target_compile_definitions(rushlight-runtime-tests
   PRIVATE PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
           OLD_PROGRAM="${PROJECT_SOURCE_DIR}/test/python/data/version1.rush")

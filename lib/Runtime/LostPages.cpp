@@ -9,7 +9,8 @@
 
 using namespace rushlight;
 
-/// A signal handler can take no lock, so these form a list that only grows, and are used again.
+/// A signal handler can take no lock, so these form a list that only grows. Free entries are
+/// reused.
 struct rushlight::CoveredRange {
   /// Null while the entry is free.
   std::atomic<std::atomic<bool> *> hasLostPages;

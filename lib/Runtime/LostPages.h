@@ -1,4 +1,5 @@
-/// Keeps the process alive when it touches a mapped page that its file no longer has.
+/// Keeps the process alive when it touches a lost page: one that was mapped from a file which has
+/// since been cut short.
 #pragma once
 
 #include <atomic>
@@ -9,7 +10,8 @@ namespace rushlight {
 
 struct CoveredRange;
 
-/// From now on a lost page turns all these whole pages into zeros, and sets `hasLostPages`.
+/// From now on, touching a lost page among `pages` replaces all of them by zeros, and sets
+/// `hasLostPages`. The range must consist of whole pages.
 CoveredRange *coverRange(std::span<std::byte> pages, std::atomic<bool> &hasLostPages);
 void uncoverRange(CoveredRange *range);
 

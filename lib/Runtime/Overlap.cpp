@@ -41,8 +41,8 @@ static Extent getExtent(const StridedTensor &tensor) {
   return extent;
 }
 
-/// Whether the steps from `next` on, which add up to `reach`, can cover exactly `distance`. It says
-/// yes when `tries` runs out.
+/// Whether some of the steps from `next` on add up to exactly `distance`; all of them add up to
+/// `reach`. The search may be long, so it assumes that they do once `tries` runs out.
 static bool canCover(int64_t distance, int64_t reach, Steps::const_iterator next, int &tries) {
   if (distance == 0 || distance == reach || --tries < 0)
     return true;
@@ -61,7 +61,8 @@ bool StridedTensor::mayOverlap(const StridedTensor &other) const {
   Extent own = getExtent(*this), others = getExtent(other);
   if (own.last < others.first || others.last < own.first)
     return false;
-  // They meet if steps up from the first byte of one, and down from the last of the other, do.
+  // They share a byte if steps up from the first byte of one, and steps down from the last byte of
+  // the other, can end at the same address.
   Steps steps;
   for (const StridedTensor *tensor : {this, &other}) {
     steps[1] += getByteSize(tensor->type.dtype) - 1;
@@ -88,7 +89,7 @@ std::optional<Overlap> rushlight::findWrittenOverlap(std::span<const TensorUse> 
   std::ranges::sort(all, {},
                     [](const Placed &each) { return std::pair(each.extent.first, each.number); });
 
-  // In order of address, each meets only those that have not yet ended.
+  // In a sweep by address, each tensor can overlap only the earlier ones that have not yet ended.
   for (const Placed &next : all) {
     auto findAmong = [&](std::vector<Placed> &open) -> std::optional<size_t> {
       std::erase_if(open, [&](const Placed &each) { return each.extent.last < next.extent.first; });

@@ -91,7 +91,7 @@ static void fillFloats(const HostTensor &tensor, uint64_t stream, ThreadPool &po
   });
 }
 
-/// Half precision has so few values that the middle of each bin, rounded beforehand, will do.
+/// Half precision is so coarse that a table of the middles of the bins is precise enough.
 static void fillHalves(const HostTensor &tensor, uint64_t stream, ThreadPool &pool,
                        const Distribution &distribution) {
   auto sample = makeSampler(distribution);
@@ -146,7 +146,7 @@ static Distribution scaleForSum(int64_t terms) {
   return {.deviation = 1 / std::sqrt(std::max<int64_t>(terms, 1))};
 }
 
-/// A hint that depends on symbols without a value gives its least value.
+/// Where a hint depends on a symbol that has no value, its least possible value is used.
 static Distribution applyUsage(Distribution distribution, const Usage &usage,
                                const SymbolValues &symbols) {
   auto estimate = [&](SymInt hint) {

@@ -24,7 +24,8 @@ inline int64_t compute(Opcode opcode, int64_t lhs, int64_t rhs) {
   // clang-format on
 }
 
-/// The most bytes that a routine has allocated at once, up to where data decides its course.
+/// The most bytes that a routine holds at once. Only the code before its first read or branch is
+/// counted, as the rest depends on data.
 int64_t measurePeakBytes(const Routine &routine, std::vector<int64_t> registers);
 
 } // namespace rushlight

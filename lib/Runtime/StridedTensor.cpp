@@ -65,7 +65,7 @@ HostTensor StridedTensor::copy() const {
 }
 
 HostTensor StridedTensor::lend() const {
-  // Kernels take any address, but the interpreter reads a scalar as a C++ number.
+  // Kernels take any address, but binding symbols reads a scalar as a C++ number.
   bool isMisalignedScalar = type.sizes.empty() && uintptr_t(start) % getByteSize(type.dtype) != 0;
   bool isUsable = start && !isMisalignedScalar && type.getElementCount() > 0 && isDense();
   return isUsable ? HostTensor{type, Buffer(Buffer(), start)} : copy();

@@ -9,7 +9,7 @@ namespace rushlight {
 /// DLPack's code for the kind of a dtype. With the count of bits, it names the dtype.
 uint8_t getDLPackCode(DType dtype);
 std::optional<DType> findDLPackType(uint8_t code, int bits);
-/// Whether a DLPack device is the CPU's own memory, as that which CUDA or ROCm has pinned is.
+/// Whether a DLPack device means host memory. That includes memory that CUDA or ROCm has pinned.
 bool isHostMemory(int32_t dlpackDeviceType);
 
 /// A caller's memory, in any layout.
@@ -20,7 +20,7 @@ struct StridedTensor {
   std::vector<int64_t> strides;
 
   bool isDense() const;
-  /// Whether the two have a byte in common. Strides too tangled to decide count as if they had.
+  /// Whether the two have a byte in common. It says yes if that takes too long to decide.
   bool mayOverlap(const StridedTensor &other) const;
   /// Whether two indices may name one element, so that it cannot be written.
   bool repeatsElements() const;
@@ -28,7 +28,7 @@ struct StridedTensor {
   /// The memory itself if it is dense, else a copy.
   HostTensor lend() const;
   HostTensor copy() const;
-  /// Brings in what was written to the result of `lend`.
+  /// Copies back what was written to the result of `lend`, if that was a copy.
   void takeBack(const HostTensor &lent) const;
 };
 

@@ -41,7 +41,8 @@ static std::vector<std::vector<int>> listOpenMPPlaces() {
   return places;
 }
 
-/// The CPUs of all places, if the calling thread is bound to one. Any other affinity is the user's.
+/// The CPUs of all of OpenMP's places, if it has bound the calling thread to one of them. Otherwise
+/// it is empty, as the user has chosen the affinity.
 static std::set<int> findCpusBeforeBinding() {
   std::vector<std::vector<int>> places = listOpenMPPlaces();
   std::set<int> cpus;

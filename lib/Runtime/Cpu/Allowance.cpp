@@ -30,7 +30,7 @@ static int countPhysicalCores() {
   return cores.size();
 }
 
-/// The CPUs' worth of time that one cgroup, of version 2 or 1, may use.
+/// How many CPUs the time quota of a cgroup, of version 2 or 1, amounts to.
 static int64_t readQuota(const std::string &group) {
   std::string quota, period;
   if (!(std::ifstream(format("/sys/fs/cgroup{}/cpu.max", group)) >> quota >> period)) {
@@ -74,13 +74,14 @@ int64_t rushlight::getMemoryLimit() {
   return bytes;
 }
 
-/// The ranks on one machine share the CPUs of their launcher, unless it has bound them apart.
+/// The cores that are this rank's. The ranks on one machine divide the CPUs of their launcher,
+/// unless it has bound each to its own.
 static int64_t takeShareOfCores(const LocalJob &job) {
   std::vector<int> own = getAllowedCpus();
   int64_t cores = countPhysicalCores();
   int64_t jobCpus = std::max(getAffinity(job.launcher).size(), own.size());
   int64_t evenShare = cores * jobCpus / (job.rankCount * int64_t(own.size()));
-  // It may also have bound several to the same few.
+  // The launcher may also have bound several ranks to the same CPUs.
   int64_t sharers =
       std::ranges::count_if(job.ranks, [&](pid_t rank) { return getAffinity(rank) == own; });
   return std::min(evenShare, cores / std::clamp<int64_t>(sharers, 1, job.rankCount));

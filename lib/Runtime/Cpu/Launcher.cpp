@@ -50,7 +50,7 @@ static bool usesMpi(pid_t process) {
 }
 
 std::optional<LaunchedRank> rushlight::findLaunchedRank() {
-  // Those of Open MPI, of MPICH and its kin, and of launchers that speak only PMIx.
+  // These are the variables of Open MPI, of the MPICH family, and of launchers with only PMIx.
   for (auto [rankName, countName] :
        {std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
         std::pair("PMI_RANK", "PMI_SIZE"), std::pair("PMIX_RANK", "SLURM_STEP_NUM_TASKS")}) {
@@ -90,7 +90,7 @@ std::optional<LocalJob> rushlight::findLocalJob() {
   for (const char *variable : {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"})
     if (std::optional<int> count = readNumber(variable))
       return describeJob(variable, *count);
-  // An interactive shell has Slurm's variables too.
+  // An interactive shell under Slurm has this variable too, so a rank's must also be set.
   constexpr const char *variable = "SLURM_STEP_TASKS_PER_NODE";
   if (const char *tasks = std::getenv(variable);
       tasks && (readNumber("PMIX_RANK") || readNumber("PMI_RANK")))

@@ -26,11 +26,11 @@ using IdleBuffers = std::list<IdleBuffer>;
 /// Guarded by the bookkeeping mutex.
 struct Store {
   Buffer take(int64_t bytes);
-  /// Takes out the oldest buffers, until so many more live bytes are within the bound.
+  /// Evicts the oldest idle buffers until `bytes` more fit, and returns them to be freed.
   IdleBuffers makeRoom(int64_t bytes);
 
   std::vector<std::unique_ptr<runtime::Stream>> idleStreams;
-  /// From the oldest to the newest, and so too within each size.
+  /// Oldest first, in the list and within each size of the map.
   IdleBuffers idle;
   std::multimap<int64_t, IdleBuffers::iterator> idleBySize;
   int64_t idleBytes = 0, liveBytes = 0, peakLiveBytes = 0;

@@ -66,7 +66,7 @@ struct ThreadPool::Workers {
   bool spinUntil(Condition isReady, Clock::duration limit) const;
 
   const int forkDepth = getForkDepth();
-  const bool hasSpareThreads;
+  const bool isOversubscribed;
   std::vector<Slot> slots;
   std::vector<std::thread> threads;
   std::atomic<bool> isStopping = false;
@@ -74,7 +74,7 @@ struct ThreadPool::Workers {
 };
 
 ThreadPool::Workers::Workers(int threadCount)
-    : hasSpareThreads(threadCount > getAllowedCpus().size()), slots(threadCount) {
+    : isOversubscribed(threadCount > getAllowedCpus().size()), slots(threadCount) {
   try {
     for (int part = 1; part < threadCount; ++part)
       unbind(threads.emplace_back(&Workers::serve, this, part));
@@ -96,7 +96,7 @@ template <typename Condition>
 bool ThreadPool::Workers::spinUntil(Condition isReady, Clock::duration limit) const {
   std::optional<Clock::time_point> start, lastYield;
   while (true) {
-    for (int spin = 0; spin < (hasSpareThreads ? 1 : 64); ++spin) {
+    for (int spin = 0; spin < (isOversubscribed ? 1 : 64); ++spin) {
       if (isReady())
         return true;
       relaxCore();
@@ -106,7 +106,7 @@ bool ThreadPool::Workers::spinUntil(Condition isReady, Clock::duration limit) co
       start = lastYield = now;
     if (now - *start > limit)
       return false;
-    if (hasSpareThreads || now - *lastYield > spinTimeBeforeYield) {
+    if (isOversubscribed || now - *lastYield > spinTimeBeforeYield) {
       std::this_thread::yield();
       lastYield = now;
     }
@@ -131,7 +131,8 @@ void ThreadPool::Workers::serve(int part) {
   auto isWanted = [&] { return slot.state == Slot::Posted || isStopping; };
   while (!isStopping) {
     if (spinUntil(isWanted, spinTimeBeforeSleep)) {
-      // Helps only its neighbours: if each worker scanned all slots, they would fight over them.
+      // It takes over only the parts right after its own. If each worker scanned all slots, they
+      // would contend for their cache lines.
       for (int next = part; next < slots.size() && tryToRun(next); ++next)
         ;
       continue;
@@ -174,7 +175,7 @@ ThreadPool::~ThreadPool() {
 }
 
 std::shared_ptr<ThreadPool> ThreadPool::share(int threads) {
-  // Starting threads is too slow for the bookkeeping mutex, and takes the dynamic loader's lock.
+  // It has a mutex of its own, because starting threads is slow and takes the loader's lock.
   ForkDelay whileLocked;
   static std::mutex mutex;
   std::lock_guard lock(mutex);

@@ -11,7 +11,7 @@ namespace rushlight {
 /// not tell.
 std::vector<int> getAffinity(pid_t process);
 
-/// Those of the calling thread. If OpenMP has bound it to one of its places, as `OMP_PROC_BIND`
+/// The CPUs of the calling thread. If OpenMP has bound it to one of its places, as `OMP_PROC_BIND`
 /// makes it do with the main thread, they are those of all places.
 std::vector<int> getAllowedCpus();
 

@@ -5,7 +5,7 @@
 
 namespace rushlight {
 
-/// What a machine must have to run some code, in LLVM's words.
+/// What a machine must have to run some code, by LLVM's names.
 struct CpuNeeds {
   std::string architecture;
   std::vector<std::string> features;

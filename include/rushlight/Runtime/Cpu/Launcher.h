@@ -1,4 +1,4 @@
-/// What mpirun, srun and their kin tell a process that they have started. It needs no MPI.
+/// What mpirun, srun and the like tell a process that they have started. It needs no MPI.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,8 @@ struct LaunchedRank {
   int rank;
   /// Missing if the launcher tells only MPI.
   std::optional<int> count;
-  /// Whether the rank is really an ancestor that uses MPI. Its children cannot join the others.
+  /// Whether this process has only inherited the variables from an ancestor that uses MPI. It then
+  /// cannot join the other ranks.
   bool isInherited;
 };
 

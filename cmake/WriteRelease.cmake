@@ -1,26 +1,16 @@
-# A script that writes the definitions for Formats/Release.h to OUTPUT. Hashing the sources
-# means that nobody has to remember to change a version number.
+# A script that writes the definitions for Formats/Release.h to OUTPUT.
 
-function(fingerprint result text)
-  foreach(path IN LISTS ARGN)
-    file(SHA256 ${path} hash)
-    string(APPEND text ${hash})
-  endforeach()
-  string(SHA256 hash "${text}")
-  string(SUBSTRING ${hash} 0 32 hash)
-  set(${result} ${hash} PARENT_SCOPE)
-endfunction()
-
-file(GLOB_RECURSE runtime_sources
-  ${ROOT}/include/rushlight/Support/*.h ${ROOT}/include/rushlight/Runtime/*.h
-  ${ROOT}/lib/Support/*.cpp ${ROOT}/lib/Runtime/*.h ${ROOT}/lib/Runtime/*.cpp
-  ${ROOT}/lib/Formats/PlanBytes.cpp)
-file(GLOB_RECURSE all_sources
+file(GLOB_RECURSE sources
   ${ROOT}/include/*.h ${ROOT}/include/*.td ${ROOT}/lib/*.h ${ROOT}/lib/*.cpp)
-fingerprint(abi "" ${runtime_sources})
-fingerprint(compiler "${LLVM_VERSION}" ${all_sources})
+set(hashes ${LLVM_VERSION})
+foreach(path IN LISTS sources)
+  file(SHA256 ${path} hash)
+  string(APPEND hashes ${hash})
+endforeach()
+string(SHA256 compiler "${hashes}")
+string(SUBSTRING ${compiler} 0 32 compiler)
 
 file(WRITE ${OUTPUT} "#include \"rushlight/Formats/Release.h\"
 
-const rushlight::Release rushlight::thisRelease = {\"${VERSION}\", \"${abi}\", \"${compiler}\"};
+const rushlight::Release rushlight::thisRelease = {\"${VERSION}\", \"${compiler}\"};
 ")

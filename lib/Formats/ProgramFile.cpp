@@ -6,6 +6,7 @@
 #include "PlanBytes.h"
 #include "Readers.h"
 #include "rushlight/Formats/Release.h"
+#include "rushlight/Runtime/Abi.h"
 
 #include <zlib.h>
 
@@ -17,6 +18,9 @@ using nlohmann::json;
 
 static constexpr uint32_t formatVersion = 1;
 static constexpr uint64_t sectionAlignment = 64;
+
+/// `build.abi` is a string, as the readers of release 0.1.0 require.
+static json encodeAbi() { return std::to_string(abiVersion); }
 
 static uint32_t computeChecksum(std::string_view bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef *>(bytes.data()), bytes.size());
@@ -79,6 +83,7 @@ private:
   HostType readType(const json &type) const;
   BuildOptions readOptions(const json &options) const;
   EmbeddedWeight readWeight(const json &weight) const;
+  Plan readPlan(const json &build) const;
   std::string_view locate(const json &section, std::string_view what) const;
   std::string_view readSection(const json &section, std::string_view what) const;
 
@@ -135,7 +140,7 @@ BuildOptions Reader::readOptions(const json &options) const {
   options.at("salvage").get_to(result.salvage);
   options.at("returns").get_to(result.returns);
   options.at("points_at_origins").get_to(result.pointsAtOrigins);
-  result.moduleNumber = options.value("nth_module", 0);
+  options.at("nth_module").get_to(result.moduleNumber);
   for (const json &entry : options.at("input_types"))
     result.inputTypes[entry.at("input").get<int>()] = readType(entry.at("type"));
   for (const auto &[key, type] : options.at("weight_types").get_ref<const json::object_t &>())
@@ -158,6 +163,18 @@ EmbeddedWeight Reader::readWeight(const json &weight) const {
   return {weight.at("scope").get<std::string>(), std::move(tensor)};
 }
 
+Plan Reader::readPlan(const json &build) const {
+  std::string_view structure = readSection(build.at("plan"), "the plan");
+  std::string_view literals = readSection(build.at("literals"), "the data of the literals");
+  try {
+    return decodePlan(structure, literals);
+  } catch (const Error &error) {
+    if (error.kind == ErrorKind::OutOfMemory)
+      throw;
+    file.reject("the plan is corrupt: {}", error.what());
+  }
+}
+
 ProgramFile Reader::read(bool takesCode) {
   const json manifest = readManifest();
   const json &source = manifest.at("source"), &build = manifest.at("build");
@@ -169,8 +186,8 @@ ProgramFile Reader::read(bool takesCode) {
   if (manifest.contains("python"))
     program.pythonInterface = print(manifest.at("python"));
 
-  if (takesCode && build.at("abi").get<std::string>() == thisRelease.abi) {
-    program.compiled = {decodePlan(readSection(build.at("plan"), "the plan")),
+  if (takesCode && build.at("abi") == encodeAbi()) {
+    program.compiled = {readPlan(build),
                         std::string(readSection(build.at("code"), "the machine code"))};
     build.at("architecture").get_to(program.cpu.architecture);
     build.at("features").get_to(program.cpu.features);
@@ -231,14 +248,17 @@ void rushlight::writeRushFile(FileContents &file, const ProgramFile &program) {
                      {"section", sections.add(program.source.data, program.source.size)}}},
                    {"build", {{"abi", ""}}},
                    {"weights", json::array()}};
-  if (program.compiled)
+  if (program.compiled) {
+    auto [structure, literals] = encodePlan(program.compiled->plan);
     manifest["build"] = {{"release", thisRelease.version},
-                         {"abi", thisRelease.abi},
+                         {"abi", encodeAbi()},
                          {"architecture", program.cpu.architecture},
                          {"features", program.cpu.features},
                          {"input_names", program.inputNames},
-                         {"plan", sections.add(encodePlan(program.compiled->plan))},
+                         {"plan", sections.add(std::move(structure))},
+                         {"literals", sections.add(std::move(literals))},
                          {"code", sections.add(program.compiled->machineCode)}};
+  }
   for (const auto &[scope, stored] : program.weights) {
     HostTensor tensor = stored.load();
     manifest["weights"].push_back({{"scope", scope},

@@ -75,7 +75,7 @@ def list_irpa(scratch):
 
 
 def list_rush(executable):
-    yield (TESTS / "python/data/version1.rush").read_bytes()
+    yield (TESTS / "frozen/format1.rush").read_bytes()
     flags = ["--random-weights", "--weights=inline", "-o", "-"]
     yield subprocess.check_output([executable, "compile", TESTS / "runtime/counter.mlir", *flags])
 

@@ -38,7 +38,7 @@ SCALED = "3xf32=2 60 1200"
 SQUARE = ["--function=square", "--input=2xf32=3 4"]
 # The linker needs a temporary folder, so with this nothing can be compiled.
 NO_COMPILER = {"TMPDIR": "/nonexistent"}
-VERSION_1 = Path(__file__).parent / "data/version1.rush"
+FORMAT_1 = Path(__file__).parents[1] / "frozen/format1.rush"
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +118,9 @@ def test_another_abi_is_rebuilt_with_the_saved_options(rushlight):
 
 
 def test_a_file_of_the_first_release_still_runs(rushlight):
-    assert SCALED in rushlight("run", VERSION_1, *SCALE).stdout
+    flags = ["--function=scale", "--input=3xf32=1 2 3", "--input=2.0", "--cpu=host"]
+    assert "3xf32=2 40 600" in rushlight("run", FORMAT_1, *flags).stdout
+    assert "f32=101" in rushlight("run", FORMAT_1, "--function=count", "--cpu=host").stdout
 
 
 def test_another_cpu_gets_a_message(rushlight):
@@ -136,6 +138,9 @@ def test_missing_features_are_named(rushlight, saved):
     write_manifest(saved, manifest, sections)
     message = rushlight("run", saved, *SQUARE, status=1).stderr
     assert "lacks xop" in message or "lacks avx512f" in message
+    manifest["build"]["features"] = ["avx2048"]
+    write_manifest(saved, manifest, sections)
+    assert "may lack avx2048" in rushlight("run", saved, *SQUARE, status=1).stderr
 
 
 @pytest.mark.parametrize(("dtype", "is_needed"), [("bf16", True), ("f32", False)])
@@ -155,7 +160,7 @@ def test_damage_is_reported(rushlight, saved):
     manifest, sections = read_manifest(saved)
     data = saved.read_bytes()
     parts = [manifest["source"]["section"], manifest["weights"][0]["section"]]
-    parts += [manifest["build"]["plan"], manifest["build"]["code"]]
+    parts += [manifest["build"][name] for name in ["plan", "literals", "code"]]
     for place in [12, 16, 40, *(len(data) - len(sections) + part["offset"] + 2 for part in parts)]:
         saved.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
         assert "corrupt" in rushlight("run", saved, *SCALE, status=1).stderr

@@ -1,13 +1,12 @@
 /// The C API, through the shared library.
+#include "ApiTesting.h"
 #include "Scratch.h"
-#include "rushlight/rushlight.h"
 
 #include <atomic>
-#include <numeric>
 #include <sys/wait.h>
 #include <thread>
 
-using rushlight::test::Scratch;
+using namespace rushlight::test;
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 static constexpr bool isSanitized = true;
@@ -17,42 +16,7 @@ static constexpr bool isSanitized = false;
 
 static constexpr int64_t depth = 64, columns = 96;
 
-static testing::AssertionResult ends(RushlightError *error, int code = 0, const char *text = "") {
-  std::string message = rushlightErrorGetMessage(error);
-  int actual = rushlightErrorGetCode(error);
-  rushlightErrorDestroy(error);
-  if (actual == code && message.find(text) != message.npos)
-    return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "code " << actual << ": " << message;
-}
-
 namespace {
-template <typename T>
-struct Array {
-  std::vector<int64_t> sizes;
-  std::vector<T> elements =
-      std::vector<T>(std::accumulate(sizes.begin(), sizes.end(), int64_t(1), std::multiplies()));
-
-  DLTensor lend() {
-    return {elements.data(),
-            {kDLCPU, 0},
-            int(sizes.size()),
-            {uint8_t(std::is_integral_v<T> ? kDLInt : kDLFloat), 8 * sizeof(T), 1},
-            sizes.data()};
-  }
-
-  /// Frees the result.
-  static Array take(DLManagedTensor *result) {
-    const DLTensor &tensor = result->dl_tensor;
-    Array array{{tensor.shape, tensor.shape + tensor.ndim}};
-    std::copy_n(static_cast<T *>(tensor.data), array.elements.size(), array.elements.begin());
-    result->deleter(result);
-    return array;
-  }
-
-  bool operator==(const Array &) const = default;
-};
-
 /// Small whole numbers, so that sums are exact.
 Array<float> makeMatrix(int64_t rows, int64_t width, int seed) {
   Array<float> matrix{{rows, width}};
@@ -155,7 +119,8 @@ TEST_F(Api, BadFilesAreErrors) {
   EXPECT_TRUE(ends(open(writeFile("b", damaged)), RushlightBadFile, "checksum"));
   for (size_t length = 8; length < whole.size(); length += 97)
     EXPECT_TRUE(ends(open(writeFile("c", whole.substr(0, length))), RushlightBadFile, "cut off"));
-  EXPECT_TRUE(ends(open(OLD_PROGRAM), RushlightIncompatible, "rushlight compile"));
+  EXPECT_TRUE(
+      ends(open(FROZEN_FOLDER "/format1.rush"), RushlightIncompatible, "rushlight compile"));
   EXPECT_TRUE(ends(rushlightProgramLoad(nullptr, &program), RushlightInvalidArgument));
   EXPECT_EQ(program, nullptr);
 }

@@ -1,4 +1,6 @@
 # The tests that need no LLVM, and so also run under ThreadSanitizer.
+find_package(nlohmann_json 3.11 REQUIRED)
+
 if(TARGET rushlight)
   set(compiler rushlight)
 else()
@@ -11,11 +13,16 @@ foreach(name IN ITEMS control counter dice server)
     COMMAND ${compiler} compile ${CMAKE_CURRENT_SOURCE_DIR}/${name}.mlir -o ${name}.rush)
   list(APPEND programs ${CMAKE_CURRENT_BINARY_DIR}/${name}.rush)
 endforeach()
+set(frozen ${PROJECT_SOURCE_DIR}/test/frozen)
+foreach(name IN ITEMS format1)
+  add_custom_command(OUTPUT ${name}-migrated.rush DEPENDS ${compiler} ${frozen}/${name}.rush
+    COMMAND ${compiler} compile ${frozen}/${name}.rush --cpu=host -o ${name}-migrated.rush)
+  list(APPEND programs ${CMAKE_CURRENT_BINARY_DIR}/${name}-migrated.rush)
+endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *Test.cpp)
 add_executable(rushlight-runtime-tests DeferredDevice.cpp ${sources} ${programs})
 target_compile_definitions(rushlight-runtime-tests
-  PRIVATE PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
-          OLD_PROGRAM="${PROJECT_SOURCE_DIR}/test/python/data/version1.rush")
+  PRIVATE PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}" FROZEN_FOLDER="${frozen}")
 target_link_libraries(rushlight-runtime-tests
-  PRIVATE rushlight_runtime RushlightFormats GTest::gtest_main)
+  PRIVATE rushlight_runtime RushlightFormats nlohmann_json::nlohmann_json GTest::gtest_main)

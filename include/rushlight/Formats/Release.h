@@ -6,8 +6,6 @@ namespace rushlight {
 
 struct Release {
   std::string_view version;
-  /// A hash of the sources that give a plan and its kernels their meaning.
-  std::string_view abi;
   /// A hash of all sources that bear on what is compiled.
   std::string_view compiler;
 };

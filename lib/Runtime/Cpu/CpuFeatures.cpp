@@ -1,4 +1,5 @@
-/// Asks the CPU for the features that LLVM names, so that the runtime needs no LLVM.
+/// Asks the CPU for the features that LLVM names, so that the runtime needs no LLVM. Debian 12's
+/// cpuinfo and `__builtin_cpu_supports` lack the newer ones, which LLVM uses unasked.
 #include "rushlight/Runtime/Cpu/CpuFeatures.h"
 
 #include "rushlight/Support/Format.h"
@@ -33,7 +34,7 @@ struct X86Feature {
 
 struct ArmFeature {
   std::string_view name;
-  /// Of AT_HWCAP, and then of AT_HWCAP2.
+  /// Bits 0 to 63 are those of AT_HWCAP, and the rest those of AT_HWCAP2.
   int bit;
 };
 } // namespace
@@ -90,7 +91,7 @@ static bool isPresent(const X86Feature &feature) {
          queryCpu(feature.leaf, feature.subleaf, feature.word) >> feature.bit & 1;
 }
 
-/// What the system refuses of `needs`, if anything.
+/// Asks Linux for the features that need its permission. Returns why it refuses, or nothing.
 static std::string askPermission(const CpuNeeds &needs) {
   constexpr int requestPermission = 0x1023, tileData = 18;
   if (!std::ranges::count(needs.features, matrixUnitFeature) ||
@@ -118,7 +119,11 @@ bool rushlight::isCheckedFeature(std::string_view architecture, std::string_view
 std::string rushlight::findShortfall(const CpuNeeds &needs) {
   if (needs.architecture != hostArchitecture)
     return "has another architecture";
-  // Asking the CPU takes long in a virtual machine.
+  // A later release with the same ABI may know more features.
+  for (const std::string &name : needs.features)
+    if (!isCheckedFeature(hostArchitecture, name))
+      return format("may lack {}, a feature that this release cannot detect", name);
+  // The answers are kept, as asking the CPU takes long in a virtual machine.
   static const std::vector<std::string_view> absent = [] {
     std::vector<std::string_view> names;
     for (const auto &feature : hostFeatures)

@@ -1,11 +1,17 @@
 #include "rushlight/Support/DType.h"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 
 using namespace rushlight;
+
+// GCC 12 has `_Float16` in C++ only for x86.
+#ifdef __aarch64__
+using Half = __fp16;
+#else
+using Half = _Float16;
+#endif
 
 namespace {
 struct Description {
@@ -60,34 +66,12 @@ std::optional<DType> rushlight::parseDType(std::string_view name) {
   return std::nullopt;
 }
 
-static uint16_t encodeF16(float value) {
-  uint32_t bits = std::bit_cast<uint32_t>(value);
-  uint32_t sign = (bits >> 16) & 0x8000;
-  uint32_t magnitude = bits & 0x7fffffff;
-  if (std::isnan(value))
-    return sign | 0x7e00;
-  if (std::fabs(value) < 0x1p-14f) // Adding 0.5 leaves the subnormal's rounded bits lowest.
-    return sign | (std::bit_cast<uint32_t>(std::fabs(value) + 0.5f) & 0x7ff);
-  uint32_t rounded = (magnitude + 0xfff + ((magnitude >> 13) & 1)) >> 13;
-  return sign | std::min<uint32_t>(rounded - ((127 - 15) << 10), 0x7c00);
-}
-
-static double decodeF16(uint64_t bits) {
-  int exponent = int(bits >> 10) & 0x1f;
-  int fraction = int(bits & 0x3ff);
-  double magnitude = exponent == 0    ? std::ldexp(fraction, -24)
-                     : exponent != 31 ? std::ldexp(fraction + 1024, exponent - 25)
-                     : fraction       ? NAN
-                                      : INFINITY;
-  return bits & 0x8000 ? -magnitude : magnitude;
-}
-
 uint64_t rushlight::encodeFloat(double value, DType dtype) {
   uint32_t single = std::bit_cast<uint32_t>(float(value));
   switch (dtype) {
   case DType::F16:
-    return encodeF16(float(value));
-  case DType::BF16:
+    return std::bit_cast<uint16_t>(Half(float(value)));
+  case DType::BF16: // The upper half of the f32, rounded to nearest even.
     return std::isnan(value) ? 0x7fc0 : (single + 0x7fff + ((single >> 16) & 1)) >> 16;
   case DType::F32:
     return single;
@@ -99,7 +83,7 @@ uint64_t rushlight::encodeFloat(double value, DType dtype) {
 double rushlight::decodeFloat(uint64_t bits, DType dtype) {
   switch (dtype) {
   case DType::F16:
-    return decodeF16(bits);
+    return float(std::bit_cast<Half>(uint16_t(bits)));
   case DType::BF16:
     return std::bit_cast<float>(uint32_t(bits << 16));
   case DType::F32:

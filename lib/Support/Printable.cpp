@@ -1,38 +1,39 @@
 #include "rushlight/Support/Printable.h"
 
-#include <array>
-#include <bit>
-#include <cstdint>
+#include "rushlight/Support/Format.h"
 
-/// The bytes of the character that `text` starts with, or 0 if that is not printable.
-static size_t measurePrintable(std::string_view text) {
-  auto first = uint8_t(text.front());
-  if (first < 0x80)
-    return first >= ' ' && first != 0x7f;
-  size_t length = std::countl_one(first);
-  if (length < 2 || length > 4 || length > text.size())
-    return 0;
-  char32_t code = first & (0x7f >> length);
-  for (uint8_t next : text.substr(1, length - 1)) {
-    if (next >> 6 != 2)
-      return 0;
-    code = code << 6 | (next & 0x3f);
-  }
-  // Below these lie a second set of control characters, and encodings that are too long.
-  constexpr std::array<char32_t, 3> least = {0xa0, 0x800, 0x10000};
-  bool isCharacter = code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) && code >> 1 != 0x7fff;
-  return isCharacter && code >= least[length - 2] ? length : 0;
+#include <locale>
+
+using namespace rushlight;
+
+/// Leaves out the control characters, and the code points that XML forbids.
+static bool isPrintable(char32_t code) {
+  bool isControl = code < 0x20 || (code >= 0x7f && code < 0xa0);
+  bool isSurrogate = code >= 0xd800 && code <= 0xdfff;
+  return !isControl && !isSurrogate && code != 0xfffe && code != 0xffff;
 }
 
+/// The bytes of the character that `text` starts with, or 0 if that is not printable UTF-8.
+static size_t measurePrintable(std::string_view text) {
+  using Decoder = std::codecvt<char32_t, char8_t, std::mbstate_t>;
+  static const auto &decoder = std::use_facet<Decoder>(std::locale::classic());
+  const auto *begin = reinterpret_cast<const char8_t *>(text.data());
+  const char8_t *next = begin;
+  char32_t code = 0, *written = nullptr;
+  std::mbstate_t state{};
+  decoder.in(state, begin, begin + text.size(), next, &code, &code + 1, written);
+  return isPrintable(code) ? next - begin : 0;
+}
+
+/// fmt's `{:?}` would also escape quotes, backslashes, and the joiners and spaces of many scripts.
 static std::string escape(std::string_view text, bool keepsLineEnds) {
-  constexpr std::string_view digits = "0123456789ABCDEF";
   std::string printable;
   while (!text.empty()) {
     size_t length = keepsLineEnds && text.front() == '\n' ? 1 : measurePrintable(text);
     if (length > 0)
       printable += text.substr(0, length);
     else
-      printable += {'\\', digits[uint8_t(text.front()) >> 4], digits[text.front() & 15]};
+      printable += format("\\{:02X}", uint8_t(text.front()));
     text.remove_prefix(length > 0 ? length : 1);
   }
   return printable;

@@ -2,22 +2,24 @@
 
 #include "PrivatePaths.h"
 #include "rushlight/Formats/Release.h"
+#include "rushlight/Support/Descriptor.h"
 #include "rushlight/Support/Parse.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
+#include "llvm/Support/CachePruning.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
-#include <random>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 using namespace rushlight;
 namespace fs = std::filesystem;
 
 static constexpr uint32_t defaultMegabytes = 1000;
-static constexpr std::string_view extension = ".rushcache", draftPrefix = ".rushlight-";
-/// Each store looks at so many files. A larger folder is read whole about so many times while its
-/// bound is written, so a store costs the same however many entries there are.
-static constexpr uint64_t filesAtAGlance = 128, looksPerFilling = 64;
+/// `llvm::pruneCache` looks only at files whose names start with this.
+static constexpr std::string_view prefix = "llvmcache-";
 
 static std::string getVariable(const char *name) {
   const char *value = std::getenv(name);
@@ -35,10 +37,10 @@ static uint64_t getMaxBytes() {
 static fs::path findFolder() {
   if (std::string own = getVariable("RUSHLIGHT_CACHE_DIR"); !own.empty())
     return own;
-  if (fs::path caches = getVariable("XDG_CACHE_HOME"); !caches.empty())
-    return caches / "rushlight/code";
-  fs::path home = getVariable("HOME");
-  return home.empty() ? home : home / ".cache/rushlight/code";
+  llvm::SmallString<128> caches;
+  if (!llvm::sys::path::cache_directory(caches) || !llvm::sys::path::is_absolute(caches))
+    return {};
+  return fs::path(caches.c_str()) / "rushlight/code";
 }
 
 /// Gives the canonical path, so that no link can be turned elsewhere after the check. It is empty
@@ -64,7 +66,7 @@ std::optional<CacheEntry> CacheEntry::find(const Source &source, const CompileOp
                      target.triple, target.cpu, target.features, target.cacheBytes,
                      source.name.size(), source.name));
   hash.update(llvm::StringRef(source.getBytes()));
-  std::string name = llvm::toHex(hash.final<20>(), /*LowerCase=*/true).append(extension);
+  std::string name = format("{}{}", prefix, llvm::toHex(hash.final<20>(), /*LowerCase=*/true));
   return CacheEntry(folder / name, maxBytes);
 }
 
@@ -74,60 +76,46 @@ std::optional<ProgramFile> CacheEntry::load() const try {
   ProgramFile built = readRushFile(InputFile(path));
   if (!built.compiled || built.source.name != path.filename())
     return std::nullopt;
-  std::error_code ignored;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  // Pruning goes by the time of access, which most mounts do not keep up to date.
+  utimensat(AT_FDCWD, path.c_str(), /*times=*/nullptr, 0);
   return built;
 } catch (const Error &) {
   return std::nullopt;
 }
 
-/// Touches only entries, and drafts of them that a killed process has left behind. Unless it is
-/// thorough, it gives up on a large folder whose first files are within the bound.
-static void evict(const fs::path &folder, uint64_t maxBytes, bool isThorough) {
-  auto anHourAgo = fs::file_time_type::clock::now() - std::chrono::hours(1);
-  std::multimap<fs::file_time_type, std::pair<fs::path, uint64_t>> entries;
-  uint64_t total = 0, fileCount = 0;
-  std::error_code listing, isGone;
-  for (fs::directory_iterator file(folder, listing), end; file != end; file.increment(listing)) {
-    if (++fileCount > filesAtAGlance && !isThorough && total <= maxBytes)
-      return;
-    fs::file_time_type used = file->last_write_time(isGone);
-    uint64_t bytes = isGone ? 0 : file->file_size(isGone);
-    if (isGone)
-      continue;
-    if (file->path().extension() == extension) {
-      entries.emplace(used, std::pair(file->path(), bytes));
-      total += bytes;
-    } else if (file->path().filename().native().starts_with(draftPrefix) && used < anHourAgo) {
-      fs::remove(file->path(), isGone);
-    }
-  }
-  // A large folder needs room for what comes before the next thorough look.
-  uint64_t wanted = fileCount > filesAtAGlance ? maxBytes / 8 * 7 : maxBytes;
-  for (auto oldest = entries.begin(); total > wanted; total -= oldest++->second.second)
-    fs::remove(oldest->second.first, isGone);
+/// Removes the files that were used longest ago, among them any drafts that a killed process has
+/// left behind, until the folder is within its bound.
+static void prune(const fs::path &folder, uint64_t maxBytes) {
+  // A larger folder takes longer to measure, so it is measured less often.
+  constexpr uint64_t bytesPerSecondOfInterval = 100'000'000;
+  llvm::CachePruningPolicy policy{.Interval =
+                                      std::chrono::seconds(maxBytes / bytesPerSecondOfInterval),
+                                  .Expiration = std::chrono::seconds(0),
+                                  .MaxSizePercentageOfAvailableSpace = 0,
+                                  .MaxSizeBytes = maxBytes};
+  // LLVM ends the process if the path vanishes while it prunes, which that of a descriptor cannot.
+  if (Descriptor held(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)); held.isOpen())
+    llvm::pruneCache(format("/proc/self/fd/{}", held.get()), policy);
 }
 
-/// Whatever the umask, others cannot write to the file at any time. Returns its size, or 0.
-static uint64_t writeEntry(const fs::path &path, const FileContents &contents) {
+/// Writes a draft and renames it. Whatever the umask, others cannot write to the file at any time.
+static void writeEntry(const fs::path &path, const FileContents &contents) {
   namespace files = llvm::sys::fs;
   llvm::SmallString<128> draft;
-  files::createUniquePath(format("{}%%%%%%%%%%%%%%%%", draftPrefix), draft, /*MakeAbsolute=*/false);
+  files::createUniquePath(format("{}draft-%%%%%%%%%%%%%%%%", prefix), draft,
+                          /*MakeAbsolute=*/false);
   std::string draftPath = path.parent_path() / draft.c_str();
   int descriptor = -1;
   if (files::openFileForWrite(draftPath, descriptor, files::CD_CreateNew, files::OF_None,
                               files::all_read | files::owner_write))
-    return 0;
+    return;
   llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
   for (const auto &[data, bytes] : contents.getPieces())
     stream.write(reinterpret_cast<const char *>(data.get()), bytes);
-  uint64_t size = stream.tell();
   stream.close();
-  if (!stream.has_error() && !files::rename(draftPath, path.native()))
-    return size;
+  if (stream.has_error() || files::rename(draftPath, path.native()))
+    std::ignore = files::remove(draftPath);
   stream.clear_error();
-  std::ignore = files::remove(draftPath);
-  return 0;
 }
 
 void CacheEntry::store(ProgramFile built) const try {
@@ -141,11 +129,8 @@ void CacheEntry::store(ProgramFile built) const try {
   built.source.name = path.filename();
   FileContents contents;
   writeRushFile(contents, built);
-  uint64_t written = writeEntry(path, contents);
-  // By chance, so that processes need share no count of what they have written.
-  std::random_device random;
-  std::uniform_int_distribution<uint64_t> bytesBetweenLooks(0, maxBytes / looksPerFilling);
-  evict(path.parent_path(), maxBytes, /*isThorough=*/bytesBetweenLooks(random) < written);
+  writeEntry(path, contents);
+  prune(path.parent_path(), maxBytes);
 } catch (const Error &) {
   return;
 }

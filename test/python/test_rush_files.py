@@ -193,7 +193,7 @@ def test_a_second_run_uses_the_cache(rushlight):
 
 def test_a_damaged_entry_is_replaced(rushlight):
     rushlight("run", "p.mlir", *SQUARE)
-    (entry,) = Path("cache").iterdir()
+    (entry,) = Path("cache").glob("llvmcache-*")
     data = entry.read_bytes()
     for damaged in [b"", data[:200], data[:-300] + bytes(byte ^ 1 for byte in data[-300:])]:
         entry.write_bytes(damaged)
@@ -203,12 +203,12 @@ def test_a_damaged_entry_is_replaced(rushlight):
 
 def test_the_cache_evicts_its_oldest_entries_and_nothing_else(rushlight):
     Path("cache").mkdir()
-    for age, name in enumerate(["new.rushcache", "old.rushcache", "notes.txt"], start=1):
+    for age, name in enumerate(["llvmcache-new", "llvmcache-old", "notes.txt"], start=1):
         Path("cache", name).write_bytes(bytes(600_000))
         os.utime(Path("cache", name), (1000 / age, 1000 / age))
     rushlight("run", "p.mlir", *SQUARE, env=os.environ | {"RUSHLIGHT_CACHE_MB": "1"})
-    names = {path.name for path in Path("cache").iterdir()}
-    assert len(names) == 3 and names > {"new.rushcache", "notes.txt"}
+    names = {path.name for path in Path("cache").iterdir()} - {"llvmcache.timestamp"}
+    assert len(names) == 3 and names > {"llvmcache-new", "notes.txt"}
 
 
 def test_an_unsafe_or_unusable_cache_is_left_alone(rushlight):
@@ -223,4 +223,4 @@ def test_processes_share_the_cache(executable):
     command = [executable, "run", "p.mlir", *SQUARE]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(6)]
     assert all("=9 16" in process.communicate()[0] for process in processes)
-    assert len(list(Path("cache").iterdir())) == 1
+    assert len(list(Path("cache").glob("llvmcache-*"))) == 1

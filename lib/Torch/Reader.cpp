@@ -67,7 +67,13 @@ mlir::OwningOpRef<ModuleOp> readProgram(std::unique_ptr<llvm::MemoryBuffer> file
     if (failed(readBytecode(*file, block, context)))
       return nullptr;
   } else {
-    unsigned id = sources.AddNewSourceBuffer(decodeText(std::move(file)), llvm::SMLoc());
+    std::unique_ptr<llvm::MemoryBuffer> text = decodeText(std::move(file));
+    if (!text) {
+      mlir::emitError(location, "this file starts with the byte-order mark of UTF-16, but is not "
+                                "valid UTF-16; save it as UTF-8");
+      return nullptr;
+    }
+    unsigned id = sources.AddNewSourceBuffer(std::move(text), llvm::SMLoc());
     if (failed(readText(*sources.getMemoryBuffer(id), block, context, options, isCutOff)))
       return nullptr;
   }

@@ -5,6 +5,7 @@
 #include "Text/Respell.h"
 #include "Text/Salvage.h"
 
+#include <llvm/Support/JSON.h>
 #include <mlir/AsmParser/AsmParser.h>
 #include <mlir/AsmParser/AsmParserState.h>
 #include <mlir/IR/Builders.h>
@@ -179,9 +180,9 @@ static LogicalResult parseItems(std::vector<Item> items, const Locator &locator,
   return mlir::failure();
 }
 
-LogicalResult readText(const llvm::MemoryBuffer &file, mlir::Block &block,
-                       mlir::MLIRContext &context, ReadOptions options, bool &isCutOff) {
-  Locator locator(file, context);
+static LogicalResult findAndParse(const llvm::MemoryBuffer &file, const Locator &locator,
+                                  mlir::Block &block, mlir::MLIRContext &context,
+                                  ReadOptions options, bool &isCutOff) {
   try {
     auto [items, remark] = findProgram(file.getBuffer(), options.moduleNumber);
     auto first = llvm::find_if(items, [](const Item &item) { return item.isOp(); });
@@ -208,6 +209,20 @@ LogicalResult readText(const llvm::MemoryBuffer &file, mlir::Block &block,
   } catch (const TextError &error) {
     return mlir::emitError(locator.locate(error.position), error.what());
   }
+}
+
+LogicalResult readText(const llvm::MemoryBuffer &file, mlir::Block &block,
+                       mlir::MLIRContext &context, ReadOptions options, bool &isCutOff) {
+  Locator locator(file, context);
+  if (succeeded(findAndParse(file, locator, block, context, options, isCutOff)))
+    return mlir::success();
+  // Another encoding does no harm in comments and prose, so it is only named as a likely cause.
+  StringRef text = file.getBuffer();
+  if (size_t offset = 0; !text.contains('\0') && !llvm::json::isUTF8(text, &offset))
+    mlir::emitError(
+        locator.locate(text.begin() + offset),
+        format("the byte 0x{:02X} is not UTF-8; save the file as UTF-8", uint8_t(text[offset])));
+  return mlir::failure();
 }
 
 } // namespace rushlight::torch

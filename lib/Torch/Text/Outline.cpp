@@ -54,7 +54,8 @@ static std::vector<const Candidate *> findPrograms(const std::vector<Candidate> 
                                                    StringRef file) {
   if (candidates.empty())
     throw TextError(nullptr, file.contains('\0')
-                                 ? "this file is binary data, but not MLIR bytecode"
+                                 ? "this file is binary data, but not MLIR bytecode. Text must be "
+                                   "UTF-8, or UTF-16 with a byte-order mark"
                                  : "this file holds no program: found no 'module' or 'func.func'");
   auto rank = [](const Candidate &candidate) {
     // A diagnostic prints an op in the generic form, which is longer than the program's own text.

@@ -6,11 +6,13 @@
 using namespace rushlight;
 
 static std::atomic<int> forkDepth, delayingThreads;
+/// How many ForkDelays this thread holds. A fork does not wait for those of its own thread.
 static thread_local int ownDelays;
 /// A waiting fork holds the turnstile, so that new delays cannot put it off for ever.
 static std::mutex turnstile, bookkeepingMutex, interningMutex;
 
-/// One handler takes all locks, as the work that delays a fork needs the two mutexes to end.
+/// One handler takes all the locks, so that their order is fixed: the work that delays a fork may
+/// need the two mutexes before it can end.
 static void prepareFork() {
   turnstile.lock();
   for (int count = delayingThreads; count > (ownDelays > 0 ? 1 : 0); count = delayingThreads)

@@ -12,6 +12,7 @@ using namespace rushlight::sym;
 static thread_local Scope *openScope;
 
 namespace {
+/// A node is freed when no open scope uses it, unless it is kept for good.
 struct Owners {
   int scopes = 0;
   bool isKept = false;
@@ -54,7 +55,7 @@ static void keepPolynomial(const Polynomial *polynomial) {
     keepOperands(*polynomial);
 }
 
-/// `borrowed` is null outside a scope.
+/// `borrowed` is the set of nodes that this thread's scope uses, or null outside a scope.
 template <typename Node>
 static const Node *findOrAdd(Node node, std::unordered_set<const Node *> *borrowed) {
   std::lock_guard lock(getInterningMutex());

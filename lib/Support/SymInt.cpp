@@ -17,7 +17,7 @@ static size_t mix(size_t seed, size_t value) {
 }
 
 namespace {
-/// Index arithmetic asks the same questions over and over, and interned operands make cheap keys.
+/// A thread's caches. Index arithmetic repeats itself, and interned operands make cheap keys.
 struct Results {
   using Operation = SymInt (*)(SymInt, SymInt);
   struct Entry {
@@ -26,6 +26,7 @@ struct Results {
   };
   static constexpr int indexBits = 13;
 
+  /// A direct-mapped cache of `2^indexBits` entries.
   std::vector<Entry> recent;
   std::unordered_map<const Atom *, SymInt> ofAtoms;
 };
@@ -36,7 +37,7 @@ static thread_local Results results;
 void sym::forgetResults() { results = {}; }
 
 template <Results::Operation Compute>
-static SymInt recall(SymInt lhs, SymInt rhs) {
+static SymInt memoize(SymInt lhs, SymInt rhs) {
   std::vector<Results::Entry> &recent = results.recent;
   recent.resize(1 << Results::indexBits);
   size_t hash = mix(mix(lhs.hash(), rhs.hash()), reinterpret_cast<uintptr_t>(Compute));
@@ -159,10 +160,11 @@ SymInt rushlight::operator+(SymInt lhs, SymInt rhs) {
   if (lhs.isConstant() || rhs.isConstant())
     return {wrappingAdd(lhs.getConstantTerm(), rhs.getConstantTerm()),
             lhs.isConstant() ? rhs.getTerms() : lhs.getTerms()};
-  return recall<addTerms>(lhs, rhs);
+  return memoize<addTerms>(lhs, rhs);
 }
 
 static SymInt multiplyTerms(SymInt lhs, SymInt rhs) {
+  // A factor that is 0 or 1 equals its own square.
   auto isRepeatedBit = [](const Atom *first, const Atom *second) {
     return first == second && first->range.min >= 0 && first->range.max <= 1;
   };
@@ -182,7 +184,7 @@ SymInt rushlight::operator*(SymInt lhs, SymInt rhs) {
     return wrappingMultiply(lhs.getConstantTerm(), rhs.getConstantTerm());
   if (lhs == 1 || rhs == 1)
     return lhs == 1 ? rhs : lhs;
-  return recall<multiplyTerms>(lhs, rhs);
+  return memoize<multiplyTerms>(lhs, rhs);
 }
 
 SymInt rushlight::operator-(SymInt value) { return value * -1; }
@@ -216,8 +218,9 @@ Range SymInt::getRange() const {
           int64_t(std::clamp<Wide>(greatest, Limits::min(), Limits::max()))};
 }
 
-/// Lowers each negative term by putting symbolic upper bounds in place of its symbols.
-static SymInt lowerTerms(SymInt value, SymInt /*unused*/) {
+/// An expression that is at most `value`. In each negative term, symbols give way to their symbolic
+/// upper bounds. The second parameter is there only for `memoize`.
+static SymInt getLowerBound(SymInt value, SymInt /*unused*/) {
   SymInt lowered;
   for (const Term &term : toTerms(value)) {
     bool canLower =
@@ -237,12 +240,12 @@ bool sym::isNonNegative(SymInt value) {
   Range range = value.getRange();
   if (range.min >= 0 || range.max < 0)
     return range.min >= 0;
-  SymInt lowered = recall<lowerTerms>(value, 0);
+  SymInt lowered = memoize<getLowerBound>(value, 0);
   return lowered != value && isNonNegative(lowered);
 }
 
 static bool isAtMost(SymInt lhs, SymInt rhs) {
-  // Bounds come first: with a constant such as INT64_MAX, the difference may wrap.
+  // Ranges are compared first, as the difference may wrap for a constant such as INT64_MAX.
   Range left = lhs.getRange(), right = rhs.getRange();
   if (left.max <= right.min || left.min > right.max)
     return left.max <= right.min;

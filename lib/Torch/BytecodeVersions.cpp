@@ -45,7 +45,7 @@ struct Scanner {
     return further == 8 ? rest : (rest << 8 | first) >> (further + 1);
   }
 
-  /// Gives its kind and its contents.
+  /// Gives the section's kind and its contents.
   std::pair<int, StringRef> readSection() {
     constexpr int isAligned = 0x80;
     int kind = readByte();
@@ -68,7 +68,8 @@ static StringRef readHeader(Scanner &file) {
   return file.take(file.bytes.find('\0', file.offset) - file.offset + 1);
 }
 
-/// Their lengths come first, from the last string to the first, and count a closing zero.
+/// The section starts with the strings' lengths, from the last to the first. Each length includes
+/// a closing zero byte.
 static std::vector<StringRef> readStrings(Scanner section) {
   std::vector<StringRef> strings(std::min<uint64_t>(section.readNumber(), section.bytes.size()));
   StringRef rest = section.bytes;
@@ -96,15 +97,17 @@ void removeDialectVersions(llvm::MutableArrayRef<char> bytecode) {
   std::vector<StringRef> strings = readStrings(stringSection);
   for (uint64_t count = dialects.readNumber(); count > 0 && !dialects.isAtEnd(); --count) {
     size_t start = dialects.offset;
+    // An entry is the number of the dialect's name, with a flag in its lowest bit.
     uint64_t entry = dialects.readNumber(), name = entry >> 1;
-    if (!(entry & 1))
+    bool hasVersion = entry & 1;
+    if (!hasVersion)
       continue;
     uint64_t version = Scanner{dialects.readSection().second}.readNumber();
     size_t length = dialects.offset - start;
     if (version != 1 || length > sizeof(uint64_t) || name >= strings.size() ||
         (strings[name] != "builtin" && strings[name] != "func"))
       continue;
-    // The entry without its flag, in a needlessly long encoding that covers the version too.
+    // Writes the entry without its flag, as a number so long that it covers the version's bytes.
     uint64_t encoded = ((entry - 1) << 1 | 1) << (length - 1);
     std::memcpy(&bytecode[dialects.bytes.data() - bytecode.data() + start], &encoded, length);
   }
@@ -165,7 +168,7 @@ static FailureOr<mlir::AffineMap> readAffineMap(DialectBytecodeReader &reader) {
   return mlir::AffineMap::get(dimensions, symbols, results, reader.getContext());
 }
 
-// These leave the entry null for MLIR's own reader to try.
+// The next two leave `entry` null if it is not theirs to read, and MLIR's own reader then tries.
 
 static LogicalResult readNewAttribute(DialectBytecodeReader &reader, StringRef dialect,
                                       mlir::Attribute &entry) {
@@ -236,7 +239,7 @@ static auto &getPropertyReader(mlir::MLIRContext &context) {
 }
 
 namespace {
-/// For an op that has no attributes here, and elsewhere only some that do not change its meaning.
+/// For an op that has no attributes in our MLIR. Those of other releases do not change its meaning.
 template <typename Op>
 struct SkipsAttributes : mlir::BytecodeOpInterface::ExternalModel<SkipsAttributes<Op>, Op> {
   static LogicalResult readProperties(DialectBytecodeReader &, OperationState &) {

@@ -248,8 +248,8 @@ static void printSizedTensors(OpAsmPrinter &printer, Operation *, mlir::ValueRan
 
 //===--- iree_linalg_ext ----------------------------------------------------------------------===//
 
-/// Today an op's own attributes stand in angle brackets, before the others. They used to be among
-/// those.
+/// Today an op's own attributes stand in angle brackets, before its dictionary of other attributes.
+/// They used to be in that dictionary.
 static ParseResult parseOwnAttributes(OpAsmParser &parser, mlir::NamedAttrList &attributes) {
   auto parseOne = [&] {
     llvm::StringRef name;

@@ -83,8 +83,9 @@ static void addLostFunctions(ModuleOp module, mlir::SymbolTable &symbols) {
   });
 }
 
-/// If the last object that is left is of a class that others hold, the root is lost. It would
-/// otherwise be mistaken for the root, and give weights the wrong keys.
+/// A file that is cut off may have lost its root object, which comes last. The signs are that the
+/// last object left is of a class that others hold, or that several objects have no holder. The
+/// objects are then dropped, as one would be mistaken for the root and give weights the wrong keys.
 static void dropRootlessObjects(ModuleOp module) {
   NnModuleOp last = findRootObject(module);
   if (!last)

@@ -4,9 +4,9 @@
 
 namespace rushlight::torch {
 
-/// Leaves one spelling for each construct, bridges type hints that disagree, and verifies the
-/// module. In:    A module fresh from the parser, marked if it was cut off. Fails: If the module is
-/// not valid even then.
+/// Leaves one spelling for each construct, bridges type hints that disagree, and verifies.
+/// In:    A module fresh from the parser, marked if it was cut off.
+/// Fails: If the module is not valid even then.
 mlir::LogicalResult normalizeAndVerify(mlir::ModuleOp module);
 
 /// Moves the regions that global slots had before August 2022 into the module's one initializer.

@@ -42,7 +42,8 @@ private:
   std::vector<const char *> lineStarts;
 };
 
-/// One run of MLIR's parser. What it locates in its own input is moved to the file.
+/// One run of MLIR's parser. It reads a respelled copy of the text, so the locations that it gives
+/// are translated back to the file.
 class Parse {
 public:
   Parse(ParserInput text, const Locator &locator, mlir::MLIRContext &context);
@@ -164,7 +165,7 @@ static LogicalResult parseItems(std::vector<Item> items, const Locator &locator,
   for (const Ending &ending : endings) {
     items.back().text = ending.kept;
     ParserInput input = respell(items);
-    // Piece by piece, so that all of it is located where the file is cut off.
+    // Each character is appended alone, so that all are located where the file is cut off.
     for (const char &closer : ending.closers)
       input.append({&closer, 1}, getLastCharacter(last));
 
@@ -191,7 +192,8 @@ static LogicalResult findAndParse(const llvm::MemoryBuffer &file, const Locator 
                        remark);
     isCutOff = !items.back().isClosed;
     if (isCutOff && !options.salvage) {
-      respell(items); // Nesting that is too deep is the better explanation.
+      // This throws if brackets are nested too deep, which is then the better explanation.
+      respell(items);
       throw TextError(getLastCharacter(items.back()),
                       "the program is cut off here, or a closing bracket is missing; pass "
                       "--salvage to use the part that is whole");

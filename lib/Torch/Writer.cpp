@@ -17,7 +17,7 @@ std::string printProgram(mlir::ModuleOp module, const mlir::OpPrintingFlags &fla
 
 mlir::LogicalResult writeBytecode(mlir::ModuleOp module, llvm::raw_ostream &output,
                                   std::optional<int64_t> version) {
-  // IREE demands what its text leaves implicit.
+  // IREE's reader of bytecode needs the type of an initializer, which its text leaves out.
   for (iree::InitializerOp initializer : module.getOps<iree::InitializerOp>())
     initializer->setAttr("function_type",
                          mlir::TypeAttr::get(mlir::FunctionType::get(module.getContext(), {}, {})));

@@ -125,8 +125,9 @@ bool ItemScanner::endsBefore(Token token) const {
   return next && (next != Kind::OtherOp || token.hasSigil('%'));
 }
 
-/// One line of prose may be a typing error, which the parser should point out. But what follows may
-/// show that the item was left open, and that its brackets must not be matched any further.
+/// Whether `token` shows that the item was left open: it starts a code fence, or a module or
+/// function that cannot be nested here. A line of prose alone does not show that, as it may be a
+/// typing error that the parser should point out.
 bool ItemScanner::isAbandonedAt(Token token) const {
   if (!token.startsLine || !(token.is("`") || token.namesModule() || token.namesFunction()))
     return false;

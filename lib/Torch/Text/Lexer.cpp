@@ -41,7 +41,7 @@ static size_t findStringEnd(StringRef text, size_t quote) {
 static size_t measureToken(StringRef text) {
   char first = text.front();
   if (first == '"' || text.starts_with("@\""))
-    return findStringEnd(text, first == '@');
+    return findStringEnd(text, text.find('"'));
   if (text.starts_with("{-#") || text.starts_with("#-}"))
     return 3;
   if (text.starts_with("->"))

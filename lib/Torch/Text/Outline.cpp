@@ -49,7 +49,8 @@ static std::vector<Candidate> findCandidates(const std::vector<Passage> &passage
   return candidates;
 }
 
-/// The largest candidate, and each other one that does more than illustrate the prose, in order.
+/// The programs of a file, in order: the largest candidate, and each other one that is not just an
+/// excerpt in the prose.
 static std::vector<const Candidate *> findPrograms(const std::vector<Candidate> &candidates,
                                                    StringRef file) {
   if (candidates.empty())
@@ -76,7 +77,7 @@ static std::vector<const Candidate *> findPrograms(const std::vector<Candidate> 
   return programs;
 }
 
-/// Types may be aliases, so the ops tell too.
+/// Looks for ops as well as for types, since aliases may hide the types.
 static size_t findFirstInTorch(const std::vector<const Candidate *> &programs) {
   for (auto [index, program] : llvm::enumerate(programs))
     if (StringRef text(program->begin(), program->size());
@@ -121,8 +122,8 @@ static bool isWholeAlias(const Item &alias, StringRef file) {
   return alias.isClosed && (!isLast || alias.text.ends_with(")") || alias.text.ends_with(">"));
 }
 
-/// Of what stands between two programs of one passage, the resources are the first one's and the
-/// aliases the second's.
+/// Whether an alias or a section of resources belongs to program number `index`. Between two
+/// programs of one passage, resources belong to the first and aliases to the second.
 static bool belongsTo(const Item &item, size_t index, llvm::ArrayRef<const Candidate *> programs) {
   const Candidate &program = *programs[index];
   auto isBetween = [&](const Candidate *other) {
@@ -133,6 +134,7 @@ static bool belongsTo(const Item &item, size_t index, llvm::ArrayRef<const Candi
   if (llvm::any_of(programs, isBetween))
     return false;
   bool follows = item.text.begin() > program.begin();
+  // Before the first program this wraps around, and so is out of range too.
   size_t neighbour = follows ? index + 1 : index - 1;
   if (neighbour >= programs.size() || programs[neighbour]->passage != program.passage)
     return true;

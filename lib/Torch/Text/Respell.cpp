@@ -76,7 +76,7 @@ static std::optional<std::string> respellToken(Token previous, Token token, Lexe
     return "dense_resource<__elided__>";
   if (std::optional<std::string> bits = token.is("dense") ? consumeBoolBytes(lexer) : std::nullopt)
     return "dense" + *bits;
-  if (token.is("nneg") && previous.hasSigil('%')) // A promise on a cast, since MLIR 23.
+  if (token.is("nneg") && previous.hasSigil('%')) // A flag of casts, since MLIR 23.
     return "";
   if (token.is("type") && previous.is("=")) // `!alias = type T`, until May 2022.
     return "";

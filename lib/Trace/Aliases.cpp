@@ -4,20 +4,19 @@
 
 namespace rushlight::trace {
 
-/// How many tensors one write may update.
-static constexpr int64_t maxSpread = 2000;
+static constexpr int64_t maxUpdatesPerWrite = 2000;
 
 void Aliases::add(Link link) {
   if (link.when.isFalse())
     return;
   for (const Tensor &root : {link.first.getRoot(), link.second.getRoot()})
-    seen.try_emplace(root.getIdentity(), Seen{root, root.read()});
+    snapshots.try_emplace(root.getIdentity(), Snapshot{root, root.read()});
   links.push_back(std::move(link));
 }
 
 void Aliases::reset(std::vector<Link> replacement) {
   links.clear();
-  seen.clear();
+  snapshots.clear();
   for (Link &link : replacement)
     add(std::move(link));
 }
@@ -41,7 +40,9 @@ static void copyIf(CoreGraph &graph, SymBool when, const Tensor &from, const Ten
       graph.choose(when, [&] { return graph.reshape(fresh, to.getSizes()); }, [&] { return old; }));
 }
 
-static void spoilIf(CoreGraph &graph, SymBool when, const Tensor &root) {
+/// Makes any later use of the storage fail the call if `when` holds. Its new contents equal the
+/// old, but depend on a guard.
+static void poisonIf(CoreGraph &graph, SymBool when, const Tensor &root) {
   Node zero = graph.constant(DType::I64, 0), old = root.read();
   Node guarded = graph.guard(zero, toTensor(!when).read(),
                              {"this writes to memory that another tensor shares by way of a "
@@ -51,42 +52,42 @@ static void spoilIf(CoreGraph &graph, SymBool when, const Tensor &root) {
   root.write(graph.map(MapKind::Select, {always, old, old}));
 }
 
-/// Follows every path of links, as it is the conditions that tell which of them are real.
-void Aliases::spread(const Tensor &written, SymBool when, bool isExact,
-                     std::vector<const void *> &path) {
+/// Follows every path of links, since only at run time is it known which of them hold.
+void Aliases::propagateFrom(const Tensor &written, SymBool when, bool isExact,
+                            std::vector<const void *> &path) {
   path.push_back(getStorage(written));
   for (const Link &link : getLinksOf(written)) {
     SymBool both = when && link.when;
     if (both.isFalse() || llvm::is_contained(path, getStorage(link.second)))
       continue;
-    if (++steps > maxSpread)
+    if (++updateCount > maxUpdatesPerWrite)
       failAtLimit("this writes to a tensor that may be any of too many others; clone it first");
     if (isExact && link.isExact)
       copyIf(graph, both, link.first, link.second);
     else
-      spoilIf(graph, both, link.second.getRoot());
-    spread(link.second, both, isExact && link.isExact, path);
+      poisonIf(graph, both, link.second.getRoot());
+    propagateFrom(link.second, both, isExact && link.isExact, path);
   }
   path.pop_back();
 }
 
 void Aliases::propagateWrites() {
   std::vector<Tensor> written;
-  for (const Seen &entry : llvm::make_second_range(seen))
+  for (const Snapshot &entry : llvm::make_second_range(snapshots))
     if (entry.root.wasWritten() && entry.root.read() != entry.contents)
       written.push_back(entry.root);
   if (written.empty())
     return;
-  steps = 0;
+  updateCount = 0;
   std::vector<const void *> path;
   for (const Tensor &root : written)
-    spread(root, true, /*isExact=*/true, path);
-  for (Seen &entry : llvm::make_second_range(seen))
+    propagateFrom(root, true, /*isExact=*/true, path);
+  for (Snapshot &entry : llvm::make_second_range(snapshots))
     entry.contents = entry.root.read();
 }
 
-bool Aliases::freeze(const Value &container) {
-  return frozen.try_emplace(getIdentity(container), container).second;
+void Aliases::freeze(const Value &container) {
+  frozen.try_emplace(getIdentity(container), container);
 }
 
 bool Aliases::isFrozen(const Value &container) const {

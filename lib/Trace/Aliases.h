@@ -22,31 +22,34 @@ public:
 
   void add(Link link);
   const std::vector<Link> &getLinks() const { return links; }
-  /// Replaces all links, and takes their tensors to be in step.
+  /// Replaces all links. Their tensors must be in step already.
   void reset(std::vector<Link> replacement);
 
-  /// The links of a storage, each with its end as `first`.
+  /// The links of a tensor's storage, each turned so that this storage is `first`.
   std::vector<Link> getLinksOf(const Tensor &tensor) const;
 
+  /// Repeats along the links the writes that have happened since it was last called.
   void propagateWrites();
 
-  /// Lists and dicts are not kept in step, so those that may be one cannot be changed.
-  bool freeze(const Value &container);
+  /// Forbids changes to a list or dict that may alias another, as those are not kept in step.
+  void freeze(const Value &container);
   bool isFrozen(const Value &container) const;
 
 private:
-  struct Seen {
+  /// What a linked storage held when writes were last propagated.
+  struct Snapshot {
     Tensor root;
     Node contents;
   };
 
-  void spread(const Tensor &written, SymBool when, bool isExact, std::vector<const void *> &path);
+  void propagateFrom(const Tensor &written, SymBool when, bool isExact,
+                     std::vector<const void *> &path);
 
   CoreGraph &graph;
   std::vector<Link> links;
-  llvm::MapVector<const void *, Seen> seen;
+  llvm::MapVector<const void *, Snapshot> snapshots;
   llvm::DenseMap<const void *, Value> frozen;
-  int64_t steps = 0;
+  int64_t updateCount = 0;
 };
 
 /// The address that stands for a tensor's storage.

@@ -49,8 +49,8 @@ bool Bodies::isConstant(mlir::Value value, int depth) {
   return constants[value] = isFixed;
 }
 
-/// Views and constants are copied so that they fuse, and so that weights are packed. What a tensor
-/// first computed in a body that has ended, and has remembered since, must be.
+/// Views and constants are copied so that they fuse, and so that weights are packed. A value from a
+/// body that has ended has to be copied too. That happens when a tensor caches what it read there.
 mlir::Value Bodies::copyInto(Body &body, mlir::Value value, Operation *user,
                              mlir::IRMapping &copies) {
   if (value.getParentBlock() == &body.getBlock() || copies.contains(value))
@@ -67,23 +67,23 @@ mlir::Value Bodies::copyInto(Body &body, mlir::Value value, Operation *user,
   return mlir::OpBuilder(user).clone(*op, copies)->getResult(0);
 }
 
-void Bodies::borrow(Body &body) {
+void Bodies::rematerialize(Body &body) {
   mlir::IRMapping copies;
   for (Operation &op : body.getBlock()) {
     for (mlir::OpOperand &operand : op.getOpOperands())
       operand.set(copyInto(body, operand.get(), &op, copies));
     for (Body *called : calls.lookup(&op))
-      borrow(*called);
+      rematerialize(*called);
   }
 }
 
-void Bodies::capture(Body &body, Functions &functions) {
+void Bodies::passCapturedValues(Body &body, Functions &functions) {
   for (Operation &op : body.getBlock()) {
     llvm::SmallVector<Body *, 2> called = calls.lookup(&op);
     llvm::SetVector<mlir::Value> captured;
     for (Body *inner : called) {
       functions.emplace_back(inner->function);
-      capture(*inner, functions);
+      passCapturedValues(*inner, functions);
       for (Operation &user : inner->getBlock())
         for (mlir::Value operand : user.getOperands())
           if (operand.getParentBlock() != &inner->getBlock())
@@ -106,8 +106,8 @@ void Bodies::capture(Body &body, Functions &functions) {
 Functions Bodies::finish() {
   Functions functions;
   if (bodies.size() > 1) {
-    borrow(getEntry());
-    capture(getEntry(), functions);
+    rematerialize(getEntry());
+    passCapturedValues(getEntry(), functions);
   }
   getEntry().function = {};
   return functions;

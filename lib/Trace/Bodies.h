@@ -19,8 +19,8 @@ struct Body {
 
 using Functions = std::vector<mlir::OwningOpRef<mlir::func::FuncOp>>;
 
-/// The bodies of one trace, among them attempts that came to nothing. Until `finish`, an op may use
-/// the values of any of them.
+/// The bodies of one trace, including those that were abandoned when a loop was traced again. Until
+/// `finish`, an op may use the values of any of them.
 class Bodies {
 public:
   explicit Bodies(mlir::func::FuncOp entry) : bodies({Body{entry}}) {}
@@ -34,16 +34,16 @@ public:
   /// Notes that a branch or a loop calls these bodies.
   void attach(mlir::Operation *op, llvm::ArrayRef<Body *> called) { calls[op].assign(called); }
 
-  /// Gives each body what it uses of other functions, as an argument or as a copy of the op, and
-  /// returns those that are called.
+  /// Makes each body self-contained: a value that it uses from another function becomes an
+  /// argument, or is computed again. Returns the bodies that are called.
   Functions finish();
 
 private:
-  void borrow(Body &body);
+  void rematerialize(Body &body);
   mlir::Value copyInto(Body &body, mlir::Value value, mlir::Operation *user,
                        mlir::IRMapping &copies);
   bool isConstant(mlir::Value value, int depth = 0);
-  void capture(Body &body, Functions &functions);
+  void passCapturedValues(Body &body, Functions &functions);
 
   std::deque<Body> bodies;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<Body *, 2>> calls;

@@ -116,11 +116,17 @@ std::optional<Step> Interpreter::beginStep(const Rule &rule, Operation *op) {
       !mlir::isa<FuncOp, torch::PrimIfOp, torch::PrimLoopOp, torch::ShapeCalculateOp,
                  torch::DtypeCalculateOp>(op->getParentOp()))
     return std::nullopt;
-  Step step{
-      op, rule, get(op->getOperands()), {frame.function, frame.path, !frame.caller}, observedDepth};
+  Step step{op, rule, get(op->getOperands()), frame.getCall(), observedDepth};
   for (const auto &observer : session.options.observers)
     observer->enter(*this, step);
   return step;
+}
+
+/// A write may reach a linked tensor by way of a tied slot, and a tied slot by way of a link.
+void Interpreter::propagateWrites() {
+  state.propagateWrites();
+  aliases.propagateWrites();
+  state.propagateWrites();
 }
 
 void Interpreter::execute(Operation *op) {
@@ -138,15 +144,13 @@ void Interpreter::execute(Operation *op) {
            op->getNumResults());
     for (auto [result, value] : llvm::zip(op->getResults(), results))
       set(result, std::move(value));
-    state.propagateWrites();
-    aliases.propagateWrites();
-    state.propagateWrites();
+    propagateWrites();
     if (step)
       for (const auto &observer : session.options.observers)
         observer->leave(*this, *step, get(op->getResults()));
     if (const Frame &frame = frames.back();
         frame.function && probes.areWanted() && !graph.isInBody())
-      probes.observe(op, get(op->getResults()), {frame.function, frame.path, !frame.caller});
+      probes.observe(op, get(op->getResults()), frame.getCall());
   } catch (const Error &error) {
     Failure failure = explain(rule, op, error.what());
     failure.kind = failure.isUnsupportedOp ? ErrorKind::Unsupported : error.kind;

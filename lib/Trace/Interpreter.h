@@ -66,18 +66,24 @@ private:
     /// The path of `self`, if the function is a method.
     std::string path;
     llvm::DenseMap<mlir::Value, Value> values;
+
+    Probes::Call getCall() const {
+      return {.function = function, .path = path, .isEntry = !caller};
+    }
   };
   class FrameScope;
 
   Values evaluate(const Rule &rule, Operation *op);
   std::optional<Step> beginStep(const Rule &rule, Operation *op);
   void countStep();
+  void propagateWrites();
   Failure explain(const Rule &rule, Operation *op, std::string_view cause);
 
   std::deque<Frame> frames;
   llvm::DenseMap<mlir::Value, Value> declared;
   Operation *currentOp = nullptr;
   int64_t depth = 0, steps = 0;
+  /// How many steps that observers have been told of are under way.
   size_t observedDepth = 0;
   bool areGlobalsInitialized = false;
 };

@@ -7,7 +7,7 @@
 namespace rushlight::trace {
 
 namespace {
-/// Values as a record holds them.
+/// Values in the form that WholeOps.h describes: their tensors, and an item that describes each.
 struct Flattened {
   Flattened(mlir::MLIRContext *context, const Values &values)
       : builder(context), items(describeAll(values)) {}
@@ -79,18 +79,24 @@ bool dependsOnLayout(llvm::StringRef name) {
          name.starts_with("aten._reshape_alias") || name == "aten.view.dtype";
 }
 
-/// Makes the first operand a tensor that is all of its storage, in order. False if there is none.
-static bool exposeStorage(llvm::StringRef name, Values &operands) {
-  auto self = as<Tensor>(operands[0]);
+/// The operands for an op that reads its storage, with the first one a contiguous tensor that is
+/// all of that storage. Nothing if there is no such tensor.
+static std::optional<Values> exposeStorage(llvm::StringRef name, Values operands) {
+  auto self = as<Tensor>(operands.front());
   Tensor base = self.getBase();
   if (!ops::isContiguous(base))
-    return false;
-  if (name != "aten.as_strided" && name != "aten.as_strided_copy")
-    return ops::isContiguous(self) && self.getElementCount() == base.getElementCount();
-  if (holds<ops::None>(operands[3]))
-    operands[3] = self.getLayout().offset;
-  operands[0] = base;
-  return true;
+    return std::nullopt;
+  if (name != "aten.as_strided" && name != "aten.as_strided_copy") {
+    bool isWholeStorage =
+        ops::isContiguous(self) && self.getElementCount() == base.getElementCount();
+    return isWholeStorage ? std::optional(operands) : std::nullopt;
+  }
+  // The schema is as_strided(self, size, stride, storage_offset).
+  Value &storageOffset = operands[3];
+  if (holds<ops::None>(storageOffset))
+    storageOffset = self.getLayout().offset;
+  operands.front() = base;
+  return operands;
 }
 
 static torch::OperatorOp record(CoreGraph &graph, const std::string &name, Operation *op,
@@ -136,17 +142,18 @@ Values callAndRecord(Interpreter &interpreter, const Rule &rule, Operation *op,
     return isInPlace ? ops::call(*rule.definition, operands, declaredType) : results;
   };
   Flattened after(context, whole);
-  // A number gets a new tensor each time.
+  // Rank 0 is left out, as a number becomes a new tensor each time that it is flattened.
   for (auto [old, now] : llvm::zip(before.tensors, after.tensors))
     if (old != now && core::getTensorType(old).getRank() > 0)
       return giveUp("it writes to an operand");
   if (isNamedInPlace(name))
     return giveUp("it writes to an operand");
-  if (readsStorage(name) && !exposeStorage(name, whole))
+  std::optional<Values> recorded = readsStorage(name) ? exposeStorage(name, whole) : whole;
+  if (!recorded)
     return giveUp("its result depends on how its operand lies in memory");
   if (!givesTensors(results))
     return results;
-  Flattened inputs(context, whole), outputs(context, results);
+  Flattened inputs(context, *recorded), outputs(context, results);
   if (isInPlace && (!holds<Tensor>(operands[0]) ||
                     outputs.tensors.front().getType() != inputs.tensors.front().getType()))
     return giveUp("it converts its result as it writes it");

@@ -16,11 +16,16 @@ using SpecialCase =
 struct Rule {
   /// As diagnostics give it: without `torch.`, and for a `torch.operator` the name that it holds.
   llvm::StringRef name;
-  /// At most one of these three is set. The first is for ops with attributes or regions.
+
+  // At most one of the next three is set.
+  /// For an op that needs more than its operands, such as its attributes or regions.
   Evaluator evaluate;
+  /// For a function of the operands alone, such as Python's arithmetic.
   std::function<Values(const Values &)> apply;
+  /// For an ATen op that lib/Ops defines.
   const ops::Definition *definition = nullptr;
-  /// Tried before the last two of those.
+
+  /// Is tried before `apply` or `definition`, and gives nothing if it does not cover the operands.
   SpecialCase specialCase;
   /// Whether the op changes the list or dict that is its first operand.
   bool changesContainer = false;
@@ -92,7 +97,7 @@ private:
 
   llvm::StringMap<Rule> opRules, functionRules;
   std::vector<std::pair<bool (*)(Operation *), Evaluator>> families;
-  /// By the op's name, and by the name in a `torch.operator`.
+  /// The rules found so far, by the name of the op and by the name inside a `torch.operator`.
   llvm::DenseMap<mlir::StringAttr, const Rule *> cache, operatorCache;
 };
 

@@ -49,7 +49,7 @@ void addTorchRules(Rules &rules) {
     callAten("aten.copy_", {interpreter.get(op.getOverwritten()), interpreter.get(op.getValue())});
   });
 
-  // Those on arguments are read before the trace. Any other size follows from the ops.
+  // The symbolic shapes of arguments are read before the trace. All others follow from the ops.
   rules.addOp<SymbolicIntOp>([](auto &, auto) { return ops::None(); });
   rules.addOp<BindSymbolicShapeOp>([](auto &, auto) {});
 }

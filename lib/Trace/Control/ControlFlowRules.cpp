@@ -29,32 +29,33 @@ static ops::Message readMessage(Operation *raise) {
 
 static Values evaluateIf(Interpreter &interpreter, PrimIfOp op) {
   auto condition = as<SymBool>(interpreter.get(op.getCondition()));
-  auto getBranch = [&](bool taken) -> mlir::Block & { return op->getRegion(!taken).front(); };
   if (condition.isTrue() || condition.isFalse())
-    return interpreter.run(getBranch(condition.isTrue()));
+    return interpreter.run(getBranch(op, condition.isTrue()));
   for (bool taken : {true, false})
-    if (Operation *raise = findRaise(interpreter, getBranch(taken))) {
+    if (Operation *raise = findRaise(interpreter, getBranch(op, taken))) {
       interpreter.graph.source = {raise->getLoc(), raiseName};
       interpreter.graph.check(taken ? !condition : condition, readMessage(raise));
-      return interpreter.run(getBranch(!taken));
+      return interpreter.run(getBranch(op, !taken));
     }
   return traceBranch(interpreter, op, condition);
 }
 
 static Values evaluateLoop(Interpreter &interpreter, PrimLoopOp op) {
   auto limit = as<SymInt>(interpreter.get(op.getMaxTripCount()));
-  // A `while` has the greatest int for a limit.
+  // A `while` has the greatest int for a limit, and may yet end soon.
   bool isLong = limit.isConstant() && (limit > maxUnrolledTrips && limit <= maxSize).isTrue();
-  // The condition, then the carried values. The trip number takes the condition's place.
+  // The first trip is unrolled whatever the limit, as it often settles ranks and dtypes.
+  int64_t unrolledTrips = isLong || !limit.isConstant() ? 1 : maxUnrolledTrips;
+  // These are the condition and then the carried values. The body takes the number of the trip in
+  // the condition's place.
   Values values = interpreter.get(op.getOperands().drop_front());
   for (int64_t trip = 0;; ++trip) {
-    SymBool isDue = trip < limit;
-    if (!isDue.isFalse())
-      isDue = isDue && as<SymBool>(values.front());
-    if (isDue.isFalse())
+    SymBool runs = trip < limit;
+    if (!runs.isFalse())
+      runs = runs && as<SymBool>(values.front());
+    if (runs.isFalse())
       return {values.begin() + 1, values.end()};
-    // A first trip that is sure to run is traced apart, as it often settles ranks and dtypes.
-    if (!isDue.isTrue() || trip == (isLong || !limit.isConstant() ? 1 : maxUnrolledTrips))
+    if (!runs.isTrue() || trip == unrolledTrips)
       return traceLoop(interpreter, op, trip, limit, std::move(values));
     values.front() = SymInt(trip);
     values = interpreter.run(op.getRegion().front(), values);

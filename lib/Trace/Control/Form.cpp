@@ -31,17 +31,18 @@ bool Form::Context::isOuter(const Value &value) const {
 Form::Kind Form::classify(const Value &value) {
   if (holds<SymInt>(value)) {
     Range range = as<SymInt>(value).getRange();
-    return range.min > ops::anyInteger.max || range.max < ops::anyInteger.min ? Number : Int;
+    return range.min > ops::anyInteger.max || range.max < ops::anyInteger.min ? Kind::Number
+                                                                              : Kind::Int;
   }
   if (isNumber(value))
-    return getNumberType(value) == DType::Bool ? Bool : Number;
+    return getNumberType(value) == DType::Bool ? Kind::Bool : Kind::Number;
   if (holds<Tensor>(value))
-    return Array;
+    return Kind::Tensor;
   if (findRuntimeList(value))
-    return Sequence;
+    return Kind::RuntimeList;
   if (holds<List>(value) || holds<Tuple>(value) || holds<Dict>(value))
-    return Items;
-  return holds<ops::None>(value) || findObject<Maybe>(value) ? Optional : Other;
+    return Kind::Container;
+  return holds<ops::None>(value) || findObject<Maybe>(value) ? Kind::Optional : Kind::Other;
 }
 
 static Values getItems(const Value &container) {
@@ -61,46 +62,47 @@ static bool haveSameKeys(const Value &lhs, const Value &rhs) {
 }
 
 /// The narrowest kind that covers the value and those before it.
-Form::Kind Form::unite(const Value &value) const {
-  Kind theirs = classify(value), ours = kind == Unset  ? theirs
-                                        : kind == Same ? classify(sample)
-                                                       : kind;
-  const Value &known = kind == Unset ? value : sample;
-  if (ours == Optional || theirs == Optional)
-    return Optional;
+Form::Kind Form::getCommonKind(const Value &value) const {
+  const Value &known = kind == Kind::Unset ? value : sample;
+  Kind theirs = classify(value);
+  Kind ours = kind == Kind::Unset || kind == Kind::Invariant ? classify(known) : kind;
+  if (ours == Kind::Optional || theirs == Kind::Optional)
+    return Kind::Optional;
+  if (ours == Kind::Container && theirs == Kind::Container && haveSameKeys(known, value))
+    return Kind::Container;
   if (holds<List>(known) && holds<List>(value))
-    return ours == Items && theirs == Items && haveSameKeys(known, value) ? Items : Sequence;
-  if (ours == Items && theirs == Items && haveSameKeys(known, value))
-    return Items;
+    return Kind::RuntimeList;
   if (isNumber(known) && isNumber(value) && getNumberType(known) == getNumberType(value))
-    return ours == theirs ? ours : Number;
-  if (ours == Array && theirs == Array &&
+    return ours == theirs ? ours : Kind::Number;
+  if (ours == Kind::Tensor && theirs == Kind::Tensor &&
       as<Tensor>(known).getRank() == as<Tensor>(value).getRank() &&
       as<Tensor>(known).getDType() == as<Tensor>(value).getDType())
-    return Array;
+    return Kind::Tensor;
   failAtLimit("a value is {} or {}, depending on what happens at run time; only numbers of one "
               "type, tensors of one rank and dtype, None and containers of those may vary",
               known, value);
 }
 
-void Form::become(Kind wanted, const Value &value, Context &context) {
+void Form::reset(Kind wanted, const Value &value, Context &context) {
   *this = Form();
   kind = wanted;
   sample = value;
-  if (kind == Int || kind == Bool)
-    symbol = context.graph.addSymbol(kind == Int ? ops::anyInteger : Range{0, 1});
-  if (kind == Items)
+  if (kind == Kind::Int || kind == Kind::Bool)
+    symbol = context.graph.addSymbol(kind == Kind::Int ? ops::anyInteger : Range{0, 1});
+  if (kind == Kind::Container)
     parts.resize(getItems(value).size());
-  if (kind == Optional || kind == Sequence)
-    parts.resize(2);
-  if (kind != Array)
+  if (kind == Kind::Optional)
+    parts.resize(OptionalPartCount);
+  if (kind == Kind::RuntimeList)
+    parts.resize(FirstSizeTable);
+  if (kind != Kind::Tensor)
     return;
   sizes = as<Tensor>(value).getSizes();
   isVariable.resize(sizes.size());
   strides = as<Tensor>(value).getLayout().strides;
 }
 
-bool Form::widenTensor(const Tensor &tensor, Context &context) {
+bool Form::mergeTensor(const Tensor &tensor, Context &context) {
   bool isChanged = false;
   for (auto [axis, size] : llvm::enumerate(tensor.getSizes()))
     if (!isVariable[axis] && (size != sizes[axis] || !context.isOuter(size))) {
@@ -130,7 +132,8 @@ Shape Form::getStrides(const Shape &own) const {
   return strides ? *strides : getDenseStridesLike(as<Tensor>(sample), own);
 }
 
-std::array<SymInt, 2> Form::getCertainty(const Value &value) const {
+/// When the layout that `build` gives the tensor is the one that PyTorch has for `value`.
+Form::CertaintyBits Form::getCertainty(const Value &value) const {
   if (!holds<Tensor>(value))
     return {1, 1};
   const Tensor &tensor = as<Tensor>(value);
@@ -148,28 +151,29 @@ std::array<SymInt, 2> Form::getCertainty(const Value &value) const {
           (own.ofPlace && fillsStorage).asInt()};
 }
 
-bool Form::widenSequence(const Value &value, Context &context) {
+bool Form::mergeRuntimeList(const Value &value, Context &context) {
   if (std::get<List>(value)->empty())
     return false;
   RuntimeList list = RuntimeList::from(context.aliases, std::get<List>(value));
-  bool isChanged = (isView && !list.isView) || !findRuntimeList(sample);
-  if (!findRuntimeList(sample)) {
+  const RuntimeList *known = findRuntimeList(sample);
+  bool isChanged = !known || (isView && !list.isView);
+  if (!known) {
     sample = list.toList();
-  } else if (const RuntimeList *known = findRuntimeList(sample);
-             known->holdsNumbers != list.holdsNumbers || known->sizes.size() != list.sizes.size()) {
+  } else if (known->holdsNumbers != list.holdsNumbers || known->sizes.size() != list.sizes.size()) {
     failAtLimit(
         "the items of a list differ in kind or rank, depending on what happens at run time");
   }
   isView &= list.isView;
   isRagged.resize(list.sizes.size());
-  parts.resize(2 + list.sizes.size());
+  parts.resize(FirstSizeTable + list.sizes.size());
   for (auto [axis, table] : llvm::enumerate(list.sizes))
     if (table && !isRagged[axis])
       isChanged = isRagged[axis] = true;
   return isChanged;
 }
 
-bool Form::noteSharing(const Value &value, Context &context) {
+/// Notes whether a list or dict has a second name: an outer one, or another variable of this path.
+bool Form::mergeSharing(const Value &value, Context &context) {
   if (!holds<List>(value) && !holds<Dict>(value))
     return false;
   bool isOuter = context.isOuter(value);
@@ -178,28 +182,36 @@ bool Form::noteSharing(const Value &value, Context &context) {
     return false;
   bool isChanged = !isShared || !first->isShared;
   isShared = first->isShared = true;
-  return (isOuter && context.aliases.freeze(value)) || isChanged;
+  if (isOuter && !context.aliases.isFrozen(value)) {
+    context.aliases.freeze(value);
+    isChanged = true;
+  }
+  return isChanged;
 }
 
-bool Form::widen(const Value &value, Context &context) {
-  if (isUnset(value) || (kind == Same && isIdentical(sample, value)))
+bool Form::merge(const Value &value, Context &context) {
+  if (isUnset(value) || (kind == Kind::Invariant && isIdentical(sample, value)))
     return false;
-  if (kind == Unset && context.isOuter(value)) {
-    become(Same, value, context);
+  if (kind == Kind::Unset && context.isOuter(value)) {
+    reset(Kind::Invariant, value, context);
     return true;
   }
-  if (Kind wanted = unite(value); wanted != kind) {
-    become(wanted, value, context);
+  if (Kind wanted = getCommonKind(value); wanted != kind) {
+    reset(wanted, value, context);
     return true;
   }
-  if (kind == Array)
-    return widenTensor(as<Tensor>(value), context);
-  if ((kind == Sequence && widenSequence(value, context)) ||
-      (kind != Optional && noteSharing(value, context)))
-    return true;
+  if (kind == Kind::Tensor)
+    return mergeTensor(as<Tensor>(value), context);
   bool isChanged = false;
+  if (kind == Kind::RuntimeList)
+    isChanged = mergeRuntimeList(value, context);
+  if (!isChanged && kind != Kind::Optional)
+    isChanged = mergeSharing(value, context);
+  // The parts are merged only once the whole has settled.
+  if (isChanged)
+    return true;
   for (auto [part, item] : llvm::zip(parts, getParts(value, context)))
-    isChanged |= part.widen(item, context);
+    isChanged |= part.merge(item, context);
   return isChanged;
 }
 
@@ -207,37 +219,38 @@ Values Form::getParts(const Value &value, Context &context) const {
   Values values(parts.size(), makeUnset());
   if (isUnset(value) || parts.empty())
     return values;
-  if (kind == Items)
+  if (kind == Kind::Container)
     return getItems(value);
-  if (kind == Optional) {
+  if (kind == Kind::Optional) {
     if (const Maybe *maybe = findObject<Maybe>(value))
       return {maybe->isPresent, maybe->value};
     return {SymBool(!holds<ops::None>(value)), holds<ops::None>(value) ? makeUnset() : value};
   }
-  values[0] = SymInt(0);
+  values[Length] = SymInt(0);
   if (std::get<List>(value)->empty())
     return values;
   RuntimeList list = RuntimeList::from(context.aliases, std::get<List>(value));
-  values[0] = list.length;
-  values[1] = list.rows;
+  values[Length] = list.length;
+  values[Rows] = list.rows;
   for (size_t axis = 0; axis < isRagged.size(); ++axis)
     if (isRagged[axis]) {
       list.makeRagged(axis);
-      values[2 + axis] = *list.sizes[axis];
+      values[FirstSizeTable + axis] = *list.sizes[axis];
     }
   return values;
 }
 
 Value Form::assemble(Values values) const {
-  if (kind == Optional)
-    return std::make_shared<Maybe>(as<SymBool>(values[0]), values[1]);
-  if (kind == Sequence) {
+  if (kind == Kind::Optional)
+    return std::make_shared<Maybe>(as<SymBool>(values[Presence]), values[Contents]);
+  if (kind == Kind::RuntimeList) {
     RuntimeList list = *findRuntimeList(sample);
-    list.length = max(as<SymInt>(values[0]), 0);
-    list.rows = as<Tensor>(values[1]);
+    list.length = max(as<SymInt>(values[Length]), 0);
+    list.rows = as<Tensor>(values[Rows]);
     list.isView = isView;
     for (auto [axis, table] : llvm::enumerate(list.sizes))
-      table = isRagged[axis] ? std::optional(as<Tensor>(values[2 + axis])) : std::nullopt;
+      table =
+          isRagged[axis] ? std::optional(as<Tensor>(values[FirstSizeTable + axis])) : std::nullopt;
     return list.toList();
   }
   if (!holds<Dict>(sample))
@@ -249,12 +262,16 @@ Value Form::assemble(Values values) const {
 }
 
 void Form::flattenTensor(const Value &value, Context &context, Handover &handover) const {
-  DType dtype = kind == Array ? as<Tensor>(sample).getDType() : getNumberType(sample);
+  DType dtype = kind == Kind::Tensor ? as<Tensor>(sample).getDType() : getNumberType(sample);
   Shape own = isUnset(value) ? sizes : toTensor(value).getSizes();
   for (size_t axis = 0; axis < sizes.size(); ++axis)
-    if (isVariable[axis])
-      handover.add(sizes[axis], own[axis] = isUnset(value) ? 0 : own[axis]);
-  for (auto [symbol, bit] : llvm::zip(certainty, kind == Array ? getCertainty(value) : certainty))
+    if (isVariable[axis]) {
+      if (isUnset(value))
+        own[axis] = 0;
+      handover.add(sizes[axis], own[axis]);
+    }
+  for (auto [symbol, bit] :
+       llvm::zip(certainty, kind == Kind::Tensor ? getCertainty(value) : certainty))
     if (symbol != 1)
       handover.add(symbol, bit);
   handover.types.push_back(context.graph.getType(dtype, sizes));
@@ -265,12 +282,12 @@ void Form::flattenTensor(const Value &value, Context &context, Handover &handove
 }
 
 void Form::flatten(const Value &value, Context &context, Handover &handover) const {
-  if (kind == Int || kind == Bool) {
+  if (kind == Kind::Int || kind == Kind::Bool) {
     SymInt integer = isUnset(value) ? 0 : as<SymInt>(value);
     context.graph.check(integer >= ops::anyInteger.min && integer <= ops::anyInteger.max,
                         {"the int {} is too large to be carried", {integer}});
     handover.add(symbol, integer);
-  } else if (kind == Array || kind == Number) {
+  } else if (kind == Kind::Tensor || kind == Kind::Number) {
     flattenTensor(value, context, handover);
   }
   for (auto [part, item] : llvm::zip(parts, getParts(value, context)))
@@ -278,17 +295,18 @@ void Form::flatten(const Value &value, Context &context, Handover &handover) con
 }
 
 Value Form::build(mlir::ValueRange &results, Context &context, std::vector<Tensor> &tensors) const {
-  if (kind == Unset || kind == Same)
-    return kind == Same ? sample : makeUnset();
-  if (kind == Int || kind == Bool)
-    return kind == Int ? Value(symbol) : SymBool::fromBit(symbol);
-  if (kind == Array || kind == Number) {
+  if (kind == Kind::Unset || kind == Kind::Invariant)
+    return kind == Kind::Invariant ? sample : makeUnset();
+  if (kind == Kind::Int || kind == Kind::Bool)
+    return kind == Kind::Int ? Value(symbol) : SymBool::fromBit(symbol);
+  if (kind == Kind::Tensor || kind == Kind::Number) {
     Tensor tensor = Tensor::fromNode(wrap(results.front()));
     results = results.drop_front();
-    if (kind == Number)
+    if (kind == Kind::Number)
       return RuntimeNumber{tensors.emplace_back(tensor)};
     tensor = tensor.copy(getStrides(sizes));
-    tensor.setCertainty({SymBool::fromBit(certainty[0]), SymBool::fromBit(certainty[1])});
+    tensor.setCertainty(
+        {SymBool::fromBit(certainty[OfStrides]), SymBool::fromBit(certainty[OfPlace])});
     return tensors.emplace_back(tensor);
   }
   Values values;

@@ -48,9 +48,10 @@ void Join::watch(const Value &whole) {
   };
   walkValue(whole, [&](const Value &value) {
     const void *identity = getIdentity(value);
-    if (!identity || !context.outer.insert(identity).second)
+    if (!identity || context.outer.contains(identity))
       return;
-    // Held, so that nothing new comes to lie at the same address.
+    context.outer.insert(identity);
+    // The value is kept alive, so that no new one gets its address.
     watched.push_back(value);
     if (const auto *tensor = std::get_if<Tensor>(&value)) {
       watchStorage(*tensor, tensor->getRoot().read());
@@ -75,7 +76,8 @@ void Join::watch(const Value &whole) {
   });
 }
 
-/// State is loaded when it is first used, which may be on a path.
+/// A weight or a slot is loaded when it is first used, which may be inside a path. So this runs
+/// again for each snapshot, and takes what it newly finds to have been there from the start.
 void Join::watchState(bool isAtStart) {
   interpreter.state.forEachTensor([&](const Tensor &tensor, Node loaded) {
     watchStorage(tensor, isAtStart ? tensor.getRoot().read() : loaded);
@@ -121,7 +123,7 @@ void Join::resume(const Path &path, Body *body) {
   context.aliases.reset(path.links);
 }
 
-bool Join::widenOnce(const Path &path) {
+bool Join::mergePath(const Path &path) {
   if (path.values.size() != forms.size())
     fail("expected {}, got {}", countOf(forms.size(), "value"), path.values.size());
   resume(path);
@@ -131,17 +133,23 @@ bool Join::widenOnce(const Path &path) {
       isChanged = storage.isWritten = true;
   context.containers.clear();
   for (auto [form, value] : llvm::zip(forms, path.values))
-    isChanged |= form.widen(value, context);
+    isChanged |= form.merge(value, context);
   for (auto [index, place] : llvm::enumerate(places))
-    isChanged |= place.form.widen(getHeld(path, index), context);
+    isChanged |= place.form.merge(getHeld(path, index), context);
   return isChanged;
 }
 
-bool Join::widen(llvm::ArrayRef<const Path *> paths) {
+bool Join::merge(llvm::ArrayRef<const Path *> paths) {
   forms.resize(paths.front()->values.size());
   bool isChanged = false;
-  while (llvm::count_if(paths, [&](const Path *path) { return widenOnce(*path); })) {
+  while (true) {
+    bool isRoundChanged = false;
+    for (const Path *path : paths)
+      isRoundChanged |= mergePath(*path);
+    if (!isRoundChanged)
+      break;
     isChanged = true;
+    // They number the handed tensors, which are now others.
     relations.clear();
   }
   for (const Path *path : paths)
@@ -164,7 +172,8 @@ Handover Join::flattenValues(const Path &path) {
   return handover;
 }
 
-/// Follows links from one handed tensor through the storages that end with the path.
+/// Finds what one handed tensor may alias. It follows links through the storages that do not
+/// outlive the path, until it comes to outer ones.
 class Join::RelationFinder {
 public:
   RelationFinder(const Join &join, const Handover &handover, size_t result,
@@ -174,7 +183,7 @@ public:
   void visit(const Tensor &tensor, SymBool when, bool isExact) {
     const void *storage = getStorage(tensor);
     if (join.watchedStorages.contains(storage)) {
-      // A view that a loop makes is another one on each trip.
+      // A view is not known exactly if it differs from trip to trip, or uses symbols of the path.
       isExact &= join.context.outer.contains(tensor.getIdentity()) ||
                  (!join.isLoop && !join.hasInnerSymbols);
       found.push_back({result, std::nullopt, isExact ? tensor : tensor.getRoot(), isExact, when});
@@ -188,7 +197,7 @@ public:
           other && getStorage(*other) == storage)
         found.push_back({result, earlier, {}, isExact && other->isSameAs(tensor), when});
     path.push_back(storage);
-    // Once the overlap is vague so is the condition, which keeps the search short.
+    // After an inexact link the conditions are ignored. That is safe, and keeps the search short.
     for (const Link &link : join.context.aliases.getLinksOf(tensor))
       visit(link.second, isExact ? when && link.when : when,
             isExact && link.isExact && link.first.isSameAs(tensor));
@@ -230,7 +239,7 @@ Handover Join::flatten(const Path &path) {
   return handover;
 }
 
-Values Join::meet(mlir::ValueRange results) {
+Values Join::continueWith(mlir::ValueRange results) {
   Values values;
   std::vector<Tensor> tensors;
   for (const Form &form : forms)

@@ -12,26 +12,32 @@ public:
   /// The state of the trace at the end of a path.
   struct Path {
     Body *body;
-    /// What it gives, and then what each place holds.
-    Values values, held;
+    /// What the path yields.
+    Values values;
+    /// What each of `places` holds.
+    Values held;
+    /// What each of `storages` holds.
     std::vector<Node> contents;
     std::vector<Link> links;
   };
 
-  /// Notes all that the regions of `op` can reach, and `more`.
+  /// Watches for changes to `more`, and to all that the regions of `op` can reach.
   Join(Interpreter &interpreter, Operation *op, const Values &more = {});
 
+  /// Takes a snapshot of the trace, as the end of a path that yields `values`.
   Path capture(Values values);
-  /// Goes back to the end of a path, in `body` if there is one.
+  /// Restores a snapshot. The trace goes on in `body`, or by default in that of the path.
   void resume(const Path &path, Body *body = nullptr);
 
-  /// Makes room for what the paths give and change, and returns whether there was too little.
-  bool widen(llvm::ArrayRef<const Path *> paths);
+  /// Generalises the forms so that they cover all that the paths yield and change. Returns whether
+  /// any form changed, in which case a loop's body must be traced again.
+  bool merge(llvm::ArrayRef<const Path *> paths);
+  /// What a path hands over, once all have been merged.
   Handover flatten(const Path &path);
 
   /// Goes on, in the current body, from the point at which the paths have met. `results` stand for
-  /// the values that they handed over. Returns what they give.
-  Values meet(mlir::ValueRange results);
+  /// the values that they handed over. Returns what the paths yield.
+  Values continueWith(mlir::ValueRange results);
 
 private:
   struct Storage {
@@ -40,7 +46,7 @@ private:
     bool isWritten = false;
   };
 
-  /// The contents of a list or dict, or a slot.
+  /// Something other than a tensor that a path can change: a slot, or what a list or dict holds.
   struct Place {
     std::function<Value()> get;
     std::function<void(const Value &)> set;
@@ -48,9 +54,10 @@ private:
     Form form;
   };
 
-  /// Says that one of the handed tensors may be an earlier one, or a tensor from outside.
+  /// Says that the handed tensor number `result` may alias another. It becomes a `Link`.
   struct Relation {
     size_t result;
+    /// The other is the handed tensor of this number, or else `outer`.
     std::optional<size_t> earlier;
     Tensor outer;
     bool isExact;
@@ -69,7 +76,7 @@ private:
   void watchState(bool isAtStart);
   const Value &getHeld(const Path &path, size_t place) const;
   Node getContents(const Path &path, size_t storage) const;
-  bool widenOnce(const Path &path);
+  bool mergePath(const Path &path);
   Handover flattenValues(const Path &path);
   std::vector<Relation> findRelations(const Handover &handover);
 
@@ -80,6 +87,7 @@ private:
   std::vector<Storage> storages;
   llvm::DenseSet<const void *> watchedStorages, watchedSlots;
   std::deque<Place> places;
+  /// One for each value that the paths yield.
   std::vector<Form> forms;
   std::vector<Relation> relations;
   /// Whether a path's views may depend on symbols of its own.

@@ -12,11 +12,15 @@ ops::Message quote(llvm::StringRef text) {
   return {llvm::join(pieces, "...")};
 }
 
+mlir::Block &getBranch(torch::PrimIfOp op, bool taken) {
+  return (taken ? op.getThenRegion() : op.getElseRegion()).front();
+}
+
 Values traceBranch(Interpreter &interpreter, torch::PrimIfOp op, SymBool condition) {
   CoreGraph &graph = interpreter.graph;
   auto run = [&](bool taken) {
-    interpreter.state.retie();
-    return interpreter.run(op->getRegion(!taken).front());
+    interpreter.state.syncTiedSlots();
+    return interpreter.run(getBranch(op, taken));
   };
   Join join(interpreter, op);
   Join::Path start = join.capture({});
@@ -34,21 +38,21 @@ Values traceBranch(Interpreter &interpreter, torch::PrimIfOp op, SymBool conditi
       return run(!taken);
     }
   }
-  join.widen({&paths[0], &paths[1]});
+  join.merge({&paths[0], &paths[1]});
   Handover handover;
   for (const Join::Path &path : paths) {
     handover = join.flatten(path);
     graph.endBody(handover.values, handover.integers);
   }
   join.resume(start);
-  Values results = join.meet(
+  Values results = join.continueWith(
       graph.branch(condition, *paths[0].body, *paths[1].body, handover.types, handover.symbols));
-  interpreter.state.retie();
+  interpreter.state.syncTiedSlots();
   return results;
 }
 
-/// The body is first traced as if no trip changed anything, and then again with room for what did
-/// change, until there is room for all.
+/// Iterates to a fixed point. The body is first traced as if no trip changed anything, and then
+/// again with all that did change as variables, until no more are found.
 Values traceLoop(Interpreter &interpreter, torch::PrimLoopOp op, int64_t first, SymInt limit,
                  Values values) {
   CoreGraph &graph = interpreter.graph;
@@ -56,22 +60,25 @@ Values traceLoop(Interpreter &interpreter, torch::PrimLoopOp op, int64_t first, 
   Join join(interpreter, op, values);
   Join::Path start = join.capture(std::move(values));
   SymInt trip = graph.addSymbol({0, maxSize});
-  join.widen({&start});
+  join.merge({&start});
   while (true) {
     Handover initial = join.flatten(start);
     Body &body = graph.addBody(*start.body);
     for (mlir::Type type : initial.types)
       body.getBlock().addArgument(type, op.getLoc());
     join.resume(start, &body);
-    Values arguments = join.meet(body.getBlock().getArguments());
-    SymBool condition = trip < limit && as<SymBool>(std::exchange(arguments.front(), trip));
-    interpreter.state.retie();
+    Values arguments = join.continueWith(body.getBlock().getArguments());
+    SymBool condition = trip < limit && as<SymBool>(arguments.front());
+    // The body takes the number of the trip in the place where it yields the condition.
+    arguments.front() = trip;
+    interpreter.state.syncTiedSlots();
     Values next = interpreter.run(op.getRegion().front(), arguments);
     if (next.empty())
       fail("the body gives no condition");
     next.front() = as<SymBool>(next.front());
     Join::Path end = join.capture(std::move(next));
-    if (join.widen({&start, &end}))
+    bool hasNewVariables = join.merge({&start, &end});
+    if (hasNewVariables)
       continue;
 
     Handover handover = join.flatten(end);
@@ -79,9 +86,9 @@ Values traceLoop(Interpreter &interpreter, torch::PrimLoopOp op, int64_t first, 
     handover.add(trip, trip + 1);
     graph.endBody(handover.values, handover.integers);
     join.resume(start);
-    Values results =
-        join.meet(graph.loop(condition, body, initial.values, initial.symbols, initial.integers));
-    interpreter.state.retie();
+    Values results = join.continueWith(
+        graph.loop(condition, body, initial.values, initial.symbols, initial.integers));
+    interpreter.state.syncTiedSlots();
     return {results.begin() + 1, results.end()};
   }
 }

@@ -20,7 +20,7 @@ static Node insertRows(Node target, SymInt start, const Tensor &rows) {
   return ops::getGraph().insert(target, rows.read(), starts, Shape(rows.getRank(), 1));
 }
 
-/// Both have an axis for the items.
+/// Both tensors are rows of lists, so their first axis counts the items.
 static void requireAlike(const Tensor &first, const Tensor &second, bool areOfOneKind) {
   if (!areOfOneKind || first.getRank() != second.getRank() || first.getDType() != second.getDType())
     failAtLimit("the items of a list whose length or index is known only at run time must have one "
@@ -105,6 +105,7 @@ static Tensor writeRows(const Tensor &whole, SymInt start, const Tensor &part) {
 RuntimeList RuntimeList::overwrite(Aliases &aliases, SymInt start, RuntimeList part) const {
   requireAlike(rows, part.rows, holdsNumbers == part.holdsNumbers);
   RuntimeList result = *this;
+  // This drops the spare rows.
   part = part.rearrange([](const Tensor &used) { return used; });
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (!sizes[axis] && !part.sizes[axis] && rows.getSize(axis + 1) == part.rows.getSize(axis + 1))

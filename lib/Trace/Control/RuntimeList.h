@@ -8,9 +8,11 @@ namespace rushlight::trace {
 /// holds it as its only item. It never changes: an update makes another.
 struct RuntimeList : ops::Object {
   SymInt length;
-  /// A row for each item, and rows to spare. An item fills its row from the start of each axis.
+  /// Has a row for each item, and spare rows to grow into. An item that is smaller than its row
+  /// lies at the start of each axis.
   Tensor rows;
-  /// For each axis on which an item may not fill its row: the size of each item.
+  /// For each axis of the items, a table of their sizes on it. It is missing if all fill their
+  /// rows.
   std::vector<std::optional<Tensor>> sizes;
   bool holdsNumbers = false;
   /// Whether the items are the rows themselves, as for `unbind`, and not copied into them.

@@ -57,16 +57,17 @@ public:
     open.pop_back();
   }
 
-  /// Once the trace has stopped: how many values are found, counting those of the steps that
-  /// were under way. Of these, the innermost has the first claim.
-  size_t settle() {
+  /// Once the trace has stopped, counts the results of the steps that were under way as found too.
+  /// A name that matches several of those steps goes to the innermost.
+  void claimUnfinished() {
     for (LoggedStep *step : llvm::reverse(open)) {
       llvm::erase_if(step->wanted, [&](auto match) { return found.contains(match.first); });
       for (auto [probe, result] : step->wanted)
         found.insert(probe);
     }
-    return found.size();
   }
+
+  size_t countFound() const { return found.size(); }
 
   bool isInStepWithResult() const {
     return open.size() > 1 && open.back()->op->getNumResults() > 0;
@@ -77,6 +78,7 @@ public:
   std::vector<core::TensorType> argumentTypes;
 
 private:
+  /// The steps that are under way, from the outermost on.
   std::vector<LoggedStep *> open = {&root};
   std::set<size_t> found;
 };
@@ -90,7 +92,7 @@ public:
     countCalls(root);
   }
 
-  /// Returns the values.
+  /// Returns the values that `--return` names, in order.
   llvm::SmallVector<mlir::Value> run(llvm::ArrayRef<LoggedStep> steps, mlir::ValueRange arguments) {
     mlir::IRMapping values;
     emitBlock(steps, arguments, values);
@@ -116,7 +118,7 @@ private:
 
   FuncOp entry;
   llvm::DenseMap<Operation *, int64_t> callCounts;
-  /// By probe.
+  /// The values found so far for each name of `--return`, and how many names have none yet.
   std::vector<Results> exposed;
   size_t missing;
 };
@@ -184,7 +186,8 @@ Replay::Results Replay::emitInlined(const LoggedStep &step, mlir::IRMapping &val
   }
   if (!mlir::isa<PrimLoopOp>(step.op))
     return emitBlock(steps, {}, values);
-  // The condition, then the carried values. The trip number takes the condition's place.
+  // Without the limit, the operands are the condition and then the carried values. The body takes
+  // the number of the trip in the condition's place.
   operands.erase(operands.begin());
   size_t length = steps.front().op->getBlock()->getOperations().size() - 1;
   for (int64_t trip = 0; !steps.empty(); ++trip) {
@@ -199,7 +202,7 @@ Replay::Results Replay::emitInlined(const LoggedStep &step, mlir::IRMapping &val
 }
 
 void Replay::emit(const LoggedStep &step, mlir::IRMapping &values) {
-  // Only those of the entry count, and a callee's must not be taken for them.
+  // Only the entry's bindings of shapes count. Once inlined, a callee's would be taken for those.
   if (mlir::isa<BindSymbolicShapeOp>(step.op) && step.op->getParentOp() != entry)
     return;
   if (isInlined(step)) {
@@ -239,7 +242,7 @@ void Replay::expose(const LoggedStep &step, mlir::IRMapping &values) {
   }
 }
 
-/// Makes the entry say what its caller had to: the ranks and dtypes that it left out.
+/// Writes into the entry the ranks and dtypes of inputs that only its caller had given.
 static void declareTypes(FuncOp function, llvm::ArrayRef<core::TensorType> types) {
   constexpr llvm::StringLiteral boundName = "torch.type_bound";
   for (auto [index, type] : llvm::enumerate(types)) {
@@ -266,12 +269,13 @@ bool exposeValues(mlir::ModuleOp module, const Entry &entry, TraceOptions option
   bool fails = false;
   try {
     traceEntry(session, entry);
-    log->settle();
+    log->claimUnfinished();
   } catch (Failure &failure) {
     fails = true;
     if (!log->isInStepWithResult())
       throw;
-    if (log->settle() != options.returns.size()) {
+    log->claimUnfinished();
+    if (log->countFound() != options.returns.size()) {
       failure.notes.push_back(
           {failure.location,
            "this comes before the value to extract; --return can name it instead"});

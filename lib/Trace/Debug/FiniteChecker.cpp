@@ -11,7 +11,7 @@
 namespace rushlight::trace {
 
 namespace {
-/// The worst that some numbers hold.
+/// The worst kind of value among some numbers.
 enum Level { Finite, Infinite, NotANumber };
 
 /// The floats among some values, as they were at one moment.
@@ -39,7 +39,7 @@ public:
 private:
   SymInt getLevel(CoreGraph &graph, const Floats &floats);
 
-  /// Of the steps under way.
+  /// The operands of each step that is under way, by its depth.
   std::vector<Floats> operands;
   llvm::DenseMap<mlir::Value, SymInt> levels;
 };
@@ -96,7 +96,7 @@ static SymInt readLevel(CoreGraph &graph, Node tensor) {
     auto axes = llvm::seq(rank);
     level = graph.reduce(Combiner::Max, level, {axes.begin(), axes.end()});
   }
-  // The greatest of no elements is the least int.
+  // An empty tensor reduces to the least int, but counts as finite.
   level = graph.map(MapKind::Max, {level, graph.constant(DType::I32, Finite)});
   return graph.readInteger(level, {Finite, NotANumber});
 }
@@ -106,7 +106,7 @@ SymInt FiniteChecker::getLevel(CoreGraph &graph, const Floats &floats) {
   for (mlir::Value tensor : floats.tensors) {
     auto found = levels.find(tensor);
     SymInt level = found != levels.end() ? found->second : readLevel(graph, wrap(tensor));
-    // A symbol that a body defines ends with it.
+    // A symbol that a branch or a loop defines cannot be used after it, so it is not remembered.
     if (!graph.isInBody())
       levels[tensor] = level;
     worst = max(worst, level);

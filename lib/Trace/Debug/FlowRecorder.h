@@ -24,10 +24,11 @@ public:
   void addFailedOp();
 
 private:
+  /// The nodes, inputs and weights that a tensor comes from directly.
   struct Origin {
     std::set<size_t> nodes;
-    /// An input gets its node when it is first used, so that it stands with its layer. They are
-    /// sorted by type before number, as only types are the same in each layer.
+    /// The type and the number of each input. An input gets its node when it is first used, so that
+    /// it is drawn beside its layer. Sorting by type gives every layer's inputs the same order.
     std::set<std::pair<std::string, unsigned>> inputs;
     std::set<std::string> weights;
 
@@ -40,7 +41,7 @@ private:
   size_t addNode(FlowNode node, Origin origin);
 
   std::vector<FlowNode> &nodes;
-  /// By tensor, which is kept alive.
+  /// By the identity of a tensor, which the entry keeps alive.
   llvm::DenseMap<const void *, std::pair<Tensor, Origin>> origins;
   llvm::DenseMap<const void *, size_t> lastWriters;
   std::map<unsigned, size_t> inputNodes;

@@ -12,7 +12,7 @@ class Needs {
 public:
   Needs(const SourceProgram &program, const Reach &reach) : program(program), reach(reach) {}
 
-  /// With all that it needs in turn.
+  /// Adds an op, and all that it needs in turn.
   void add(Operation *op) {
     for (enqueue(op); !pending.empty();)
       visit(pending.pop_back_val());
@@ -83,7 +83,7 @@ static void dropUnneededSlots(GlobalSlotModuleInitializerOp initializer, const N
       op.erase();
 }
 
-/// An initializer is needed if it mentions a global that is, and may then need more.
+/// An initializer is needed if it mentions a needed global. It may then need further globals.
 static void addInitializers(const SourceProgram &program, Needs &needs) {
   for (bool hasGrown = true; std::exchange(hasGrown, false);)
     for (Operation *initializer : program.getInitializers()) {

@@ -28,6 +28,7 @@ public:
     terminator = &FuncOp(entry.function).front().back();
     auto &findState = interpreter.graph.findRandomState;
     findState = [this, find = findState] {
+      // This log's own address stands for the random state.
       write(this);
       return find();
     };
@@ -54,7 +55,7 @@ private:
   Operation *terminator = nullptr;
   Effects *current = nullptr;
   WriteWatcher writes;
-  /// So that no address is used twice.
+  /// Keeps values alive, so that no new one gets the address of an old one.
   Values alive;
   llvm::DenseSet<const void *> seenSlots;
 };
@@ -80,11 +81,14 @@ void EffectLog::accessSlot(const Step &step, llvm::StringRef name) {
   const void *slot =
       mlir::StringAttr::get(step.op->getContext(), module->getPathTo(name)).getAsOpaquePointer();
   current->touched.insert(slot);
-  // Without an object graph, the first use of a weight is what gives its type.
-  if (mlir::isa<PrimSetAttrOp>(step.op) ||
-      (!module->definition && getClassName(step.op->getResult(0).getType()).empty() &&
-       seenSlots.insert(slot).second))
+  if (mlir::isa<PrimSetAttrOp>(step.op))
+    return write(slot);
+  // Without an object graph, the first use of a weight gives its type, so it counts as a write.
+  if (!module->definition && getClassName(step.op->getResult(0).getType()).empty() &&
+      !seenSlots.contains(slot)) {
+    seenSlots.insert(slot);
     write(slot);
+  }
 }
 
 void EffectLog::enter(Interpreter &interpreter, const Step &step) {

@@ -21,7 +21,8 @@ static std::vector<Entry> selectEntries(const SourceProgram &program, const Trac
   return entries;
 }
 
-/// The very last tensor may lie on a side path, but together these need all that came before.
+/// The tensors of a cut-off function that nothing uses yet. The last one alone may depend on only a
+/// part of the function, but together they depend on all of it.
 static std::vector<std::string> findLooseEnds(FuncOp function) {
   constexpr size_t most = 64;
   std::vector<std::string> names;
@@ -51,13 +52,13 @@ static std::optional<ProgramSurvey::Weight> findWeight(Operation *op) {
   if (!dtype || !type.hasStaticShape())
     return std::nullopt;
   mlir::StringAttr device = getDeviceName(op->getAttr(affinityAttrName));
-  ProgramSurvey::Weight weight{getString(op, torch::scopeAttrName),
-                               getString(op, torch::keyAttrName),
-                               device ? device.str() : "",
-                               {*dtype, type.getShape().vec()},
-                               getLine(op),
-                               !op->hasAttr(torch::keyAttrName),
-                               isSignless(op, type.getElementType())};
+  ProgramSurvey::Weight weight{.scope = getString(op, torch::scopeAttrName),
+                               .key = getString(op, torch::keyAttrName),
+                               .device = device ? device.str() : "",
+                               .type = {*dtype, type.getShape().vec()},
+                               .line = getLine(op),
+                               .isInline = !op->hasAttr(torch::keyAttrName),
+                               .isSignless = isSignless(op, type.getElementType())};
   if (!weight.isInline)
     return weight;
   if (auto resource = mlir::dyn_cast<mlir::DenseResourceElementsAttr>(data))
@@ -65,8 +66,9 @@ static std::optional<ProgramSurvey::Weight> findWeight(Operation *op) {
   return mlir::isa<mlir::SplatElementsAttr>(data) ? std::nullopt : std::optional(weight);
 }
 
-/// CSE leaves one elided literal of each type. Tied weights are used twice or so, and come with
-/// others of their type.
+/// Finds the signs that CSE has merged distinct weights once their data was elided: no two elided
+/// literals have the same type, and one is used three times or more. Weights that a model ties on
+/// purpose are mostly used twice, and come with others of their type.
 static std::vector<ProgramSurvey::MergedWeight>
 findMerged(std::vector<ProgramSurvey::MergedWeight> elided) {
   constexpr int64_t leastEvidence = 3;

@@ -14,8 +14,8 @@ class WriteWatcher {
 public:
   void watch(const std::vector<Tensor> &tensors);
 
-  /// The storages that have changed since they were last looked at. Every write begins at an
-  /// operand, though it may spread to tensors that a run-time choice has tied to that.
+  /// The storages that have changed since they were last looked at. It is enough to start from an
+  /// op's operands: any other tensor changes only through a link to one of them.
   std::vector<const void *> findWrites(const std::vector<Tensor> &operands);
   std::vector<const void *> findAllWrites();
 

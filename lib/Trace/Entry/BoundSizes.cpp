@@ -77,7 +77,10 @@ std::map<unsigned, std::vector<std::optional<SymInt>>> findBoundSizes(FuncOp fun
     mlir::BlockArgument argument = findArgument(op.getOperand());
     if (!argument || bound.contains(argument.getArgNumber()))
       continue;
-    for (auto [axis, size] : llvm::enumerate(bound[argument.getArgNumber()] = readSizes(op)))
+    std::vector<std::optional<SymInt>> &sizes = bound[argument.getArgNumber()];
+    sizes = readSizes(op);
+    // A call can solve for a symbol if some `?` of an argument is linear in that symbol alone.
+    for (auto [axis, size] : llvm::enumerate(sizes))
       if (Shape symbols = size->getSymbols(); isUnknownSize(argument.getType(), axis) &&
                                               symbols.size() == 1 && getSlope(*size, symbols[0]))
         solvable.insert(symbols[0]);

@@ -8,7 +8,7 @@ namespace rushlight::trace {
 /// no module yet. Throws Failure.
 Functions traceEntry(Session &session, const Entry &entry);
 
-/// Traces them in turn, and again until all that they do with state is known.
+/// Traces all the entries, and repeats that until it finds nothing new that they do with state.
 Functions traceEntries(Session &session, llvm::ArrayRef<Entry> entries);
 
 } // namespace rushlight::trace

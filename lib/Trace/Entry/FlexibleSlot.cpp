@@ -7,9 +7,10 @@ static Maybe toMaybe(const Value &value) {
   return maybe ? *maybe : Maybe(!holds<ops::None>(value), value);
 }
 
-bool SlotType::admit(const std::string &name, const Value &value) {
+bool SlotType::merge(const std::string &name, const Value &value) {
   Maybe maybe = toMaybe(value);
-  bool isChanged = !maybe.isPresent.isTrue() && !std::exchange(isOptional, true);
+  bool isChanged = !isOptional && !maybe.isPresent.isTrue();
+  isOptional |= isChanged;
   if (maybe.isPresent.isFalse())
     return isChanged;
   const auto *tensor = std::get_if<Tensor>(&maybe.value);

@@ -21,18 +21,20 @@ struct SlotType {
   std::vector<std::optional<int64_t>> sizes;
   bool isOptional = false;
 
-  /// Makes room for a value, and returns whether there was none. Throws Error if it cannot.
-  bool admit(const std::string &name, const Value &value);
+  /// Generalises the type so that it covers `value`, and returns whether it changed. Throws Error
+  /// if no type covers all the values.
+  bool merge(const std::string &name, const Value &value);
 };
 
-/// The tensor is one state, and there is another for each size that changes and for its presence.
+/// A carried slot with a `SlotType`. One state holds its tensor, one each of the sizes that change,
+/// and one whether it is None.
 class FlexibleSlot {
 public:
   /// `initial` is the tensor before the first call, or null for None.
   FlexibleSlot(CoreGraph &graph, const std::string &name, const SlotType &type, Node initial);
 
   Value getLoaded() const;
-  /// Requires a value that the type admits.
+  /// Requires a value that the type covers.
   void store(const Value &value, std::vector<Overwrite> &overwrites) const;
 
   Tensor tensor;

@@ -48,7 +48,8 @@ static std::vector<char> unpackBools(mlir::DenseElementsAttr data) {
   return {bools.begin(), bools.end()};
 }
 
-/// A tensor that remembers its value, because traced programs compute sizes with such tensors.
+/// Makes a tensor whose value is known at compile time, because traced programs compute sizes with
+/// such tensors.
 static Tensor makeScalar(uint64_t bits, DType dtype) {
   if (isFloat(dtype))
     return Tensor::fromFloat(decodeFloat(bits, dtype), dtype);

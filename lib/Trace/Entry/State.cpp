@@ -10,13 +10,13 @@
 namespace rushlight::trace {
 
 size_t StateUses::countChanging() const {
-  return writtenTensors.size() + widenings +
+  return writtenTensors.size() + typeChanges +
          llvm::count_if(reboundSlots, [&](const std::string &slot) { return isCarried(slot); });
 }
 
 State::State(CoreGraph &graph, StateUses &uses) : graph(graph), uses(uses) {
   graph.findRandomState = [this] { return getRandomState(); };
-  // Its first use may lie inside a branch or a loop.
+  // The random state is loaded now, as its first use may lie inside a branch or a loop.
   if (uses.writtenTensors.contains(randomStateName))
     getRandomState();
 }
@@ -30,8 +30,10 @@ Tensor State::getRandomState() {
 
 State::KeptTensor &State::keepTensor(const std::string &name, const Tensor &tensor) {
   KeptTensor &kept = tensors.emplace_back(KeptTensor{name, tensor, tensor.read()});
-  if (uses.writtenTensors.contains(name))
-    tensor.write(kept.state = graph.state(name, kept.initial));
+  if (uses.writtenTensors.contains(name)) {
+    kept.state = graph.state(name, kept.initial);
+    tensor.write(kept.state);
+  }
   kept.loadedRoot = tensor.getRoot().read();
   return kept;
 }
@@ -89,7 +91,9 @@ Value State::getInitial(const std::string &name, Initial initial) {
 
 State::Slot &State::load(const std::string &name, Initial initial) {
   Value value = getInitial(name, initial);
-  Slot &slot = slots.emplace(name, Slot{value, value, {}, graph.source}).first->second;
+  Slot &slot =
+      slots.emplace(name, Slot{.value = value, .valueAtEntry = value, .lastSetter = graph.source})
+          .first->second;
   const KeptTensor *origin = holds<Tensor>(value) ? findKept(as<Tensor>(value)) : nullptr;
   if (origin)
     uses.holders[origin->name].insert(name);
@@ -108,7 +112,11 @@ State::Slot &State::load(const std::string &name, Initial initial) {
   } else if (!holds<ops::None>(value)) {
     Node state = graph.state("slot " + name, origin ? origin->initial : toTensor(value).read());
     Tensor tensor = Tensor::fromNode(state);
-    slot.carrier = {tensor, state, origin, {}, state, origin ? origin->initial : Node()};
+    slot.carrier = {.tensor = tensor,
+                    .state = state,
+                    .origin = origin,
+                    .seenContents = state,
+                    .seenOrigin = origin ? origin->initial : Node()};
     slot.value = origin ? Value(tensor) : Value(RuntimeNumber{tensor});
     carriedSlots.push_back(name);
   }
@@ -122,7 +130,7 @@ Value State::getSlot(const std::string &name, Initial initial) {
     return getInitial(name, initial);
   if (auto found = slots.find(name); found != slots.end())
     return found->second.value;
-  uses.inheritedSlots.insert(name);
+  uses.liveInSlots.insert(name);
   return load(name, initial).value;
 }
 
@@ -131,7 +139,7 @@ void State::setSlot(const std::string &name, Value value, Initial initial) {
     initialValues[name] = std::move(value);
     return;
   }
-  // A path that does not come here leaves the slot as it was.
+  // Inside a branch or a loop this counts as a read too, as another path keeps the old value.
   if (graph.isInBody())
     getSlot(name, initial);
   else if (!slots.contains(name) && uses.isCarried(name))
@@ -171,7 +179,7 @@ void State::propagateWrites() {
   }
 }
 
-void State::retie() {
+void State::syncTiedSlots() {
   for (const std::string &name : carriedSlots) {
     Carrier &carrier = *slots.at(name).carrier;
     carrier.seenContents = carrier.tensor.read();
@@ -225,11 +233,11 @@ void State::requireUnshared(const std::string &name, const Slot &slot) const {
 
 void State::commitFlexible(const std::string &name, Slot &slot) {
   SlotType &type = uses.flexibleSlots[name];
-  bool isWider = type.admit(name, *slot.initial);
-  isWider |= type.admit(name, slot.value);
-  uses.widenings += isWider;
-  // Otherwise this trace is only a step on the way to the type.
-  if (isWider || !slot.flexible)
+  bool isChanged = type.merge(name, *slot.initial);
+  isChanged |= type.merge(name, slot.value);
+  uses.typeChanges += isChanged;
+  // Until the type has settled, the entry is traced again and this trace is thrown away.
+  if (isChanged || !slot.flexible)
     return;
   if (slot.flexible->tensor.wasWritten())
     uses.writtenTensors.insert("slot " + name);

@@ -1,4 +1,9 @@
 /// What lasts from call to call: weights, and the slots of modules and globals.
+///
+/// A slot is a named variable, such as `self.cache`. A call may write to a slot's tensor in place,
+/// or *rebind* the slot to another value. A slot is *carried* if one call may read what an earlier
+/// call rebound it to. Until it is first rebound, such a slot is *tied* to its initial tensor,
+/// which other slots may hold too, so a write through any of them must show in all.
 #pragma once
 
 #include "FlexibleSlot.h"
@@ -18,19 +23,22 @@ struct StateUses {
   std::set<std::string> writtenTensors;
   /// Slots that hold another value when a call ends, and slots that a call reads before it sets
   /// them. Only a slot in both carries anything from one call to the next.
-  std::set<std::string> reboundSlots, inheritedSlots;
-  /// The carried slots that do not keep to one static type, and how often one of those has widened.
+  std::set<std::string> reboundSlots, liveInSlots;
+  /// The carried slots that do not keep to one static type.
   std::map<std::string, SlotType> flexibleSlots;
-  size_t widenings = 0;
+  /// How often the type of one of those has had to be generalised.
+  size_t typeChanges = 0;
   /// The slots that start with each tensor.
   std::map<std::string, std::set<std::string>> holders;
 
   bool isCarried(const std::string &slot) const {
-    return reboundSlots.contains(slot) && inheritedSlots.contains(slot);
+    return reboundSlots.contains(slot) && liveInSlots.contains(slot);
   }
+  /// Never falls, so two equal counts mean that nothing new was found in between.
   size_t countChanging() const;
 };
 
+/// The weights and slots that one trace of an entry function has used.
 class State {
 public:
   /// Gives the value of a slot before the first call.
@@ -38,13 +46,14 @@ public:
 
   State(CoreGraph &graph, StateUses &uses);
 
-  /// The same tensor each time.
+  /// Gives the same tensor each time that it is asked for the same weight.
   Tensor getWeight(const std::string &scope, const std::string &key, const HostType &type,
                    mlir::StringAttr device = {}, bool isSignless = false);
 
   /// Notes that the tensors, lists and dicts in `value` outlive the call. `name` must be the same
   /// in every trace.
   void keep(const std::string &name, const Value &value);
+  /// Whether `keep` has been given this list or dict.
   bool lasts(const Value &container) const;
 
   Value getSlot(const std::string &name, Initial initial);
@@ -58,9 +67,10 @@ public:
   void propagateWrites();
 
   /// Brings tied slots up to date after a branch or a loop has replaced the contents of tensors.
-  void retie();
+  void syncTiedSlots();
 
-  /// Each visits what has been loaded so far, with what it held when it was.
+  /// These visit the tensors and the slots loaded so far, each with what it held when it was
+  /// loaded.
   void forEachTensor(llvm::function_ref<void(const Tensor &, Node rootContents)> visit) const;
   void forEachSlot(llvm::function_ref<void(Value &, const std::optional<Value> &)> visit);
 
@@ -71,19 +81,22 @@ private:
   struct KeptTensor {
     std::string name;
     Tensor tensor;
-    /// What it holds before the first call, and as this call begins if that may differ.
-    Node initial, state;
+    /// What it holds before the first call.
+    Node initial;
+    /// What it holds as this call begins. Null if no call writes to it.
+    Node state;
+    /// What its whole storage holds as this call begins.
     Node loadedRoot;
   };
 
-  /// A slot whose value passes from call to call has a tensor of its own. Until it is first rebound
-  /// that stands for `origin`, which other slots may hold too.
+  /// The tensor of a carried slot. While the slot is tied, it is kept in step with `origin`.
   struct Carrier {
     Tensor tensor;
     Node state;
     const KeptTensor *origin = nullptr;
     /// A state that is true until the slot is rebound; recorded on first use.
     Node isTied;
+    /// What `tensor` and `origin` held when they were last in step.
     Node seenContents, seenOrigin;
   };
 
@@ -92,11 +105,11 @@ private:
     std::optional<Value> valueAtEntry;
     std::optional<Carrier> carrier;
     CoreGraph::Source lastSetter;
-    /// For a carried slot: its value before the first call, and that tensor.
+    /// The value of a carried slot before the first call, and its record if that is a tensor.
     std::optional<Value> initial;
     const KeptTensor *origin = nullptr;
     std::optional<FlexibleSlot> flexible;
-    /// What run-time branches and loops have set it to.
+    /// The values that run-time branches and loops may have rebound it to.
     Values candidates;
   };
 

@@ -1,5 +1,5 @@
 /// Python's arithmetic. Ints stay symbolic, known floats are folded, and whatever depends on a
-/// float or a tensor of run time is computed with tensors of rank 0.
+/// run-time float or on data is computed with tensors of rank 0.
 #include "Rules.h"
 
 #include <cmath>

@@ -13,7 +13,7 @@ static void append(std::string &text, std::string_view more) {
   text += more;
 }
 
-/// Python's `str`. A value of run time is described instead, which is enough for messages.
+/// Python's `str`. A run-time value is described instead, which is enough for messages.
 static std::string show(const Value &value) {
   return holds<std::string>(value) ? as<std::string>(value) : toString(value);
 }

@@ -1,3 +1,5 @@
+/// Gives memory semantics to a function of values. An update runs in the memory of its target, so
+/// this inserts a copy wherever another reader, the caller or a later call would see that.
 #include "Fusion/KernelBuilder.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
@@ -88,7 +90,8 @@ private:
            lastReader.lookup(target) == launch && llvm::none_of(launch.getInputs(), isTarget);
   }
 
-  /// These come last, when nothing reads the old values any more.
+  /// Turns overwrites into copies at the end of the function, when nothing reads the old values any
+  /// more. A value that was computed in the memory of its target needs no copy.
   void applyOverwrites() {
     for (OverwriteOp overwrite : overwrites)
       overwrite->moveBefore(body.getTerminator());
@@ -110,7 +113,7 @@ private:
     }
   }
 
-  /// After the overwrites, which give the states' new sizes.
+  /// Stores the states whose sizes change. This must follow the overwrites, which set those sizes.
   void replaceStates() {
     mlir::OpBuilder atEnd(body.getTerminator());
     for (OverwriteOp replacement : replacements) {
@@ -128,9 +131,11 @@ private:
 
   mlir::Block &body;
   KernelTable &kernels;
+  /// An overwrite fills the memory of its target. A replacement gives a state new memory.
   llvm::SmallVector<OverwriteOp> overwrites, replacements;
   /// The arguments and states that end up overwritten, so that updates may use their memory.
   llvm::DenseSet<Value> writable;
+  /// The values that are stored in globals, and so must not be updated in place.
   llvm::DenseSet<Value> kept;
   llvm::DenseMap<Value, Operation *> lastReader;
 };

@@ -1,3 +1,4 @@
+/// Gives each temporary an offset in one arena. Those whose lifetimes do not overlap share a slot.
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
@@ -40,7 +41,8 @@ public:
   }
 
 private:
-  /// A small tensor must not keep a large slot from the next large one.
+  /// Only tensors of similar sizes share a slot, or a small one would occupy the slot that the next
+  /// large one needs.
   static bool isNear(SymInt lhs, SymInt rhs) {
     return (lhs <= rhs * 4).isTrue() && (rhs <= lhs * 4).isTrue();
   }
@@ -55,7 +57,8 @@ static void planMemory(mlir::func::FuncOp function, bool usesArena) {
   Slots slots;
   llvm::DenseMap<Value, size_t> slotOf;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<size_t>> freedAfter;
-  // The arena is laid out on entry, when these are still unknown.
+  // These symbols are defined during the call, so the arena, which is laid out on entry, cannot
+  // depend on them.
   Shape laterSymbols;
   auto fitsArena = [&](Value result) {
     SymInt bytes = getTensorType(result).getByteCount();
@@ -76,6 +79,7 @@ static void planMemory(mlir::func::FuncOp function, bool usesArena) {
 
   Shape offsets = slots.getOffsets();
   for (LaunchOp launch : function.getOps<LaunchOp>()) {
+    // An offset of -1 means that the result is not in the arena.
     Shape places;
     for (Value result : launch.getResults())
       places.push_back(slotOf.contains(result) ? offsets[slotOf[result]] : -1);
@@ -87,7 +91,8 @@ static void planMemory(mlir::func::FuncOp function, bool usesArena) {
 std::unique_ptr<mlir::Pass> core::createPlanMemoryPass(bool usesArena) {
   return makePass("rushlight-plan-memory", "Place each call's temporaries in an arena",
                   [=](mlir::ModuleOp module) {
-                    // Loading frees each temporary at once, so that none adds to its peak.
+                    // Loading has no arena. It frees each temporary at once, which keeps its peak
+                    // low.
                     for (auto function : module.getOps<mlir::func::FuncOp>())
                       if (function.getName() != loadFunctionName)
                         planMemory(function, usesArena);

@@ -1,4 +1,5 @@
-/// The ranks on which each value may be computed, as `place` notes them for `split`.
+/// The *homes* of a value are the ranks on which it may be computed. The `place` pass notes them,
+/// and the `split` pass reads them.
 #pragma once
 
 #include "rushlight/Core/Control.h"
@@ -15,7 +16,7 @@ constexpr llvm::StringLiteral homesAttrName = "core.homes";
 /// The rank that holds an argument, or the homes of an op.
 RankSet getHomes(mlir::Value value, int rankCount);
 
-/// `wanting` itself if it is one of the homes.
+/// The rank from which `wanting` gets a value: itself if it is one of the homes, else the first.
 inline int findSource(const RankSet &homes, int wanting) {
   return homes[wanting] ? wanting : homes.find_first();
 }

@@ -26,7 +26,7 @@ public:
     messages.back().result = result;
   }
 
-  /// Null if this rank has no part in it.
+  /// Creates the exchange, or gives null if this rank has no message in it.
   ExchangeOp post(mlir::OpBuilder &builder, mlir::Location location, int64_t number) {
     if (messages.empty())
       return nullptr;

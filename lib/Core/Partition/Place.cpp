@@ -27,7 +27,7 @@ RankSet core::getHomes(Value value, int rankCount) {
   return homes;
 }
 
-/// In the order of their numbers.
+/// The devices that the program names, sorted so that `d2` comes before `d10`.
 static llvm::SmallVector<StringAttr> listDevices(mlir::ModuleOp module) {
   llvm::SetVector<StringAttr> devices;
   auto add = [&](StringAttr device) {
@@ -66,7 +66,8 @@ public:
       rankOfDevice[device] = number * rankCount / devices.size();
   }
 
-  /// An op runs where its first placed operand is. Every rank runs each branch and loop.
+  /// Gives ranks to values. An op that names no device runs on the rank of its first operand that
+  /// has one. Every rank runs each branch and loop.
   void follow(FuncOp function) {
     for (mlir::BlockArgument argument : function.getArguments())
       if (auto device =
@@ -89,7 +90,8 @@ public:
     }
   }
 
-  /// Without the transfers, what several devices repeat is one op with several homes.
+  /// Once the transfers are erased, ops that several devices repeat are equal. Each such set
+  /// becomes one op with several homes.
   void mergeRepeats(FuncOp function) {
     UniqueOps unique;
     llvm::MapVector<Operation *, RankSet> homes;

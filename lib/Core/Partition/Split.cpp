@@ -45,7 +45,7 @@ private:
   RankSet &getNeeds(Value value) { return needs.try_emplace(value, all.size()).first->second; }
   RankSet getHomes(Value value) const { return core::getHomes(value, all.size()); }
 
-  /// The ranks that compute a value, so that all who need it can have it.
+  /// The ranks that must compute a value, so that every rank that needs it can get it.
   RankSet findSources(Value value) {
     RankSet homes = getHomes(value), sources(all.size());
     for (int wanting : getNeeds(value).set_bits())
@@ -87,7 +87,7 @@ private:
       unsent.insert(value);
   }
 
-  /// Once one message is needed, all that are ready go with it.
+  /// Sends every value that is ready, since one exchange of many messages costs less than several.
   void sendAll(Operation *before) {
     Mail mail;
     llvm::SmallVector<Value> received;
@@ -119,7 +119,7 @@ private:
       for (Operation *added = op->getPrevNode(); added != previous; added = added->getPrevNode())
         useCopies(added);
       copies[op->getResult(0)] = total;
-      exchangeCount += 2;
+      exchangeCount += 2; // A sum takes two exchanges.
       return;
     }
     RankSet ranks = runners[op];
@@ -142,7 +142,8 @@ private:
         operand.set(copy);
   }
 
-  /// All ranks' signatures say that an argument is written.
+  /// Drops a write to what another rank holds. An argument is still marked as written, so that the
+  /// signature is the same on all ranks.
   void leaveToHolder(OverwriteOp overwrite) {
     if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(overwrite.getTarget()))
       function.setArgAttr(argument.getArgNumber(), writtenAttrName, builder.getUnitAttr());
@@ -155,7 +156,8 @@ private:
     function->removeAttr(resultKindsAttrName);
   }
 
-  /// Loading exchanges nothing.
+  /// Ranks exchange no messages while they load, so each must compute its states' first values
+  /// alone.
   void requireLocalStates() {
     llvm::DenseSet<Value> fromAfar;
     auto isFromAfar = [&](Value value) { return fromAfar.contains(value); };
@@ -179,9 +181,9 @@ private:
   llvm::DenseMap<Value, RankSet> needs;
   llvm::DenseMap<Operation *, RankSet> runners;
   llvm::DenseMap<Operation *, Sum> sums;
-  /// The values so far that some rank needs and does not compute.
+  /// The values computed so far that have yet to be sent to a rank that needs them.
   llvm::SetVector<Value> unsent;
-  /// What stands on this rank for a value from elsewhere.
+  /// This rank's copy of each value that it has received.
   llvm::DenseMap<Value, Value> copies;
 };
 } // namespace

@@ -9,7 +9,7 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::Value;
 
-/// Two addends are best swapped whole, in one exchange.
+/// With only two addends it is cheaper to swap them whole, in one exchange.
 static constexpr int minRemoteAddends = 3;
 
 static bool isAddition(Operation *op) {
@@ -17,14 +17,14 @@ static bool isAddition(Operation *op) {
   return map && map.getKind() == MapKind::Add;
 }
 
-/// Half-precision sums are rounded after each addition.
+/// Whether `op` is an addition, or the cast that rounds one to half precision.
 static bool endsSum(Operation *op) {
   auto cast = llvm::dyn_cast_if_present<CastOp>(op);
   return isAddition(op) ||
          (cast && isHalf(cast.getType().getDType()) && isAddition(cast.getInput().getDefiningOp()));
 }
 
-/// An addend travels in its narrower form.
+/// A widening cast counts as a step of the sum, so that its addend is sent in the narrower dtype.
 static bool widens(Operation *op) {
   auto cast = llvm::dyn_cast_if_present<CastOp>(op);
   return cast && getByteSize(cast.getType().getDType()) >

@@ -7,13 +7,15 @@
 
 namespace rushlight::core {
 
-/// Additions of tensors from several ranks. Each rank that takes part gets one stretch of every
-/// addend, does the program's own steps on it, and sends the outcome to those that need the sum.
-/// So each element is added in the program's order, and has the bits that one process gives it.
+/// Additions of tensors from several ranks, done as a reduce-scatter and an all-gather. Each rank
+/// that takes part gets one stretch of every addend, does the program's own steps on it, and sends
+/// the outcome to those that need the sum. So each element is added in the program's order, and has
+/// the bits that one process gives it.
 struct Sum {
-  /// In order. The last gives the sum.
+  /// The additions and casts, in order. The last gives the sum.
   llvm::SmallVector<mlir::Operation *> steps;
   llvm::SetVector<mlir::Value> addends;
+  /// The ranks that take part.
   RankSet members;
 
   /// The sum that ends in `op`, if there is one that is cheaper this way than sent whole.

@@ -10,7 +10,7 @@ using namespace rushlight;
 using namespace rushlight::core;
 using mlir::Value;
 
-/// Less than this is filled whole sooner than further kernels are launched.
+/// For a smaller tensor, filling it all takes less time than launching kernels for its borders.
 static constexpr int64_t minBytes = 64 << 10;
 
 static void fillBorders(InsertOp op) {
@@ -34,6 +34,7 @@ static void fillBorders(InsertOp op) {
     SymInt before = op.getStarts()[axis], end = before + inner.getSizes()[axis];
     SymInt after = type.getSizes()[axis] - end;
     if (before == 1 && after == 1) {
+      // One insert with a long step writes both borders.
       addBorder(0, 2, end);
     } else {
       addBorder(0, before, 1);

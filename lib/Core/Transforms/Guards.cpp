@@ -19,8 +19,9 @@ static llvm::DenseSet<Operation *> findLiveOps(mlir::Block &body) {
   return live;
 }
 
-/// Other guards stand for limits of the tracer: the range of a symbol, or a tensor that it has lost
-/// track of, for which it guards a constant. They matter only to what uses them.
+/// Whether the guard checks what PyTorch would. The others stand for limits of the tracer, and
+/// matter only to what uses them: one before a `core.read` bounds a symbol, and one on a constant
+/// marks a tensor whose contents the tracer has lost track of.
 static bool guardsData(GuardOp op) {
   return !op.getInput().getDefiningOp<ConstantOp>() &&
          !(op->hasOneUse() && mlir::isa<ReadOp>(*op->user_begin()));

@@ -1,3 +1,5 @@
+/// Moves weights and states, and work that depends only on weights, into the load function. A call
+/// then reads them as globals.
 #include "UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
@@ -30,7 +32,7 @@ public:
       return mlir::isa<StateOp, WeightOp, LiteralOp>(op) ||
              (withWork && !isFree(&op) && op.getNumResults() && keepable.contains(op.getResult(0)));
     };
-    // From the end, so that only the last of a chain of such values is kept.
+    // Going backwards finds the last value of each chain of such work, and only that is kept.
     llvm::DenseSet<Value> neededInCall;
     llvm::SmallVector<Operation *> moved;
     for (Operation &op : llvm::reverse(body)) {

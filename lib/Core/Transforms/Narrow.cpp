@@ -17,11 +17,11 @@ static constexpr size_t maxParts = 4;
 static constexpr int maxDepth = 1000;
 
 namespace {
-/// Some indices of the middle axis of a tensor that is seen as [outer, extent, inner]. Put this
-/// way, a part passes through any reshape unchanged.
+/// `count` indices along the middle axis of a tensor that is seen as [outer, extent, inner]. In
+/// this form a part passes through any reshape unchanged.
 struct Part {
   SymInt outer, extent, inner, count;
-  /// The indices are either evenly spaced or data.
+  /// The indices go from `start` by `step`, unless `indices` holds them.
   SymInt start, step;
   Value indices;
   bool operator==(const Part &) const = default;
@@ -30,7 +30,7 @@ struct Part {
 /// Where a part lies in a shape: within `axis`, which shrinks to `size`.
 struct Place {
   size_t axis;
-  /// The part as one of that axis alone.
+  /// The same part, with `outer` and `inner` counting only within that axis.
   Part within;
   SymInt size;
 };
@@ -38,6 +38,7 @@ struct Place {
 /// The part of an operand that an op needs, and its sizes. None stands for the whole operand.
 using OperandPart = std::optional<std::pair<Part, Shape>>;
 
+/// What the readers of a value need of it.
 struct Needs {
   bool isWhole = false;
   llvm::SmallVector<Part, 1> parts;
@@ -45,6 +46,7 @@ struct Needs {
 };
 } // namespace
 
+/// Turns a part of one axis into a part of the whole tensor.
 static Part spread(Part part, Value tensor, size_t axis) {
   llvm::ArrayRef<SymInt> sizes = getTensorType(tensor).getSizes();
   part.outer = part.outer * product(sizes.take_front(axis));
@@ -52,6 +54,7 @@ static Part spread(Part part, Value tensor, size_t axis) {
   return part;
 }
 
+/// The inverse of `spread`. Gives nothing if the part lies across several axes.
 static std::optional<Place> locate(const Part &part, Value tensor) {
   llvm::ArrayRef<SymInt> sizes = getTensorType(tensor).getSizes();
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -149,7 +152,7 @@ public:
             op.getResult(0),
             reshape(getPart(op.getOperand(0), *part), getTensorType(op.getResult(0)).getSizes()));
       }
-    // Last, as parts are known by the values of their indices.
+    // Replacing comes last, since a part is identified by the value that holds its indices.
     for (auto [old, narrowed] : replacements)
       old.replaceAllUsesWith(narrowed);
     dropDeadOps(body);
@@ -206,7 +209,7 @@ private:
     if (!llvm::is_contained(narrowable.lookup(op), part))
       return false;
     OperandPart first = getOperandParts(op, part)[0];
-    // A broadcast of what repeats along the part passes it on to nothing.
+    // A free op saves work only through its operand, and a broadcast may need all of that.
     return !isFree(op) || (first && savesWork(op->getOperand(0), first->first));
   }
 
@@ -258,8 +261,10 @@ private:
 
   mlir::OpBuilder builder;
   llvm::DenseSet<Value> keepable;
-  /// Values that are the same on every call. Those too large to keep are what gathers narrow.
+  /// Values that are the same on every call, such as rotary tables. If one is too large to keep
+  /// from load time, a gather from it computes just the rows that it takes.
   llvm::DenseSet<Value> tables;
+  /// The values that an insert or a scatter may update in place.
   llvm::DenseSet<Value> updated;
   llvm::DenseMap<Value, Needs> needs;
   llvm::DenseMap<Operation *, llvm::SmallVector<Part, 1>> narrowable;

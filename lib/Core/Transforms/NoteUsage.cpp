@@ -1,3 +1,5 @@
+/// Notes how arguments and weights are used, so that random values can be made to suit them: an
+/// integer that serves as an index gets a bound, and the right operand of a matmul its fan-in.
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
@@ -30,7 +32,7 @@ static std::optional<SymInt> getGreatestElement(Value value) {
   return std::nullopt;
 }
 
-/// The bound that keeps an operand's result below `bound`.
+/// The bound on an operand of `map` that keeps the result below `bound`.
 static SymInt getOperandBound(MapOp map, size_t operand, SymInt bound) {
   if (map.getKind() != MapKind::Add && map.getKind() != MapKind::Mul)
     return bound;
@@ -79,6 +81,7 @@ struct Usages {
 
   void limitOperands(Operation *op, SymInt bound) {
     auto map = mlir::dyn_cast<MapOp>(op);
+    // The indices of a gather or scatter come last, and do not flow into its result.
     size_t count = mlir::isa<GatherOp>(op)    ? 1
                    : mlir::isa<ScatterOp>(op) ? 2
                                               : op->getNumOperands();
@@ -95,7 +98,7 @@ struct Usages {
 
   template <typename SetAttr>
   void note(Value value, SetAttr setAttr) {
-    // A bound that the call itself works out is taken at its least.
+    // A bound that is known only during the call is replaced by its least possible value.
     if (indexBounds.contains(value) && usesDefinedSymbol(indexBounds[value]))
       indexBounds[value] = indexBounds[value].getRange().min;
     if (indexBounds.contains(value))

@@ -32,7 +32,7 @@ def test_the_example():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not PROGRAMS.exists(), reason="the reference programs are not here")
+@pytest.mark.skipif(not PROGRAMS.exists(), reason="it needs ../shared/programs")
 @pytest.mark.parametrize("name", REFERENCES)
 def test_reference_programs(name, tmp_path):
     flags = REFERENCES[name]

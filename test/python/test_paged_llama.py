@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PUBLISHED = ROOT.parent / "shared/wild/published"
 
 
-@pytest.mark.skipif(not PUBLISHED.exists(), reason="needs the published exports")
+@pytest.mark.skipif(not PUBLISHED.exists(), reason="it needs ../shared/wild/published")
 @pytest.mark.parametrize("name", ["toy_llama", "toy_llama_tp2"])
 def test_decoding_agrees_with_one_prefill_of_all_tokens(name):
     generate = runpy.run_path(str(ROOT / "examples/generate_paged.py"))["generate"]

@@ -18,7 +18,7 @@ def list_parameters(model):
         yield from reversed(own) if isinstance(module, Conv1D) else own
 
 
-@pytest.mark.skipif(not PROGRAM.exists(), reason="needs the reference programs")
+@pytest.mark.skipif(not PROGRAM.exists(), reason="it needs ../shared/programs")
 def test_distilgpt2_agrees_with_transformers(rushlight):
     torch.manual_seed(0)  # The classifier's head is not published.
     model = GPT2ForSequenceClassification.from_pretrained(

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 SHARED = ROOT.parent / "shared"
 if not (SHARED / "judge").is_dir():
-    pytest.skip("there is no ../shared", allow_module_level=True)
+    pytest.skip("this whole file needs ../shared/judge", allow_module_level=True)
 sys.path.append(str(SHARED / "judge"))
 
 import judge  # noqa: E402

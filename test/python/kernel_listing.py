@@ -23,9 +23,10 @@ def get_forms(program):
 
 def count_largest_temporary(program):
     """The elements of the largest tensor that a call allocates. Its sizes must be static."""
-    counts = [0]
+    counts = []
     for launch in re.findall(r"core\.launch .*", lower(program)):
         results = re.findall(r"tensor<\[([\d, ]*)\]", launch.rpartition(" -> ")[2])
         for sizes in results[" into " in launch :]:
             counts.append(math.prod(map(int, re.findall(r"\d+", sizes))))
+    assert counts, "found no launch that allocates"
     return max(counts)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, check, load_together
-from kernel_listing import get_forms, lower
+from kernel_listing import count_largest_temporary, get_forms, lower
 
 EXACT = {"rtol": 0, "atol": 0}
 CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]
@@ -88,7 +88,11 @@ def test_windows_are_read_in_place(sizes, cpu):
         yield F.conv2d(y, deep, stride=(1, 2))
 
     inputs = whole(2, 3, 23, 31), whole(1, 330, 20, 25), whole(5, 3, 2, 5)
-    Program(convolve, *inputs, sizes=sizes).compare(f"--cpu={cpu}", **EXACT)
+    program = Program(convolve, *inputs, sizes=sizes)
+    program.compare(f"--cpu={cpu}", **EXACT)
+    if sizes == "static":
+        # A copy of each window would be four times as large.
+        assert count_largest_temporary(program) <= inputs[1].numel()
 
 
 @pytest.mark.parametrize("padding", [(1, 1, 1, 1), (0, 3, 2, 0)])

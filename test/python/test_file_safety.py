@@ -183,10 +183,13 @@ def test_a_large_file_may_be_renamed_but_not_rewritten():
 
 
 def test_other_bus_errors_still_end_the_process():
+    # Only a large file is mapped, and only then does Rushlight handle SIGBUS.
+    Path("large.mlir").write_text(LOOK_UP)
+    save_file({"table": np.zeros(ROWS, "f4")}, "large.safetensors")
     script = """
 import faulthandler, mmap, rushlight
 faulthandler.enable()
-program = rushlight.load("p.mlir", "shard.safetensors")
+program = rushlight.load("large.mlir", "large.safetensors")
 with open("index.json", "r+b") as file:
     mapping = mmap.mmap(file.fileno(), 0)
     file.truncate(0)

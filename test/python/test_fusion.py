@@ -31,7 +31,7 @@ def test_reductions_along_any_axis():
 
 
 @pytest.mark.parametrize("sizes", ["static", "symbolic"])
-def test_transposed_operands_are_read_in_tiles(sizes):
+def test_transposed_operands(sizes):
     def turn(x, y):
         yield (y + x.permute(2, 1, 0) * x.half().permute(2, 1, 0)).contiguous()
         yield x.long().permute(1, 2, 0).contiguous()

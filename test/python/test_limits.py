@@ -151,7 +151,8 @@ def test_weights_beyond_memory(run):
 def test_deep_json_and_endless_files(run, rushlight):
     header = b'{"a":' + b"[" * 10**6 + b"]" * 10**6 + b"}"
     Path("deep.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
-    assert "nested more than 500" in run(REFUSED["deep types"][0], "--parameters=deep.safetensors")
+    error = run(define("%r = torch.constant.int 1"), "--parameters=deep.safetensors")
+    assert "deep.safetensors" in error and "nested more than 500" in error
     assert "device" in run("", "--parameters=/dev/zero")
     assert "device" in rushlight("run", "/dev/zero", status=1, preexec_fn=cap).stderr
 

@@ -42,6 +42,15 @@ def check_linalg(program, in_iree=False, **tolerances):
     return text
 
 
+def test_the_check_of_the_contract_can_fail():
+    text = """func.func @main(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor {
+      %0 = torch.aten.neg %x : !torch.vtensor<[2],f32> -> !torch.vtensor
+      return %0 : !torch.vtensor
+    }"""
+    with pytest.raises(AssertionError, match="backend contract"):
+        peers.check_contract(text)
+
+
 @pytest.mark.parametrize("name", list(sample(CASES, 24)))
 def test_ops(name):
     function, sizes, tolerances = CASES[name]

@@ -20,7 +20,8 @@ slow = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
-def fresh_start():
+def fresh_start(monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_FALLBACK", "0")  # Or PyTorch might be compared with itself.
     torch.compiler.reset()
     torch.manual_seed(0)
 

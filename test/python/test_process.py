@@ -63,6 +63,7 @@ def test_programs_hold_no_descriptors_and_keep_their_own_kernels(script):
         assert os.listdir("/proc/self/fd") == before
         for number, program in enumerate(programs):
             assert (program(x) == (abs(x) if number % 2 else -x)).all()
+        assert "rushlight-kernels" in open("/proc/self/maps").read()
         del programs, program
         assert "rushlight-kernels" not in open("/proc/self/maps").read()
     """)

@@ -65,7 +65,7 @@ Values Interpreter::run(mlir::Block &block, const Values &arguments) {
     set(argument, value);
   for (Operation &op : block) {
     if (op.hasTrait<mlir::OpTrait::IsTerminator>() && !op.hasSuccessors() &&
-        !session.rules.find(&op).isSupported())
+        !moduleTrace.rules.find(&op).isSupported())
       return get(op.getOperands());
     execute(&op);
   }
@@ -89,7 +89,7 @@ static std::optional<DType> getDeclaredDType(Operation *op) {
 Values Interpreter::evaluate(const Rule &rule, Operation *op) {
   if (rule.evaluate)
     return rule.evaluate(*this, op);
-  if (isCustom(session.options, rule))
+  if (isCustom(moduleTrace.options, rule))
     return recordCustomOp(*this, rule, op);
   if (!rule.isSupported())
     fail("this op is not supported");
@@ -112,12 +112,12 @@ Values Interpreter::evaluate(const Rule &rule, Operation *op) {
 
 std::optional<Step> Interpreter::beginStep(const Rule &rule, Operation *op) {
   const Frame &frame = frames.back();
-  if (session.options.observers.empty() || !frame.function ||
+  if (moduleTrace.options.observers.empty() || !frame.function ||
       !mlir::isa<FuncOp, torch::PrimIfOp, torch::PrimLoopOp, torch::ShapeCalculateOp,
                  torch::DtypeCalculateOp>(op->getParentOp()))
     return std::nullopt;
   Step step{op, rule, get(op->getOperands()), frame.getCall(), observedDepth};
-  for (const auto &observer : session.options.observers)
+  for (const auto &observer : moduleTrace.options.observers)
     observer->enter(*this, step);
   return step;
 }
@@ -130,7 +130,7 @@ void Interpreter::propagateWrites() {
 }
 
 void Interpreter::execute(Operation *op) {
-  const Rule &rule = session.rules.find(op);
+  const Rule &rule = moduleTrace.rules.find(op);
   llvm::SaveAndRestore place(currentOp, op);
   llvm::SaveAndRestore source(graph.source, {op->getLoc(), rule.name});
   try {
@@ -146,7 +146,7 @@ void Interpreter::execute(Operation *op) {
       set(result, std::move(value));
     propagateWrites();
     if (step)
-      for (const auto &observer : session.options.observers)
+      for (const auto &observer : moduleTrace.options.observers)
         observer->leave(*this, *step, get(op->getResults()));
     if (const Frame &frame = frames.back();
         frame.function && probes.areWanted() && !graph.isInBody())
@@ -160,7 +160,7 @@ void Interpreter::execute(Operation *op) {
 
 Failure Interpreter::explain(const Rule &rule, Operation *op, std::string_view cause) {
   Failure failure{op->getLoc(), format("{}: {}", rule.name.str(), cause)};
-  failure.isUnsupportedOp = !rule.isSupported() && !isCustom(session.options, rule);
+  failure.isUnsupportedOp = !rule.isSupported() && !isCustom(moduleTrace.options, rule);
   auto isKnown = [&](mlir::Value operand) { return frames.back().values.contains(operand); };
   auto isModule = [](mlir::Type type) { return !getClassName(type).empty(); };
   if (llvm::all_of(op->getOperands(), isKnown) && !llvm::all_of(op->getOperandTypes(), isModule)) {
@@ -198,7 +198,7 @@ Value Interpreter::getDeclared(mlir::Value value) {
   execute(op);
   for (mlir::OpResult result : op->getResults()) {
     declared[result] = get(result);
-    state.keep(format("value.{}.{}", session.program.getPosition(op), result.getResultNumber()),
+    state.keep(format("value.{}.{}", moduleTrace.program.getPosition(op), result.getResultNumber()),
                get(result));
   }
   return get(value);
@@ -208,7 +208,7 @@ void Interpreter::initializeGlobals() {
   if (std::exchange(areGlobalsInitialized, true))
     return;
   state.beginInitializing();
-  for (Operation *initializer : session.program.getInitializers()) {
+  for (Operation *initializer : moduleTrace.program.getInitializers()) {
     FrameScope scope(*this);
     if (!initializer->getRegion(0).empty())
       run(initializer->getRegion(0).front());

@@ -16,8 +16,9 @@
 namespace rushlight::trace {
 
 /// What the traces of all entry functions share.
-struct Session {
-  Session(mlir::ModuleOp module, const TraceOptions &options) : options(options), program(module) {}
+struct ModuleTrace {
+  ModuleTrace(mlir::ModuleOp module, const TraceOptions &options)
+      : options(options), program(module) {}
 
   const TraceOptions &options;
   SourceProgram program;
@@ -32,11 +33,11 @@ struct Session {
 /// calls that led to it, and throws Failure.
 class Interpreter {
 public:
-  Interpreter(Session &session, CoreGraph &graph)
-      : session(session), graph(graph), state(graph, session.stateUses), aliases(graph),
-        probes(session.options.returns) {}
+  Interpreter(ModuleTrace &moduleTrace, CoreGraph &graph)
+      : moduleTrace(moduleTrace), graph(graph), state(graph, moduleTrace.stateUses), aliases(graph),
+        probes(moduleTrace.options.returns) {}
 
-  Session &session;
+  ModuleTrace &moduleTrace;
   CoreGraph &graph;
   State state;
   Aliases aliases;

@@ -123,7 +123,7 @@ static bool givesTensors(const Values &results) {
 
 Values callAndRecord(Interpreter &interpreter, const Rule &rule, Operation *op,
                      const Values &operands, std::optional<DType> declaredType) {
-  Keeping keeping = getKeeping(interpreter.session.options, rule);
+  Keeping keeping = getKeeping(interpreter.moduleTrace.options, rule);
   if (keeping == Keeping::Never)
     return ops::call(*rule.definition, operands, declaredType);
 

@@ -7,18 +7,18 @@
 
 namespace rushlight::trace {
 
-static std::vector<Entry> selectEntries(const Session &session) {
-  const std::vector<std::string> &names = session.options.functions;
-  if (names.empty() && session.options.takesAllPublic && session.options.returns.empty())
-    if (std::vector<Entry> entries = session.program.listPublicEntries(); !entries.empty())
+static std::vector<Entry> selectEntries(const ModuleTrace &moduleTrace) {
+  const std::vector<std::string> &names = moduleTrace.options.functions;
+  if (names.empty() && moduleTrace.options.takesAllPublic && moduleTrace.options.returns.empty())
+    if (std::vector<Entry> entries = moduleTrace.program.listPublicEntries(); !entries.empty())
       return entries;
   if (names.empty())
-    return {session.program.selectEntry("")};
+    return {moduleTrace.program.selectEntry("")};
   std::vector<Entry> entries;
   for (const std::string &name : names) {
     if (llvm::count(names, name) > 1)
       fail("the function '{}' is asked for more than once", name);
-    entries.push_back(session.program.selectEntry(name));
+    entries.push_back(moduleTrace.program.selectEntry(name));
   }
   return entries;
 }
@@ -32,8 +32,9 @@ static void replaceContents(mlir::ModuleOp module, Functions functions) {
 
 /// Unsupported ops come before any other fault, unless the trace may never have reached them. They
 /// are looked for only after a failure, so that one in a branch that is not taken stops nothing.
-static void report(const Failure &failure, Session &session, llvm::ArrayRef<Entry> entries) {
-  UnsupportedOps unsupported(session, entries);
+static void report(const Failure &failure, ModuleTrace &moduleTrace,
+                   llvm::ArrayRef<Entry> entries) {
+  UnsupportedOps unsupported(moduleTrace, entries);
   if (unsupported.isCertain() || (failure.isUnsupportedOp && !unsupported.empty()))
     unsupported.emit();
   else
@@ -41,13 +42,13 @@ static void report(const Failure &failure, Session &session, llvm::ArrayRef<Entr
 }
 
 static mlir::LogicalResult traceModule(mlir::ModuleOp module, const TraceOptions &options) {
-  Session session(module, options);
-  std::vector<Entry> entries = selectEntries(session);
+  ModuleTrace moduleTrace(module, options);
+  std::vector<Entry> entries = selectEntries(moduleTrace);
   try {
-    replaceContents(module, traceEntries(session, entries));
+    replaceContents(module, traceEntries(moduleTrace, entries));
     return mlir::success();
   } catch (const Failure &failure) {
-    report(failure, session, entries);
+    report(failure, moduleTrace, entries);
     return mlir::failure();
   }
 }

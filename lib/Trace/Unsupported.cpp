@@ -4,11 +4,12 @@
 
 namespace rushlight::trace {
 
-UnsupportedOps::UnsupportedOps(Session &session, llvm::ArrayRef<Entry> entries) : session(session) {
+UnsupportedOps::UnsupportedOps(ModuleTrace &moduleTrace, llvm::ArrayRef<Entry> entries)
+    : moduleTrace(moduleTrace) {
   // A trace for --return may stop anywhere.
   for (const Entry &entry : entries)
-    enqueue(entry.function, session.options.returns.empty());
-  for (Operation *initializer : session.program.getInitializers())
+    enqueue(entry.function, moduleTrace.options.returns.empty());
+  for (Operation *initializer : moduleTrace.program.getInitializers())
     enqueue(initializer, false);
   for (; !pending.empty(); pending.pop_front())
     for (Operation &op : pending.front().first->getRegion(0).getOps())
@@ -23,8 +24,8 @@ void UnsupportedOps::enqueue(Operation *body, bool isCertain) {
 void UnsupportedOps::scan(Operation *op, bool isCertain) {
   if (op->hasTrait<mlir::OpTrait::IsTerminator>() && !op->hasSuccessors())
     return;
-  const Rule &rule = session.rules.find(op);
-  if (!rule.isSupported() && !isCustom(session.options, rule)) {
+  const Rule &rule = moduleTrace.rules.find(op);
+  if (!rule.isSupported() && !isCustom(moduleTrace.options, rule)) {
     Occurrences &occurrences = found.try_emplace(rule.name, Occurrences{op, 0}).first->second;
     ++occurrences.count;
     if (getLine(op) < getLine(occurrences.first))
@@ -32,7 +33,7 @@ void UnsupportedOps::scan(Operation *op, bool isCertain) {
     hasCertainOp |= isCertain;
     return;
   }
-  enqueue(session.program.findCallee(op), isCertain && !mlir::isa<mlir::func::ConstantOp>(op));
+  enqueue(moduleTrace.program.findCallee(op), isCertain && !mlir::isa<mlir::func::ConstantOp>(op));
   bool isCalculation = mlir::isa<torch::ShapeCalculateOp, torch::DtypeCalculateOp>(op);
   bool isConditional = mlir::isa<torch::PrimIfOp, torch::PrimLoopOp>(op);
   for (mlir::Region &region : op->getRegions().take_front(isCalculation ? 1 : op->getNumRegions()))

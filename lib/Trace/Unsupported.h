@@ -7,7 +7,7 @@ namespace rushlight::trace {
 /// The ops without a rule that the entry functions can reach, going by the text alone.
 class UnsupportedOps {
 public:
-  UnsupportedOps(Session &session, llvm::ArrayRef<Entry> entries);
+  UnsupportedOps(ModuleTrace &moduleTrace, llvm::ArrayRef<Entry> entries);
 
   bool empty() const { return found.empty(); }
   /// Whether one lies outside every branch and loop, so that no trace can get past it.
@@ -25,7 +25,7 @@ private:
   void scan(Operation *op, bool isCertain);
   void enqueue(Operation *body, bool isCertain);
 
-  Session &session;
+  ModuleTrace &moduleTrace;
   llvm::MapVector<llvm::StringRef, Occurrences> found;
   llvm::DenseSet<Operation *> visited;
   std::deque<std::pair<Operation *, bool>> pending;

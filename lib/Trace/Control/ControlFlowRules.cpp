@@ -13,7 +13,7 @@ static constexpr llvm::StringLiteral raiseName = "prim.RaiseException";
 
 static Operation *findRaise(Interpreter &interpreter, mlir::Block &block) {
   for (Operation &op : block)
-    if (interpreter.session.rules.find(&op).name == raiseName)
+    if (interpreter.moduleTrace.rules.find(&op).name == raiseName)
       return &op;
   return nullptr;
 }

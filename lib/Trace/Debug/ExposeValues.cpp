@@ -265,10 +265,10 @@ static void declareTypes(FuncOp function, llvm::ArrayRef<core::TensorType> types
 bool exposeValues(mlir::ModuleOp module, const Entry &entry, TraceOptions options) {
   auto log = std::make_shared<StepLog>();
   options.observers = {log};
-  Session session(module, options);
+  ModuleTrace moduleTrace(module, options);
   bool fails = false;
   try {
-    traceEntry(session, entry);
+    traceEntry(moduleTrace, entry);
     log->claimUnfinished();
   } catch (Failure &failure) {
     fails = true;

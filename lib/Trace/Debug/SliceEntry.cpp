@@ -137,9 +137,9 @@ static bool annotates(Operation *op) {
 Reach sliceEntry(mlir::ModuleOp module, const Entry &entry, TraceOptions options, bool fails) {
   auto log = std::make_shared<EffectLog>();
   options.observers = {log};
-  Session session(module, options);
+  ModuleTrace moduleTrace(module, options);
   try {
-    traceEntry(session, entry);
+    traceEntry(moduleTrace, entry);
   } catch (const EffectLog::Done &) {
     RUSHLIGHT_ASSERT(!fails);
   } catch (const Failure &) {
@@ -165,7 +165,7 @@ Reach sliceEntry(mlir::ModuleOp module, const Entry &entry, TraceOptions options
       for (mlir::Value operand : nested->getOperands())
         kept.insert(operand.getDefiningOp());
     });
-    if (!session.program.hasObjectGraph())
+    if (!moduleTrace.program.hasObjectGraph())
       for (Operation *user : op.getUsers())
         if (annotates(user))
           kept.insert(user);

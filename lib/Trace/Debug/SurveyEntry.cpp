@@ -104,9 +104,10 @@ mlir::OwningOpRef<mlir::ModuleOp> rushlight::surveyEntry(mlir::ModuleOp module,
   module.getContext()->loadDialect<core::CoreDialect>();
   auto flow = std::make_shared<FlowRecorder>(survey.flow);
   options.observers = {flow, std::make_shared<TypeRecorder>(survey, getName)};
-  Session session(module, options);
+  ModuleTrace moduleTrace(module, options);
   try {
-    Functions functions = traceEntries(session, session.program.selectEntry(options.functions[0]));
+    Functions functions =
+        traceEntries(moduleTrace, moduleTrace.program.selectEntry(options.functions[0]));
     mlir::OwningOpRef<mlir::ModuleOp> traced = mlir::ModuleOp::create(module.getLoc());
     for (mlir::OwningOpRef<FuncOp> &function : functions)
       traced->push_back(function.release());

@@ -94,15 +94,15 @@ static int64_t countUses(Operation *op) {
   return count;
 }
 
-static void surveyOps(Session &session, ProgramSurvey &survey) {
+static void surveyOps(ModuleTrace &moduleTrace, ProgramSurvey &survey) {
   std::vector<ProgramSurvey::MergedWeight> elided;
   std::set<std::string> devices;
   mlir::AttrTypeWalker deviceFinder;
   deviceFinder.addWalk(
       [&](iree::DeviceAttr device) { devices.insert(getDeviceName(device).str()); });
-  session.program.getModule().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+  moduleTrace.program.getModule().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
     if (op->getParentOfType<FuncOp>() && !op->hasTrait<mlir::OpTrait::IsTerminator>())
-      ++survey.opCounts[session.rules.find(op).name.str()];
+      ++survey.opCounts[moduleTrace.rules.find(op).name.str()];
     deviceFinder.walk(op->getAttrDictionary());
     if (auto device = mlir::dyn_cast<torch::ConstantDeviceOp>(op))
       devices.insert(device.getValue().str());
@@ -121,19 +121,19 @@ static void surveyOps(Session &session, ProgramSurvey &survey) {
 rushlight::ProgramSurvey rushlight::surveyProgram(mlir::ModuleOp module,
                                                   const TraceOptions &options) {
   using namespace trace;
-  Session session(module, options);
+  ModuleTrace moduleTrace(module, options);
   ProgramSurvey survey;
   for (FuncOp function : module.getOps<FuncOp>())
     survey.functions.push_back({function.getName().str(), print(function.getFunctionType()),
                                 getLine(function), function.isPublic(),
                                 function->hasAttr(torch::cutOffAttrName)});
-  std::vector<Entry> entries = selectEntries(session.program, options);
+  std::vector<Entry> entries = selectEntries(moduleTrace.program, options);
   for (const auto &[name, function] : entries)
     survey.entries.push_back({name, findLooseEnds(function)});
-  UnsupportedOps unsupported(session, entries);
+  UnsupportedOps unsupported(moduleTrace, entries);
   for (const auto &[name, uses] : unsupported.getFound())
     survey.unsupportedOps.push_back(
         {name.str(), std::string(getAdvice(name)), uses.count, getLine(uses.first)});
-  surveyOps(session, survey);
+  surveyOps(moduleTrace, survey);
   return survey;
 }

@@ -41,7 +41,7 @@ public:
               std::vector<std::optional<SymInt>> boundSizes)
       : graph(interpreter.graph), block(block), source(source), number(block.getNumArguments()),
         boundSizes(std::move(boundSizes)) {
-    const auto &inputTypes = interpreter.session.options.inputTypes;
+    const auto &inputTypes = interpreter.moduleTrace.options.inputTypes;
     if (auto found = inputTypes.find(number); found != inputTypes.end())
       given = found->second;
   }

@@ -70,19 +70,19 @@ static void requireWhole(FuncOp function) {
              probe.empty() ? "" : "; name a value to compute, such as --return=" + probe)};
 }
 
-static Functions traceBody(Session &session, const Entry &entry, FuncOp traced) {
+static Functions traceBody(ModuleTrace &moduleTrace, const Entry &entry, FuncOp traced) {
   FuncOp source = entry.function;
-  if (session.options.returns.empty() || source.isExternal())
+  if (moduleTrace.options.returns.empty() || source.isExternal())
     requireWhole(source);
   mlir::Block &block = *traced.addEntryBlock();
   CoreGraph graph(traced);
   ops::GraphScope scope(graph);
-  Interpreter interpreter(session, graph);
+  Interpreter interpreter(moduleTrace, graph);
   std::vector<Argument> arguments = declareArguments(interpreter, source, block);
-  for (const auto &observer : session.options.observers)
+  for (const auto &observer : moduleTrace.options.observers)
     observer->begin(interpreter, entry, arguments);
   Values results = runEntry(interpreter, source, arguments);
-  for (const auto &observer : session.options.observers)
+  for (const auto &observer : moduleTrace.options.observers)
     observer->end(interpreter, results);
 
   graph.source = {source.front().back().getLoc(), "return"};
@@ -103,12 +103,12 @@ static Functions traceBody(Session &session, const Entry &entry, FuncOp traced) 
   return graph.finish();
 }
 
-Functions traceEntry(Session &session, const Entry &entry) {
+Functions traceEntry(ModuleTrace &moduleTrace, const Entry &entry) {
   FuncOp source = entry.function;
   mlir::OwningOpRef<FuncOp> traced = FuncOp::create(
       source.getLoc(), entry.name, mlir::FunctionType::get(source.getContext(), {}, {}));
   try {
-    Functions functions = traceBody(session, entry, *traced);
+    Functions functions = traceBody(moduleTrace, entry, *traced);
     functions.insert(functions.begin(), std::move(traced));
     return functions;
   } catch (const Error &error) {
@@ -116,13 +116,13 @@ Functions traceEntry(Session &session, const Entry &entry) {
   }
 }
 
-Functions traceEntries(Session &session, llvm::ArrayRef<Entry> entries) {
+Functions traceEntries(ModuleTrace &moduleTrace, llvm::ArrayRef<Entry> entries) {
   while (true) {
-    size_t changing = session.stateUses.countChanging();
+    size_t changing = moduleTrace.stateUses.countChanging();
     Functions functions;
     for (const Entry &entry : entries)
-      llvm::move(traceEntry(session, entry), std::back_inserter(functions));
-    if (session.stateUses.countChanging() == changing)
+      llvm::move(traceEntry(moduleTrace, entry), std::back_inserter(functions));
+    if (moduleTrace.stateUses.countChanging() == changing)
       return functions;
   }
 }

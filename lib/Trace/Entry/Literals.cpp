@@ -120,7 +120,7 @@ Tensor evaluateLiteral(Interpreter &interpreter, Operation *op, mlir::Attribute 
   auto elements = mlir::dyn_cast<mlir::ElementsAttr>(data);
   if (!elements)
     fail("the value {} is not supported", print(data));
-  return interpreter.session.literals.materialize(interpreter.graph, elements, hostType);
+  return interpreter.moduleTrace.literals.materialize(interpreter.graph, elements, hostType);
 }
 
 } // namespace rushlight::trace

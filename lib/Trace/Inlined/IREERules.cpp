@@ -15,7 +15,8 @@ static bool isUninitialized(mlir::Attribute value) {
 }
 
 static Value getInitialValue(Interpreter &interpreter, llvm::StringRef name) {
-  auto global = mlir::dyn_cast_if_present<GlobalOp>(interpreter.session.program.findSymbol(name));
+  auto global =
+      mlir::dyn_cast_if_present<GlobalOp>(interpreter.moduleTrace.program.findSymbol(name));
   if (!global)
     fail("there is no global @{}", name.str());
   llvm::SaveAndRestore place(interpreter.graph.source.location, global.getLoc());

@@ -20,7 +20,7 @@ static std::shared_ptr<Module> makeModule(mlir::Type type, std::string path) {
 }
 
 Value getSelf(Interpreter &interpreter, mlir::Type type) {
-  const SourceProgram &program = interpreter.session.program;
+  const SourceProgram &program = interpreter.moduleTrace.program;
   if (NnModuleOp instance = program.findInstance(getClassName(type)))
     return interpreter.getDeclared(instance);
   if (program.hasObjectGraph())
@@ -30,7 +30,7 @@ Value getSelf(Interpreter &interpreter, mlir::Type type) {
 }
 
 static Value evaluateObject(Interpreter &interpreter, NnModuleOp op) {
-  auto module = makeModule(op.getType(), interpreter.session.program.getPath(op));
+  auto module = makeModule(op.getType(), interpreter.moduleTrace.program.getPath(op));
   module->definition = op;
   return module;
 }
@@ -49,7 +49,7 @@ static Value inferLostSlot(Interpreter &interpreter, const std::string &path, ml
   mlir::Type type = stripOptional(value.getType());
   if (!mlir::isa<torch::TensorType>(type))
     fail("the value of '{}' was in the object graph, which is not in the file", path);
-  const auto &findWeightType = interpreter.session.options.findWeightType;
+  const auto &findWeightType = interpreter.moduleTrace.options.findWeightType;
   std::optional<HostType> weightType = getStaticType(type);
   if (!weightType && findWeightType)
     weightType = findWeightType(path);
@@ -101,7 +101,7 @@ static void setAttribute(Interpreter &interpreter, PrimSetAttrOp op) {
 
 static Values callMethod(Interpreter &interpreter, llvm::StringRef name, const Values &arguments) {
   const std::string &className = asModule(arguments.front()).className;
-  FuncOp method = interpreter.session.program.findMethod(className, name);
+  FuncOp method = interpreter.moduleTrace.program.findMethod(className, name);
   if (!method)
     fail("the method '{}' of '{}' is not in the program", name.str(), className);
   return interpreter.call(method, arguments);
@@ -116,7 +116,7 @@ static Values leaveContext(Interpreter &interpreter, Operation *op) {
 }
 
 static FuncOp getCallee(Interpreter &interpreter, Operation *op) {
-  if (FuncOp callee = interpreter.session.program.findCallee(op))
+  if (FuncOp callee = interpreter.moduleTrace.program.findCallee(op))
     return callee;
   fail("the function is not in the program");
 }

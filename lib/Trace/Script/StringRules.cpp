@@ -57,7 +57,7 @@ static llvm::StringRef getWhole(llvm::StringRef text, int64_t start, int64_t end
 }
 
 void skipPrinting(Interpreter &interpreter, Operation *op) {
-  if (interpreter.session.warnedOps.insert(op).second)
+  if (interpreter.moduleTrace.warnedOps.insert(op).second)
     mlir::emitWarning(op->getLoc())
         << interpreter.graph.source.opName << " prints nothing; use --return to see a value";
 }

@@ -74,6 +74,9 @@ void rushlight::registerPasses() {
 
   registerPrinter("rushlight-print-plan", "Print the bytecode, once loops are emitted",
                   [](mlir::ModuleOp module) { return toString(buildPlan(module)); });
+  registerPrinter("rushlight-print-schedules",
+                  "Print how each matmul and attention runs, once loops are emitted",
+                  printSchedules);
   registerPrinter("rushlight-print-assembly", "Print the assembly, once kernels are lowered",
                   generateAssembly);
 }

@@ -8,12 +8,24 @@ from pathlib import Path
 from harness import EXECUTABLE
 
 
-def lower(program, phase="kernels"):
-    """The text of the program's function at a phase of the pipeline."""
-    command = [Path(EXECUTABLE).with_name("rushlight-opt"), f"--rushlight-pipeline=to={phase}"]
+def run_opt(program, *flags):
+    command = [Path(EXECUTABLE).with_name("rushlight-opt"), *flags]
     done = subprocess.run(command, input=program.text, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    return re.search(r"func\.func @main.*?\n  }", done.stdout, re.DOTALL)[0]
+    return done.stdout
+
+
+def lower(program, phase="kernels"):
+    """The text of the program's function at a phase of the pipeline."""
+    text = run_opt(program, f"--rushlight-pipeline=to={phase}")
+    return re.search(r"func\.func @main.*?\n  }", text, re.DOTALL)[0]
+
+
+def list_schedules(program, cpu="host"):
+    """The schedules of the program's matmul and attention kernels, one to a line."""
+    return run_opt(
+        program, f"--rushlight-pipeline=to=loops cpu={cpu}", "--rushlight-print-schedules"
+    )
 
 
 def get_forms(program):

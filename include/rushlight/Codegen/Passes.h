@@ -26,6 +26,9 @@ std::unique_ptr<mlir::Pass> createPackWeightsPass(const Target &target);
 ///      The program notes the target's name, for the steps that follow.
 std::unique_ptr<mlir::Pass> createEmitLoopsPass(const Target &target, bool optimize = true);
 
+/// The schedules of the matmul and attention kernels, once their loops are emitted.
+std::string printSchedules(mlir::ModuleOp program);
+
 /// Lowers the modules of the kernels to the LLVM dialect.
 std::unique_ptr<mlir::Pass> createLowerToLLVMPass();
 

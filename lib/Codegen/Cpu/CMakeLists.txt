@@ -7,12 +7,14 @@ find_library(RUSHLIGHT_ZSTD zstd REQUIRED)
 rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
     EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp MachineCode.cpp
-    MatrixCopy.cpp Prefetch.cpp Target.cpp
-    Attention/AttentionKernel.cpp Attention/HiddenKeys.cpp
+    MatrixCopy.cpp Prefetch.cpp Schedules.cpp Target.cpp
+    Attention/AttentionKernel.cpp Attention/AttentionSchedule.cpp Attention/HiddenKeys.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
-    Matmul/BlockProducts.cpp Matmul/DotProducts.cpp Matmul/LeftOperand.cpp Matmul/MatmulFrame.cpp
-    Matmul/MatmulKernel.cpp Matmul/MatrixUnit.cpp Matmul/MatrixUnitKernel.cpp Matmul/MicroKernel.cpp
-    Matmul/PackKernel.cpp Matmul/RightOperand.cpp Matmul/RowLayout.cpp
+    Matmul/AmxOperands.cpp Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
+    Matmul/DotProducts.cpp Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp
+    Matmul/LeftOperand.cpp Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
+    Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp
+    Matmul/RightOperand.cpp Matmul/RowLayout.cpp
     Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
     Sort/SortKernel.cpp
   LINKS RushlightCodegen ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB ${RUSHLIGHT_ZSTD})

@@ -16,9 +16,7 @@ using namespace rushlight::core;
 static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
   switch (emitter.kernel.getForm()) {
   case KernelForm::Matmul:
-    return emitter.kernel.getPaired() || (optimize && suitsMatrixUnit(emitter))
-               ? emitMatrixUnitKernel(emitter)
-               : emitMatmulKernel(emitter);
+    return emitMatmulKernel(emitter, optimize);
   case KernelForm::Pack:
     return emitPackKernel(emitter);
   case KernelForm::Attention:

@@ -56,6 +56,8 @@ public:
   /// Memory that this thread has to itself.
   mlir::Value reserveScratch(SymInt bytes);
   SymInt getScratchBytes() const { return scratchBytes; }
+  /// For code whose branches share their scratch memory.
+  void setScratchBytes(SymInt bytes) { scratchBytes = bytes; }
 
   /// Whether this thread has last kept that block in scratch memory, in this launch. From now on
   /// it counts as kept.
@@ -102,13 +104,9 @@ private:
 
 /// The templates. Each emits the loops over the items in [begin, end).
 Workload emitLoopKernel(KernelEmitter &emitter);
-Workload emitMatmulKernel(KernelEmitter &emitter);
-Workload emitMatrixUnitKernel(KernelEmitter &emitter);
+Workload emitMatmulKernel(KernelEmitter &emitter, bool optimize);
 Workload emitPackKernel(KernelEmitter &emitter);
 Workload emitSortKernel(KernelEmitter &emitter);
 Workload emitAttentionKernel(KernelEmitter &emitter);
-
-/// Whether a matmul whose right operand is not packed can gain from the target's matrix unit.
-bool suitsMatrixUnit(KernelEmitter &emitter);
 
 } // namespace rushlight::codegen

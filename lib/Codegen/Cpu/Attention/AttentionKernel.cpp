@@ -4,10 +4,12 @@
 /// turns them into probabilities, so memory grows with the number of keys and not with its square.
 /// Heads that share their keys and values count as further rows, and the keys and values are laid
 /// out in panels once for all the rows that a thread computes with them.
+#include "AttentionSchedule.h"
 #include "Common/Arithmetic.h"
 #include "Cpu/Loop/Sweeps.h"
 #include "Cpu/Matmul/DotProducts.h"
-#include "Cpu/Matmul/MicroKernel.h"
+#include "Cpu/Matmul/FmaTile.h"
+#include "Cpu/Schedules.h"
 #include "HiddenKeys.h"
 
 #include <numeric>
@@ -16,111 +18,82 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
 
-namespace {
-enum Body : size_t { Query, Key, Softmax, Value, Result };
-} // namespace
-
-/// Fewer rows than this do not repay fetching a panel from beyond the second-level cache.
-static constexpr int64_t wantedBlockRows = 48;
 /// The values of this many keys stay in the first-level cache while the rows go past.
 static constexpr int64_t keysPerBlock = 128;
-
-/// How many neighbours along the last batch axis have the same keys and values.
-static int64_t countSharingHeads(KernelEmitter &emitter) {
-  Shape variables = emitter.kernel.getParallelVariables();
-  if (variables.size() < 3)
-    return 1;
-  SymInt head = variables.end()[-3], heads = emitter.kernel.getParallel().end()[-3];
-  int64_t divisor = getKnownDivisor(heads);
-  for (int64_t count = std::min<int64_t>(divisor, 256); count > 1; --count) {
-    if (divisor % count != 0)
-      continue;
-    SymInt first = SymInt::symbol("group", 0, floorDiv(heads, count) - 1) * count;
-    SymInt other = first + SymInt::symbol("member", 0, count - 1);
-    auto isShared = [&](mlir::Operation &op) {
-      SymInt expression = KernelEmitter::getExpression(&op);
-      return expression.substitute(head, first) == expression.substitute(head, other);
-    };
-    if (llvm::all_of(emitter.getBody(Key), isShared) &&
-        llvm::all_of(emitter.getBody(Value), isShared))
-      return count;
-  }
-  return 1;
-}
 
 namespace {
 class AttentionKernel {
 public:
-  explicit AttentionKernel(KernelEmitter &emitter)
-      : emitter(emitter), variables(emitter.kernel.getParallelVariables()),
-        extents(emitter.kernel.getParallel()), inner(emitter.kernel.getInnerVariables()),
-        keys(emitter.kernel.getInner()[0]), depth(emitter.kernel.getInner()[1]),
-        columns(extents.back()), dtype(emitter.getYieldedType(Query)),
-        lanes(choosePanelWidth(emitter.target, dtype, 1)),
-        keyWidth(choosePanelWidth(emitter.target, dtype, keys)),
-        valueWidth(choosePanelWidth(emitter.target, dtype, columns)),
-        sharingHeads(countSharingHeads(emitter)), rows(extents.end()[-2] * sharingHeads),
-        scoring(emitter, dtype, keyWidth, rows), weighing(emitter, dtype, valueWidth, rows),
-        blockRows(llvm::alignTo(std::clamp<int64_t>(rows.getRange().max, 1, wantedBlockRows),
-                                std::lcm(scoring.tileRows, weighing.tileRows))),
-        rowBlocks(ceilDiv(rows, blockRows)), keepsPanels(!(rowBlocks <= 1).isTrue()),
+  AttentionKernel(KernelEmitter &emitter, const AttentionSchedule &schedule)
+      : emitter(emitter), schedule(schedule), variables(emitter.kernel.getParallelVariables()),
+        extents(emitter.kernel.getParallel()), keyVariable(emitter.kernel.getInnerVariables()[0]),
+        depthVariable(emitter.kernel.getInnerVariables()[1]), keys(emitter.kernel.getInner()[0]),
+        depth(emitter.kernel.getInner()[1]), columns(extents.back()),
+        dtype(emitter.getYieldedType(QueryBody)), lanes(countLanes(emitter.target, dtype)),
+        keyWidth(schedule.keyTile.columns), valueWidth(schedule.valueTile.columns),
         keyPanels(ceilDiv(keys, keyWidth)), valuePanels(ceilDiv(columns, valueWidth)),
-        queries(reserve(blockRows, ceilDiv(depth, lanes) * lanes + lanes)),
-        packedKeys(reserve((keepsPanels ? keyPanels : 1) * depth, keyWidth)),
-        scores(reserve(blockRows, keyPanels * keyWidth + lanes)),
-        packedValues(reserve((keepsPanels ? valuePanels * max(ceilDiv(keys, keysPerBlock), 1) : 1) *
-                                 keysPerBlock,
-                             valueWidth)),
-        sums(reserve(blockRows, valuePanels * valueWidth)) {
-    if (keepsPanels && dtype == DType::F32 && keys.getRange().max > keyWidth)
-      hiddenKeys = HiddenKeys::find(emitter.getBody(Softmax), inner[0]);
-    if (hiddenKeys)
-      arePanelsTame = emitter.reserveScratch(1);
+        keyKernel(emitter, schedule.keyTile, dtype, schedule.rows),
+        valueKernel(emitter, schedule.valueTile, dtype, schedule.rows) {
+    if (schedule.keepsPanels && dtype == DType::F32 && keys.getRange().max > keyWidth)
+      hiddenKeys = HiddenKeys::find(emitter.getBody(SoftmaxBody), keyVariable);
+    reserveScratch();
   }
 
   Workload emit() {
     Sweeps sweeps = planSweeps();
     Shape counts(extents.begin(), extents.end() - 1);
-    counts.back() = rowBlocks;
-    if (sharingHeads > 1)
-      counts.end()[-2] = floorDiv(counts.end()[-2], sharingHeads);
+    counts.back() = ceilDiv(schedule.rows, schedule.blockRows);
+    if (schedule.sharingHeads > 1)
+      counts.end()[-2] = floorDiv(counts.end()[-2], schedule.sharingHeads);
     emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
       batch = emitter.locate(emitter.begin + offset, llvm::ArrayRef(variables).drop_back(), counts);
       SymInt number = batch.coordinates[variables.end()[-2]];
-      block = getBlock(emitter, 0, rows, number, blockRows);
-      if (sharingHeads > 1)
-        batch.coordinates[getHead()] = batch.coordinates[getHead()] * sharingHeads;
-      if (keepsPanels)
+      block = getBlock(emitter, 0, schedule.rows, number, schedule.blockRows);
+      if (schedule.sharingHeads > 1)
+        batch.coordinates[getHead()] = batch.coordinates[getHead()] * schedule.sharingHeads;
+      if (schedule.keepsPanels)
         emitter.when(eq(offset, 0) || eq(number, 0), [&] { packAll(); });
       forEachRow([&](const Point &point, SymInt row) {
-        emitMatrixCopy(emitter, emitter.getBody(Query), point, getWhole(0, 1),
-                       getWhole(inner[1], depth), getSubmatrix(emitter, queries, row), lanes);
+        emitMatrixCopy(emitter, emitter.getBody(QueryBody), point, getWhole(0, 1),
+                       getWhole(depthVariable, depth), getSubmatrix(emitter, queries, row), lanes);
       });
-      neededKeys = hiddenKeys ? findNeededKeys() : getWhole(inner[0], keys);
+      neededKeys = hiddenKeys ? findNeededKeys() : getWhole(keyVariable, keys);
 
       emitScores();
       forEachRow([&](const Point &point, SymInt row) {
         currentScores = getSubmatrix(emitter, scores, row).pointer;
-        sweeps.emit(point, Sweeps::Axis{inner[0], 0, getVectorCount(neededKeys, sweepWidth)});
+        sweeps.emit(point, Sweeps::Axis{keyVariable, 0, getVectorCount(neededKeys, sweepWidth)});
       });
       emitSums();
       forEachRow([&](const Point &point, SymInt row) {
-        emitProductRow(emitter, emitter.getBody(Result), point, getWhole(variables.back(), columns),
-                       getSubmatrix(emitter, sums, row), lanes);
+        emitProductRow(emitter, emitter.getBody(ResultBody), point,
+                       getWhole(variables.back(), columns), getSubmatrix(emitter, sums, row),
+                       lanes);
       });
     });
 
     SymInt batches = product(Shape(counts.begin(), counts.end() - 1));
     SymInt rowCycles =
-        floorDiv(depth + columns, 2) + KernelEmitter::estimateCycles(emitter.getBody(Softmax));
+        floorDiv(depth + columns, 2) + KernelEmitter::estimateCycles(emitter.getBody(SoftmaxBody));
     SymInt vectors = ceilDiv(keys, lanes), packingCycles = vectors * (depth + columns) * 4;
-    return {product(counts), batches * (vectors * rows * rowCycles + packingCycles),
-            keepsPanels ? packingCycles : 0};
+    return {product(counts), batches * (vectors * schedule.rows * rowCycles + packingCycles),
+            schedule.keepsPanels ? packingCycles : 0};
   }
 
 private:
-  Matrix reserve(SymInt rowCount, SymInt stride) {
-    return {emitter.reserveScratch(rowCount * stride * getByteSize(dtype)), dtype, stride};
+  void reserveScratch() {
+    auto reserve = [&](SymInt rows, SymInt stride) -> Matrix {
+      return {emitter.reserveScratch(rows * stride * getByteSize(dtype)), dtype, stride};
+    };
+    SymInt keyBlocks = max(ceilDiv(keys, keysPerBlock), 1);
+    queries = reserve(schedule.blockRows, ceilDiv(depth, lanes) * lanes + lanes);
+    packedKeys = reserve((schedule.keepsPanels ? keyPanels : 1) * depth, keyWidth);
+    scores = reserve(schedule.blockRows, keyPanels * keyWidth + lanes);
+    packedValues =
+        reserve((schedule.keepsPanels ? valuePanels * keyBlocks : 1) * keysPerBlock, valueWidth);
+    sums = reserve(schedule.blockRows, valuePanels * valueWidth);
+    if (hiddenKeys)
+      arePanelsBounded = emitter.reserveScratch(1);
   }
 
   SymInt getHead() const { return variables.end()[-3]; }
@@ -129,26 +102,26 @@ private:
   }
 
   Sweeps planSweeps() {
-    mlir::Block &body = emitter.getBody(Softmax);
+    mlir::Block &body = emitter.getBody(SoftmaxBody);
     sweepWidth =
-        emitter.chooseWidth(body, inner[0], lanes * emitter.countInterleaved(body, keys), lanes);
+        emitter.chooseWidth(body, keyVariable, lanes * emitter.countInterleaved(body, keys), lanes);
     auto getScore = [this](Point &at) {
-      return emitter.load(currentScores, dtype, at.coordinates[inner[0]], at.lanes);
+      return emitter.load(currentScores, dtype, at.coordinates[keyVariable], at.lanes);
     };
     auto takeProbability = [this](mlir::Value value, Point &at) {
-      emitter.store(value, currentScores, dtype, at.coordinates[inner[0]], at.lanes);
+      emitter.store(value, currentScores, dtype, at.coordinates[keyVariable], at.lanes);
     };
-    return {emitter, body, inner[0], keys, sweepWidth, 1, {getScore, takeProbability}};
+    return {emitter, body, keyVariable, keys, sweepWidth, 1, {getScore, takeProbability}};
   }
 
   Point getRowPoint(SymInt row) {
     SymInt number = block.first + row;
-    SymInt position = emitter.let(floorDiv(number, sharingHeads), extents.end()[-2] - 1);
+    SymInt position = emitter.let(floorDiv(number, schedule.sharingHeads), extents.end()[-2] - 1);
     Point point = batch.with(variables.end()[-2], position);
-    if (sharingHeads > 1)
+    if (schedule.sharingHeads > 1)
       point.coordinates[getHead()] =
           point.coordinates[getHead()] +
-          emitter.let(number - position * sharingHeads, sharingHeads - 1);
+          emitter.let(number - position * schedule.sharingHeads, schedule.sharingHeads - 1);
     return point;
   }
 
@@ -157,88 +130,109 @@ private:
   }
 
   Matrix getKeyPanel(SymInt number) {
-    return getSubmatrix(emitter, packedKeys, keepsPanels ? number * depth : 0);
+    return getSubmatrix(emitter, packedKeys, schedule.keepsPanels ? number * depth : 0);
   }
   Matrix getValuePanel(SymInt keyBlock, SymInt number) {
     return getSubmatrix(emitter, packedValues,
-                        keepsPanels ? (keyBlock * valuePanels + number) * keysPerBlock : 0);
+                        schedule.keepsPanels ? (keyBlock * valuePanels + number) * keysPerBlock
+                                             : 0);
   }
 
-  void pack(Body body, const Span &rowSpan, const Span &columnSpan, const Matrix &panel) {
+  void pack(AttentionBody body, const Span &rowSpan, const Span &columnSpan, const Matrix &panel) {
     emitMatrixCopy(emitter, emitter.getBody(body), batch, rowSpan, columnSpan, panel, lanes);
     if (hiddenKeys)
       emitter.store(
           emitCombine(emitter, Combiner::Min, DType::Bool,
-                      emitter.load(arePanelsTame, DType::Bool, 0),
+                      emitter.load(arePanelsBounded, DType::Bool, 0),
                       HiddenKeys::isTame(emitter, panel, rowSpan.count, columnSpan, lanes)),
-          arePanelsTame, DType::Bool, 0);
+          arePanelsBounded, DType::Bool, 0);
   }
   void packKeys(SymInt number) {
-    pack(Key, getWhole(inner[1], depth), getBlock(emitter, inner[0], keys, number, keyWidth),
-         getKeyPanel(number));
+    pack(KeyBody, getWhole(depthVariable, depth),
+         getBlock(emitter, keyVariable, keys, number, keyWidth), getKeyPanel(number));
   }
   void packValues(SymInt keyBlock, SymInt number) {
-    pack(Value, getBlock(emitter, inner[0], keys, keyBlock, keysPerBlock),
+    pack(ValueBody, getBlock(emitter, keyVariable, keys, keyBlock, keysPerBlock),
          getBlock(emitter, variables.back(), columns, number, valueWidth),
          getValuePanel(keyBlock, number));
   }
 
   void packAll() {
-    if (hiddenKeys)
-      emitter.store(emitter.integer(emitter.getI1Type(), 1), arePanelsTame, DType::Bool, 0);
-    emitter.loop(keyPanels, [&](SymInt number) { packKeys(number); });
+    auto setBounded = [&](bool value) {
+      if (hiddenKeys)
+        emitter.store(emitter.integer(emitter.getI1Type(), value), arePanelsBounded, DType::Bool,
+                      0);
+    };
+    // Dot products read the keys in place. Nothing then checks them, so none may be left out.
+    emitter.when(
+        schedule.usesDotProducts, [&] { setBounded(false); },
+        [&] {
+          setBounded(true);
+          emitter.loop(keyPanels, [&](SymInt number) { packKeys(number); });
+        });
     emitter.loop(ceilDiv(keys, keysPerBlock), [&](SymInt keyBlock) {
       emitter.loop(valuePanels, [&](SymInt number) { packValues(keyBlock, number); });
     });
   }
 
+  /// The keys up to the last that a row of the block can see. It takes all of them unless the
+  /// operands are bounded, as a NaN or an overflow would show through the mask.
   Span findNeededKeys() {
-    Span all = getWhole(inner[0], keys);
-    mlir::Value isTame = emitCombine(
-        emitter, Combiner::Min, DType::Bool, emitter.load(arePanelsTame, DType::Bool, 0),
-        HiddenKeys::isTame(emitter, queries, block.count, getWhole(inner[1], depth), lanes));
-    mlir::Value least = emitter.select(isTame, emitter.evaluate(0), emitter.evaluate(keyPanels));
+    Span all = getWhole(keyVariable, keys);
+    mlir::Value isBounded = emitCombine(
+        emitter, Combiner::Min, DType::Bool, emitter.load(arePanelsBounded, DType::Bool, 0),
+        HiddenKeys::isTame(emitter, queries, block.count, getWhole(depthVariable, depth), lanes));
+    mlir::Value least = emitter.select(isBounded, emitter.evaluate(0), emitter.evaluate(keyPanels));
     mlir::Value panels =
         emitter.loop(block.count, {least}, [&](SymInt row, const Values &most) -> Values {
           return {emitCombine(
               emitter, Combiner::Max, DType::I64, most[0],
               hiddenKeys->countNeeded(emitter, getRowPoint(row), all, keyWidth, lanes))};
         })[0];
-    return {inner[0], 0, emitter.let(min(emitter.name(panels) * keyWidth, keys), keys),
+    return {keyVariable, 0, emitter.let(min(emitter.name(panels) * keyWidth, keys), keys),
             std::gcd(all.multiple, keyWidth)};
   }
 
-  void multiplyBlock(MicroKernel &micro, const Span &steps, const Matrix &left, const Matrix &panel,
+  void multiplyBlock(TileKernel &kernel, const Span &steps, const Matrix &left, const Matrix &panel,
                      const Matrix &result, SymBool accumulates) {
-    emitter.loop(ceilDiv(block.count, micro.tileRows), [&](SymInt tile) {
-      SymInt row = tile * micro.tileRows;
-      micro.multiply({emitter.let(min(block.count - row, micro.tileRows), micro.tileRows), steps,
-                      getSubmatrix(emitter, left, row), panel.pointer,
-                      getSubmatrix(emitter, result, row), accumulates});
+    int64_t height = kernel.shape.rows;
+    emitter.loop(ceilDiv(block.count, height), [&](SymInt tile) {
+      SymInt row = tile * height;
+      kernel.multiply({.rows = emitter.let(min(block.count - row, height), height),
+                       .depth = steps,
+                       .left = {getSubmatrix(emitter, left, row)},
+                       .panel = panel,
+                       .sums = getSubmatrix(emitter, result, row),
+                       .accumulates = accumulates});
     });
   }
 
   void emitScores() {
-    Span depthSpan = getWhole(inner[1], depth);
-    if (prefersDotProducts(emitter, emitter.getBody(Key), rows, inner[1], inner[0], lanes))
-      return emitDotProducts(emitter, queries, *rows.getConstant(), emitter.getBody(Key), batch,
-                             depthSpan, neededKeys, scores, false, lanes);
-    emitter.loop(ceilDiv(neededKeys.count, keyWidth), [&](SymInt number) {
-      if (!keepsPanels)
-        packKeys(number);
-      multiplyBlock(scoring, depthSpan, queries, getKeyPanel(number),
-                    getSubmatrix(emitter, scores, 0, number * keyWidth), false);
-    });
+    Span depthSpan = getWhole(depthVariable, depth);
+    auto asDotProducts = [&] {
+      emitDotProducts(emitter, queries, min(schedule.rows, maxDotProductRows),
+                      emitter.getBody(KeyBody), batch, depthSpan, neededKeys, scores,
+                      /*accumulates=*/false, lanes);
+    };
+    auto inTiles = [&] {
+      emitter.loop(ceilDiv(neededKeys.count, keyWidth), [&](SymInt number) {
+        if (!schedule.keepsPanels)
+          packKeys(number);
+        multiplyBlock(keyKernel, depthSpan, queries, getKeyPanel(number),
+                      getSubmatrix(emitter, scores, 0, number * keyWidth), /*accumulates=*/false);
+      });
+    };
+    emitter.when(schedule.usesDotProducts, asDotProducts, inTiles);
   }
 
   void emitSums() {
     emitter.loop(max(ceilDiv(neededKeys.count, keysPerBlock), 1), [&](SymInt keyBlock) {
-      Span keySpan = getBlock(emitter, inner[0], neededKeys.count, keyBlock, keysPerBlock);
+      Span keySpan = getBlock(emitter, keyVariable, neededKeys.count, keyBlock, keysPerBlock);
       keySpan.multiple = std::gcd(neededKeys.multiple, keysPerBlock);
       emitter.loop(valuePanels, [&](SymInt number) {
-        if (!keepsPanels)
+        if (!schedule.keepsPanels)
           packValues(keyBlock, number);
-        multiplyBlock(weighing, keySpan, getSubmatrix(emitter, scores, 0, keySpan.first),
+        multiplyBlock(valueKernel, keySpan, getSubmatrix(emitter, scores, 0, keySpan.first),
                       getValuePanel(keyBlock, number),
                       getSubmatrix(emitter, sums, 0, number * valueWidth), keyBlock > 0);
       });
@@ -246,24 +240,19 @@ private:
   }
 
   KernelEmitter &emitter;
-  Shape variables, extents, inner;
-  SymInt keys, depth, columns;
+  const AttentionSchedule &schedule;
+  Shape variables, extents;
+  SymInt keyVariable, depthVariable, keys, depth, columns;
   DType dtype;
-  int64_t lanes, keyWidth, valueWidth, sharingHeads;
-  /// The queries of all the heads that share keys, with the heads varying fastest.
-  SymInt rows;
-  MicroKernel scoring, weighing;
-  int64_t blockRows;
-  SymInt rowBlocks;
-  /// With one block of rows each panel is used once, so the next may take its place.
-  bool keepsPanels;
+  int64_t lanes, keyWidth, valueWidth;
   SymInt keyPanels, valuePanels;
+  FmaTile keyKernel, valueKernel;
   Matrix queries, packedKeys, scores, packedValues, sums;
   std::optional<HiddenKeys> hiddenKeys;
-  /// A bool in scratch memory.
-  mlir::Value arePanelsTame;
+  /// A bool in scratch memory: whether all kept keys and values are finite and of moderate size.
+  mlir::Value arePanelsBounded;
 
-  /// The item that is being emitted.
+  /// The state of the item that is being emitted.
   Point batch;
   Span block;
   Span neededKeys;
@@ -273,5 +262,7 @@ private:
 } // namespace
 
 Workload codegen::emitAttentionKernel(KernelEmitter &emitter) {
-  return AttentionKernel(emitter).emit();
+  AttentionSchedule schedule = chooseAttentionSchedule(emitter);
+  auto emit = [&] { return AttentionKernel(emitter, schedule).emit(); };
+  return emitScheduleCases(emitter, ScheduleCase{true, toString(schedule), emit});
 }

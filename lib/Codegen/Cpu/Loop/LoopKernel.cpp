@@ -12,10 +12,12 @@ static constexpr int64_t vectorsPerItem = 64;
 static constexpr int64_t prefetchSteps = 12;
 
 namespace {
+enum LoopBody : size_t { ElementBody };
+
 class LoopKernel {
 public:
   explicit LoopKernel(KernelEmitter &emitter)
-      : emitter(emitter), body(emitter.getBody(0)), lanes(emitter.target.vectorBytes / 4),
+      : emitter(emitter), body(emitter.getBody(ElementBody)), lanes(emitter.target.vectorBytes / 4),
         parallel(emitter.kernel.getParallelVariables()), inner(emitter.kernel.getInnerVariables()),
         parallelExtents(emitter.kernel.getParallel()), innerExtents(emitter.kernel.getInner()) {}
 
@@ -25,6 +27,7 @@ public:
   }
 
 private:
+  /// Chooses the axis that the vectors run along, emits the loops, and returns the number of items.
   SymInt emitItems() {
     if (std::optional<size_t> axis = inner.empty() ? findTransposedAxis() : std::nullopt)
       return emitTiles(*axis);
@@ -52,7 +55,7 @@ private:
            llvm::any_of(body.getOps<StoreOp>(), [](auto op) { return !op.getIndices().empty(); });
   }
 
-  /// No wider than the axis needs.
+  /// Narrows `width` to the least power of two that covers `extent`.
   static int64_t fit(int64_t width, SymInt extent) {
     return llvm::PowerOf2Ceil(std::clamp<int64_t>(extent.getRange().max, 1, width));
   }
@@ -61,7 +64,8 @@ private:
     return emitter.chooseWidth(body, variable, fit(lanes * vectors, extent), /*least=*/4);
   }
 
-  /// Items may be too short to hide a division, so only each run along the last axis is located.
+  /// Visits the thread's items. An item may be too short to hide the divisions that find its
+  /// coordinates, so those are done only once for each run of items along the last axis.
   void forEachItem(Shape counts, llvm::function_ref<void(const Point &)> visit) {
     size_t axis = counts.size();
     while (axis > 0 && counts[axis - 1] == 1)
@@ -107,7 +111,7 @@ private:
     });
   }
 
-  /// The loads that are scattered along the last axis, and contiguous along another.
+  /// Finds the loads that are scattered along the last axis, and contiguous along `axis`.
   llvm::SmallVector<LoadOp> findTransposedLoads(size_t axis) {
     return llvm::filter_to_vector(body.getOps<LoadOp>(), [&](LoadOp load) {
       auto isContiguous = [&](SymInt variable) {
@@ -127,13 +131,13 @@ private:
     return std::nullopt;
   }
 
-  /// An item is a tile, whose transposed operands are first turned round in scratch memory.
+  /// An item is a tile, whose transposed operands are first transposed into scratch memory.
   SymInt emitTiles(size_t axis) {
     constexpr int64_t rows = 32, columns = 64;
-    llvm::SmallVector<std::pair<LoadOp, Matrix>> turned;
+    llvm::SmallVector<std::pair<LoadOp, Matrix>> transposed;
     for (LoadOp load : findTransposedLoads(axis)) {
       DType dtype = load.getType().getDType();
-      turned.push_back(
+      transposed.push_back(
           {load, {emitter.reserveScratch(rows * columns * getByteSize(dtype)), dtype, columns}});
     }
     Shape counts = parallelExtents;
@@ -146,7 +150,7 @@ private:
                         point.coordinates[parallel[number]], size);
       };
       Span rowSpan = getSpan(axis, rows), columnSpan = getSpan(parallel.size() - 1, columns);
-      for (auto &[load, tile] : turned)
+      for (auto &[load, tile] : transposed)
         emitMatrixCopy(
             emitter, [&](Point &at) { return emitter.compute(load, at); }, /*transposes=*/true,
             point, rowSpan, columnSpan, tile, lanes);
@@ -154,7 +158,7 @@ private:
         forEachVector(emitter, columnSpan, lanes, [&](SymInt column, Lanes some) {
           Point at = point.with(rowSpan.variable, rowSpan.first + row)
                          .along(columnSpan.variable, columnSpan.first + column, some);
-          for (auto &[load, tile] : turned)
+          for (auto &[load, tile] : transposed)
             at.values[load] = emitter.load(tile.pointer, tile.dtype,
                                            row * columns + column + some.getLane(), {lanes});
           emitter.run(body, at);
@@ -178,12 +182,13 @@ private:
     return product(parallelExtents);
   }
 
-  /// An item is as many neighbouring rows as there are lanes. Several cache lines at a time make
-  /// up for the distance between one step and the next.
+  /// An item is as many neighbouring rows as there are lanes. Its steps lie far apart in memory, so
+  /// each takes several vectors, and so several cache lines.
   SymInt emitColumns() {
     bool isLong = innerExtents.back().getRange().max > 4 * prefetchSteps;
     int64_t vectors = 4;
-    // Short walks overlap in the CPU, so narrower ones are better than a partial one.
+    // The CPU overlaps short walks, so a narrower width that divides the rows beats a partial
+    // vector.
     for (int64_t fewer : {1, 2, 4})
       if (!isLong && floorMod(parallelExtents.back(), fewer * lanes) == 0)
         vectors = fewer;

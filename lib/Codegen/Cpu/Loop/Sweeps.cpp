@@ -52,7 +52,7 @@ void Sweeps::assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables) {
       varies = accumulate.getRunning();
       number += !varies;
     } else if (mlir::isa<YieldOp>(op)) {
-      // In the last sweep, so that what it yields may take the place of the product.
+      // It goes in the last sweep, so that what it yields may overwrite the product.
       getSweep(std::max(number + 1, sweeps.size()) - 1).effects.push_back(&op);
     } else if (KernelEmitter::isEffect(&op)) {
       (varies ? getSweep(number).effects : finalEffects).push_back(&op);
@@ -86,7 +86,7 @@ void Sweeps::findNeeds(Value value, size_t sweep, llvm::DenseSet<Value> &visited
     findNeeds(operand, sweep, visited);
 }
 
-/// Whether computing `op` again takes more than the store and the load that keeping it does.
+/// Whether computing `op` again would cost more than storing and loading it.
 bool Sweeps::isWorthKeeping(Operation *op) const {
   constexpr size_t maxRepeatedOps = 3;
   llvm::SetVector<Operation *> repeated;

@@ -36,8 +36,11 @@ private:
   struct Sweep {
     llvm::SmallVector<core::AccumulateOp> accumulations;
     llvm::SmallVector<mlir::Operation *> effects;
-    /// What it needs that does not change along the row, and kept values that it reads and writes.
-    llvm::SetVector<mlir::Value> invariants, restored;
+    /// The values that it needs and that do not change along the row.
+    llvm::SetVector<mlir::Value> invariants;
+    /// The values that it reads from scratch memory, and those that it writes there for later
+    /// sweeps.
+    llvm::SetVector<mlir::Value> restored;
     llvm::SmallVector<mlir::Value> saved;
   };
 
@@ -53,7 +56,7 @@ private:
   KernelEmitter &emitter;
   int64_t width, stepWidth;
   Hooks hooks;
-  /// At most how many steps a sweep takes.
+  /// The most steps that a sweep takes.
   SymInt steps = 1;
   std::vector<Sweep> sweeps;
   llvm::SmallVector<mlir::Operation *> finalEffects;

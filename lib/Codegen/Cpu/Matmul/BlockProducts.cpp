@@ -10,7 +10,7 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
-/// The steps in one turn of the loop: at least as many as there are codes in a byte.
+/// The steps in one iteration of the loop: at least as many as there are codes in a byte.
 static constexpr int64_t unrolledSteps = 4;
 /// The depth of a block if the scales do not say, and the least that is worth a block.
 static constexpr int64_t usualBlockDepth = 128, minBlockDepth = 8;
@@ -82,10 +82,11 @@ void BlockProducts::prefetch(KernelEmitter &emitter, const Point &point, bool wa
   }
 }
 
-void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left, int64_t rows,
-                              llvm::ArrayRef<Point> vectors, SymInt first,
-                              const Matrix &result) const {
+void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left,
+                              llvm::ArrayRef<SymInt> readRows, llvm::ArrayRef<Point> vectors,
+                              SymInt first, const Matrix &result) const {
   DType dtype = left.dtype;
+  int64_t rows = readRows.size();
   llvm::SmallVector<Point> points;
   for (const Point &vector : vectors) {
     points.push_back(vector.with(depth.variable, first));
@@ -98,11 +99,12 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left, int64_
   size_t perRow = points.size() + 1;
   Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), lanes);
   Values sums = emitter.loop(
-      blockDepth / unrolledSteps, Values(rows * perRow, zero), [&](SymInt turn, Values carried) {
-        prefetch(emitter, points[0].with(depth.variable, first + turn * unrolledSteps),
+      blockDepth / unrolledSteps, Values(rows * perRow, zero),
+      [&](SymInt iteration, Values carried) {
+        prefetch(emitter, points[0].with(depth.variable, first + iteration * unrolledSteps),
                  /*wantsBlock=*/false);
         for (int64_t number = 0; number < unrolledSteps; ++number) {
-          SymInt step = first + turn * unrolledSteps + number;
+          SymInt step = first + iteration * unrolledSteps + number;
           Values codes;
           for (const Point &point : points) {
             Point at = point.with(depth.variable, step);
@@ -110,7 +112,7 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left, int64_
           }
           for (int64_t row = 0; row < rows; ++row) {
             Value factor = emitter.splat(
-                emitter.load(left.pointer, dtype, row * left.rowStride + step), lanes);
+                emitter.load(left.pointer, dtype, readRows[row] * left.rowStride + step), lanes);
             auto own = llvm::MutableArrayRef(carried).slice(row * perRow, perRow);
             for (auto [other, sum] : llvm::zip(codes, own))
               sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
@@ -136,9 +138,14 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left, int64_
     }
 }
 
-void BlockProducts::emit(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+void BlockProducts::emit(KernelEmitter &emitter, const Matrix &left, SymInt rows,
                          const Point &point, const Span &columns, const Matrix &result) const {
-  emitter.vectorLoop(rows * result.rowStride, lanes, [&](SymInt first, Lanes some) {
+  // In place of a row that is lacking, the last one is read again.
+  int64_t mostRows = rows.getRange().max;
+  Shape readRows;
+  for (int64_t row = 0; row < mostRows; ++row)
+    readRows.push_back(row == 0 ? 0 : emitter.let(min(row, rows - 1)));
+  emitter.vectorLoop(mostRows * result.rowStride, lanes, [&](SymInt first, Lanes some) {
     emitter.store(emitIdentity(emitter, Combiner::Sum, result.dtype), result.pointer, result.dtype,
                   first + some.getLane(), some);
   });
@@ -149,7 +156,7 @@ void BlockProducts::emit(KernelEmitter &emitter, const Matrix &left, int64_t row
           point.along(columns.variable, columns.first + first,
                       {lanes, emitter.let(min(max(count - first, 0), lanes), lanes)}));
     emitter.loop(floorDiv(depth.count, blockDepth), [&](SymInt block) {
-      emitBlock(emitter, left, rows, vectors, block * blockDepth, result);
+      emitBlock(emitter, left, readRows, vectors, block * blockDepth, result);
     });
   };
   emitter.when(

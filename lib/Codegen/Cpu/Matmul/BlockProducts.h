@@ -15,11 +15,13 @@ public:
                                            const Span &depth, SymInt columnVariable, int64_t width,
                                            int64_t lanes);
 
-  void emit(KernelEmitter &emitter, const Matrix &left, int64_t rows, const Point &point,
+  /// result[rows, columns] = left[rows, depth] * right. It computes as many rows as the range of
+  /// `rows` allows, so `result` must have room for those.
+  void emit(KernelEmitter &emitter, const Matrix &left, SymInt rows, const Point &point,
             const Span &columns, const Matrix &result) const;
 
 private:
-  void emitBlock(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+  void emitBlock(KernelEmitter &emitter, const Matrix &left, llvm::ArrayRef<SymInt> readRows,
                  llvm::ArrayRef<Point> vectors, SymInt first, const Matrix &result) const;
   void prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const;
   mlir::Value takeConstantOperand(MapKind kind);

@@ -8,12 +8,12 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
 
-static constexpr int64_t maxRows = 8, maxTileRows = 4;
+static constexpr int64_t maxTileRows = 4;
 
-bool codegen::prefersDotProducts(KernelEmitter &emitter, mlir::Block &right, SymInt rows,
-                                 SymInt depthVariable, SymInt columnVariable, int64_t width) {
-  int64_t count = rows.getConstant().value_or(0);
-  return count > 0 && count <= maxRows && !depthVariable.isConstant() &&
+bool codegen::suitsDotProducts(KernelEmitter &emitter, mlir::Block &right, SymInt depthVariable,
+                               SymInt columnVariable, int64_t width) {
+  // A single column has no vectors along it, so there the depth wins a tie.
+  return !depthVariable.isConstant() &&
          emitter.countScatteredAccesses(right, depthVariable, width) <
              emitter.countScatteredAccesses(right, columnVariable, width) +
                  columnVariable.isConstant();
@@ -34,27 +34,30 @@ static Value sumEach(CodeBuilder &builder, DType dtype, Values vectors) {
   return vectors[0];
 }
 
-void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, int64_t rows,
+void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, SymInt rows,
                               mlir::Block &right, const Point &point, const Span &depth,
                               const Span &columns, const Matrix &result, SymBool accumulates,
                               int64_t width) {
   // A tile has as many sums as a vector has lanes, so that they can be finished together.
-  int64_t tileRows = std::min<int64_t>({int64_t(llvm::PowerOf2Ceil(rows)), maxTileRows, width / 2});
+  int64_t mostRows = rows.getRange().max;
+  int64_t tileRows =
+      std::min<int64_t>({int64_t(llvm::PowerOf2Ceil(mostRows)), maxTileRows, width / 2});
   int64_t tileColumns = width / tileRows;
   DType dtype = left.dtype;
   Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), width);
 
-  auto emitTile = [&](int64_t firstRow, SymInt firstColumn) {
-    int64_t rowCount = std::min(tileRows, rows - firstRow);
-    Shape places;
-    // Past the edge, the last column is read again.
+  auto emitTile = [&](SymInt firstRow, int64_t rowCount, SymInt firstColumn) {
+    // Past the edges, the last row and the last column are read again.
+    Shape readRows, places;
+    for (int64_t row = 0; row < rowCount; ++row)
+      readRows.push_back(emitter.let(min(firstRow + row, rows - 1)));
     for (int64_t column = 0; column < tileColumns; ++column)
       places.push_back(columns.multiple % tileColumns == 0
                            ? firstColumn + column
                            : emitter.let(min(firstColumn + column, columns.count - 1)));
     auto addStep = [&](SymInt step, Lanes lanes, Values sums) {
       Values factors;
-      for (int64_t row = firstRow; row < firstRow + rowCount; ++row)
+      for (SymInt row : readRows)
         factors.push_back(emitter.load(left.pointer, dtype,
                                        row * left.rowStride + step + lanes.getLane(), lanes));
       for (auto [column, place] : llvm::enumerate(places)) {
@@ -82,17 +85,20 @@ void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, int64_
       auto write = [&](Value value) {
         emitter.store(value, result.pointer, dtype, position, some);
       };
-      emitter.when(
-          accumulates,
-          [&] {
-            write(emitCombine(emitter, Combiner::Sum, dtype,
-                              emitter.load(result.pointer, dtype, position, some), own));
-          },
-          [&] { write(own); });
+      auto add = [&] {
+        write(emitCombine(emitter, Combiner::Sum, dtype,
+                          emitter.load(result.pointer, dtype, position, some), own));
+      };
+      emitter.when(firstRow + row < rows,
+                   [&] { emitter.when(accumulates, add, [&] { write(own); }); });
     }
   };
   emitter.loop(ceilDiv(columns.count, tileColumns), [&](SymInt tile) {
-    for (int64_t firstRow = 0; firstRow < rows; firstRow += tileRows)
-      emitTile(firstRow, tile * tileColumns);
+    if (!rows.isConstant())
+      return emitter.loop(ceilDiv(rows, tileRows), [&](SymInt number) {
+        emitTile(number * tileRows, std::min(tileRows, mostRows), tile * tileColumns);
+      });
+    for (int64_t firstRow = 0; firstRow < mostRows; firstRow += tileRows)
+      emitTile(firstRow, std::min(tileRows, mostRows - firstRow), tile * tileColumns);
   });
 }

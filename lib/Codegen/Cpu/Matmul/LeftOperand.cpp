@@ -5,83 +5,83 @@
 using namespace rushlight;
 using namespace rushlight::codegen;
 
-/// A panel that is copied on each call should serve more rows than the cache holds of long windows.
-static constexpr int64_t maxWindowRows = 192, shortDepth = 256;
-
-LeftOperand::LeftOperand(KernelEmitter &emitter, int64_t lanes, int64_t tileRows,
-                         bool isReadByTiles)
-    : emitter(emitter), body(emitter.getBody(0)), lanes(lanes), tileRows(tileRows),
-      isReadByTiles(isReadByTiles), copiedRows(tileRows) {
-  core::KernelOp kernel = emitter.kernel;
-  SymInt row = kernel.getParallelVariables().end()[-2], rows = kernel.getParallel().end()[-2];
-  SymInt step = kernel.getInnerVariables()[0], depth = kernel.getInner()[0];
-  if (std::optional<RowLayout> layout = findRowLayout(body, row, step, depth)) {
-    bool copiesSlowly = layout->runs > 1 && floorMod(layout->runLength, lanes) != 0;
-    if ((layout->rowStride && layout->runs == 1) ||
-        (isReadByTiles && (kernel.getPanelWidth() > 0 || copiesSlowly ||
-                           (rows <= maxWindowRows || depth <= shortDepth).isTrue())))
-      inPlace = layout;
+LeftOperand::LeftOperand(KernelEmitter &emitter, const MatmulProblem &problem,
+                         const MatmulSchedule &schedule, TileKernel &kernel)
+    : emitter(emitter), schedule(schedule), kernel(kernel), body(emitter.getBody(LeftBody)) {
+  if (schedule.left == LeftAccess::InPlace) {
+    inPlace = problem.left.rows;
+    return;
   }
-  if (!inPlace && isReadDownColumns(emitter, body, row, step, lanes))
-    copiedRows = std::lcm(tileRows, lanes);
+  DType dtype = kernel.types.left;
+  int64_t stride = kernel.getLeftStride(schedule.blockDepth);
+  copy = {emitter.reserveScratch(schedule.blockRows * stride * getByteSize(dtype)), dtype, stride};
 }
 
-void LeftOperand::reserveCopy(int64_t blockRows, int64_t blockDepth) {
-  DType dtype = emitter.getYieldedType(0);
-  // An odd number of vectors keeps the rows of a tile in different cache sets.
-  int64_t stride = (blockDepth / lanes | 1) * lanes;
+Matrix LeftOperand::getBlock(const PanelRun &run, const Span &depth) {
   if (!inPlace)
-    copy = {emitter.reserveScratch(blockRows * stride * getByteSize(dtype)), dtype, stride};
-}
-
-Matrix LeftOperand::getBlock(const Point &point, const Span &rows, const Span &depth) {
-  if (!inPlace) {
-    if (!isReadByTiles)
-      emitMatrixCopy(emitter, body, point, rows, depth, copy, lanes);
     return copy;
-  }
-  DType dtype = emitter.getYieldedType(0);
-  Point corner = point.with(rows.variable, inPlace->rowStride ? rows.first : 0)
+  DType dtype = kernel.types.left;
+  Point corner = run.point.with(run.rows.variable, inPlace->rowStride ? run.rows.first : 0)
                      .with(depth.variable, depth.first);
   return {emitter.getAddress(emitter.getPointer(inPlace->load.getPointer()), dtype,
                              emitter.place(inPlace->load.getPosition(), corner)),
-          dtype, emitter.place(inPlace->rowStride.value_or(0), point)};
+          dtype, emitter.place(inPlace->rowStride.value_or(0), run.point)};
 }
 
-void LeftOperand::prepareTile(SymBool isFirstPanel, const Point &point, const Span &rows,
-                              SymInt row, const Span &depth, PrefetchList *wanted) {
-  SymInt group = emitter.let(floorDiv(row, copiedRows)), inGroup = row - group * copiedRows;
-  auto getGroup = [&](SymInt number) -> Span {
-    SymInt count = min(rows.count - number * copiedRows, copiedRows);
-    return {rows.variable, rows.first + number * copiedRows, emitter.let(max(count, 0), copiedRows),
-            std::gcd(rows.multiple, copiedRows)};
-  };
-  if (copiedRows == tileRows)
-    inGroup = 0;
+void LeftOperand::copyBlock(const PanelRun &run, const Span &depth) {
   if (!inPlace)
-    emitter.when(isFirstPanel && eq(inGroup, 0), [&] {
-      emitMatrixCopy(emitter, body, point, getGroup(group), depth, getSubmatrix(emitter, copy, row),
-                     lanes);
-    });
-  // Overlapping windows find most of their lines in the cache.
-  if (wanted && llvm::hasSingleElement(body.getOps<core::LoadOp>()) &&
-      (!inPlace || inPlace->runs == 1))
-    wanted->add(isFirstPanel, body, point, getGroup(group + 1), depth,
-                emitter.let(floorDiv(inGroup, tileRows)), copiedRows / tileRows);
+    kernel.copyLeft(body, run.point, run.rows, depth, copy);
 }
 
-void LeftOperand::describeWindows(MicroKernel::Tile &tile, const Point &point, const Span &rows) {
+LeftOperand::PlaceInGroup LeftOperand::findGroup(SymInt tile) {
+  int64_t height = schedule.tile.rows, groupRows = schedule.leftCopyRows;
+  SymInt group = emitter.let(floorDiv(tile * height, groupRows));
+  return {group, groupRows == height ? 0 : tile * height - group * groupRows};
+}
+
+Span LeftOperand::getGroupRows(const PanelRun &run, SymInt group) {
+  int64_t size = schedule.leftCopyRows;
+  SymInt count = max(min(run.rows.count - group * size, size), 0);
+  return {run.rows.variable, run.rows.first + group * size, emitter.let(count, size),
+          std::gcd(run.rows.multiple, size)};
+}
+
+void LeftOperand::copyForTile(SymBool isNeeded, const PanelRun &run, SymInt number,
+                              const Span &rows, const Span &depth, const Matrix &destination) {
+  if (inPlace)
+    return;
+  auto copyRows = [&](const Span &span) {
+    kernel.copyLeft(body, run.point, span, depth, destination);
+  };
+  if (schedule.left == LeftAccess::Copied)
+    return emitter.when(isNeeded, [&] { copyRows(rows); });
+  PlaceInGroup place = findGroup(number);
+  emitter.when(isNeeded && eq(place.row, 0), [&] { copyRows(getGroupRows(run, place.group)); });
+}
+
+void LeftOperand::listNextRows(SymBool isNeeded, const PanelRun &run, SymInt number,
+                               const Span &depth, PrefetchList &list) {
+  // Overlapping windows find most of their lines in the cache.
+  if (!llvm::hasSingleElement(body.getOps<core::LoadOp>()) || (inPlace && inPlace->runs > 1))
+    return;
+  PlaceInGroup place = findGroup(number);
+  list.add(isNeeded, body, run.point, getGroupRows(run, place.group + 1), depth,
+           emitter.let(floorDiv(place.row, schedule.tile.rows)),
+           schedule.leftCopyRows / schedule.tile.rows);
+}
+
+void LeftOperand::describeWindows(Tile &tile, const Point &point, const Span &rows) {
   if (!inPlace)
     return;
-  SymInt last = emitter.kernel.getParallel().end()[-2] - 1;
-  for (int64_t row = 0; row < tileRows && !inPlace->rowStride; ++row) {
+  SymInt last = schedule.rows - 1;
+  for (int64_t row = 0; row < schedule.tile.rows && !inPlace->rowStride; ++row) {
     SymInt number = emitter.let(min(rows.first + row, last), last);
-    tile.rowStarts.push_back(emitter.place(inPlace->rowStart, point.with(rows.variable, number)));
+    tile.left.starts.push_back(emitter.place(inPlace->rowStart, point.with(rows.variable, number)));
   }
-  // A block of the depth is either one run or all.
+  // A block of the depth is either one run or all of them.
   if (inPlace->runs > 1 && tile.depth.count != inPlace->runLength) {
-    tile.runs = inPlace->runs;
-    tile.runStride = inPlace->runStride;
+    tile.left.runs = inPlace->runs;
+    tile.left.runStride = inPlace->runStride;
     tile.depth.count = inPlace->runLength;
     tile.depth.multiple = getKnownDivisor(inPlace->runLength);
   }

@@ -1,17 +1,21 @@
 /// The template that lays a matmul's right operand out in panels. A work item is one panel.
-#include "MatrixUnit.h"
-#include "MicroKernel.h"
+#include "AmxTile.h"
+#include "FmaTile.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
+namespace {
+enum PackBody : size_t { OperandBody };
+} // namespace
+
 Workload codegen::emitPackKernel(KernelEmitter &emitter) {
   KernelOp kernel = emitter.kernel;
-  mlir::Block &body = emitter.getBody(0);
-  DType dtype = emitter.getYieldedType(0);
-  int64_t width = kernel.getPanelWidth(), lanes = choosePanelWidth(emitter.target, dtype, 1);
+  mlir::Block &body = emitter.getBody(OperandBody);
+  DType dtype = emitter.getYieldedType(OperandBody);
+  int64_t width = kernel.getPanelWidth(), lanes = countLanes(emitter.target, dtype);
   Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
   SymInt depth = kernel.getInner()[0], columns = counts.back();
   SymInt panelSize = (kernel.getPaired() ? ceilDiv(depth, width) * width : depth) * width;
@@ -32,7 +36,7 @@ Workload codegen::emitPackKernel(KernelEmitter &emitter) {
     });
     Span depthSpan = getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth);
     if (kernel.getPaired())
-      MatrixUnit::copyInPairs(emitter, body, point, depthSpan, columnSpan, panel);
+      AmxTile::copyInPairs(emitter, body, point, depthSpan, columnSpan, panel);
     else
       emitMatrixCopy(emitter, body, point, depthSpan, columnSpan, {panel, dtype, width}, lanes);
   });

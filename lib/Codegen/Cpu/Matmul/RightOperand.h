@@ -1,60 +1,59 @@
 #pragma once
 
 #include "Cpu/Prefetch.h"
-#include "MatmulFrame.h"
-#include "MicroKernel.h"
-#include "RowLayout.h"
+#include "MatmulBlocks.h"
 
 namespace rushlight::codegen {
 
-/// How a matmul's tiles get at a panel of the right operand: packed at load time, where it lies, or
-/// through a copy. While they work on one panel, they fetch the next.
+/// One pass of a thread's tiles over a panel.
+struct PanelPass {
+  Point point;
+  Panel own, next;
+  SymInt tiles;
+  /// The bytes of a packed `next` that each tile fetches in one step.
+  SymInt prefetchRate;
+  /// How many passes of this run came before.
+  SymInt number;
+  /// Whether a pass over `next` is sure to follow.
+  SymBool isFollowed;
+};
+
+/// How a matmul's tiles get at a panel of the right operand, in each of the ways of `RightAccess`.
+/// While they work on one panel, they fetch the next.
 class RightOperand {
 public:
-  /// One pass of a thread's tiles over a panel.
-  struct Pass {
-    Point point;
-    Panel own, next;
-    SymInt tiles;
-    /// How many passes of this run came before, and whether `next` is sure to follow.
-    SymInt number;
-    SymBool isFollowed;
-  };
+  /// Packed panels and copies have the layout of `kernel`.
+  RightOperand(KernelEmitter &emitter, const MatmulProblem &problem, const MatmulSchedule &schedule,
+               TileKernel &kernel);
 
-  /// With `isStreamed`, so few tiles read a panel that memory sets the speed.
-  RightOperand(KernelEmitter &emitter, int64_t lanes, int64_t panelWidth, int64_t blockDepth,
-               bool isStreamed);
-
-  bool isCopied() const { return !isPacked && !inPlace; }
-
-  /// Lets packed halves be widened once for each pass, if a pass may have enough tiles to gain.
-  void reserveWideCopy(int64_t mostTiles);
-
-  void beginPass(const Pass &pass);
-  /// Sets the tile's panel, and its share of fetching the next.
-  void prepareTile(MicroKernel::Tile &tile, SymInt number, PrefetchList &wanted);
-  void finishTile(SymInt number);
+  /// Makes the pass's own panel ready. The calls below are about this pass.
+  void beginPass(const PanelPass &pass);
+  /// Gives tile `number` the panel, and its share of fetching a packed next one.
+  void describePanel(Tile &tile, SymInt number);
+  /// Lists the share of tile `number` in a next panel that is to be copied.
+  void listNextPanel(SymInt number, PrefetchList &list);
+  /// Copies that share, once the tile has fetched it, if panels are copied ahead.
+  void copyAhead(SymInt number);
 
 private:
-  mlir::Value getPacked(const Panel &panel);
+  bool copiesAhead() const { return schedule.right == RightAccess::CopiedAhead; }
+  Matrix getPacked(const Panel &panel);
+  Matrix getInPlace(const Panel &panel);
   Matrix getCopy(SymInt passNumber);
   SymBool isWidened() const;
   void emitWidening();
 
   KernelEmitter &emitter;
+  const MatmulProblem &problem;
+  const MatmulSchedule &schedule;
+  TileKernel &kernel;
   mlir::Block &body;
-  DType dtype;
-  int64_t lanes, panelWidth, blockDepth;
-  bool isPacked;
-  std::optional<RowLayout> inPlace;
-  /// Whether each tile copies its share of the next panel as soon as it has fetched it. Rows that
-  /// lie far apart share few sets of the cache, so a whole panel of them would evict itself.
-  bool copiesAhead = false;
+  /// Room for one panel, or for two that take turns if panels are copied ahead.
   Matrix copies;
-  mlir::Value wideCopy;
+  mlir::Value widened;
 
-  Pass pass;
-  mlir::Value current, upcoming;
+  PanelPass pass;
+  Matrix current, next;
 };
 
 } // namespace rushlight::codegen

@@ -1,6 +1,6 @@
 #include "PackQuantized.h"
 
-#include "Cpu/Matmul/MicroKernel.h"
+#include "Cpu/Matmul/FmaTile.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Indexing.h"
 

@@ -1,5 +1,5 @@
-#include "Cpu/Matmul/MatrixUnit.h"
-#include "Cpu/Matmul/MicroKernel.h"
+#include "Cpu/Matmul/AmxTile.h"
+#include "Cpu/Matmul/FmaTile.h"
 #include "PackQuantized.h"
 #include "Winograd.h"
 #include "rushlight/Codegen/Passes.h"
@@ -60,8 +60,7 @@ static void packWeights(mlir::Block &body, const Target &target, size_t &winogra
     SymInt columns = sizes.back(), depth = sizes.end()[-2];
     bool isPaired = target.hasMatrixUnit && type.getDType() == DType::BF16 &&
                     matmul.getLhs().getType().getDType() == DType::BF16;
-    int64_t width =
-        isPaired ? MatrixUnit::side : choosePanelWidth(target, type.getDType(), columns);
+    int64_t width = isPaired ? AmxTile::side : choosePanelWidth(target, type.getDType(), columns);
     if (isPaired)
       depth = ceilDiv(depth, width) * width;
     sizes.resize(sizes.size() - 2);

@@ -13,8 +13,10 @@ using mlir::Value;
 static constexpr int64_t cyclesPerElement = 100;
 
 namespace {
+enum SortBody : size_t { KeyBody };
+
 /// Keys and their indices move between the two halves of the scratch memory. Each merge stops at
-/// the number of indices that are wanted, so that the least few cost little more than one sweep.
+/// the number of indices that are wanted, so finding a few costs little more than one pass.
 class SortKernel {
 public:
   explicit SortKernel(KernelEmitter &emitter)
@@ -38,12 +40,12 @@ private:
   void loadRow(const Point &row) {
     emitter.loop(length, [&](SymInt index) {
       Point point = row.with(emitter.kernel.getInnerVariables()[0], index);
-      emitter.store(emitter.run(emitter.getBody(0), point), keys, DType::I64, index);
+      emitter.store(emitter.run(emitter.getBody(KeyBody), point), keys, DType::I64, index);
       emitter.store(emitter.evaluate(index), indices, DType::I64, index);
     });
   }
 
-  /// Returns the position at which the sorted row lies.
+  /// Returns where the sorted row starts, which is in either half of the scratch memory.
   SymInt sortRow() {
     Value zeros = emitter.make<mlir::LLVM::CountLeadingZerosOp>(
         emitter.getI64Type(), emitter.evaluate(length - 1), /*is_zero_poison=*/false);
@@ -63,6 +65,7 @@ private:
   void merge(SymInt from, SymInt to, SymInt first, SymInt width) {
     SymInt middle = emitter.let(min(first + width, length));
     SymInt end = emitter.let(min(middle + width, length));
+    // The loop carries the position that it has reached in each run.
     Values starts = {emitter.evaluate(first), emitter.evaluate(middle)};
     emitter.loop(emitter.let(min(end - first, wanted)), starts, [&](SymInt step, const Values &at) {
       auto compare = [&](arith::CmpIPredicate predicate, Value lhs, Value rhs) {

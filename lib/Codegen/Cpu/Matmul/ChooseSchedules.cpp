@@ -1,0 +1,307 @@
+/// The heuristics for matmuls. They are pure functions of a `MatmulProblem` and a `Target`.
+#include "AmxTile.h"
+#include "DotProducts.h"
+#include "FmaTile.h"
+#include "MatmulSchedule.h"
+#include "rushlight/Support/Error.h"
+
+#include <numeric>
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+
+/// A thread counts on having this many times its second-level cache in the third.
+static constexpr int64_t outerCacheShares = 4;
+
+/// The size, a multiple of `unit`, that cuts `extent` into the fewest even blocks of at most
+/// `most`.
+static int64_t cutEvenly(SymInt extent, int64_t most, int64_t unit) {
+  int64_t units = llvm::divideCeil(std::max<int64_t>(extent.getRange().max, 1), unit);
+  int64_t mostUnits = std::max<int64_t>(most / unit, 1);
+  if (!extent.isConstant())
+    return std::min(units, mostUnits) * unit;
+  return llvm::divideCeil(units, llvm::divideCeil(units, mostUnits)) * unit;
+}
+
+/// Whether the weights stay in the cache while the rows stream past. Threads then share out the
+/// rows, as the kernels before and after do, so each finds its own in its cache.
+static bool isTall(const MatmulProblem &problem, const Target &target) {
+  SymInt weightBytes = problem.depth * problem.columns * getByteSize(problem.right.dtype);
+  return problem.isPacked() &&
+         problem.rows.getRange().max > (problem.columns.getRange().max - 1) / 2 &&
+         (weightBytes <= target.cacheBytes / 2).isTrue();
+}
+
+static int64_t getVectorPanelWidth(const MatmulProblem &problem, const Target &target) {
+  return problem.isPacked() ? problem.packedWidth
+                            : choosePanelWidth(target, problem.getSumType(), problem.columns);
+}
+
+static bool hasPlainRows(const OperandLayout &operand) {
+  return operand.rows && operand.rows->rowStride && operand.rows->runs == 1;
+}
+
+namespace {
+/// The schedule for tiles in vector registers. A panel stays in the second-level cache while the
+/// tiles go down the left operand's block, which may come from the third.
+class FmaScheduler {
+public:
+  FmaScheduler(const MatmulProblem &problem, const Target &target)
+      : problem(problem), target(target), lanes(countLanes(target, problem.getSumType())),
+        elementBytes(getByteSize(problem.getSumType())),
+        mostRows(std::clamp<int64_t>(problem.rows.getRange().max, 1, target.cacheBytes)),
+        tile(chooseFmaTileShape(target, problem.getSumType(), problem.rows,
+                                getVectorPanelWidth(problem, target))) {}
+
+  MatmulSchedule choose() const {
+    int64_t blockDepth = chooseBlockDepth(), blockRows = chooseBlockRows(blockDepth);
+    return {.method = MatmulMethod::FmaTiles,
+            .tile = tile,
+            .blockRows = blockRows,
+            .blockDepth = blockDepth,
+            .left = chooseLeftAccess(),
+            .leftCopyRows = chooseLeftCopyRows(),
+            .right = chooseRightAccess(blockRows),
+            .streamsRight = streamsRight(),
+            .prefetching = choosePrefetching(),
+            .hasEpilogueInRegisters = keepsEpilogueInRegisters(blockDepth)};
+  }
+
+private:
+  /// Tiles can follow any `RowLayout`, such as the windows of a convolution.
+  bool readsLeftInPlace() const {
+    // A panel that is copied on each call should serve more rows than the cache holds of long
+    // windows, so those are copied too.
+    constexpr int64_t maxWindowRows = 192, shortDepth = 256;
+    const std::optional<RowLayout> &layout = problem.left.rows;
+    if (!layout)
+      return false;
+    bool copiesSlowly = layout->runs > 1 && floorMod(layout->runLength, lanes) != 0;
+    return hasPlainRows(problem.left) || problem.isPacked() || copiesSlowly ||
+           (problem.rows <= maxWindowRows || problem.depth <= shortDepth).isTrue();
+  }
+
+  LeftAccess chooseLeftAccess() const {
+    if (readsLeftInPlace())
+      return LeftAccess::InPlace;
+    return problem.left.isTransposed ? LeftAccess::Transposed : LeftAccess::Copied;
+  }
+
+  int64_t chooseLeftCopyRows() const {
+    return chooseLeftAccess() == LeftAccess::Transposed ? std::lcm(tile.rows, lanes) : tile.rows;
+  }
+
+  /// Long, plain rows stream well from the third-level cache, so the panels may have the second.
+  bool streamsLeft() const {
+    return readsLeftInPlace() ? problem.left.rows->runs == 1 : !problem.isPacked();
+  }
+
+  bool streamsRight() const {
+    return problem.isRightContiguous && problem.rows.getRange().max <= 2 * tile.rows &&
+           problem.columns.getRange().max > 4 * tile.columns;
+  }
+
+  RightAccess chooseRightAccess(int64_t blockRows) const {
+    const OperandLayout &right = problem.right;
+    if (problem.isPacked())
+      return isHalf(right.dtype) && blockRows / tile.rows >= minTilesToWiden ? RightAccess::Widened
+                                                                             : RightAccess::Packed;
+    // A copy is no use if the operand lies like a panel already, or is read only once or twice.
+    bool hasWholePanels = hasPlainRows(right) && right.rows->rowStride->getConstant() > 0 &&
+                          floorMod(problem.columns, tile.columns) == 0;
+    if (hasWholePanels && (right.rows->rowStride == tile.columns || streamsRight()))
+      return RightAccess::InPlace;
+    bool hasNextPanel = problem.columns.getRange().max > tile.columns;
+    return hasNextPanel && !streamsRight() && !right.isTransposed ? RightAccess::CopiedAhead
+                                                                  : RightAccess::Copied;
+  }
+
+  int64_t getPanelStepBytes() const { return tile.columns * getByteSize(problem.right.dtype); }
+
+  /// The depth below which a block is not cut, even if its rows then have to be.
+  int64_t getLeastDepth() const {
+    // With fewer steps, storing and reloading the partial sums takes too much of the time.
+    constexpr int64_t forCopiedRows = 256;
+    // Rows that are read in place need longer stretches, for the CPU to fetch them ahead.
+    constexpr int64_t forRowsInPlace = 768;
+    // Longer stretches gain nothing, and leave room for fewer rows.
+    constexpr int64_t mostForStreamedRows = 1280;
+    if (streamsLeft())
+      return std::min(target.cacheBytes / 4 / getPanelStepBytes(), mostForStreamedRows);
+    return readsLeftInPlace() ? forRowsInPlace : forCopiedRows;
+  }
+
+  int64_t chooseBlockDepth() const {
+    // This many rows of the right operand are read side by side when memory limits the speed.
+    constexpr int64_t streamedDepth = 8;
+    if (isTall(problem, target))
+      return cutEvenly(problem.depth, maxSize, lanes);
+    // All the rows and two panels may take three quarters of the cache.
+    int64_t fitting =
+        target.cacheBytes * 3 / 4 / (mostRows * elementBytes + 2 * getPanelStepBytes());
+    int64_t depth = cutEvenly(
+        problem.depth, streamsRight() ? streamedDepth : std::max(fitting, getLeastDepth()), lanes);
+    // A tile reads either one run of its windows, or all of them.
+    bool cutsWindows =
+        readsLeftInPlace() && problem.left.rows->runs > 1 && !(problem.depth <= depth).isTrue();
+    return cutsWindows ? *problem.left.rows->runLength.getConstant() : depth;
+  }
+
+  int64_t cutRows(int64_t most) const {
+    return cutEvenly(problem.rows, most, chooseLeftCopyRows());
+  }
+
+  int64_t getRowsThatFitCache(int64_t blockDepth) const {
+    int64_t rowBytes = blockDepth * elementBytes, cache = target.cacheBytes;
+    if (mostRows * rowBytes <= cache * 3 / 4)
+      return llvm::alignTo(mostRows, tile.rows);
+    return cutRows((streamsLeft() ? outerCacheShares * cache : cache / 2) / rowBytes);
+  }
+
+  /// With few panels, only blocks of rows give the threads something to share.
+  int64_t getRowsThatThreadsShare() const {
+    constexpr int64_t tallBlockTiles = 8;
+    if (isTall(problem, target))
+      return cutRows(tallBlockTiles * tile.rows);
+    bool hasFewPanels = problem.isPacked()
+                            ? (problem.rows > problem.columns).isTrue()
+                            : problem.batches * ceilDiv(problem.columns, tile.columns) == 1;
+    return hasFewPanels ? cutRows(mostRows / 2 + chooseLeftCopyRows()) : maxSize;
+  }
+
+  int64_t chooseBlockRows(int64_t blockDepth) const {
+    // A panel's cost is small beside that of this many rows, and more would only make items fewer.
+    constexpr int64_t maxStreamedRows = 1024;
+    return std::min({getRowsThatFitCache(blockDepth), getRowsThatThreadsShare(),
+                     streamsLeft() ? cutRows(maxStreamedRows) : maxSize});
+  }
+
+  Prefetching choosePrefetching() const {
+    if (problem.isPacked())
+      return Prefetching::PanelAndResult;
+    // The CPU fetches small matrices ahead by itself, for less than it costs to list their lines.
+    SymInt elements =
+        (problem.rows + problem.columns) * problem.depth + problem.rows * problem.columns;
+    bool isSmall = (elements * elementBytes <= target.cacheBytes / 4).isTrue();
+    return isSmall ? Prefetching::None : Prefetching::List;
+  }
+
+  /// In registers, an epilogue is compiled once for each vector of each tile function. A bare store
+  /// of whole panels adds no code there, as it takes the place of the store to scratch memory.
+  bool keepsEpilogueInRegisters(int64_t blockDepth) const {
+    return problem.isEpilogueOneStore && problem.rows.isConstant() &&
+           floorMod(problem.columns, tile.columns) == 0 && (problem.depth <= blockDepth).isTrue();
+  }
+
+  const MatmulProblem &problem;
+  const Target &target;
+  int64_t lanes, elementBytes;
+  /// The greatest number of rows, but never so great that a count of their bytes would overflow.
+  int64_t mostRows;
+  TileShape tile;
+};
+} // namespace
+
+/// A copy of the left operand's block stays in the second-level cache while the panels stream past.
+static MatmulSchedule chooseAmxSchedule(const MatmulProblem &problem, const Target &target) {
+  constexpr int64_t side = AmxTile::side;
+  // With fewer rows in a block, the panels would not arrive from memory in time.
+  constexpr int64_t wantedRows = 256;
+  constexpr int64_t tallBlockRows = 2 * side;
+  SymInt rows = problem.rows;
+  TileShape tile = AmxTile::chooseShape(rows);
+  int64_t room = target.cacheBytes / 2 / getByteSize(DType::BF16);
+  int64_t leastRows = std::clamp<int64_t>(rows.getRange().max, 4 * side, wantedRows);
+  int64_t blockDepth = cutEvenly(problem.depth, room / leastRows, side);
+  int64_t fittingRows =
+      cutEvenly(rows, isTall(problem, target) ? tallBlockRows : room / blockDepth, tile.rows);
+  // With few panels, only blocks of rows give the threads something to share.
+  SymInt allColumns = problem.batches * ceilDiv(problem.columns, side) * side;
+  int64_t sharedRows = rows.isConstant() && (allColumns < rows).isTrue()
+                           ? cutEvenly(rows, *rows.getConstant() / 2 + side, tile.rows)
+                           : maxSize;
+  return {.method = MatmulMethod::AmxTiles,
+          .tile = tile,
+          .blockRows = std::min(fittingRows, sharedRows),
+          .blockDepth = blockDepth,
+          .left = LeftAccess::Copied,
+          .leftCopyRows = tile.rows,
+          .right = problem.isPacked() ? RightAccess::Packed : RightAccess::Copied,
+          // Fetching early what is to be copied slows AMX down.
+          .prefetching = problem.isPacked() ? Prefetching::Panel : Prefetching::None};
+}
+
+/// The most rows that take `chooseFewRowsSchedule`, or 0 if the right operand does not suit it.
+static int64_t getFewRowsLimit(const MatmulProblem &problem, const Target &target) {
+  if (problem.suitsDotProducts)
+    return maxDotProductRows;
+  if (problem.suitsBlockProducts)
+    return countFittingRows(target, problem.getSumType(), getVectorPanelWidth(problem, target));
+  return 0;
+}
+
+/// All the rows are one tile, so the right operand is read once, and is not worth a copy.
+static MatmulSchedule chooseFewRowsSchedule(const MatmulProblem &problem, const Target &target) {
+  DType dtype = problem.getSumType();
+  int64_t rows = problem.rows.getRange().max;
+  int64_t mostDepth =
+      problem.suitsDotProducts ? target.cacheBytes * 3 / 4 / (rows * getByteSize(dtype)) : maxSize;
+  return {.method =
+              problem.suitsDotProducts ? MatmulMethod::DotProducts : MatmulMethod::BlockProducts,
+          .tile = {rows, getVectorPanelWidth(problem, target)},
+          .blockRows = rows,
+          .blockDepth = cutEvenly(problem.depth, mostDepth, countLanes(target, dtype)),
+          .left = hasPlainRows(problem.left) ? LeftAccess::InPlace : LeftAccess::Copied,
+          .leftCopyRows = rows,
+          .right = RightAccess::InPlace};
+}
+
+static bool repaysAmx(const MatmulProblem &problem, const Target &target) {
+  // Fewer rows do not repay copying a right operand that is not a weight.
+  constexpr int64_t minRows = 9;
+  return target.hasMatrixUnit && !problem.isPacked() && problem.left.isBF16 &&
+         problem.right.isBF16 && problem.rows.getRange().max >= minRows;
+}
+
+static MatmulSchedule chooseMethod(const MatmulProblem &problem, const Target &target,
+                                   bool optimize) {
+  if (problem.isPackedForAmx || (optimize && repaysAmx(problem, target)))
+    return chooseAmxSchedule(problem, target);
+  int64_t mostRows = problem.rows.getRange().max;
+  if (mostRows > 0 && mostRows <= getFewRowsLimit(problem, target))
+    return chooseFewRowsSchedule(problem, target);
+  return FmaScheduler(problem, target).choose();
+}
+
+static int64_t chooseGroupPanels(const MatmulProblem &problem, const MatmulSchedule &schedule,
+                                 const Target &target) {
+  int64_t sumBytes = schedule.blockRows * schedule.tile.columns * getByteSize(problem.getSumType());
+  int64_t panels = std::max<int64_t>(schedule.countPanels(problem).getRange().max, 1);
+  return std::clamp<int64_t>(outerCacheShares * target.cacheBytes / sumBytes, 1, panels);
+}
+
+std::vector<MatmulSchedule> codegen::chooseSchedules(const MatmulProblem &problem,
+                                                     const Target &target, bool optimize) {
+  if (problem.isPackedForAmx && !(target.hasMatrixUnit && problem.left.isBF16))
+    fail("weights in pairs need a bf16 left operand, and a CPU with AMX");
+
+  std::vector<MatmulSchedule> schedules;
+  auto addCase = [&](SymBool condition, SymInt rows) {
+    if (condition.isFalse() || (!schedules.empty() && schedules.back().condition.isTrue()))
+      return;
+    MatmulProblem narrowed = problem;
+    narrowed.rows = rows;
+    MatmulSchedule &schedule = schedules.emplace_back(chooseMethod(narrowed, target, optimize));
+    schedule.condition = condition;
+    schedule.rows = rows;
+    schedule.groupPanels = chooseGroupPanels(narrowed, schedule, target);
+  };
+  // A schedule for few rows always does the work of its most, so the one row of a decoding step
+  // gets its own. Each further case would add to the compile time.
+  if (int64_t few = optimize ? getFewRowsLimit(problem, target) : 0) {
+    addCase(eq(problem.rows, 1), 1);
+    addCase(problem.rows <= few, min(problem.rows, few));
+  }
+  addCase(true, problem.rows);
+  return schedules;
+}

@@ -1,0 +1,230 @@
+#include "FmaTile.h"
+
+#include "Common/Arithmetic.h"
+#include "FmaPrefetcher.h"
+#include "Outline.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using mlir::Value;
+
+/// More rows than this would need more address registers than x86 has.
+static constexpr int64_t maxTileRows = 8;
+static constexpr int64_t unrolledSteps = FmaPrefetcher::stepsPerIteration;
+
+int64_t codegen::countLanes(const Target &target, DType dtype) {
+  return target.vectorBytes / std::max<int64_t>(getByteSize(getComputeType(dtype)), 4);
+}
+
+int64_t codegen::choosePanelWidth(const Target &target, DType dtype, SymInt columns) {
+  // Each vector of a panel takes a register for itself and one for each row; one holds a broadcast.
+  constexpr int64_t rows = 6;
+  int64_t lanes = countLanes(target, dtype), most = (target.vectorRegisters - 1) / (rows + 1);
+  int64_t needed = llvm::divideCeil(std::max<int64_t>(columns.getRange().max, 1), lanes);
+  if (!columns.isConstant())
+    return std::min(needed, most) * lanes;
+  int64_t panels = llvm::divideCeil(needed, most), vectors = llvm::divideCeil(needed, panels);
+  // A tile of fewer rows and one more vector costs less than computing many columns of padding.
+  bool isWasteful = (panels * vectors - needed) * 16 > needed;
+  return (isWasteful && needed % (most + 1) == 0 ? most + 1 : vectors) * lanes;
+}
+
+int64_t codegen::countFittingRows(const Target &target, DType dtype, int64_t panelWidth) {
+  int64_t vectors = panelWidth / countLanes(target, dtype);
+  return std::min((target.vectorRegisters - 1) / vectors - 1, maxTileRows);
+}
+
+TileShape codegen::chooseFmaTileShape(const Target &target, DType dtype, SymInt rows,
+                                      int64_t panelWidth) {
+  int64_t fitting = countFittingRows(target, dtype, panelWidth);
+  if (!rows.isConstant())
+    return {fitting, panelWidth};
+  int64_t count = std::max<int64_t>(*rows.getConstant(), 1);
+  return {llvm::divideCeilSigned(count, llvm::divideCeilSigned(count, fitting)), panelWidth};
+}
+
+namespace {
+/// The body of the function that computes a tile of `shape`.
+class TileFunction {
+public:
+  /// With `mayLackRows`, `tile.rows` may be less than the rows of `shape`.
+  TileFunction(KernelEmitter &emitter, const Tile &tile, TileShape shape, bool mayLackRows)
+      : emitter(emitter), tile(tile), shape(shape), mayLackRows(mayLackRows),
+        dtype(tile.sums.dtype), whole{countLanes(emitter.target, dtype)},
+        vectors(shape.columns / whole.width),
+        iterations(emitter.let(floorDiv(tile.depth.count, unrolledSteps))),
+        prefetcher(emitter, tile, shape, iterations) {}
+
+  void emit() {
+    locateRows();
+    prefetcher.fetchOldSums();
+    Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), whole.width);
+    Values sums = emitter.loop(tile.left.runs, Values(shape.rows * vectors, zero),
+                               [&](SymInt run, const Values &sums) { return addRun(run, sums); });
+    prefetcher.fetchRestOfList();
+    emitter.when(
+        tile.accumulates, [&] { finish(sums, /*addsOld=*/true); },
+        [&] { finish(sums, /*addsOld=*/false); });
+  }
+
+private:
+  /// In place of a row that is lacking, the last one is read again.
+  void locateRows() {
+    rowStarts = tile.left.starts;
+    for (int64_t row = rowStarts.size(); row < shape.rows; ++row) {
+      SymInt read = mayLackRows && row > 0 ? min(tile.rows - 1, row) : row;
+      rowStarts.push_back(emitter.let(read * tile.left.matrix.rowStride));
+    }
+  }
+
+  Values addRun(SymInt run, Values sums) {
+    SymInt depth = tile.depth.count;
+    Value left = getSubmatrix(emitter, tile.left.matrix, 0, run * tile.left.runStride).pointer;
+    Matrix panel = getSubmatrix(emitter, tile.panel, run * depth);
+    prefetcher.beginRun(run);
+    sums = emitter.loop(iterations, sums, [&](SymInt iteration, Values carried) {
+      prefetcher.fetchInIteration(iteration);
+      for (int64_t offset = 0; offset < unrolledSteps; ++offset) {
+        prefetcher.fetchInStep(panel, iteration, offset);
+        carried = addStep(left, panel, iteration * unrolledSteps + offset, carried);
+      }
+      return carried;
+    });
+    if (tile.depth.multiple % unrolledSteps == 0)
+      return sums;
+    SymInt done = iterations * unrolledSteps;
+    return emitter.loop(depth - done, sums, [&](SymInt offset, const Values &carried) {
+      return addStep(left, panel, done + offset, carried);
+    });
+  }
+
+  /// `sums` holds the vectors of the tile, row by row.
+  Values addStep(Value left, const Matrix &panel, SymInt step, Values sums) {
+    Values right;
+    for (int64_t column = 0; column < shape.columns; column += whole.width) {
+      SymInt position = step * panel.rowStride + column + whole.getLane();
+      Value stored = emitter.load(panel.pointer, panel.dtype, position, whole);
+      right.push_back(emitCast(emitter, stored, panel.dtype, dtype));
+    }
+    for (int64_t row = 0; row < shape.rows; ++row) {
+      Value factor = emitter.splat(emitter.load(left, dtype, rowStarts[row] + step), whole.width);
+      for (auto [other, sum] : llvm::zip(right, llvm::drop_begin(sums, row * vectors)))
+        sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
+    }
+    return sums;
+  }
+
+  void finish(const Values &sums, bool addsOld) {
+    for (int64_t row = 0; row < shape.rows; ++row)
+      for (int64_t vector = 0; vector < vectors; ++vector) {
+        int64_t column = vector * whole.width;
+        SymInt position = row * tile.sums.rowStride + column + whole.getLane();
+        Value sum = sums[row * vectors + vector];
+        if (addsOld)
+          sum = emitCombine(emitter, Combiner::Sum, dtype,
+                            emitter.load(tile.sums.pointer, dtype, position, whole), sum);
+        if (tile.epilogue)
+          emitter.when(mayLackRows ? row < tile.rows : true,
+                       [&] { tile.epilogue(row, column, sum); });
+        else
+          emitter.store(sum, tile.sums.pointer, dtype, position, whole);
+      }
+  }
+
+  KernelEmitter &emitter;
+  const Tile &tile;
+  TileShape shape;
+  bool mayLackRows;
+  DType dtype;
+  Lanes whole;
+  int64_t vectors;
+  /// The iterations of the unrolled loop over one run of the depth.
+  SymInt iterations;
+  FmaPrefetcher prefetcher;
+  Shape rowStarts;
+};
+} // namespace
+
+FmaTile::FmaTile(KernelEmitter &emitter, TileShape shape, DType panelType, SymInt allRows)
+    : TileKernel(shape,
+                 {.left = getComputeType(panelType),
+                  .panel = panelType,
+                  .accumulator = getComputeType(panelType)},
+                 /*stepDepth=*/1),
+      emitter(emitter), lanes(countLanes(emitter.target, panelType)),
+      hasStaticRows(allRows.isConstant()) {
+  if (!hasStaticRows)
+    for (int64_t height = 1; height < shape.rows; height *= 2)
+      heights.push_back(height);
+  else if (int64_t rest = *allRows.getConstant() % shape.rows)
+    heights.push_back(rest);
+  heights.push_back(shape.rows);
+}
+
+int64_t FmaTile::getLeftStride(int64_t blockDepth) const {
+  // An odd number of vectors keeps the rows of a tile in different cache sets.
+  return (blockDepth / lanes | 1) * lanes;
+}
+
+void FmaTile::copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
+                       const Matrix &destination) {
+  emitMatrixCopy(emitter, body, point, rows, depth, destination, lanes);
+}
+
+void FmaTile::copyPanel(mlir::Block &body, const Point &point, const Span &depth,
+                        const Span &columns, const Matrix &destination) {
+  emitMatrixCopy(emitter, body, point, depth, columns, destination, lanes);
+}
+
+SymInt FmaTile::choosePrefetchRate(SymInt tiles) {
+  // A constant rate needs fewer instructions, so a short last block keeps that of the others.
+  int64_t stepBytes = shape.columns * getByteSize(types.panel);
+  return emitter.let(ceilDiv(stepBytes, hasStaticRows ? tiles.getRange().max : tiles), stepBytes);
+}
+
+void FmaTile::multiply(const Tile &tile) {
+  SymInt rate = tile.prefetch.bytesPerStep;
+  if (rate.isConstant())
+    return callByHeight(tile);
+  // With many rows, most tiles are whole and fetch at most one cache line in an iteration. They get
+  // a function that counts on both.
+  constexpr int64_t lowRate = cacheLineBytes / unrolledSteps;
+  Tile common = tile;
+  common.rows = shape.rows;
+  common.prefetch.bytesPerStep = min(rate, lowRate);
+  emitter.when(
+      eq(tile.rows, shape.rows) && rate <= lowRate,
+      [&] {
+        emitter.when(
+            tile.isWidened, [&] { call(common, shape.rows, /*readsWidened=*/true); },
+            [&] { call(common, shape.rows, /*readsWidened=*/false); });
+      },
+      [&] { callByHeight(tile); });
+}
+
+void FmaTile::callByHeight(const Tile &tile) {
+  int64_t lower = 0;
+  for (int64_t height : heights) {
+    SymBool isNeeded = lower == 0 ? SymBool(true) : tile.rows > lower;
+    SymBool isEnough = height == shape.rows ? SymBool(true) : tile.rows <= height;
+    emitter.when(isNeeded && isEnough, [&] { call(tile, height, tile.isWidened.isTrue()); });
+    lower = height;
+  }
+}
+
+void FmaTile::call(Tile tile, int64_t height, bool readsWidened) {
+  if (readsWidened)
+    tile.panel = {tile.widenedPanel, types.accumulator, shape.columns};
+  // The caller works out these numbers, so that the function gets one argument for each.
+  auto evaluate = [&](SymInt value) { return emitter.let(value, value.getRange().max); };
+  for (SymInt *value :
+       {&tile.rows, &tile.depth.count, &tile.left.matrix.rowStride, &tile.left.runStride,
+        &tile.sums.rowStride, &tile.prefetch.bytesPerStep, &tile.prefetch.listLength})
+    *value = evaluate(*value);
+  llvm::transform(tile.left.starts, tile.left.starts.begin(), evaluate);
+  tile.accumulates = SymBool::fromBit(evaluate(tile.accumulates.asInt()));
+  // A function of its own keeps the kernel's other values out of the registers.
+  emitOutlined(emitter, "tile", [&] {
+    TileFunction(emitter, tile, {height, shape.columns}, /*mayLackRows=*/!hasStaticRows).emit();
+  });
+}

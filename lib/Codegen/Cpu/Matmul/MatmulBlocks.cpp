@@ -1,0 +1,63 @@
+#include "MatmulBlocks.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+
+void MatmulBlocks::forEachRun(llvm::function_ref<void(const PanelRun &)> visit) {
+  SymInt panels = schedule.countPanels(problem), rowVariable = variables.end()[-2];
+  Shape blockCounts = emitter.kernel.getParallel().drop_back();
+  blockCounts.back() = ceilDiv(schedule.rows, schedule.blockRows);
+  bool keepsLeftCopy = schedule.usesTiles() && schedule.left != LeftAccess::InPlace;
+  SymInt firstBlock = emitter.let(floorDiv(emitter.begin, panels));
+  emitter.loop(ceilDiv(emitter.end, panels) - firstBlock, [&](SymInt offset) {
+    SymInt block = firstBlock + offset;
+    Point point = emitter.locate(block, llvm::ArrayRef(variables).drop_back(), blockCounts);
+    Span rows = getBlock(emitter, rowVariable, schedule.rows, point.coordinates[rowVariable],
+                         schedule.blockRows);
+    SymInt first = emitter.let(max(emitter.begin - block * panels, 0));
+    SymInt count = emitter.let(min(emitter.end - block * panels, panels) - first);
+    if (depthBlocks == 1)
+      return visit({point, rows, first, count, keepsLeftCopy ? emitter.keepBlock(block) : false});
+    SymInt groups = emitter.let(ceilDiv(count, schedule.groupPanels));
+    emitter.loop(groups, [&](SymInt group) {
+      SymInt skipped = emitter.let(floorDiv(group * count, groups));
+      visit({point, rows, first + skipped,
+             emitter.let(floorDiv((group + 1) * count, groups) - skipped), false});
+    });
+  });
+}
+
+Span MatmulBlocks::getDepthSpan(SymInt depthBlock) {
+  return getBlock(emitter, emitter.kernel.getInnerVariables()[0], problem.depth, depthBlock,
+                  schedule.blockDepth);
+}
+
+Span MatmulBlocks::getColumnSpan(SymInt panel) {
+  return getBlock(emitter, variables.back(), problem.columns, panel, schedule.tile.columns);
+}
+
+Span MatmulBlocks::getTileSpan(const PanelRun &run, SymInt number) {
+  int64_t height = schedule.tile.rows;
+  return {run.rows.variable, run.rows.first + number * height,
+          emitter.let(min(run.rows.count - number * height, height), height)};
+}
+
+Panel MatmulBlocks::getNextPanel(const PanelRun &run, SymInt offset, SymInt depthBlock,
+                                 SymInt tiles) {
+  SymBool hasNext = offset + 1 < run.count, isLastBlock = eq(depthBlock, depthBlocks - 1);
+  // The next run is likely this thread's too, but a wrong guess slows a memory-bound matmul.
+  SymBool guessesNextRun = tiles > 4 && run.first + run.count < schedule.countPanels(problem);
+  SymInt advance = (hasNext || doesNextBatchFollow() || guessesNextRun).asInt();
+  SymInt number = run.first + emitter.let(where(hasNext || isLastBlock, offset + advance, 0));
+  SymInt nextBlock = emitter.let(
+      where(hasNext, depthBlock, where(isLastBlock, depthBlock * (1 - advance), depthBlock + 1)));
+  return {number, getDepthSpan(nextBlock), getColumnSpan(number)};
+}
+
+/// Whether the item after a batch's last panel is the next batch's first, which lies just after it.
+bool MatmulBlocks::doesNextBatchFollow() const {
+  return problem.isPacked() && (schedule.rows <= schedule.blockRows).isTrue() &&
+         variables.size() > 2 &&
+         KernelEmitter::getExpression(&emitter.getBody(RightBody).front())
+             .dependsOn(variables.end()[-3]);
+}

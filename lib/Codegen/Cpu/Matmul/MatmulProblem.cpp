@@ -1,0 +1,60 @@
+#include "MatmulProblem.h"
+
+#include "AmxTile.h"
+#include "BlockProducts.h"
+#include "DotProducts.h"
+#include "FmaTile.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+
+static bool isOneStore(KernelEmitter &emitter, SymInt column, int64_t lanes) {
+  mlir::Block &body = emitter.getBody(EpilogueBody);
+  return llvm::hasSingleElement(body.getOps<core::StoreOp>()) &&
+         llvm::all_of(body, [&](mlir::Operation &op) {
+           auto store = mlir::dyn_cast<core::StoreOp>(op);
+           if (!store)
+             return mlir::isa<core::ProductOp>(op);
+           return store.getCombiner() == Combiner::Replace && store.getIndices().empty() &&
+                  emitter.getStride(store.getPosition(), column, lanes) == SymInt(1);
+         });
+}
+
+MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
+  core::KernelOp kernel = emitter.kernel;
+  Shape variables = kernel.getParallelVariables(), extents = kernel.getParallel();
+  SymInt row = variables.end()[-2], column = variables.back(), step = kernel.getInnerVariables()[0];
+  SymInt columns = extents.back(), depth = kernel.getInner()[0];
+  DType sumType = emitter.getYieldedType(LeftBody);
+  int64_t lanes = countLanes(emitter.target, sumType);
+
+  auto describe = [&](MatmulBody number, SymInt down, SymInt across, SymInt width) {
+    mlir::Block &body = emitter.getBody(number);
+    return OperandLayout{.dtype = emitter.getYieldedType(number),
+                         .rows = findRowLayout(body, down, across, width),
+                         .isTransposed = isReadDownColumns(emitter, body, down, across, lanes),
+                         .isBF16 = AmxTile::findOperand(body) != nullptr};
+  };
+  MatmulProblem problem{.batches = product(Shape(extents.begin(), extents.end() - 2)),
+                        .rows = extents.end()[-2],
+                        .columns = columns,
+                        .depth = depth,
+                        .left = describe(LeftBody, row, step, depth),
+                        .right = describe(RightBody, step, column, columns),
+                        .packedWidth = int64_t(kernel.getPanelWidth()),
+                        .isPackedForAmx = kernel.getPaired(),
+                        .epilogueCycles =
+                            KernelEmitter::estimateCycles(emitter.getBody(EpilogueBody)),
+                        .isEpilogueOneStore = isOneStore(emitter, column, lanes)};
+  if (problem.isPacked())
+    return problem;
+
+  mlir::Block &right = emitter.getBody(RightBody);
+  problem.isRightContiguous = emitter.countScatteredAccesses(right, column, lanes) == 0;
+  problem.suitsDotProducts = suitsDotProducts(emitter, right, step, column, lanes);
+  problem.suitsBlockProducts =
+      BlockProducts::find(emitter, right, {step, 0, depth}, column,
+                          choosePanelWidth(emitter.target, sumType, columns), lanes)
+          .has_value();
+  return problem;
+}

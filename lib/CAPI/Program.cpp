@@ -40,7 +40,7 @@ static ProgramFile readRunnableFile(const std::string &path) {
   if (!file.compiled)
     fail(ErrorKind::Unsupported,
          "{}: its code is for the runtime of another release; rebuild it with "
-         "'rushlight compile {}', from this build of Rushlight {}",
+         "'rushlight compile {}', from Rushlight {}",
          path, path, thisRelease.version);
   if (std::string shortfall = findShortfall(file.cpu); !shortfall.empty())
     fail(ErrorKind::Unsupported,

@@ -180,14 +180,16 @@ void Interpreter::launch(size_t number) {
   int64_t itemCount = registers[launch.itemCount];
   if (itemCount <= 0)
     return;
-  arguments.clear();
-  for (Launch::Pointer pointer : launch.pointers)
-    arguments.push_back(intptr_t(locate(pointer)));
-  for (Register integer : launch.integers)
-    arguments.push_back(registers[integer]);
-  configuration.clear();
-  for (Register setting : launch.configuration)
-    configuration.push_back(registers[setting]);
+  auto getValue = [&](Register number) { return registers[number]; };
+  auto getAddress = [&](Launch::Pointer pointer) { return intptr_t(locate(pointer)); };
+  size_t argumentCount = launch.pointers.size() + launch.integers.size();
+  launchValues.resize(std::max(launchValues.size(), argumentCount + launch.configuration.size()));
+  std::span arguments(launchValues.data(), argumentCount);
+  std::span configuration(launchValues.data() + argumentCount, launch.configuration.size());
+  std::span integers = arguments.last(launch.integers.size());
+  std::ranges::transform(launch.pointers, arguments.begin(), getAddress);
+  std::ranges::transform(launch.integers, integers.begin(), getValue);
+  std::ranges::transform(launch.configuration, configuration.begin(), getValue);
 
   int64_t tag = -1;
   if (!launch.faults.empty()) {
@@ -205,7 +207,7 @@ void Interpreter::launch(size_t number) {
   hasLaunched = true;
   if (timesLaunches) {
     synchronize();
-    context.observer->endLaunch(number, std::span(arguments).last(launch.integers.size()), threads);
+    context.observer->endLaunch(number, integers, threads);
   }
 }
 

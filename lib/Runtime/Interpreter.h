@@ -85,7 +85,7 @@ private:
   std::vector<int64_t> savedValues;
   bool hasLaunched = false, timesLaunches = false;
   /// These are members only so that a call need not allocate them.
-  std::vector<int64_t> arguments, configuration;
+  std::vector<int64_t> launchValues;
   std::vector<Parcel> parcels;
 };
 

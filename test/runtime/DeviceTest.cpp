@@ -180,11 +180,11 @@ TEST_F(DeviceTest, KeepsReplacedStateUntilItsLaunchesEnd) {
 
 TEST_F(DeviceTest, AFaultEndsALoopAndNamesTheSizesOfItsLaunch) {
   Program program = load("control");
-  auto shuffle = [&](int64_t steps) {
-    return program.call(Shuffle, {makeVector({1, 2, 3, 4, 5}), makeIds({0, 1, 6}), makeInt(steps)});
-  };
+  std::vector inputs = {makeVector({1, 2, 3, 4, 5}), makeIds({0, 1, 6}), makeInt(maxSize)};
+  device->counts = {};
   // By the time that the fault is read, the loop has moved on to a size of 2.
-  EXPECT_ERROR(shuffle(maxSize), "dimension 0 has size 5, so index 6 is out of range");
+  EXPECT_ERROR(program.call(Shuffle, inputs), "dimension 0 has size 5, so index 6 is out of range");
+  EXPECT_LE(device->counts.launches, program.getPlan().functions[Shuffle].routine.launches.size());
 }
 
 TEST_F(DeviceTest, AFaultComesBeforeALaterError) {

@@ -29,7 +29,7 @@ func.func @halve(%x: !vector) -> (!vector, !torch.int) {
   return %0#0, %0#1 : !vector, !torch.int
 }
 
-// for _ in range(steps): x = x[ids][1:]. So x shrinks, and no value is read from a tensor.
+// for _ in range(steps): x = x[ids][1:]. The size of x changes, and no value is read back.
 func.func @shuffle(%x: !vector, %ids: !ids, %steps: !torch.int) -> !vector {
   %none = torch.constant.none
   %true = torch.constant.bool true

@@ -100,7 +100,7 @@ public:
   /// Frees what earlier calls have left for later ones.
   virtual void releaseIdleMemory() {}
   /// Takes a buffer that is never written again. It may return an older one with the same bytes.
-  virtual Buffer shareConstant(Buffer buffer, int64_t bytes) { return buffer; }
+  virtual Buffer shareConstant(Buffer buffer, int64_t /*bytes*/) { return buffer; }
 
   /// These two are done when they return. They do not wait for any stream.
   virtual void copyToDevice(std::byte *target, const std::byte *source, int64_t bytes) = 0;

@@ -26,7 +26,7 @@ public:
   virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) {}
   virtual void repeatLoop() {}
   /// Host memory of the caller's for a result, or null. The result may yet end up elsewhere.
-  virtual Buffer provideResult(size_t result, int64_t bytes) { return nullptr; }
+  virtual Buffer provideResult(size_t /*result*/, int64_t /*bytes*/) { return nullptr; }
 };
 
 /// A seed that differs each time.

@@ -22,6 +22,8 @@ int64_t CpuStream::reserveScratch(int64_t bytesPerThread, int threads) {
     scratch.reserve(bytes);
   else
     scratch = {allocateGuarded(bytes, guardSide), bytes};
+  if (bytesPerThread == 0 || threads == 1)
+    return 0;
   // A thread's scratch memory stays where it is from kernel to kernel, and so stays in its cache.
   int64_t evenShare = scratch.bytes / pool->getThreadCount() / bufferAlignment * bufferAlignment;
   return std::max(evenShare, bytesPerThread);

@@ -19,7 +19,9 @@ from .processes import Child
 from .results import count_cores
 
 _ROOT = Path(__file__).resolve().parents[1]
-_REFERENCES = _ROOT.parent / "shared/programs"
+_SHARED = _ROOT.parent / "shared"
+# As the judge names them. Two layers of the Llama have all its kernels.
+_REFERENCES = ["distilgpt2", "t5_small", "bert_backward", "llama_traced", "llama31:2"]
 _CPUS = "x86-64-v3,x86-64-v4,sapphirerapids,neoverse-n1"
 _LIMIT_SECONDS = 600
 _ROUND_SECONDS = 0.3
@@ -28,7 +30,6 @@ _ROUND_SECONDS = 0.3
 class Program(NamedTuple):
     name: str
     path: Path
-    function: str | None = None
 
 
 def _list_cases(options: argparse.Namespace) -> list[Case]:
@@ -43,26 +44,28 @@ def _is_selected(name: str, group: str, options: argparse.Namespace) -> bool:
     return any(fnmatch.fnmatch(name, each) or each == group for each in options.programs)
 
 
-def _list_references(build: Path, folder: Path) -> Iterator[Program]:
-    for name in ("distilgpt2", "t5_small", "bert_backward"):
-        yield Program(f"reference_{name}", _REFERENCES / f"{name}.mlir")
-    forward = "__torch__.model.Transformer.forward"
-    yield Program("reference_llama_traced", _REFERENCES / "llama_traced.mlir", forward)
-    # Its only function is cut off, so the program is what computes the last whole line.
-    source, whole = _REFERENCES / "llama31_8b_tp8.mlir", folder / "llama31.mlir"
-    last = f"--return=line:{source.read_bytes().count(0x0A)}"
-    time_command(build / "bin/rushlight", "extract", source, "--salvage", last, "-o", whole)
-    yield Program("reference_llama31", whole)
+def _make_reference(name: str, build: Path, folder: Path) -> Path:
+    """The text of a reference program that compiles without further flags."""
+    # The judge completes those that are cut off, and makes the weights that give their types.
+    judge = [sys.executable, str(_SHARED / "judge/judge.py"), "make", name]
+    made = subprocess.run(judge, capture_output=True, text=True, check=True).stdout
+    source, *flags = made.partition("rushlight run ")[2].split()
+    if "--salvage" not in flags:
+        return Path(source)
+    typed = folder / f"{name}.mlir"
+    time_command(build / "bin/rushlight", "compile", source, *flags, "--emit=torch", "-o", typed)
+    return typed
 
 
 def _list_programs(options: argparse.Namespace, folder: Path) -> Iterator[Program]:
     yield from (Program(Path(each).stem, Path(each)) for each in options.files)
-    if any(each.startswith("reference") for each in options.programs):
-        if _REFERENCES.exists():
-            references = _list_references(options.old, folder)
-            yield from (p for p in references if _is_selected(p.name, "references", options))
+    for name in _REFERENCES:
+        if not _is_selected(f"reference-{name}", "references", options):
+            continue
+        if _SHARED.exists():
+            yield Program(f"reference-{name}", _make_reference(name, options.old, folder))
         else:
-            print(f"The reference programs are left out, as there is no {_REFERENCES}")
+            print(f"{name} is left out, as there is no {_SHARED}")
     for case in _list_cases(options):
         # A training step has no export. The reference bert_backward stands in for it.
         if FROZEN in case.workload.engines:
@@ -72,9 +75,8 @@ def _list_programs(options: argparse.Namespace, folder: Path) -> Iterator[Progra
 
 def _list_code(build: Path, program: Program, cpu: str) -> dict[str, str]:
     def run(*flags: str) -> str:
-        function = f" function={program.function}" if program.function else ""
-        pipeline = f"--rushlight-pipeline=to=loops cpu={cpu}{function}"
-        command = [build / "bin/rushlight-opt", program.path, "--salvage", pipeline, *flags]
+        pipeline = f"--rushlight-pipeline=to=loops cpu={cpu}"
+        command = [build / "bin/rushlight-opt", program.path, pipeline, *flags]
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
         if done.returncode:
             raise Failure(f"{build} fails on {program.name}: {done.stderr.strip()}")

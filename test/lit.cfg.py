@@ -9,7 +9,7 @@ config = globals()["config"]  # lit supplies it, with the build's folders from l
 config.name = "Rushlight"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
-config.excludes = ["Inputs", "runtime", "unit"]
+config.excludes = ["Inputs", "frozen", "runtime", "unit"]
 config.test_source_root = os.path.dirname(__file__)
 for name in {"ASAN_OPTIONS", "UBSAN_OPTIONS"} & set(os.environ):
     config.environment[name] = os.environ[name]

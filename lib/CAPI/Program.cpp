@@ -3,6 +3,7 @@
 #include "Errors.h"
 #include "Tensors.h"
 #include "rushlight/Formats/Release.h"
+#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Session/Session.h"
 
@@ -42,7 +43,7 @@ static ProgramFile readRunnableFile(const std::string &path) {
          "{}: its code is for the runtime of another release; rebuild it with "
          "'rushlight compile {}', from Rushlight {}",
          path, path, thisRelease.version);
-  if (std::string shortfall = findShortfall(file.cpu); !shortfall.empty())
+  if (std::string shortfall = findShortfall(file.requirements); !shortfall.empty())
     fail(ErrorKind::Unsupported,
          "{}: its code cannot run on this machine, which {}; rebuild it with "
          "'rushlight compile {} --cpu=NAME', where NAME is this machine's CPU",

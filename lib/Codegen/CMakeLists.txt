@@ -1,5 +1,6 @@
 rushlight_mlir_library(RushlightCodegen
-  SOURCES Common/Arithmetic.cpp Common/BuildPlan.cpp Common/CodeBuilder.cpp Common/Elementary.cpp
+  SOURCES Common/Arithmetic.cpp Common/BodyEvaluator.cpp Common/BuildPlan.cpp
+          Common/CodeBuilder.cpp Common/Elementary.cpp
           Common/MemoryAccess.cpp
   LINKS RushlightCore RushlightRuntime)
 

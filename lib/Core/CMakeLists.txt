@@ -10,15 +10,16 @@ rushlight_tablegen(RushlightCoreGenerated Core/Kernels.td
 
 rushlight_mlir_library(RushlightCore
   SOURCES
-    Fusion/Candidates.cpp Fusion/Demand.cpp Fusion/Fuse.cpp Fusion/Group.cpp Fusion/Grouping.cpp
-    Fusion/GroupLoops.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp
-    Fusion/MergeAxes.cpp Fusion/ShareKernels.cpp Fusion/Updates.cpp
-    IR/Analysis.cpp IR/Control.cpp IR/CoreDialect.cpp IR/CoreOps.cpp IR/Indexing.cpp
-    IR/Verifiers.cpp
+    Fusion/Candidates.cpp Fusion/Demand.cpp Fusion/Fuse.cpp Fusion/Group.cpp Fusion/GroupLoops.cpp
+    Fusion/Grouping.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp Fusion/MergeAxes.cpp
+    Fusion/ShareKernels.cpp Fusion/Softmax.cpp Fusion/Updates.cpp
+    IR/Analysis.cpp IR/Control.cpp IR/Convolution.cpp IR/CoreDialect.cpp IR/CoreOps.cpp
+    IR/Expansion.cpp IR/Indexing.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
-    Transforms/FillBorders.cpp Transforms/Guards.cpp Transforms/HoistWeights.cpp
-    Transforms/Narrow.cpp Transforms/NoteUsage.cpp Transforms/PassSupport.cpp
-    Transforms/PruneControl.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
+    Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/Guards.cpp
+    Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
+    Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
+    Transforms/Simplify.cpp Transforms/SplitReductions.cpp
   LINKS RushlightSupport
   DEPENDS RushlightCoreGenerated)

@@ -1,8 +1,6 @@
 #include "Build.h"
 
-#include "CpuNeeds.h"
 #include "Launches.h"
-#include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/CoreDialect.h"
 #include "rushlight/Core/StateNames.h"
 #include "rushlight/Driver/Compilation.h"
@@ -89,7 +87,7 @@ static void keepExpressions(const Plan &plan) {
 }
 
 ProgramFile rushlight::build(const Source &source, const CompileOptions &options,
-                             const codegen::Target &target) {
+                             const std::shared_ptr<const codegen::Backend> &backend) {
   // Instruments take expressions with them.
   std::optional<sym::Scope> expressions;
   if (!options.instruments)
@@ -107,7 +105,7 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
     describer.emplace(*module);
 
   ProgramFile built{.options = static_cast<const BuildOptions &>(options)};
-  PipelineOptions pipeline{getTraceOptions(options), target, options.optimize, options.placement};
+  PipelineOptions pipeline{getTraceOptions(options), backend, options.optimize, options.placement};
   if (options.functions.empty() && options.returns.empty() && options.takesAllPublicFunctions)
     pipeline.trace.functions = listPublicFunctions(*module);
   pipeline.trace.findWeightType = [&](const std::string &key) {
@@ -141,15 +139,11 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
             describer->describe(module->lookupSymbol<FuncOp>(name));
     compilation.advance(*module, pipeline, phase, Phase(int(phase) + 1));
   }
-  built.compiled = {codegen::buildPlan(*module), codegen::generateMachineCode(*module)};
+  built.compiled = {codegen::buildPlan(*module), backend->link(*module)};
   Plan &plan = built.compiled->plan;
   plan.randomState = findRandomState(*module);
   plan.seedsItself = seedsItself;
   keepExpressions(plan);
-  built.cpu = getNeeds(target);
-  if (llvm::none_of(module->getOps<mlir::ModuleOp>(), [](mlir::ModuleOp kernel) {
-        return kernel->hasAttr(codegen::matrixUnitAttrName);
-      }))
-    std::erase(built.cpu.features, matrixUnitFeature);
+  built.requirements = backend->getRequirements(*module);
   return built;
 }

@@ -55,16 +55,15 @@ static fs::path preparePrivateFolder(const fs::path &wanted) {
 }
 
 std::optional<CacheEntry> CacheEntry::find(const Source &source, const CompileOptions &options,
-                                           const codegen::Target &target) {
+                                           const codegen::Backend &backend) {
   uint64_t maxBytes = getMaxBytes();
   fs::path folder = maxBytes > 0 ? preparePrivateFolder(findFolder()) : fs::path();
   if (folder.empty())
     return std::nullopt;
   llvm::BLAKE3 hash;
-  hash.update(format("{}\n{}\n{}\n{} {} {} {}\n{}:{}\n", thisRelease.compiler,
+  hash.update(format("{}\n{}\n{}\n{}\n{}:{}\n", thisRelease.compiler,
                      static_cast<const BuildOptions &>(options), options.takesAllPublicFunctions,
-                     target.triple, target.cpu, target.features, target.cacheBytes,
-                     source.name.size(), source.name));
+                     backend.getFingerprint(), source.name.size(), source.name));
   hash.update(llvm::StringRef(source.getBytes()));
   std::string name = format("{}{}", prefix, llvm::toHex(hash.final<20>(), /*LowerCase=*/true));
   return CacheEntry(folder / name, maxBytes);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/Codegen/Cpu/Target.h"
+#include "rushlight/Codegen/Backend.h"
 #include "rushlight/Driver/Compile.h"
 
 #include <filesystem>
@@ -15,7 +15,7 @@ public:
   /// Missing if the cache is turned off, or others can write to it. Throws Error if its settings do
   /// not parse.
   static std::optional<CacheEntry> find(const Source &source, const CompileOptions &options,
-                                        const codegen::Target &target);
+                                        const codegen::Backend &backend);
 
   std::optional<ProgramFile> load() const;
   /// Then removes the entries that were used longest ago, until the cache fits its bound.

@@ -3,7 +3,6 @@
 
 #include "Build.h"
 #include "CodeCache.h"
-#include "CpuNeeds.h"
 #include "rushlight/Driver/Compilation.h"
 #include "rushlight/Ops/Call.h"
 #include "rushlight/Runtime/Cpu/GuardPages.h"
@@ -30,14 +29,12 @@ static bool hasSameWeightTypes(const ProgramFile &built, const CompileOptions &o
 
 static ProgramFile findOrBuild(const Source &source, const CompileOptions &options) {
   ForkDelay forkDelay;
-  auto target = codegen::Target::get(options.cpu);
-  if (std::string shortfall = findShortfall(getNeeds(target));
-      options.runsHere && !shortfall.empty())
-    fail("code for the CPU '{}' cannot run on this machine, which {}; use --cpu=host", target.cpu,
-         shortfall);
+  std::shared_ptr<const codegen::Backend> backend = chooseBackend(options);
+  if (options.runsHere)
+    backend->requireRunnable();
   std::optional<CacheEntry> entry;
   if (options.usesCache && !options.instruments && getGuardSide() == GuardSide::None)
-    entry = CacheEntry::find(source, options, target);
+    entry = CacheEntry::find(source, options, *backend);
   if (std::optional<ProgramFile> cached = entry ? entry->load() : std::nullopt;
       cached && hasSameWeightTypes(*cached, options)) {
     cached->options.placement = options.placement;
@@ -49,7 +46,7 @@ static ProgramFile findOrBuild(const Source &source, const CompileOptions &optio
     entry.reset();
     options.remark(lines);
   };
-  ProgramFile built = build(source, watched, target);
+  ProgramFile built = build(source, watched, backend);
   if (entry)
     entry->store(built);
   return built;
@@ -61,7 +58,7 @@ void rushlight::compileProgram(ProgramFile &program, const CompileOptions &optio
   ProgramFile built = findOrBuild(program.source, completeOptions(program.options, options));
   program.options = std::move(built.options);
   program.compiled = std::move(built.compiled);
-  program.cpu = std::move(built.cpu);
+  program.requirements = std::move(built.requirements);
   program.inputNames = std::move(built.inputNames);
 }
 

@@ -1,7 +1,6 @@
 #include "rushlight/Driver/Emit.h"
 
 #include "Build.h"
-#include "rushlight/Codegen/Passes.h"
 #include "rushlight/Driver/Compilation.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Support/Error.h"
@@ -60,10 +59,11 @@ std::string rushlight::exportProgram(const ProgramFile &program, const CompileOp
 std::string rushlight::listKernels(const ProgramFile &program, const CompileOptions &options,
                                    bool asAssembly) {
   Opened opened(program, options);
-  PipelineOptions pipeline{opened.getTraceOptions(), codegen::Target::get(opened.options.cpu),
+  PipelineOptions pipeline{opened.getTraceOptions(), chooseBackend(opened.options),
                            opened.options.optimize};
   opened.compilation.advance(*opened.module, pipeline, Phase::Torch, Phase::LLVM);
-  return (asAssembly ? codegen::generateAssembly : codegen::generateLLVMIR)(*opened.module);
+  return asAssembly ? pipeline.backend->listAssembly(*opened.module)
+                    : pipeline.backend->listLLVM(*opened.module);
 }
 
 /// Makes the module print so that messages about the new text give the places of the old one, and

@@ -89,7 +89,7 @@ void WorkCounter::count(Operation *op) {
     axes = getProductAxes(*op->getParentRegion());
   } else if (auto load = mlir::dyn_cast<LoadOp>(op)) {
     // The one load of a packed operand stands for its whole matrix.
-    if (kernel.getForm() == KernelForm::Matmul && kernel.getPanelWidth() != 0 &&
+    if (kernel.getForm() == KernelForm::Matmul && kernel.getLayoutAttr() &&
         op->getParentRegion()->getRegionNumber() == 1)
       axes.set(parallelCount - 1, variables.size());
     addBytes(load.getPointer(), load);

@@ -1,5 +1,5 @@
 /// The passes as flags of rushlight-opt.
-#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Codegen/Cpu/CpuBackend.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Driver/Pipeline.h"
@@ -37,7 +37,7 @@ static void addPipeline(mlir::OpPassManager &passes, const Flags &flags) {
     Placement placement{flags.rank, flags.ranks};
     if (placement.rank < 0 || placement.rank >= placement.rankCount)
       fail("rank must be from 0 to ranks - 1");
-    buildPipeline(passes, {{functions}, Target::get(flags.cpu), flags.optimize, placement},
+    buildPipeline(passes, {{functions}, createCpuBackend(flags.cpu), flags.optimize, placement},
                   flags.from, flags.to);
   } catch (const Error &error) {
     // MLIR gives the builder of a pipeline no way to fail.
@@ -56,6 +56,13 @@ static void registerPrinter(llvm::StringLiteral name, llvm::StringLiteral descri
   });
 }
 
+static std::string listAssembly(mlir::ModuleOp program) {
+  auto target = program->getAttrOfType<mlir::StringAttr>(targetAttrName);
+  if (!target)
+    fail("the kernels have not been emitted for a target");
+  return createCpuBackend(target.str())->listAssembly(program);
+}
+
 void rushlight::registerPasses() {
   mlir::PassPipelineRegistration<Flags>(
       "rushlight-pipeline", "Take a program from one phase to a later one", addPipeline);
@@ -63,14 +70,23 @@ void rushlight::registerPasses() {
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
   for (auto create :
-       {createRequireGuardsPass, createPruneControlPass, createSimplifyPass, createDropDeadOpsPass,
-        createNoteUsagePass, createNarrowPass, createSplitReductionsPass, createFillBordersPass,
-        createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass, createLowerToLLVMPass})
+       {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass, createNoteUsagePass,
+        createExpandConvolutionsPass, createNarrowPass, createRecognizeQuantizedPass,
+        createFillBordersPass, createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
     mlir::registerPass(create);
-  for (auto create : {createHoistWeightsPass, createFusePass, createPlanMemoryPass})
-    mlir::registerPass([=] { return create(true); });
-  mlir::registerPass([] { return createPackWeightsPass(Target::get("host")); });
-  mlir::registerPass([] { return createEmitLoopsPass(Target::get("host")); });
+  mlir::registerPass([] { return createHoistWeightsPass(); });
+
+  // Alone, a pass works for this machine.
+  std::shared_ptr<const Backend> host = createCpuBackend("host");
+  Limits limits = host->getLimits();
+  for (auto create : {createSimplifyPass, createSplitReductionsPass})
+    mlir::registerPass([=] { return create(limits); });
+  for (auto create : {createFusePass, createPlanMemoryPass})
+    mlir::registerPass([=] { return create(limits, true); });
+  mlir::registerPass([=] { return host->createLoweringPass(); });
+  mlir::registerPass([=] { return host->createPackingPass(); });
+  mlir::registerPass([=] { return host->createEmissionPass(/*optimize=*/true); });
+  mlir::registerPass([=] { return host->createLLVMLoweringPass(); });
 
   registerPrinter("rushlight-print-plan", "Print the bytecode, once loops are emitted",
                   [](mlir::ModuleOp module) { return toString(buildPlan(module)); });
@@ -78,5 +94,5 @@ void rushlight::registerPasses() {
                   "Print how each matmul and attention runs, once loops are emitted",
                   printSchedules);
   registerPrinter("rushlight-print-assembly", "Print the assembly, once kernels are lowered",
-                  generateAssembly);
+                  listAssembly);
 }

@@ -1,8 +1,9 @@
 #include "rushlight/Driver/Pipeline.h"
 
-#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Codegen/Cpu/CpuBackend.h"
 #include "rushlight/Core/CoreDialect.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Formats/ProgramFile.h"
 #include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Torch/Reader.h"
 
@@ -17,27 +18,38 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
       (passes.addPass(std::move(steps)), ...);
   };
   phase(Phase::Core, createTracePass(options.trace));
+  if (to <= Phase::Core)
+    return;
+  const Backend &backend = *options.backend;
+  Limits limits = backend.getLimits();
   // Placing comes early: it is what makes the devices' repeated work equal. Ranks must not prune
   // each for itself, and all must note the same usage, to make the same random values.
   phase(Phase::Optimized, createRequireGuardsPass(), createPruneControlPass(),
         createPlacePass(options.placement));
   phase(Phase::Optimized,
-        options.optimize && options.placement.rankCount == 1 ? createSimplifyPass()
+        options.optimize && options.placement.rankCount == 1 ? createSimplifyPass(limits)
                                                              : createDropDeadOpsPass(),
         createNoteUsagePass());
   if (options.placement.rankCount > 1)
     phase(Phase::Optimized, createSplitPass(options.placement),
-          options.optimize ? createSimplifyPass() : createDropDeadOpsPass());
+          options.optimize ? createSimplifyPass(limits) : createDropDeadOpsPass());
   if (options.optimize)
-    phase(Phase::Optimized, createNarrowPass(), createSplitReductionsPass(), createSimplifyPass(),
-          createPackWeightsPass(options.target), createHoistWeightsPass(), createFillBordersPass());
+    phase(Phase::Optimized, backend.createLoweringPass(), createNarrowPass(),
+          createSplitReductionsPass(limits), createSimplifyPass(limits),
+          createRecognizeQuantizedPass(), backend.createPackingPass(), createHoistWeightsPass(),
+          createFillBordersPass());
   else
-    phase(Phase::Optimized, createHoistWeightsPass(/*withWork=*/false));
-  phase(Phase::Kernels, createFusePass(/*merge=*/options.optimize), createInsertCopiesPass(),
-        createMergeAxesPass(), createShareKernelsPass());
-  phase(Phase::Plan, createPlanMemoryPass(/*usesArena=*/getGuardSide() == GuardSide::None));
-  phase(Phase::Loops, createEmitLoopsPass(options.target, options.optimize));
-  phase(Phase::LLVM, createLowerToLLVMPass());
+    phase(Phase::Optimized, createExpandConvolutionsPass(),
+          createHoistWeightsPass(/*withWork=*/false));
+  phase(Phase::Kernels, createFusePass(limits, /*merge=*/options.optimize),
+        createInsertCopiesPass(), createMergeAxesPass(), createShareKernelsPass());
+  phase(Phase::Plan, createPlanMemoryPass(limits, /*usesArena=*/getGuardSide() == GuardSide::None));
+  phase(Phase::Loops, backend.createEmissionPass(options.optimize));
+  phase(Phase::LLVM, backend.createLLVMLoweringPass());
+}
+
+std::shared_ptr<const Backend> rushlight::chooseBackend(const BuildOptions &options) {
+  return createCpuBackend(options.cpu);
 }
 
 void rushlight::registerDialects(mlir::DialectRegistry &registry) {

@@ -18,6 +18,7 @@ void exporter::buildTracePipeline(mlir::OpPassManager &passes, TraceOptions trac
   passes.addPass(createKeepOpsPass(options));
   passes.addPass(core::createPlacePass());
   passes.addPass(core::createPruneControlPass());
+  passes.addPass(core::createExpandConvolutionsPass());
   passes.addPass(core::createSimplifyPass());
 }
 

@@ -1,5 +1,6 @@
 /// A GGUF file is a list of properties, a list of tensor descriptions, and the tensors' bytes.
 #include "Readers.h"
+#include "rushlight/Support/BlockFormats.h"
 
 #include <algorithm>
 #include <array>
@@ -18,22 +19,12 @@ struct Properties {
   uint16_t partNumber = 0, partCount = 1;
 };
 
-/// A quantised type stores each row as blocks of so many elements, in so many bytes.
-struct Block {
-  int64_t elements, bytes;
-};
-
 struct Description {
   std::string key;
   std::vector<int64_t> sizes;
   uint32_t ggmlType;
   uint64_t offset;
 };
-
-/// Q8_0 stores each 32 elements of a row as an f16 scale and 32 signed bytes.
-constexpr uint32_t q8Type = 8;
-constexpr int64_t q8BlockElements = 32, q8ScaleBytes = 2;
-constexpr int64_t q8BlockBytes = q8ScaleBytes + q8BlockElements;
 } // namespace
 
 static std::string_view readString(Cursor &cursor) { return cursor.take(cursor.read<uint64_t>()); }
@@ -87,56 +78,26 @@ static Description readDescription(Cursor &cursor) {
   return tensor;
 }
 
-/// One field of every Q8_0 block, as sharktank's exports ask for it: [rows..., blocks, field].
-static StoredTensor describeQ8Field(const InputFile &file, const Description &tensor,
-                                    std::string_view suffix, DType dtype, int64_t fieldOffset,
-                                    int64_t fieldBytes) {
+/// One field of every record, as sharktank's exports ask for it: [rows..., records, field].
+static StoredTensor describeField(const InputFile &file, const Description &tensor,
+                                  std::string_view suffix, DType dtype, int64_t fieldOffset,
+                                  int64_t fieldElements) {
+  const StoredBlockFormat &stored = *findGgmlBlockFormat(tensor.ggmlType);
   HostType type{dtype, tensor.sizes};
-  type.sizes.back() /= q8BlockElements;
-  type.sizes.push_back(fieldBytes / getByteSize(dtype));
-  int64_t bytes = getByteCountInFile(file, type), blocks = bytes / fieldBytes;
-  std::string_view data = file.slice(tensor.offset, blocks * q8BlockBytes, tensor.key);
+  type.sizes.back() /= stored.recordElements;
+  type.sizes.push_back(fieldElements);
+  int64_t fieldBytes = fieldElements * getByteSize(dtype), recordBytes = stored.recordBytes;
+  int64_t bytes = getByteCountInFile(file, type), count = bytes / fieldBytes;
+  std::string_view data = file.slice(tensor.offset, count * recordBytes, tensor.key);
   auto read = [=](int64_t) {
-    Buffer stored = file.load(data, 1), field = allocateBuffer(bytes);
-    for (int64_t block = 0; block < blocks; ++block)
-      std::memcpy(field.get() + block * fieldBytes,
-                  stored.get() + block * q8BlockBytes + fieldOffset, fieldBytes);
+    Buffer records = file.load(data, 1), field = allocateBuffer(bytes);
+    for (int64_t record = 0; record < count; ++record)
+      std::memcpy(field.get() + record * fieldBytes,
+                  records.get() + record * recordBytes + fieldOffset, fieldBytes);
     file.requireUnchanged();
     return field;
   };
   return {file.getPath(), format("{}:{}", tensor.key, suffix), type, bytes, "", read};
-}
-
-static std::optional<Block> findBlock(uint32_t ggmlType) {
-  static const std::map<uint32_t, Block> blocks = {
-      {2, {32, 18}}, // Q4_0
-      {3, {32, 20}}, // Q4_1
-      {6, {32, 22}}, // Q5_0
-      {7, {32, 24}}, // Q5_1
-      {q8Type, {q8BlockElements, q8BlockBytes}},
-      {10, {256, 84}},  // Q2_K
-      {11, {256, 110}}, // Q3_K
-      {12, {256, 144}}, // Q4_K
-      {13, {256, 176}}, // Q5_K
-      {14, {256, 210}}, // Q6_K
-      {15, {256, 292}}, // Q8_K
-      {16, {256, 66}},  // IQ2_XXS
-      {17, {256, 74}},  // IQ2_XS
-      {18, {256, 98}},  // IQ3_XXS
-      {19, {256, 50}},  // IQ1_S
-      {20, {32, 18}},   // IQ4_NL
-      {21, {256, 110}}, // IQ3_S
-      {22, {256, 82}},  // IQ2_S
-      {23, {256, 136}}, // IQ4_XS
-      {29, {256, 56}},  // IQ1_M
-      {34, {256, 54}},  // TQ1_0
-      {35, {256, 66}},  // TQ2_0
-      {39, {32, 17}},   // MXFP4
-      {40, {64, 36}},   // NVFP4
-      {41, {128, 18}},  // Q1_0
-  };
-  auto found = blocks.find(ggmlType);
-  return found == blocks.end() ? std::nullopt : std::optional(found->second);
 }
 
 /// That of a quantised tensor is the bytes of its blocks, row by row, as the gguf package and
@@ -147,14 +108,14 @@ static std::optional<HostType> findType(const InputFile &file, const Description
       {26, DType::I32}, {27, DType::I64}, {28, DType::F64}, {30, DType::BF16}};
   if (auto plain = plainTypes.find(tensor.ggmlType); plain != plainTypes.end())
     return HostType{plain->second, tensor.sizes};
-  std::optional<Block> block = findBlock(tensor.ggmlType);
-  if (!block)
+  const StoredBlockFormat *stored = findGgmlBlockFormat(tensor.ggmlType);
+  if (!stored)
     return std::nullopt;
   HostType type{DType::U8, tensor.sizes};
   getByteCountInFile(file, type); // Rejects sizes that could overflow below.
-  if (type.sizes.empty() || type.sizes.back() % block->elements != 0)
+  if (type.sizes.empty() || type.sizes.back() % stored->recordElements != 0)
     file.reject("the file is corrupt: the rows of '{}' are not whole blocks", tensor.key);
-  type.sizes.back() = type.sizes.back() / block->elements * block->bytes;
+  type.sizes.back() = type.sizes.back() / stored->recordElements * stored->recordBytes;
   return type;
 }
 
@@ -167,16 +128,16 @@ static void addTensor(const InputFile &file, const Description &tensor,
                        .obstacle = format("has the unknown ggml type {}", tensor.ggmlType)});
     return;
   }
-  if (tensor.ggmlType == q8Type) {
-    tensors.push_back(describeQ8Field(file, tensor, "d", DType::F16, 0, q8ScaleBytes));
-    tensors.push_back(
-        describeQ8Field(file, tensor, "qs", DType::I8, q8ScaleBytes, q8BlockElements));
+  const StoredBlockFormat *stored = findGgmlBlockFormat(tensor.ggmlType);
+  if (stored && stored->fields) {
+    tensors.push_back(describeField(file, tensor, "d", DType::F16, stored->fields->scale, 1));
+    tensors.push_back(describeField(file, tensor, "qs", DType::I8, stored->fields->codes,
+                                    stored->recordElements));
   }
   std::string_view data = file.slice(tensor.offset, getByteCountInFile(file, *type), tensor.key);
   tensors.push_back(StoredTensor::inFile(file, tensor.key, data, type));
-  if (findBlock(tensor.ggmlType))
-    tensors.back().remark =
-        format("the blocks of a tensor that is quantised as ggml type {}", tensor.ggmlType);
+  if (stored)
+    tensors.back().remark = format("the blocks of a tensor that is quantised as {}", stored->name);
 }
 
 static Properties readPart(const InputFile &file, std::vector<StoredTensor> &tensors) {

@@ -1,5 +1,6 @@
 /// Opens a program of any kind, and tells whether it needs the compiler.
 #include "rushlight/Formats/ProgramFile.h"
+#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Runtime/WatchedFile.h"
 #include "rushlight/Support/Descriptor.h"
@@ -88,7 +89,7 @@ bool rushlight::holdsCodeFor(const ProgramFile &program, const BuildOptions &wan
     merged.placement = program.options.placement;
   if (merged != program.options)
     return false;
-  std::string shortfall = runsHere ? findShortfall(program.cpu) : "";
+  std::string shortfall = runsHere ? findShortfall(program.requirements) : "";
   if (!shortfall.empty() && wanted.cpu != "host")
     fail("the code in this .rush file cannot run on this machine, which {}. --cpu=host compiles "
          "it again, and 'rushlight compile FILE --cpu=host -o FILE' does so for good",

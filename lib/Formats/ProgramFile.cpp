@@ -189,8 +189,8 @@ ProgramFile Reader::read(bool takesCode) {
   if (takesCode && build.at("abi") == encodeAbi()) {
     program.compiled = {readPlan(build),
                         std::string(readSection(build.at("code"), "the machine code"))};
-    build.at("architecture").get_to(program.cpu.architecture);
-    build.at("features").get_to(program.cpu.features);
+    build.at("architecture").get_to(program.requirements.architecture);
+    build.at("features").get_to(program.requirements.features);
     build.at("input_names").get_to(program.inputNames);
   }
   file.releasePages();
@@ -252,8 +252,8 @@ void rushlight::writeRushFile(FileContents &file, const ProgramFile &program) {
     auto [structure, literals] = encodePlan(program.compiled->plan);
     manifest["build"] = {{"release", thisRelease.version},
                          {"abi", encodeAbi()},
-                         {"architecture", program.cpu.architecture},
-                         {"features", program.cpu.features},
+                         {"architecture", program.requirements.architecture},
+                         {"features", program.requirements.features},
                          {"input_names", program.inputNames},
                          {"plan", sections.add(std::move(structure))},
                          {"literals", sections.add(std::move(literals))},

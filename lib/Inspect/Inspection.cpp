@@ -1,6 +1,5 @@
 #include "rushlight/Inspect/Inspection.h"
 
-#include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Driver/Compilation.h"
 #include "rushlight/Support/Error.h"
@@ -13,7 +12,8 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::func::FuncOp;
 
-/// Two for each product of a matmul, and one for each float that any other primitive takes in.
+/// Two for each product of a matmul or a convolution, and one for each float that any other
+/// primitive takes in.
 static std::pair<SymInt, SymInt> countFlops(FuncOp function) {
   SymInt matmuls, others;
   auto countFloats = [](mlir::Value value) {
@@ -24,6 +24,9 @@ static std::pair<SymInt, SymInt> countFlops(FuncOp function) {
     if (auto matmul = mlir::dyn_cast<MatmulOp>(op))
       matmuls = matmuls + 2 * matmul.getType().getElementCount() *
                               matmul.getLhs().getType().getSizes().back();
+    else if (auto convolution = mlir::dyn_cast<ConvolutionOp>(op))
+      matmuls = matmuls + 2 * getTensorType(convolution.getOutput()).getElementCount() *
+                              convolution.getDepth();
     else if (mlir::isa<MapOp, ReduceOp, ScanOp>(op))
       others = others + countFloats(op.getOperand(0));
     else if (auto scatter = mlir::dyn_cast<ScatterOp>(op);
@@ -156,8 +159,7 @@ Inspection rushlight::inspectProgram(const ProgramFile &program, const CompileOp
   mlir::OwningOpRef<mlir::ModuleOp> module = compilation.read(
       program.source,
       {.salvage = true, .keepResultNames = true, .cutOffLine = &inspection.cutOffLine});
-  PipelineOptions pipeline{getTraceOptions(options), codegen::Target::get(options.cpu),
-                           options.optimize};
+  PipelineOptions pipeline{getTraceOptions(options), chooseBackend(options), options.optimize};
   inspection.program = surveyProgram(*module, pipeline.trace);
 
   for (const auto &[name, looseEnds] : inspection.program.entries) {

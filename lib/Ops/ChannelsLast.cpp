@@ -1,4 +1,4 @@
-/// Keeps images in the order that convolutions read and write fastest.
+/// Keeps images with their channels last, as convolutions read and write them.
 #include "rushlight/Ops/Define.h"
 
 using namespace rushlight;

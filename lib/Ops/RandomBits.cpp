@@ -32,7 +32,7 @@ Tensor ops::drawBits(const Shape &sizes) {
 Tensor ops::drawUniform(const Shape &sizes, DType dtype) {
   require(isFloat(dtype), "expected a floating-point dtype, got {}", dtype);
   int digits = dtype == DType::F64 ? 53 : dtype == DType::F32 ? 24 : dtype == DType::F16 ? 11 : 8;
-  // Vector units convert 32-bit integers faster.
+  // Narrower integers are converted faster.
   Tensor whole = getHighBits(drawBits(sizes), digits).to(digits < 32 ? DType::I32 : DType::I64);
   return whole.to(getComputeType(dtype)) * std::ldexp(1.0, -digits);
 }

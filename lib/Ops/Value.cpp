@@ -17,7 +17,7 @@ struct Printer {
   std::string operator()(const std::shared_ptr<Object> &) const { return "an object"; }
 
   std::string operator()(double value) const {
-    std::string text = rushlight::toString(value);
+    std::string text = format("{}", value);
     return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
   }
 

@@ -17,6 +17,9 @@ static_assert(mapNames.size() == size_t(MapKind::Imag) + 1);
 static constexpr auto combinerNames =
     std::to_array<std::string_view>({"sum", "product", "min", "max", "replace"});
 
+static constexpr auto convolutionNames =
+    std::to_array<std::string_view>({"forward", "transposed", "weight_gradient"});
+
 int rushlight::getArity(MapKind kind) {
   using enum MapKind;
   if (kind == Select)
@@ -71,10 +74,18 @@ std::string rushlight::toString(Combiner combiner) {
   return std::string(combinerNames[size_t(combiner)]);
 }
 
+std::string rushlight::toString(ConvolutionKind kind) {
+  return std::string(convolutionNames[size_t(kind)]);
+}
+
 std::optional<MapKind> rushlight::parseMapKind(std::string_view name) {
   return parseName<MapKind>(mapNames, name);
 }
 
 std::optional<Combiner> rushlight::parseCombiner(std::string_view name) {
   return parseName<Combiner>(combinerNames, name);
+}
+
+std::optional<ConvolutionKind> rushlight::parseConvolutionKind(std::string_view name) {
+  return parseName<ConvolutionKind>(convolutionNames, name);
 }

@@ -9,7 +9,7 @@ rushlight_mlir_library(RushlightTrace
     Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp
     Entry/Arguments.cpp Entry/BoundSizes.cpp Entry/EntryFunction.cpp Entry/FlexibleSlot.cpp
     Entry/Literals.cpp Entry/SourceProgram.cpp Entry/State.cpp
-    Inlined/Dequantization.cpp Inlined/Elementwise.cpp Inlined/FloatRules.cpp Inlined/IREERules.cpp
+    Inlined/Elementwise.cpp Inlined/FloatRules.cpp Inlined/IREERules.cpp
     Inlined/IntegerRules.cpp Inlined/LinalgExtRules.cpp Inlined/LinalgRules.cpp Inlined/LoopNest.cpp
     Inlined/Slices.cpp Inlined/TensorRules.cpp
     Script/ContainerRules.cpp Script/EnvironmentRules.cpp Script/NumberRules.cpp

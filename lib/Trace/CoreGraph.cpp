@@ -120,6 +120,14 @@ Node CoreGraph::matmul(Node lhs, Node rhs) {
                                 unwrap(rhs));
 }
 
+Node CoreGraph::convolution(ConvolutionKind kind, Node lhs, Node rhs, const Shape &sizes,
+                            const ops::ConvolutionGeometry &geometry) {
+  const auto &[strides, dilations, before, after, groups, channelsFirst] = geometry;
+  return record<core::ConvolutionOp>(getType(getComputeType(getDType(lhs)), sizes), kind,
+                                     unwrap(lhs), unwrap(rhs), strides, dilations, before, after,
+                                     groups, channelsFirst);
+}
+
 void CoreGraph::check(SymBool condition, const ops::Message &message) {
   if (condition.isFalse()) {
     std::vector<std::string> values;

@@ -75,6 +75,8 @@ public:
   Node scan(Combiner combiner, Node input, int64_t axis) override;
   Node sort(Node keys, SymInt count) override;
   Node matmul(Node lhs, Node rhs) override;
+  Node convolution(ConvolutionKind kind, Node lhs, Node rhs, const Shape &sizes,
+                   const ops::ConvolutionGeometry &geometry) override;
 
   /// Throws Error at once if the condition is known to be false.
   void check(SymBool condition, const ops::Message &message) override;

@@ -58,7 +58,7 @@ class Builder:
         _forks.renew_lock_in_children(self)
 
     def start(self, names: list[str]) -> Entry:
-        """Selects these functions and gives the first; with none, all public ones and the default."""
+        """Selects these functions, or else all public ones. Gives the first, or the default."""
         try:
             session = self._build_typed(names)
         except Error as error:

@@ -4,6 +4,7 @@
 #include "rushlight/Formats/ProgramFile.h"
 #include "rushlight/Formats/WeightStore.h"
 #include "rushlight/Runtime/Cpu/CpuDevice.h"
+#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 
 #include <zlib.h>
@@ -26,7 +27,7 @@ uLong crc32_z(uLong crc, const Bytef *buf, z_size_t len) {
 
 int main(int, char **argv) try {
   ProgramFile file = readRushFile(InputFile(argv[1]));
-  if (std::string shortfall = findShortfall(file.cpu); !shortfall.empty())
+  if (std::string shortfall = findShortfall(file.requirements); !shortfall.empty())
     fail("this machine {}", shortfall);
   WeightStore weights;
   for (const auto &[scope, tensor] : file.weights)

@@ -1,10 +1,12 @@
 """Attention runs as one kernel, however it is spelled, and never holds all of its scores."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument, check
-from kernel_listing import count_largest_temporary, get_forms
+from kernel_listing import count_largest_temporary, get_forms, run_opt
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 
@@ -115,3 +117,39 @@ def test_lookalikes_stay_apart():
         yield (exponentials / exponentials.amax(-1, True)) @ v / exponentials.sum(-1, True)
 
     check(attend, *make_heads(20, 20), **CLOSE)
+
+
+def softmax_by_hand(scores):
+    exponentials = (scores - scores.amax(-1, True)).exp()
+    return exponentials / exponentials.sum(-1, True)
+
+
+def softmax_with_a_sink(scores):
+    exponentials = (scores - scores.amax(-1, True)).exp()
+    return exponentials / (exponentials.sum(-1, True) + 1)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+@pytest.mark.parametrize(
+    ("weigh", "is_softmax"),
+    [
+        (lambda scores: scores.softmax(-1), True),
+        (softmax_by_hand, True),
+        (lambda scores: scores.softmax(-1).masked_fill(scores < -3, 0), True),
+        (lambda scores: scores.softmax(-1).masked_fill(scores < -3, 0.5), False),
+        (lambda scores: scores.softmax(-1) + 1, False),
+        (softmax_with_a_sink, False),
+    ],
+)
+def test_a_kernel_records_its_softmax(weigh, is_softmax, batch):
+    def attend(q, k, v, bias):
+        return weigh(q @ k.mT + bias) @ v
+
+    q, k, v = (torch.randn(*batch, 150, 8) for _ in range(3))
+    program = check(
+        attend, q, k, v, torch.full([150, 150], -torch.inf).triu(1), rtol=1e-4, atol=1e-4
+    )
+    (header,) = re.findall(
+        r'core\.kernel \S+ "attention" .*', run_opt(program, "--rushlight-pipeline=to=kernels")
+    )
+    assert ("softmax" in header) == is_softmax

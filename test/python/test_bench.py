@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from conftest import BUILD
 from safetensors.numpy import load_file, save_file
 
 from bench import report
@@ -127,3 +128,23 @@ def test_targets_follow_from_the_figures():
         "1. inductor: no compiler",
     ]:
         assert expected in text
+
+
+def test_a_comparison_notices_other_kernels(tmp_path):
+    def compare(old):
+        program = ROOT / "examples/transformer.mlir"
+        flags = [f"--new={BUILD}", "--cpus=x86-64-v3", f"--output={tmp_path}"]
+        command = [sys.executable, "-m", "bench.compare", old, program, *flags]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+    same = compare(BUILD)
+    assert (same.returncode, same.stdout.split()[-2:]) == (0, ["the", "same"]), same.stderr
+
+    # A build that generates code for wider vectors than it was asked to.
+    other = tmp_path / "other/bin/rushlight-opt"
+    other.parent.mkdir(parents=True)
+    other.write_text(f'#!/bin/bash\nexec {BUILD}/bin/rushlight-opt "${{@/-v3/-v4}}"\n')
+    other.chmod(0o755)
+    changed = compare(other.parents[1])
+    assert changed.returncode == 1 and "other kernels and plan" in changed.stdout
+    assert "vector<16xf32>" in (tmp_path / "transformer.x86-64-v3.kernels.diff").read_text()

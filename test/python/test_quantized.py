@@ -1,13 +1,15 @@
 """Matmuls with block-quantised weights. Codes and scales are whole or halves, so sums are exact."""
 
 import platform
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from harness import Program
-from kernel_listing import count_largest_temporary
+from kernel_listing import count_largest_temporary, get_forms, lower
 from safetensors.numpy import load_file, save_file
 
 CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]
@@ -87,6 +89,13 @@ def test_inlined_kernels(rushlight, bits, rows, declared, cpu):
     expected = np.einsum("rgi,ngi->rn", x.astype(np.float32), weights)
     np.testing.assert_array_equal(load_file("y.safetensors")["0"], expected)
 
+    # The matmul reads the stored codes, and does not round them on the way.
+    program = SimpleNamespace(text=Path("kernel.mlir").read_text())
+    call = lower(program, "optimized")
+    assert f"core.dequantize <32 of {bits} bits" in call
+    assert not re.search(r"core\.cast .* -> !core\.tensor<.*, f16>", call)
+    assert get_forms(program) == ["matmul"]
+
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("blocks", [1, 4])
@@ -101,3 +110,33 @@ def test_dequantizing_ops_keep_their_rounding_and_stay_out_of_memory(dtype, bloc
     program = Program(project, torch.randint(-3, 4, (2, 256)).float())
     program.compare(rtol=0, atol=0)
     assert count_largest_temporary(program) == 2 * 700
+
+
+# Each takes bytes [n, 16, 32], and scales and offsets [n, 16, 1].
+SPELLINGS = {
+    "scale": (lambda q, d, m: q.float() * d, "<32 of 8 bits>", "*"),
+    "scale first": (lambda q, d, m: d * q.float(), "<32 of 8 bits>", "*"),
+    "zero point": (lambda q, d, m: (q.float() - m) * d, "<32 of 8 bits>", "*"),
+    "offset": (lambda q, d, m: m + q.float() * d, "<32 of 8 bits, offset>", "*+"),
+    "minimum": (lambda q, d, m: q.float() * d - m, "<32 of 8 bits, offset>", "*+"),
+    "bit field": (lambda q, d, m: ((q >> 4) & 3).float() * d, "<32 of 8 bits>", "*"),
+    "channels": (lambda q, d, m: q.float() * d[:, :1], "<512 of 8 bits>", "*"),
+    "bare": (lambda q, d, m: q.float(), "<512 of 8 bits>", ""),
+    "rounded": (lambda q, d, m: (q.bfloat16() * d.bfloat16()).float(), "<32 of 8 bits>", ""),
+    "quotient": (lambda q, d, m: q.float() / 2 + m, "<32 of 8 bits>", ""),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings_become_one_op(name, rows):
+    torch.manual_seed(0)
+    spell, block_format, operators = SPELLINGS[name]
+    codes = torch.randint(0, 256, (300, 16, 32), dtype=torch.uint8)
+    scales, offsets = (torch.randint(-4, 5, (300, 16, 1)) / 2 for _ in range(2))
+    x = torch.randint(-3, 4, (rows, 512)).float()
+    program = Program(lambda x: x @ spell(codes, scales, offsets).flatten(1).t(), x)
+    program.compare(rtol=0, atol=0)
+    (op,) = re.findall(r"core\.dequantize (<.*?>)(.*?) [{:]", lower(program, "optimized"))
+    assert (op[0], "".join(re.findall("[*+]", op[1]))) == (block_format, operators)
+    assert count_largest_temporary(program) == rows * 300

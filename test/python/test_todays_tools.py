@@ -134,7 +134,7 @@ def test_a_split_gguf_with_blocks_and_lost_ones(rushlight):
     rushlight(*run, "--output=@blocks.bin")
     assert Path("blocks.bin").read_bytes() == blocks.tobytes()
     write_reader("blocks", "tensor<2x256xf16>")
-    assert "quantised as ggml type 12" in rushlight(*run, status=1).stderr
+    assert "quantised as Q4_K" in rushlight(*run, status=1).stderr
     rushlight(*run, "--output=@m-00002-of-00002.gguf", status=2)
 
 

@@ -15,6 +15,9 @@ bool isView(mlir::Operation *op);
 /// not narrow, a constant or an iota. Null is allowed.
 bool isFree(mlir::Operation *op);
 
+/// Follows views to the value whose elements they rearrange.
+mlir::Value skipViews(mlir::Value value);
+
 /// Follows reshapes and bitcasts to the value whose bytes they name.
 mlir::Value skipAliases(mlir::Value value);
 
@@ -29,6 +32,6 @@ llvm::DenseMap<mlir::Value, mlir::Operation *> findLastUsers(mlir::Block &body);
 
 /// Finds the values that are the same on every call and that may be kept from load time: those no
 /// larger than the weights they come from, and small tables.
-llvm::DenseSet<mlir::Value> findKeepableValues(mlir::Block &body);
+llvm::DenseSet<mlir::Value> findLoadTimeValues(mlir::Block &body);
 
 } // namespace rushlight::core

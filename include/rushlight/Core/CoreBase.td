@@ -49,6 +49,9 @@ class Core_ValueAttr<string name, string attrMnemonic, string heldType>
 def Core_Size : Core_ValueAttr<"Size", "size", "::rushlight::SymInt">;
 def Core_MapKind : Core_ValueAttr<"MapKind", "map", "::rushlight::MapKind">;
 def Core_Combiner : Core_ValueAttr<"Combiner", "combiner", "::rushlight::Combiner">;
+def Core_ConvolutionKind
+    : Core_ValueAttr<"ConvolutionKind", "convolution", "::rushlight::ConvolutionKind">;
+def Core_BlockFormat : Core_ValueAttr<"BlockFormat", "blocks", "::rushlight::BlockFormat">;
 def Core_Sizes : Core_ValueAttr<"Sizes", "sizes", "::llvm::ArrayRef<::rushlight::SymInt>"> {
   let parameters = (ins ArrayRefParameter<"::rushlight::SymInt">:$value);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rushlight/Support/BlockFormats.h"
 #include "rushlight/Support/Primitives.h"
 #include "rushlight/Support/SymInt.h"
 
@@ -11,6 +12,13 @@
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
+namespace rushlight {
+/// Lets an attribute hold one.
+inline llvm::hash_code hash_value(const BlockFormat &format) { // NOLINT(*-identifier-naming)
+  return llvm::hash_combine(format.bits, format.size, format.hasOffset);
+}
+} // namespace rushlight
+
 namespace rushlight::core {
 
 /// The templates that a kernel's bodies can fill.
@@ -18,11 +26,11 @@ enum class KernelForm {
   /// One body, run at every point. It may accumulate over the inner axes.
   Loop,
   /// Parallel axes [batch..., m, n] and inner axis [k]. Three bodies: the elements of the left and
-  /// right operands, and what becomes of each product. With a `panelWidth`, the right operand is
+  /// right operands, and what becomes of each product. With a `layout`, the right operand is
   /// already packed, and its body is one load from the start of its batch.
   Matmul,
   /// Parallel axes [batch..., n] and inner axis [k]. One body, whose elements are written to the
-  /// last pointer in panels of `panelWidth`.
+  /// last pointer in the kernel's `layout`.
   Pack,
   /// Two matmuls with a loop over each row between them. Parallel axes [batch..., m, n] and inner
   /// axes [keys, depth]. Five bodies: the first matmul's operands, over (m, depth) and (depth,

@@ -7,15 +7,21 @@ include "rushlight/Core/Exchange.td"
 def Core_KernelOp : Core_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
   let summary = "An iteration space and scalar bodies";
   let description = [{
-    Bodies compute on tensors of rank 0 with `map`, `cast`, `guard`, `size` and the ops below. Their
-    index expressions use `i0, i1, ...` for the parallel axes, `r0, r1, ...` for the inner ones,
-    `p0, p1, ...` for the launch's integers, and `x0, x1, ...` for the indices of a load or store.
+    Bodies compute on tensors of rank 0 with `map`, `cast`, `dequantize`, `guard`, `size` and the ops
+    below. Their index expressions use `i0, i1, ...` for the parallel axes, `r0, r1, ...` for the
+    inner ones, `p0, p1, ...` for the launch's integers, and `x0, x1, ...` for the indices of a load
+    or store.
 
-    `form` names the template that runs the bodies; see `KernelForm`.
+    `form` names the template that runs the bodies; see `KernelForm`. `layout` is that of the
+    `core.pack` that the kernel computes, or reads as its right operand.
+
+    Attention has `softmax` if the loop over a row yields the softmax of some scores, with 0 in
+    place of any probabilities that it drops. That body has two accumulations: the maximum of the
+    scores, and then the sum of their exponentials.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$formName, Core_Sizes:$parallel,
                        Core_Sizes:$inner, I64Attr:$pointerCount,
-                       DefaultValuedAttr<I64Attr, "0">:$panelWidth, UnitAttr:$paired);
+                       OptionalAttr<AnyAttr>:$layout, UnitAttr:$softmax);
   let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
   let assemblyFormat = [{
     $sym_name $formName `parallel` $parallel `inner` $inner `pointers` $pointerCount
@@ -26,6 +32,8 @@ def Core_KernelOp : Core_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
     KernelForm getForm();
     Shape getParallelVariables() { return getVariables("i", getParallel()); }
     Shape getInnerVariables() { return getVariables("r", getInner()); }
+    /// If it has `softmax`: the value of its row's body that the softmax is taken of.
+    ::mlir::Value getSoftmaxScores();
   }];
 }
 

@@ -1,6 +1,7 @@
-/// The passes from traced primitives to planned launches. None of them knows the target.
+/// The passes from traced primitives to planned launches. They know no device but by its `Limits`.
 #pragma once
 
+#include "rushlight/Core/Limits.h"
 #include "rushlight/Support/Placement.h"
 
 #include "mlir/Pass/Pass.h"
@@ -18,15 +19,24 @@ std::unique_ptr<mlir::Pass> createSplitPass(const Placement &placement);
 
 /// Folds chains of views and casts, merges equal ops and checks, and drops dead work. No value
 /// changes by a bit.
-std::unique_ptr<mlir::Pass> createSimplifyPass();
+std::unique_ptr<mlir::Pass> createSimplifyPass(const Limits &limits = {});
+/// The same for one function, for a pass that has added ops to it.
+void simplify(mlir::Block &body, const Limits &limits);
+
+/// Spells out each convolution in other primitives, in the plainest way.
+std::unique_ptr<mlir::Pass> createExpandConvolutionsPass();
+
+/// Finds the right operands of matmuls that are computed from smaller weights, however a program
+/// spells that, and makes each a `core.dequantize`.
+std::unique_ptr<mlir::Pass> createRecognizeQuantizedPass();
 
 /// Where only a slice or a gather of a value is used, computes just that part: the last token's row
 /// of a classifier, or this call's rows of a rotary table. It leaves views for Simplify to fold.
 std::unique_ptr<mlir::Pass> createNarrowPass();
 
-/// Makes two steps of a long reduction with too few results to keep threads busy. The parts depend
-/// on the sizes alone, so the bits do not depend on the threads.
-std::unique_ptr<mlir::Pass> createSplitReductionsPass();
+/// Makes two steps of a long reduction with too few results to keep the device busy. The parts
+/// depend on the sizes alone, so the bits do not depend on the number of threads.
+std::unique_ptr<mlir::Pass> createSplitReductionsPass(const Limits &limits);
 
 /// Writes only the borders of a padded tensor, where the whole was filled before the insert.
 std::unique_ptr<mlir::Pass> createFillBordersPass();
@@ -52,7 +62,7 @@ std::unique_ptr<mlir::Pass> createHoistWeightsPass(bool withWork = true);
 /// In:  Functions of primitives.
 /// Out: Functions of launches, reshapes and bitcasts, and one kernel for each launch. Without
 ///      `merge`, every primitive that computes has a kernel to itself.
-std::unique_ptr<mlir::Pass> createFusePass(bool merge = true);
+std::unique_ptr<mlir::Pass> createFusePass(const Limits &limits, bool merge = true);
 
 /// Adds the copies that make in-place launches safe, give each result memory of its own, and leave
 /// new values in written arguments. Afterwards no `overwrite` remains.
@@ -61,11 +71,11 @@ std::unique_ptr<mlir::Pass> createInsertCopiesPass();
 /// Keeps one of each set of equal kernels.
 std::unique_ptr<mlir::Pass> createShareKernelsPass();
 
-/// Merges adjacent axes of a loop kernel that all its accesses treat as one, for longer vectors.
+/// Merges adjacent axes of a loop kernel that all its accesses treat as one, for longer rows.
 std::unique_ptr<mlir::Pass> createMergeAxesPass();
 
 /// Places the temporaries of each call in one arena, reusing the space of dead ones. Without
 /// `usesArena`, each has a buffer of its own.
-std::unique_ptr<mlir::Pass> createPlanMemoryPass(bool usesArena = true);
+std::unique_ptr<mlir::Pass> createPlanMemoryPass(const Limits &limits, bool usesArena = true);
 
 } // namespace rushlight::core

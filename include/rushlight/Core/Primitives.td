@@ -1,4 +1,4 @@
-// What the tracer emits. Primitives are strict: they neither broadcast nor promote.
+// What the tracer and the passes before fusion emit. Primitives are strict: they neither broadcast nor promote.
 #ifndef RUSHLIGHT_CORE_PRIMITIVES
 #define RUSHLIGHT_CORE_PRIMITIVES
 
@@ -179,25 +179,83 @@ def Core_SortOp : Core_Primitive<"sort"> {
   let assemblyFormat = !strconcat("$keys ", withAllTypes);
 }
 
+//===--- Products ---===//
+
 def Core_MatmulOp : Core_Primitive<"matmul"> {
   let summary = "[batch..., m, k] by [batch..., k, n], giving the operands' compute type";
   let description = [{
-    After packing, `rhs` may instead be the result of a `core.pack`, as `packed` says. Its batch
-    axes are then broadcast, and `paired` is as on that op.
+    With a `layout`, `rhs` is the result of a `core.pack` in that layout, and its batch axes are
+    broadcast. With `excessPrecision`, a quantised `rhs` need not be rounded to half precision as
+    it is scaled and shifted.
   }];
-  let arguments = (ins Core_Tensor:$lhs, Core_Tensor:$rhs, UnitAttr:$packed, UnitAttr:$paired);
-  let assemblyFormat = !strconcat("$lhs `,` $rhs (`packed` $packed^)? (`paired` $paired^)? ",
-                                  withAllTypes);
+  let arguments = (ins Core_Tensor:$lhs, Core_Tensor:$rhs, OptionalAttr<AnyAttr>:$layout,
+                       UnitAttr:$excessPrecision);
+  let assemblyFormat = !strconcat("$lhs `,` $rhs (`packed` `(` $layout^ `)`)? ", withAllTypes);
+  let builders = [OpBuilder<(ins "TensorType":$type, "::mlir::Value":$lhs, "::mlir::Value":$rhs),
+    [{ build($_builder, $_state, type, lhs, rhs, ::mlir::Attribute(), false); }]>];
+  let extraClassDeclaration = "bool isPacked() { return getLayoutAttr() != nullptr; }";
+}
+
+def Core_ConvolutionOp : Core_Primitive<"convolution"> {
+  let summary = "One of the three tensors of a convolution from the other two, in the compute type";
+  let description = [{
+    Windows slide over the padded image [batch, spatial..., groups * channels]. Each meets the weight
+    [groups * filters, kernel..., channels], and gives a pixel of the output [batch, windows...,
+    groups * filters]. `kind` says which of the three is the result; see `ConvolutionKind`. A check
+    has shown that the windows fit.
+
+    A depthwise convolution has one channel and one filter in each group. With `channelsFirst`,
+    which only that may have, the channels of the image and the output come before the spatial axes.
+  }];
+  let arguments = (ins Core_ConvolutionKind:$kind, Core_Tensor:$lhs, Core_Tensor:$rhs,
+                       Core_Sizes:$strides, Core_Sizes:$dilations, Core_Sizes:$before,
+                       Core_Sizes:$after, Core_Size:$groups, UnitAttr:$channelsFirst);
+  let assemblyFormat = !strconcat(
+      "$kind $lhs `,` $rhs `strides` $strides `dilations` $dilations `padding` $before $after ",
+      "`groups` $groups ", withAllTypes);
+  let extraClassDeclaration = [{
+    /// Each is an operand or the result.
+    ::mlir::Value getImage();
+    ::mlir::Value getWeight();
+    ::mlir::Value getOutput();
+    Shape getKernelSizes();
+    /// How many products each element of the output is the sum of.
+    SymInt getDepth();
+    bool isDepthwise();
+  }];
+}
+
+//===--- For back ends. The tracer records none of these ---===//
+
+def Core_DequantizeOp : Core_Primitive<"dequantize", [AttrSizedOperandSegments]> {
+  let summary = "A right operand of a matmul that is expanded from smaller weights as it is read";
+  let description = [{
+    Element [k, n] is `codes[k, n] * scales[k / size, n] + offsets[k / size, n]`, where `size` is
+    that of the format's blocks. Whatever else the program does to its stored integers, such as
+    unpacking them, subtracting a zero point or rounding, is part of `codes`.
+
+    In a kernel it is the last step of the right operand's body, and works on single elements.
+  }];
+  let arguments = (ins Core_BlockFormat:$format, Core_Tensor:$codes, Optional<Core_Tensor>:$scales,
+                       Optional<Core_Tensor>:$offsets);
+  let assemblyFormat = !strconcat("$format $codes (`*` $scales^)? (`+` $offsets^)? ", withAllTypes);
+}
+
+def Core_MaterializeOp : Core_Primitive<"materialize"> {
+  let summary = "The same value, which is stored in memory: no reader computes it for itself";
+  let arguments = (ins Core_Tensor:$input);
+  let assemblyFormat = !strconcat("$input ", withAllTypes);
+  let builders = [OpBuilder<(ins "::mlir::Value":$input),
+    [{ build($_builder, $_state, input.getType(), input); }]>];
 }
 
 def Core_PackOp : Core_Primitive<"pack"> {
-  let summary = "Lays [batch..., k, n] out as [batch..., ceil(n / width), k, width], padded";
+  let summary = "Lays out matrices [batch..., k, n] as a back end's matmul reads them";
   let description = [{
-    If `paired`, zeros pad k to a multiple of the width, and each panel is in the order
-    [k / 2, width, 2], as a matrix unit reads bf16.
+    Only the back end knows what `layout` means, and so what the sizes after the batch axes are.
   }];
-  let arguments = (ins Core_Tensor:$input, UnitAttr:$paired);
-  let assemblyFormat = !strconcat("$input (`paired` $paired^)? ", withAllTypes);
+  let arguments = (ins Core_Tensor:$input, AnyAttr:$layout);
+  let assemblyFormat = !strconcat("$input `as` `(` $layout `)` ", withAllTypes);
 }
 
 //===--- Effects ---===//

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/Codegen/Cpu/Target.h"
+#include "rushlight/Codegen/Backend.h"
 #include "rushlight/Support/Placement.h"
 #include "rushlight/Trace/Trace.h"
 
@@ -8,16 +8,21 @@
 
 namespace rushlight {
 
+struct BuildOptions;
+
 /// The stages of a program, each named for what it is made of by then.
 enum class Phase { Torch, Core, Optimized, Kernels, Plan, Loops, LLVM };
 
 struct PipelineOptions {
   TraceOptions trace;
-  codegen::Target target;
+  std::shared_ptr<const codegen::Backend> backend;
   /// False turns off fusion and rewriting.
   bool optimize = true;
   Placement placement;
 };
+
+/// Throws Error if the options name no device that is known.
+std::shared_ptr<const codegen::Backend> chooseBackend(const BuildOptions &options);
 
 /// Adds the passes that take a module from one phase to a later one.
 void buildPipeline(mlir::OpPassManager &passes, const PipelineOptions &options, Phase from,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "rushlight/Formats/TensorFile.h"
-#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Program.h"
+#include "rushlight/Runtime/Requirements.h"
 #include "rushlight/Support/Placement.h"
 
 #include <map>
@@ -66,7 +66,7 @@ struct ProgramFile {
   BuildOptions options;
   /// Missing if the source is not compiled yet, or was compiled for a runtime with another ABI.
   std::optional<CompiledProgram> compiled;
-  CpuNeeds cpu;
+  Requirements requirements;
   /// By function. A name is empty where the source has none.
   std::map<std::string, std::vector<std::string>> inputNames;
   std::vector<EmbeddedWeight> weights;

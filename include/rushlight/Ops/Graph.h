@@ -24,6 +24,13 @@ constexpr Range anyInteger = {1 - (int64_t(1) << 62), (int64_t(1) << 62) - 1};
 
 using Axes = std::vector<int64_t>;
 
+/// The attributes of a `core.convolution`.
+struct ConvolutionGeometry {
+  Shape strides, dilations, before, after;
+  SymInt groups;
+  bool channelsFirst;
+};
+
 /// Where op definitions record primitives. Each method is the op of the same name in
 /// Core/Primitives.td, which gives its meaning; the caller has met its preconditions.
 class Graph {
@@ -61,6 +68,8 @@ public:
   virtual Node scan(Combiner combiner, Node input, int64_t axis) = 0;
   virtual Node sort(Node keys, SymInt count) = 0;
   virtual Node matmul(Node lhs, Node rhs) = 0;
+  virtual Node convolution(ConvolutionKind kind, Node lhs, Node rhs, const Shape &sizes,
+                           const ConvolutionGeometry &geometry) = 0;
 
   virtual void check(SymBool condition, const Message &message) = 0;
 

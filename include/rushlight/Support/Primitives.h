@@ -65,6 +65,16 @@ enum class MapKind : uint8_t {
 /// serves scatter alone and takes any dtype.
 enum class Combiner : uint8_t { Sum, Product, Min, Max, Replace };
 
+/// Which tensor of a convolution is computed, from the other two.
+enum class ConvolutionKind : uint8_t {
+  /// The output, from the image and the weight.
+  Forward,
+  /// The image, from the output and the weight. It is also the gradient of a forward one's image.
+  Transposed,
+  /// The weight, from the image and the output.
+  WeightGradient,
+};
+
 int getArity(MapKind kind);
 
 /// The result's dtype for value operands of `dtype`, or nothing if `kind` does not accept it.
@@ -76,7 +86,9 @@ bool isCostly(MapKind kind);
 
 std::string toString(MapKind kind);
 std::string toString(Combiner combiner);
+std::string toString(ConvolutionKind kind);
 std::optional<MapKind> parseMapKind(std::string_view name);
 std::optional<Combiner> parseCombiner(std::string_view name);
+std::optional<ConvolutionKind> parseConvolutionKind(std::string_view name);
 
 } // namespace rushlight

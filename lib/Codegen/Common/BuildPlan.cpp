@@ -1,6 +1,5 @@
 /// Translates functions of launches into the runtime's bytecode.
-#include "Cpu/KernelEmitter.h"
-#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Codegen/Backend.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"

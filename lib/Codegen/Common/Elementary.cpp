@@ -104,8 +104,9 @@ static Value emitSineOrCosine(CodeBuilder &b, Value x, bool isCosine) {
   // The first part of the quarter turn has 33 bits, so its products with 20-bit counts are exact.
   constexpr double quarterHigh = 0x1.921fb544p+0, quarterLow = 0x1.0b4611a626331p-34,
                    mostAngle = 1e6;
-  Value isTame = compare(b, CmpFPredicate::OLT, b.make<math::AbsFOp>(x), mostAngle);
-  Value wide = emitCast(b, b.select(isTame, x, b.constant(x.getType(), 0)), DType::F32, DType::F64);
+  Value isModerate = compare(b, CmpFPredicate::OLT, b.make<math::AbsFOp>(x), mostAngle);
+  Value wide =
+      emitCast(b, b.select(isModerate, x, b.constant(x.getType(), 0)), DType::F32, DType::F64);
   auto number = [&](double value) { return b.constant(wide.getType(), value); };
   // Adding this rounds to a whole number.
   constexpr double shift = 0x1.8p52;
@@ -128,10 +129,11 @@ static Value emitSineOrCosine(CodeBuilder &b, Value x, bool isCosine) {
   Value result = b.select(hasBit(1), cosine, sine);
   result = b.select(hasBit(2), b.make<NegFOp>(result), result);
 
-  Value isAllTame = emitCombineLanes(b, Combiner::Min, DType::Bool, isTame);
-  SymInt needsLibrary = 1 - b.name(emitCast(b, isAllTame, DType::Bool, DType::I64), 1);
+  Value areAllModerate = emitCombineLanes(b, Combiner::Min, DType::Bool, isModerate);
+  SymInt needsLibrary = 1 - b.name(emitCast(b, areAllModerate, DType::Bool, DType::I64), 1);
   return b.loop(needsLibrary, {result}, [&](SymInt, const Values &) -> Values {
-    return {b.select(isTame, result, isCosine ? b.make<math::CosOp>(x) : b.make<math::SinOp>(x))};
+    return {
+        b.select(isModerate, result, isCosine ? b.make<math::CosOp>(x) : b.make<math::SinOp>(x))};
   })[0];
 }
 

@@ -6,8 +6,8 @@ find_library(RUSHLIGHT_ZSTD zstd REQUIRED)
 
 rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
-    EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp MachineCode.cpp
-    MatrixCopy.cpp Prefetch.cpp Schedules.cpp Target.cpp
+    CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp
+    MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp Schedules.cpp Target.cpp
     Attention/AttentionKernel.cpp Attention/AttentionSchedule.cpp Attention/HiddenKeys.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
     Matmul/AmxOperands.cpp Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
@@ -15,7 +15,7 @@ rushlight_mlir_library(RushlightCodegenCpu
     Matmul/LeftOperand.cpp Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
     Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp
     Matmul/RightOperand.cpp Matmul/RowLayout.cpp
-    Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
+    Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
     Sort/SortKernel.cpp
   LINKS RushlightCodegen ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB ${RUSHLIGHT_ZSTD})
 target_include_directories(RushlightCodegenCpu PRIVATE ..)

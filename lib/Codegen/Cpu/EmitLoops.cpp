@@ -1,5 +1,6 @@
 #include "KernelEmitter.h"
-#include "rushlight/Codegen/Passes.h"
+#include "Passes.h"
+#include "rushlight/Codegen/Backend.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Runtime/Cpu/Kernel.h"
 
@@ -38,7 +39,7 @@ static llvm::DenseSet<llvm::StringRef> findKernelsOfCalls(mlir::ModuleOp program
 }
 
 static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimize) {
-  constexpr int64_t maxHastyCycles = 1'000'000;
+  constexpr int64_t maxUnoptimizedCycles = 1'000'000;
   llvm::DenseSet<llvm::StringRef> calledKernels = findKernelsOfCalls(program);
   program->setAttr(targetAttrName, mlir::StringAttr::get(program.getContext(), target.name));
   for (KernelOp kernel : llvm::make_early_inc_range(program.getOps<KernelOp>())) {
@@ -53,9 +54,9 @@ static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimiz
     module->setAttr(itemsAttrName, SizeAttr::get(module.getContext(), workload.items));
     module->setAttr(configurationAttrName, SizesAttr::get(module.getContext(), configuration));
     bool isBrief = !calledKernels.contains(kernel.getSymName()) &&
-                   (workload.cycles <= maxHastyCycles).isTrue();
+                   (workload.cycles <= maxUnoptimizedCycles).isTrue();
     if (isBrief || (!optimize && kernel.getForm() == KernelForm::Loop))
-      module->setAttr(hastyAttrName, builder.getUnitAttr());
+      module->setAttr(skipsOptimizationAttrName, builder.getUnitAttr());
     kernel.erase();
   }
 }

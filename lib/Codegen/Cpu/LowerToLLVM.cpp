@@ -1,4 +1,4 @@
-#include "rushlight/Codegen/Passes.h"
+#include "Passes.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Support/Error.h"
 
@@ -49,8 +49,8 @@ static void callLibm(mlir::Operation *op, mlir::SymbolTable &symbols) {
   op->erase();
 }
 
-/// What Emit/Elementary.h leaves in f32 becomes one of MLIR's polynomials, where those are accurate
-/// everywhere. The rest goes to the C library.
+/// What Common/Elementary.h leaves in f32 becomes one of MLIR's polynomials, where those are
+/// accurate everywhere. The rest goes to the C library.
 static void expandMath(mlir::ModuleOp module) {
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {

@@ -1,7 +1,8 @@
 /// From the LLVM dialect to a shared library.
 #include "HalfConversions.h"
 #include "Link.h"
-#include "rushlight/Codegen/Passes.h"
+#include "Passes.h"
+#include "rushlight/Codegen/Cpu/CpuBackend.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/IR/Threading.h"
@@ -93,10 +94,11 @@ static std::unique_ptr<llvm::Module> translate(mlir::ModuleOp kernel, llvm::LLVM
     if (function.getName() != kernel.getName())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
-  bool isHasty = kernel->hasAttr(hastyAttrName);
-  if (!isHasty)
+  bool skipsOptimization = kernel->hasAttr(skipsOptimizationAttrName);
+  if (!skipsOptimization)
     optimize(*module, machine);
-  machine.setOptLevel(isHasty ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default);
+  machine.setOptLevel(skipsOptimization ? llvm::CodeGenOptLevel::None
+                                        : llvm::CodeGenOptLevel::Default);
   // FastISel gives up at most vector instructions, and is then the slower of the two.
   machine.setO0WantsFastISel(false);
   return module;
@@ -113,13 +115,6 @@ static std::string emit(llvm::Module &module, llvm::TargetMachine &machine,
   return std::string(code);
 }
 
-static Target getTarget(mlir::ModuleOp program) {
-  auto name = program->getAttrOfType<mlir::StringAttr>(targetAttrName);
-  if (!name)
-    fail("the kernels have not been emitted for a target");
-  return Target::get(name.str());
-}
-
 static std::vector<std::string> compileKernels(mlir::ModuleOp program, const Target &target) {
   auto kernels = llvm::to_vector(program.getOps<mlir::ModuleOp>());
   std::vector<std::string> outputs(kernels.size());
@@ -134,11 +129,11 @@ static std::vector<std::string> compileKernels(mlir::ModuleOp program, const Tar
   return outputs;
 }
 
-/// The kernels in one module, so that the labels in its text are unique.
-static std::string listKernels(mlir::ModuleOp program, bool asAssembly) {
-  Target target = getTarget(program);
+std::string codegen::listMachineCode(mlir::ModuleOp program, const Target &target,
+                                     bool asAssembly) {
   MachineLoan machine(target);
   llvm::LLVMContext context;
+  // In one module, the labels of all kernels are unique.
   llvm::Module all("kernels", context);
   all.setTargetTriple(machine->getTargetTriple());
   all.setDataLayout(machine->createDataLayout());
@@ -159,18 +154,9 @@ static std::string listKernels(mlir::ModuleOp program, bool asAssembly) {
   return text;
 }
 
-std::string codegen::generateMachineCode(mlir::ModuleOp module) {
-  Target target = getTarget(module);
-  std::vector<std::string> objects = compileKernels(module, target);
+std::string codegen::generateMachineCode(mlir::ModuleOp program, const Target &target) {
+  std::vector<std::string> objects = compileKernels(program, target);
   return objects.empty() ? std::string() : linkLibrary(objects, target.triple);
-}
-
-std::string codegen::generateAssembly(mlir::ModuleOp module) {
-  return listKernels(module, /*asAssembly=*/true);
-}
-
-std::string codegen::generateLLVMIR(mlir::ModuleOp module) {
-  return listKernels(module, /*asAssembly=*/false);
 }
 
 void codegen::registerTranslations(mlir::DialectRegistry &registry) {

@@ -1,6 +1,6 @@
 #include "Schedules.h"
 
-#include "rushlight/Codegen/Passes.h"
+#include "rushlight/Codegen/Cpu/CpuBackend.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Format.h"
 

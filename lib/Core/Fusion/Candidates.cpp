@@ -11,7 +11,8 @@ namespace {
 /// The last matmul that a value follows from, and what happens on the way.
 struct Origin {
   MatmulOp matmul;
-  bool isReduced = false, isExponential = false;
+  bool isReduced = false;
+  std::optional<Softmax> softmax;
 };
 
 /// What it takes to compute an element from scratch.
@@ -23,24 +24,24 @@ struct Recipe {
 };
 } // namespace
 
-static bool isAttention(Origin origin, MatmulOp second) {
-  TensorType scores = origin.matmul.getType(), weights = second.getLhs().getType();
+static bool isAttention(const Origin &origin, MatmulOp second) {
+  MatmulOp first = origin.matmul;
+  TensorType scores = first.getType(), weights = second.getLhs().getType();
   SymInt keys = scores.getSizes().back();
   // Two linear layers around a norm would match too, but have no batch of right operands.
-  return origin.isReduced && (origin.isExponential || weights.getRank() > 2) &&
-         !origin.matmul.getPacked() && !second.getPacked() &&
-         scores.getDType() == second.getType().getDType() && keys != 1 &&
+  return origin.isReduced && (origin.softmax || weights.getRank() > 2) && !first.isPacked() &&
+         !second.isPacked() && scores.getDType() == second.getType().getDType() && keys != 1 &&
          keys == weights.getSizes().back() && scores.getElementCount() == weights.getElementCount();
 }
 
-OpSet core::findAttentionCandidates(mlir::Block &body) {
-  OpSet candidates;
+AttentionCandidates core::findAttentionCandidates(mlir::Block &body) {
+  AttentionCandidates candidates;
   llvm::DenseMap<Value, Origin> origins;
   for (Operation &op : body) {
     if (auto matmul = mlir::dyn_cast<MatmulOp>(op)) {
       if (Origin origin = origins.lookup(matmul.getLhs());
           origin.matmul && isAttention(origin, matmul))
-        candidates.insert(matmul);
+        candidates[matmul] = origin.softmax;
       origins[matmul] = {matmul};
     } else if (mlir::isa<MapOp, CastOp, ReduceOp, ReshapeOp, BroadcastOp>(op)) {
       Origin own;
@@ -50,11 +51,13 @@ OpSet core::findAttentionCandidates(mlir::Block &body) {
           own = other;
         if (other.matmul == own.matmul)
           own = {own.matmul, own.isReduced || other.isReduced,
-                 own.isExponential || other.isExponential};
+                 own.softmax ? own.softmax : other.softmax};
       }
-      auto map = mlir::dyn_cast<MapOp>(op);
-      own.isReduced |= mlir::isa<ReduceOp>(op);
-      own.isExponential |= map && map.getKind() == MapKind::Exp;
+      if (auto reduce = mlir::dyn_cast<ReduceOp>(op); reduce && own.matmul) {
+        own.isReduced = true;
+        if (std::optional<Softmax> softmax = Softmax::match(reduce))
+          own.softmax = softmax;
+      }
       origins[op.getResult(0)] = own;
     }
   }
@@ -75,13 +78,12 @@ static Recipe read(Value tensor) {
   return {0, estimateElements(tensor), global && !global.getIsState()};
 }
 
-OpSet core::findSpreadingOps(mlir::Block &body) {
-  constexpr int64_t maxSteps = 10, minElements = 1 << 16, minGrowth = 16;
-  OpSet spreading;
+OpSet core::findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits) {
+  OpSet cheap;
   llvm::DenseMap<Value, Recipe> recipes;
   for (Operation &op : body) {
     if (op.hasAttr(recomputedAttrName)) {
-      spreading.insert(&op);
+      cheap.insert(&op);
       continue;
     }
     auto map = mlir::dyn_cast<MapOp>(op);
@@ -96,12 +98,14 @@ OpSet core::findSpreadingOps(mlir::Block &body) {
     if (!isFree(&op)) {
       double elements = estimateElements(op.getResult(0));
       // Work on weights alone was left in the call because its result is larger than they are.
-      bool grows = own.readsOnlyWeights || elements >= own.readElements * minGrowth;
-      if (own.steps > maxSteps || elements < minElements || !grows)
+      bool grows =
+          own.readsOnlyWeights || elements >= own.readElements * limits.minRecomputedGrowth;
+      if (own.steps > limits.maxRecomputedSteps || elements < limits.minRecomputedElements ||
+          !grows)
         continue;
-      spreading.insert(&op);
+      cheap.insert(&op);
     }
     recipes[op.getResult(0)] = own;
   }
-  return spreading;
+  return cheap;
 }

@@ -1,18 +1,22 @@
 /// Forward analyses that tell grouping, which works backwards, what lies ahead of it.
 #pragma once
 
-#include "rushlight/Core/CoreDialect.h"
+#include "Softmax.h"
+#include "rushlight/Core/Limits.h"
 
 namespace rushlight::core {
 
 using OpSet = llvm::DenseSet<mlir::Operation *>;
 
+/// With the softmax that leads to each, if there is one.
+using AttentionCandidates = llvm::DenseMap<mlir::Operation *, std::optional<Softmax>>;
+
 /// The matmuls whose left operand follows from another matmul by way of a reduction, as the
 /// probabilities of attention do. Grouping finds out whether the two can share a kernel.
-OpSet findAttentionCandidates(mlir::Block &body);
+AttentionCandidates findAttentionCandidates(mlir::Block &body);
 
-/// The elementwise ops that spread a little data over a large result in a few steps, as masks and
-/// dequantisation do. Computing an element of one again costs less than fetching it.
-OpSet findSpreadingOps(mlir::Block &body);
+/// The elementwise ops that spread a little data over a large result in a few steps, as masks do,
+/// and those that are marked as recomputed. Computing an element again costs less than fetching it.
+OpSet findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits);
 
 } // namespace rushlight::core

@@ -84,8 +84,7 @@ private:
     Indices indices = getVariables(parallel);
     indices.insert(indices.end() - 1, inner[0].variable);
     kernel->create<YieldOp>(getElement(op.getInput(), indices));
-    kernel->getKernel().setPanelWidth(*op.getType().getSizes().back().getConstant());
-    kernel->getKernel().setPaired(op.getPaired());
+    kernel->getKernel().setLayoutAttr(op.getLayout());
     kernel->addPointerToResult(0);
   }
 
@@ -103,11 +102,11 @@ private:
     std::vector<Axis> parallel = makeAxes(".i", op.getType().getSizes());
     std::vector<Axis> inner = makeAxes(".r", op.getLhs().getType().getSizes().back());
     startKernel(KernelForm::Matmul, parallel, inner, 3);
-    kernel->getKernel().setPaired(op.getPaired());
+    kernel->getKernel().setLayoutAttr(op.getLayoutAttr());
     Indices result = getVariables(parallel), lhs = result, rhs = result;
     lhs.back() = rhs.end()[-2] = inner[0].variable;
     emitOperand(0, op.getLhs(), lhs);
-    if (op.getPacked())
+    if (op.isPacked())
       emitPackedOperand(1, op.getRhs(), rhs);
     else
       emitOperand(1, op.getRhs(), rhs);
@@ -121,6 +120,7 @@ private:
         ".r", {first.getType().getSizes().back(), first.getLhs().getType().getSizes().back()});
     startKernel(KernelForm::Attention, parallel, inner, 5);
     emitOperand(2, second.getLhs(), group.rows->rootIndices, group.rows.get());
+    kernel->getKernel().setSoftmax(yieldsSoftmax(second.getLhs()));
     Indices query = productIndices, key = productIndices;
     query.back() = key.end()[-2] = inner[1].variable;
     emitOperand(0, first.getLhs(), query);
@@ -130,6 +130,22 @@ private:
     emitOperand(3, second.getRhs(), value);
     startBody(4, &group);
     emitResults(*followViews(result, second.getType().getSizes(), group.viewsToRoot));
+  }
+
+  /// Whether the body that was just emitted for `probabilities` is their softmax and no more.
+  bool yieldsSoftmax(Value probabilities) {
+    const std::optional<Softmax> &softmax = group.softmax;
+    if (!softmax || !softmax->hasProbabilities(probabilities))
+      return false;
+    auto hasOneElement = [&](Value step) { return elements[step].size() == 1; };
+    auto isAccumulated = [&](Value step) {
+      return elements[step].front().second.getDefiningOp<AccumulateOp>() != nullptr;
+    };
+    return llvm::all_of(
+               std::array{softmax->scores, softmax->max, softmax->exponentials, softmax->total},
+               hasOneElement) &&
+           isAccumulated(softmax->max) && isAccumulated(softmax->total) &&
+           llvm::range_size(kernel->getKernel().getBodies()[2].getOps<AccumulateOp>()) == 2;
   }
 
   /// The body computes the members of `owner`, if there is one.
@@ -157,7 +173,6 @@ private:
       index = size == 1 ? 0 : index;
     indices.resize(sizes.size(), 0);
     kernel->create<YieldOp>(getElement(operand, indices));
-    kernel->getKernel().setPanelWidth(*sizes.back().getConstant());
   }
 
   void emitResults(const Indices &indices) {
@@ -234,6 +249,17 @@ private:
         .Case([&](MapOp map) {
           return kernel->create<MapOp>(map.getKind(), llvm::map_to_vector(map.getInputs(), here));
         })
+        .Case([&](MaterializeOp copy) { return here(copy.getInput()); })
+        .Case([&](DequantizeOp quantized) {
+          Indices block = indices;
+          block.end()[-2] = floorDiv(block.end()[-2], quantized.getFormat().size);
+          auto ofBlock = [&](Value operand) {
+            return operand ? getElement(operand, block) : Value();
+          };
+          Value code = here(quantized.getCodes()), scale = ofBlock(quantized.getScales());
+          return kernel->create<DequantizeOp>(type, quantized.getFormat(), code, scale,
+                                              ofBlock(quantized.getOffsets()));
+        })
         .Case([&](GuardOp guard) {
           Value input = here(guard.getInput());
           return kernel->guard(guard, input, here(guard.getValid()));
@@ -283,8 +309,9 @@ static void sinkAliases(mlir::Block &body) {
       alias->moveAfter(source);
 }
 
-static void fuse(mlir::Block &body, KernelTable &kernels, bool merge) {
-  Grouping grouping = groupOps(body, merge);
+static void fuse(mlir::Block &body, KernelTable &kernels, const Limits::Fusion &limits,
+                 bool merge) {
+  Grouping grouping = groupOps(body, limits, merge);
   // Groups look through the primitives, so these stay until all launches are built.
   llvm::SmallVector<std::pair<Operation *, Value>> replacements;
   for (const std::unique_ptr<Group> &group : grouping.groups) {
@@ -301,10 +328,10 @@ static void fuse(mlir::Block &body, KernelTable &kernels, bool merge) {
   dropDeadOps(body);
 }
 
-std::unique_ptr<mlir::Pass> core::createFusePass(bool merge) {
+std::unique_ptr<mlir::Pass> core::createFusePass(const Limits &limits, bool merge) {
   return makePass("rushlight-fuse", "Group primitives into kernels", [=](mlir::ModuleOp module) {
     KernelTable kernels(module);
     for (auto function : llvm::to_vector(module.getOps<mlir::func::FuncOp>()))
-      fuse(function.front(), kernels, merge);
+      fuse(function.front(), kernels, limits.fusion, merge);
   });
 }

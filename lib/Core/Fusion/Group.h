@@ -1,6 +1,7 @@
 /// A kernel in the making: its ops, and the loops that compute them.
 #pragma once
 
+#include "Softmax.h"
 #include "Updates.h"
 #include "rushlight/Core/Indexing.h"
 
@@ -36,6 +37,8 @@ struct Group {
   /// has the same root, and its own matmul is the one that gives the scores.
   std::unique_ptr<Group> rows;
   bool isRows = false;
+  /// In attention, the softmax that the left operand follows from, if any.
+  std::optional<Softmax> softmax;
 };
 
 /// Whether any of `indices` depends on the loop variable.

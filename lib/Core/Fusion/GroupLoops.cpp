@@ -76,7 +76,7 @@ static bool fitsAsMatmul(MatmulOp op, const Demand &demand) {
 /// product, and all the rows must meet the same keys.
 static bool fitsAsScores(MatmulOp op, const Demand &demand) {
   const Group &group = *demand.group;
-  if (group.matmul || op.getPacked() || !usesAllAxes(demand))
+  if (group.matmul || op.isPacked() || !usesAllAxes(demand))
     return false;
   llvm::ArrayRef<SymInt> indices = demand.indices;
   Axis key = group.inner.front();

@@ -11,8 +11,7 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::Value;
 
-/// These bound the size of a kernel, and the depth of the recursion that builds it.
-static constexpr size_t maxMembers = 160;
+/// This bounds the depth of the recursion that builds a kernel.
 static constexpr int maxDepth = 400;
 
 static constexpr int64_t never = std::numeric_limits<int64_t>::max();
@@ -21,9 +20,10 @@ namespace {
 /// What is known before grouping starts. It is all empty if ops are not to be merged.
 struct Findings {
   bool merge = false;
+  Limits::Fusion limits;
   llvm::DenseMap<Operation *, Update> updates;
   /// The matmuls that may be the second of an attention kernel.
-  OpSet attentions;
+  AttentionCandidates attentions;
   OpSet cheapToRecompute;
   /// The reduction, if any, that each value follows by elementwise steps.
   llvm::DenseMap<Value, ReduceOp> precedingReductions;
@@ -72,14 +72,6 @@ private:
 };
 } // namespace
 
-/// Whether `op` is a matmul with packed weights whose left operand is widened from half precision.
-/// Packing puts that cast there so that its result is stored.
-static bool isWidenedForPacked(Operation *op) {
-  auto matmul = mlir::dyn_cast<MatmulOp>(op);
-  auto cast = matmul && matmul.getPacked() ? matmul.getLhs().getDefiningOp<CastOp>() : CastOp();
-  return cast && isHalf(cast.getInput().getType().getDType());
-}
-
 /// Whether every reader of a cheap op can compute it for itself.
 bool Grouper::canRecompute(Operation *op, const Needs &own) const {
   // A reshape is in memory as soon as its operand is.
@@ -100,14 +92,14 @@ bool Grouper::canRecompute(Operation *op, const Needs &own) const {
 /// Whether only attention needs the gathered rows. It can read them where they lie, as in a paged
 /// cache.
 bool Grouper::canReadInPlace(GatherOp op, const Needs &own) const {
-  constexpr int64_t minRowElements = 16;
   llvm::ArrayRef<SymInt> row =
       op.getInput().getType().getSizes().drop_front(op.getIndices().size());
   auto isOperandOfAttention = [&](const Demand &demand) {
     return (demand.group->rows || demand.group->isRows) && demand.cover == Cover::Other &&
            hazards.operandsSurviveUntil(op, demand.group->root);
   };
-  return own.inMemoryAt == never && (product(row) >= minRowElements).isTrue() &&
+  return own.inMemoryAt == never &&
+         (product(row) >= findings.limits.minPagedRowElements).isTrue() &&
          llvm::all_of(own.demands, isOperandOfAttention);
 }
 
@@ -124,7 +116,7 @@ std::optional<Applicant> Grouper::findGroupToJoin(Operation *op, const Needs &ow
   bool isReadInTwoWays = llvm::any_of(own.demands, [&](const Demand &other) {
     return other.group->root == group.root && !other.isSameAs(first);
   });
-  bool isFull = group.members.size() >= maxMembers || first.depth > maxDepth;
+  bool isFull = group.members.size() >= findings.limits.maxKernelOps || first.depth > maxDepth;
   bool runsTooLate =
       own.inMemoryAt <= getPosition(group) || !hazards.operandsSurviveUntil(op, group.root);
   if (!first.isComputable() || isReadInTwoWays || isFull || runsTooLate)
@@ -224,12 +216,10 @@ void Grouper::demandOperands(Operation *op, Demand demand) {
     addDemand(reduce.getInput(), passThroughReduction(reduce, demand));
   } else if (findings.attentions.contains(op) && !group.isRows) {
     auto matmul = mlir::cast<MatmulOp>(op);
+    group.softmax = findings.attentions.lookup(op);
     group.rows = createRowsGroup(group.root, matmul);
     addDemand(matmul.getLhs(), {group.rows.get(), Cover::Exact, group.rows->rootIndices});
     addDemand(matmul.getRhs(), {&group, Cover::Other});
-  } else if (isWidenedForPacked(op)) {
-    for (Value operand : op->getOperands())
-      needInMemory(operand, getPosition(group));
   } else {
     // A template reads its operands in an order of its own, and more than once.
     if (mlir::isa<MatmulOp, SortOp, PackOp>(op))
@@ -281,14 +271,15 @@ static bool lacksScores(Group &group) {
   return !scores || scores.getType().getDType() != group.matmul.getType().getDType();
 }
 
-Grouping core::groupOps(mlir::Block &body, bool merge) {
+Grouping core::groupOps(mlir::Block &body, const Limits::Fusion &limits, bool merge) {
   Findings findings;
+  findings.limits = limits;
   findings.merge = merge;
   if (merge) {
     // This rewrites the block, so it comes before the analyses.
     findings.updates = gatherUpdates(body);
     findings.attentions = findAttentionCandidates(body);
-    findings.cheapToRecompute = findSpreadingOps(body);
+    findings.cheapToRecompute = findCheapToRecompute(body, limits);
     findings.precedingReductions = findPrecedingReductions(body);
   }
   // A candidate whose scores turn out to be needed elsewhere first is an ordinary matmul. That

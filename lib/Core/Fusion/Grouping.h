@@ -16,6 +16,6 @@ struct Grouping {
 /// Works from the last op to the first. An op joins the first group that reads it if that group
 /// needs each of its elements at most once; other readers then get it from memory. Without `merge`,
 /// no op joins a group.
-Grouping groupOps(mlir::Block &body, bool merge);
+Grouping groupOps(mlir::Block &body, const Limits::Fusion &limits, bool merge);
 
 } // namespace rushlight::core

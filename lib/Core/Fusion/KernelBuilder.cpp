@@ -23,7 +23,7 @@ KernelBuilder::KernelBuilder(KernelTable &kernels, mlir::Location location, Kern
   Shape parallelExtents = declare("i", parallel), innerExtents = declare("r", inner);
   kernel =
       KernelOp::create(builder, location, "kernel", getName(form), parallelExtents, innerExtents,
-                       /*pointerCount=*/0, /*panelWidth=*/0, /*paired=*/false, bodyCount);
+                       /*pointerCount=*/0, /*layout=*/nullptr, /*softmax=*/false, bodyCount);
   for (mlir::Region &body : kernel.getBodies())
     body.emplaceBlock();
   kernels.add(kernel);

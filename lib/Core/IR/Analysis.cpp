@@ -16,6 +16,12 @@ bool core::isFree(mlir::Operation *op) {
   return isView(op) || llvm::isa_and_present<ConstantOp, SizeOp, IotaOp, UndefinedOp>(op);
 }
 
+mlir::Value core::skipViews(mlir::Value value) {
+  while (isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
 mlir::Value core::skipAliases(mlir::Value value) {
   while (llvm::isa_and_present<ReshapeOp, BitcastOp>(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
@@ -56,10 +62,10 @@ static bool mentionsSymbols(mlir::Operation &op) {
   return isSymbolic;
 }
 
-llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
+llvm::DenseSet<mlir::Value> core::findLoadTimeValues(mlir::Block &body) {
   // A table may follow from a few numbers, such as frequencies, but not from a quantised matrix.
   constexpr int64_t maxTableBytes = 4 << 20, maxSeedBytes = 64 << 10;
-  llvm::DenseSet<mlir::Value> keepable;
+  llvm::DenseSet<mlir::Value> loadTimeValues;
   // For each constant value, the largest weight behind it. A sum would count some weights twice.
   llvm::DenseMap<mlir::Value, int64_t> weightBytes;
   auto isConstant = [&](mlir::Value value) { return weightBytes.contains(value); };
@@ -72,13 +78,14 @@ llvm::DenseSet<mlir::Value> core::findKeepableValues(mlir::Block &body) {
       continue;
     mlir::Value result = op.getResult(0);
     int64_t bytes = *getTensorType(result).getByteCount().getConstant();
-    // Packing adds only padding.
-    int64_t replaced = mlir::isa<WeightOp, LiteralOp, PackOp>(op) ? bytes : 0;
+    // What a back end has asked to have in memory is kept, whatever its size.
+    int64_t replaced = mlir::isa<WeightOp, LiteralOp, PackOp, MaterializeOp>(op) ? bytes : 0;
     for (mlir::Value operand : op.getOperands())
       replaced = std::max(replaced, weightBytes[operand]);
     weightBytes[result] = replaced;
-    if (bytes <= (replaced <= maxSeedBytes ? maxTableBytes : replaced))
-      keepable.insert(result);
+    if (bytes <= (replaced <= maxSeedBytes ? maxTableBytes : replaced) &&
+        !op.hasAttr(recomputedAttrName))
+      loadTimeValues.insert(result);
   }
-  return keepable;
+  return loadTimeValues;
 }

@@ -145,6 +145,31 @@ Attribute CombinerAttr::parse(AsmParser &parser, mlir::Type) {
       parser, [&](auto &v) { return parseEnum(parser, parseCombiner, v); });
 }
 
+void ConvolutionKindAttr::print(AsmPrinter &printer) const {
+  printer << '<' << toString(getValue()) << '>';
+}
+
+Attribute ConvolutionKindAttr::parse(AsmParser &parser, mlir::Type) {
+  return parseValueAttr<ConvolutionKindAttr, ConvolutionKind>(
+      parser, [&](auto &v) { return parseEnum(parser, parseConvolutionKind, v); });
+}
+
+/// `<32 of 4 bits>`, or `<32 of 4 bits, offset>`.
+void BlockFormatAttr::print(AsmPrinter &printer) const {
+  auto [bits, size, hasOffset] = getValue();
+  printer << '<' << size << " of " << bits << (hasOffset ? " bits, offset>" : " bits>");
+}
+
+Attribute BlockFormatAttr::parse(AsmParser &parser, mlir::Type) {
+  return parseValueAttr<BlockFormatAttr, BlockFormat>(parser, [&](BlockFormat &blocks) {
+    if (parser.parseInteger(blocks.size) || parser.parseKeyword("of") ||
+        parser.parseInteger(blocks.bits) || parser.parseKeyword("bits"))
+      return ParseResult(mlir::failure());
+    blocks.hasOffset = succeeded(parser.parseOptionalComma());
+    return blocks.hasOffset ? parser.parseKeyword("offset") : ParseResult(mlir::success());
+  });
+}
+
 void ConstantOp::print(mlir::OpAsmPrinter &printer) {
   printer << ' ';
   DType dtype = getType().getDType();
@@ -218,6 +243,11 @@ KernelForm KernelOp::getForm() {
     if (core::getName(form) == getFormName())
       return form;
   return KernelForm::Loop;
+}
+
+mlir::Value KernelOp::getSoftmaxScores() {
+  constexpr size_t rowBody = 2;
+  return (*getBodies()[rowBody].getOps<AccumulateOp>().begin()).getValue();
 }
 
 Shape core::getVariables(llvm::StringRef prefix, llvm::ArrayRef<SymInt> extents) {

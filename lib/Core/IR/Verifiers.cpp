@@ -192,42 +192,48 @@ LogicalResult SortOp::verify() {
                 "i64 tensors that differ only in their last size");
 }
 
-/// The rows of a panel.
-static SymInt getPackedDepth(SymInt depth, SymInt width, bool isPaired) {
-  return isPaired ? ceilDiv(depth, width) * width : depth;
-}
-
 LogicalResult MatmulOp::verify() {
   TensorType lhs = getLhs().getType(), rhs = getRhs().getType();
   int64_t rank = getType().getRank();
   DType dtype = getType().getDType();
-  if (rank < 2 || lhs.getRank() != rank || rhs.getRank() != rank + getPacked() ||
+  if (rank < 2 || lhs.getRank() != rank ||
+      (isPacked() ? rhs.getRank() < rank : rhs.getRank() != rank) ||
       getComputeType(lhs.getDType()) != dtype || getComputeType(rhs.getDType()) != dtype ||
       !accepts(Combiner::Sum, dtype))
     return emitOpError("expects operands of one rank and one numeric compute type");
-  if (getPaired() &&
-      !(getPacked() && lhs.getDType() == DType::BF16 && rhs.getDType() == DType::BF16))
-    return emitOpError("expects pairs only in a packed matmul of bf16");
   llvm::ArrayRef<SymInt> sizes = getType().getSizes();
-  bool fits = lhs.getSizes().drop_back() == sizes.drop_back() &&
-              getPackedDepth(lhs.getSizes().back(), rhs.getSizes().back(), getPaired()) ==
-                  rhs.getSizes().end()[-2];
-  if (!getPacked())
-    fits &=
-        rhs.getSizes().drop_back(2) == sizes.drop_back(2) && rhs.getSizes().back() == sizes.back();
+  bool fits = lhs.getSizes().drop_back() == sizes.drop_back();
+  if (!isPacked())
+    fits &= rhs.getSizes().drop_back(2) == sizes.drop_back(2) &&
+            rhs.getSizes().end()[-2] == lhs.getSizes().back() &&
+            rhs.getSizes().back() == sizes.back();
   return expect(*this, fits, "[batch..., m, k] by [batch..., k, n] giving [batch..., m, n]");
+}
+
+LogicalResult DequantizeOp::verify() {
+  if (getCodes().getType() != getType() || getFormat().size < 1 ||
+      getFormat().hasOffset != bool(getOffsets()))
+    return emitOpError("expects codes of the result's type, and a format that fits its operands");
+  Shape sizes = getType().getShape();
+  if (sizes.size() >= 2)
+    sizes.end()[-2] = floorDiv(sizes.end()[-2], getFormat().size);
+  auto isPerBlock = [&](mlir::Type type) { return type == getType().with(sizes); };
+  return expect(*this, llvm::all_of(getOperands().drop_front().getTypes(), isPerBlock),
+                "a scale and an offset for each block");
+}
+
+LogicalResult MaterializeOp::verify() {
+  return expect(*this, getInput().getType() == getType(), "a result of its operand's type");
 }
 
 LogicalResult PackOp::verify() {
   TensorType input = getInput().getType();
-  if (input.getRank() < 2 || getType().getRank() == 0 || !getType().getSizes().back().isConstant())
-    return emitOpError("expects a matrix and a static width");
-  SymInt width = getType().getSizes().back();
-  Shape sizes = input.getSizes().drop_back(2).vec();
-  sizes.insert(sizes.end(),
-               {ceilDiv(input.getSizes().back(), width),
-                getPackedDepth(input.getSizes().end()[-2], width, getPaired()), width});
-  return expect(*this, input.with(sizes) == getType(), "[batch..., ceil(n / width), k, width]");
+  int64_t batchRank = input.getRank() - 2;
+  return expect(*this,
+                batchRank >= 0 && getType().getRank() >= input.getRank() &&
+                    hasSameDType(getInput(), *this) &&
+                    getType().getSizes().take_front(batchRank) == input.getSizes().drop_back(2),
+                "matrices, and a result with their dtype and batch axes");
 }
 
 LogicalResult KernelOp::verify() {
@@ -236,6 +242,12 @@ LogicalResult KernelOp::verify() {
   };
   Layout layout = std::array<Layout, 5>{
       {{1, 0, getInner().size()}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}, {1, 1, 1}}}[size_t(getForm())];
+  auto countAccumulations = [](mlir::Region &body) {
+    return llvm::range_size(body.getOps<AccumulateOp>());
+  };
+  if (getSoftmax() && !(getForm() == KernelForm::Attention && getBodies().size() == layout.bodies &&
+                        countAccumulations(getBodies()[2]) == 2))
+    return emitOpError("expects a softmax only in attention, with two accumulations");
   return expect(*this,
                 core::getName(getForm()) == getFormName() && getBodies().size() == layout.bodies &&
                     getParallel().size() >= layout.leastParallel &&

@@ -10,8 +10,6 @@ using namespace rushlight;
 using namespace rushlight::core;
 using mlir::Value;
 
-static constexpr int64_t alignment = 64;
-
 namespace {
 /// An arena of slots that follow one another, so that sizes may be symbolic.
 class Slots {
@@ -33,7 +31,7 @@ public:
   void release(size_t slot) { idle.push_back(slot); }
 
   /// The start of each slot, and then the end of the last.
-  Shape getOffsets() const {
+  Shape getOffsets(int64_t alignment) const {
     Shape offsets = {0};
     for (SymInt size : sizes)
       offsets.push_back(offsets.back() + ceilDiv(size, alignment) * alignment);
@@ -52,7 +50,7 @@ private:
 };
 } // namespace
 
-static void planMemory(mlir::func::FuncOp function, bool usesArena) {
+static void planMemory(mlir::func::FuncOp function, int64_t alignment, bool usesArena) {
   llvm::DenseMap<Value, mlir::Operation *> lastUser = findLastUsers(function.front());
   Slots slots;
   llvm::DenseMap<Value, size_t> slotOf;
@@ -77,7 +75,7 @@ static void planMemory(mlir::func::FuncOp function, bool usesArena) {
       slots.release(slot);
   }
 
-  Shape offsets = slots.getOffsets();
+  Shape offsets = slots.getOffsets(alignment);
   for (LaunchOp launch : function.getOps<LaunchOp>()) {
     // An offset of -1 means that the result is not in the arena.
     Shape places;
@@ -88,13 +86,13 @@ static void planMemory(mlir::func::FuncOp function, bool usesArena) {
   function->setAttr(arenaAttrName, SizeAttr::get(function.getContext(), offsets.back()));
 }
 
-std::unique_ptr<mlir::Pass> core::createPlanMemoryPass(bool usesArena) {
+std::unique_ptr<mlir::Pass> core::createPlanMemoryPass(const Limits &limits, bool usesArena) {
   return makePass("rushlight-plan-memory", "Place each call's temporaries in an arena",
                   [=](mlir::ModuleOp module) {
                     // Loading has no arena. It frees each temporary at once, which keeps its peak
                     // low.
                     for (auto function : module.getOps<mlir::func::FuncOp>())
                       if (function.getName() != loadFunctionName)
-                        planMemory(function, usesArena);
+                        planMemory(function, limits.alignment, usesArena);
                   });
 }

@@ -27,10 +27,11 @@ public:
   }
 
   void hoistFrom(mlir::Block &body, bool withWork) {
-    llvm::DenseSet<Value> keepable = findKeepableValues(body);
+    llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(body);
     auto isWorthKeeping = [&](Operation &op) {
       return mlir::isa<StateOp, WeightOp, LiteralOp>(op) ||
-             (withWork && !isFree(&op) && op.getNumResults() && keepable.contains(op.getResult(0)));
+             (withWork && !isFree(&op) && op.getNumResults() &&
+              loadTimeValues.contains(op.getResult(0)));
     };
     // Going backwards finds the last value of each chain of such work, and only that is kept.
     llvm::DenseSet<Value> neededInCall;

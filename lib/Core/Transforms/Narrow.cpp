@@ -121,7 +121,7 @@ static llvm::SmallVector<OperandPart> getOperandParts(Operation *op, const Part 
       axis += reduced <= axis;
     return {along(0, axis)};
   }
-  if (auto matmul = mlir::dyn_cast<MatmulOp>(op); matmul && !matmul.getPacked())
+  if (auto matmul = mlir::dyn_cast<MatmulOp>(op); matmul && !matmul.isPacked())
     return {axis == rank - 1 ? std::nullopt : along(0, axis),
             axis == rank - 2 ? std::nullopt : along(1, axis)};
   return {};
@@ -131,10 +131,10 @@ namespace {
 class Narrower {
 public:
   explicit Narrower(mlir::Block &body)
-      : builder(body.getParent()->getContext()), keepable(findKeepableValues(body)) {
+      : builder(body.getParent()->getContext()), loadTimeValues(findLoadTimeValues(body)) {
     for (Operation &op : body) {
       auto isTable = [&](Value value) {
-        return keepable.contains(value) || tables.contains(value);
+        return loadTimeValues.contains(value) || tables.contains(value);
       };
       if (op.getNumResults() == 1 && (isFree(&op) || mlir::isa<MapOp, CastOp, MatmulOp>(op)) &&
           llvm::all_of(op.getOperands(), isTable))
@@ -159,12 +159,6 @@ public:
   }
 
 private:
-  static Value skipViews(Value value) {
-    while (isView(value.getDefiningOp()))
-      value = value.getDefiningOp()->getOperand(0);
-    return value;
-  }
-
   bool canNarrow(Operation *op, const Needs &own) {
     Value result = op->getResult(0);
     auto isUpdated = [&](Value operand) { return updated.contains(skipViews(operand)); };
@@ -173,7 +167,7 @@ private:
              (!part.indices || tables.contains(result) || (part.count * 2 <= part.extent).isTrue());
     };
     // The work moves down to where the part is taken, so it must not pass an in-place update.
-    return !keepable.contains(result) && own.depth < maxDepth &&
+    return !loadTimeValues.contains(result) && own.depth < maxDepth &&
            llvm::none_of(op->getOperands(), isUpdated) &&
            llvm::all_of(own.parts, isWorthComputing) &&
            (isFree(op) || (!own.isWhole && (own.parts.size() == 1 || tables.contains(result))));
@@ -260,7 +254,7 @@ private:
   }
 
   mlir::OpBuilder builder;
-  llvm::DenseSet<Value> keepable;
+  llvm::DenseSet<Value> loadTimeValues;
   /// Values that are the same on every call, such as rotary tables. If one is too large to keep
   /// from load time, a gather from it computes just the rows that it takes.
   llvm::DenseSet<Value> tables;

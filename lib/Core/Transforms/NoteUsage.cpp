@@ -55,6 +55,8 @@ struct Usages {
         limitIndices(scatter.getIndices(), scatter.getTarget());
       else if (auto matmul = mlir::dyn_cast<MatmulOp>(op))
         fanIns[skipViewsAndCasts(matmul.getRhs())] = matmul.getLhs().getType().getSizes().back();
+      else if (auto convolution = mlir::dyn_cast<ConvolutionOp>(op))
+        fanIns[skipViewsAndCasts(convolution.getWeight())] = convolution.getDepth();
       if (isControl(&op))
         inherit(&op);
       else if (op.getNumResults() == 1 && indexBounds.contains(op.getResult(0)))

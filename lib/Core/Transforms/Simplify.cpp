@@ -43,7 +43,8 @@ namespace {
 /// Visits ops in order, so each sees operands that are already in their simplest form.
 class Simplifier {
 public:
-  explicit Simplifier(mlir::MLIRContext *context) : builder(context) {}
+  Simplifier(mlir::MLIRContext *context, const Limits::NarrowMatmuls &narrow)
+      : builder(context), narrow(narrow) {}
 
   void run(mlir::Block &body) {
     std::unordered_set<SymInt> checked = {1};
@@ -158,11 +159,11 @@ private:
                                               : Value();
   }
 
-  /// Columns go in vectors, so a matrix times a vector is better the other way round.
-  static bool isTallAndNarrow(MatmulOp op) {
+  bool isTallAndNarrow(MatmulOp op) const {
     llvm::ArrayRef<SymInt> sizes = op.getType().getSizes();
-    return !op.getPacked() && (sizes.back() <= (sizes.size() == 2 ? 4 : 1)).isTrue() &&
-           sizes.end()[-2].getRange().max > 16;
+    int64_t maxColumns = sizes.size() == 2 ? narrow.maxColumns : narrow.maxBatchedColumns;
+    return !op.isPacked() && maxColumns > 0 && (sizes.back() <= maxColumns).isTrue() &&
+           sizes.end()[-2].getRange().max >= narrow.minRows;
   }
 
   static Shape getTransposedSizes(Value matrices) {
@@ -182,12 +183,12 @@ private:
     if (isTallAndNarrow(op))
       return transpose(op, make<MatmulOp>(op, op.getType().with(getTransposedSizes(op)),
                                           transpose(op, op.getRhs()), transpose(op, op.getLhs()),
-                                          false));
+                                          mlir::Attribute(), op.getExcessPrecision()));
     Value lhs = getWidenedHalf(op.getLhs()), rhs = getWidenedHalf(op.getRhs());
     if (!lhs && !rhs)
       return {};
     return make<MatmulOp>(op, op.getType(), lhs ? lhs : op.getLhs(), rhs ? rhs : op.getRhs(),
-                          op.getPacked(), op.getPaired());
+                          op.getLayoutAttr(), op.getExcessPrecision());
   }
 
   /// Moves a widening cast behind a view, next to the op that it serves.
@@ -196,22 +197,27 @@ private:
     if (!half)
       return {};
     TensorType type = getTensorType(view->getResult(0));
-    Operation *narrow = builder.clone(*view);
-    narrow->setOperand(0, half);
-    narrow->getResult(0).setType(type.with(getTensorType(half).getDType()));
-    return make<CastOp>(view, type, visit(narrow));
+    Operation *ofHalf = builder.clone(*view);
+    ofHalf->setOperand(0, half);
+    ofHalf->getResult(0).setType(type.with(getTensorType(half).getDType()));
+    return make<CastOp>(view, type, visit(ofHalf));
   }
 
   mlir::OpBuilder builder;
+  Limits::NarrowMatmuls narrow;
   UniqueOps unique;
 };
 } // namespace
 
-std::unique_ptr<mlir::Pass> core::createSimplifyPass() {
+void core::simplify(mlir::Block &body, const Limits &limits) {
+  Simplifier(body.getParent()->getContext(), limits.narrowMatmuls).run(body);
+}
+
+std::unique_ptr<mlir::Pass> core::createSimplifyPass(const Limits &limits) {
   return makePass("rushlight-simplify", "Fold views, merge equal ops and drop dead ones",
-                  [](mlir::ModuleOp module) {
+                  [=](mlir::ModuleOp module) {
                     for (auto function : module.getOps<mlir::func::FuncOp>())
-                      Simplifier(module.getContext()).run(function.front());
+                      simplify(function.front(), limits);
                   });
 }
 

@@ -6,31 +6,25 @@
 using namespace rushlight;
 using namespace rushlight::core;
 
-/// Fewer elements than this do not repay a second kernel.
-static constexpr int64_t minElements = 1 << 18;
-/// A loop kernel gives one thread this many neighbouring columns.
-static constexpr int64_t columnsPerItem = 64;
-static constexpr int64_t maxItems = 3, minParts = 4, maxParts = 64;
-
-static bool isWorthSplitting(ReduceOp op) {
+static bool isWorthSplitting(ReduceOp op, const Limits::SplitReductions &limits) {
   TensorType input = op.getInput().getType();
   bool isAlongRows = llvm::is_contained(op.getAxes(), input.getRank() - 1);
-  return (op.getType().getElementCount() <= maxItems * (isAlongRows ? 1 : columnsPerItem))
-             .isTrue() &&
-         (input.getElementCount() >= minElements).isTrue();
+  int64_t maxResults = isAlongRows ? limits.maxRowResults : limits.maxColumnResults;
+  return (op.getType().getElementCount() <= maxResults).isTrue() &&
+         (input.getElementCount() >= limits.minElements).isTrue();
 }
 
 /// Cuts the first axis that divides evenly.
-static void split(ReduceOp op) {
-  if (!isWorthSplitting(op))
+static void split(ReduceOp op, const Limits::SplitReductions &limits) {
+  if (!isWorthSplitting(op, limits))
     return;
   Shape sizes = op.getInput().getType().getShape();
   llvm::ArrayRef<int64_t> axes = op.getAxes();
   for (auto [number, axis] : llvm::enumerate(axes)) {
-    int64_t size = sizes[axis].getConstant().value_or(1), parts = std::min(size, maxParts);
-    while (parts >= minParts && size % parts != 0)
+    int64_t size = sizes[axis].getConstant().value_or(1), parts = std::min(size, limits.maxParts);
+    while (parts >= limits.minParts && size % parts != 0)
       --parts;
-    if (parts < minParts)
+    if (parts < limits.minParts)
       continue;
     sizes[axis] = size / parts;
     sizes.insert(sizes.begin() + axis, parts);
@@ -51,8 +45,9 @@ static void split(ReduceOp op) {
   }
 }
 
-std::unique_ptr<mlir::Pass> core::createSplitReductionsPass() {
+std::unique_ptr<mlir::Pass> core::createSplitReductionsPass(const Limits &limits) {
   return makePass("rushlight-split-reductions",
-                  "Share long reductions with few results among threads",
-                  [](mlir::ModuleOp module) { module.walk(split); });
+                  "Make two steps of long reductions with few results", [=](mlir::ModuleOp module) {
+                    module.walk([&](ReduceOp op) { split(op, limits.splitReductions); });
+                  });
 }

@@ -1,5 +1,4 @@
-/// Convolutions. A dense one is a matmul that reads windows straight from the padded input, which
-/// has its channels last so that each run of the depth axis is contiguous.
+/// Convolutions and their gradients, which are all one primitive, and im2col with its inverse.
 #include "Windows.h"
 
 using namespace rushlight;
@@ -7,32 +6,6 @@ using namespace rushlight::ops;
 
 static Shape getSpatialSizes(const Tensor &tensor) {
   return getSizeRange(tensor, 2, tensor.getRank());
-}
-
-/// The same values, laid out in the order of the axes: kernels look through views, but keep the
-/// result of a product that they read repeatedly.
-static Tensor layOut(const Tensor &tensor) {
-  return isFloat(tensor.getDType()) ? tensor * 1 : tensor;
-}
-
-/// [batch, channels, rest...] as [groups, batch * the first `rowAxes` of the rest, the others * the
-/// channels of a group].
-static Tensor toMatrices(const Tensor &tensor, SymInt groups, SymInt perGroup, int64_t rowAxes) {
-  Tensor x = moveAxis(tensor, 1, -1);
-  SymInt rows = product(getSizeRange(x, 0, rowAxes + 1));
-  SymInt taps = product(getSizeRange(x, rowAxes + 1, x.getRank() - 1));
-  return reshape(moveAxis(reshape(x, {rows, taps, groups, perGroup}), 2, 0),
-                 {groups, rows, taps * perGroup});
-}
-
-/// The inverse of `toMatrices`, for a tensor whose sizes other than the channels are `outer` and
-/// then `inner`.
-static Tensor fromMatrices(const Tensor &matrices, const Shape &outer, const Shape &inner,
-                           SymInt perGroup) {
-  SymInt groups = matrices.getSize(0);
-  Tensor split = reshape(matrices, {groups, product(outer), product(inner), perGroup});
-  return moveAxis(reshape(moveAxis(split, 0, 2), concat(concat(outer, inner), {groups * perGroup})),
-                  -1, 1);
 }
 
 namespace {
@@ -60,55 +33,52 @@ struct Convolution {
     return slice(tensor, 1, 0, groups * perGroup);
   }
 
-  /// A matmul for each single channel would be slower than a plain loop.
-  bool isDepthwise() const { return channels == 1 && filters == 1; }
-
-  /// [1, groups, 1..., kernel...], which lines up with windows.
-  Tensor getDepthwiseWeight(bool channelsLast) const {
-    Tensor kernels = widen(squeeze(weight, {1}));
-    if (channelsLast)
-      kernels = moveAxis(layOut(moveAxis(kernels, 0, -1)), -1, 0);
-    return reshape(kernels, concat(concat({1, groups}, Shape(dims, 1)), getSpatialSizes(weight)));
+  /// A depthwise convolution keeps the order in which its image is stored. Any other puts the
+  /// channels last, as it sums over them.
+  bool keepsChannelsFirst(const Tensor &wide) const {
+    return channels == 1 && filters == 1 && !isStoredChannelsLast(wide);
   }
 
-  /// [groups, filters, kernel * channels].
-  Tensor getWeightMatrices() const {
-    return reshape(moveAxis(weight, 1, -1),
-                   {groups, filters, product(getSpatialSizes(weight)) * channels});
-  }
-
-  /// [groups, batch * windows, kernel * channels].
-  Tensor getPatches(Tensor wide, bool isLeftOperand) const {
-    bool isPadded = collect(windows, &Window::after) != Shape(dims, 0);
-    bool channelsLast = isStoredChannelsLast(wide);
-    bool isPointwise = product(getSpatialSizes(weight)) == 1;
-    if (!channelsLast && !isPadded && !isPointwise) {
-      wide = moveAxis(layOut(moveAxis(wide, 1, -1)), -1, 1);
-      channelsLast = true;
+  /// Records the primitive. The operands and the result have their axes in PyTorch's order.
+  Tensor record(ConvolutionKind kind, const Tensor &lhs, const Tensor &rhs, Shape sizes) const {
+    if (isComplex(lhs.getDType())) {
+      Parts a = getParts(lhs), b = getParts(rhs);
+      return makeComplex(record(kind, a.real, b.real, sizes) - record(kind, a.imag, b.imag, sizes),
+                         record(kind, a.real, b.imag, sizes) + record(kind, a.imag, b.real, sizes));
     }
-    Tensor patches = getWindows(wide, windows, 0, channelsLast || isPadded);
-    // Vectors that straddle the runs of contiguous elements would have to be gathered. With few
-    // channels, as in a first layer, a copy costs less, unless the matmul reads the runs in place.
-    constexpr int64_t widestVector = 16;
-    bool joinsTaps = groups == 1 && windows.back().dilation == 1;
-    bool isReadInPlace = isLeftOperand && joinsTaps && dims <= 2 && !isHalf(wide.getDType());
-    SymInt run = joinsTaps ? channels * windows.back().size : channels;
-    if (!isPointwise && !isReadInPlace && floorMod(run, widestVector) != 0)
-      patches = moveAxis(layOut(moveAxis(patches, 1, -1)), -1, 1);
-    return toMatrices(patches, groups, channels, dims);
+    bool channelsFirst = kind != ConvolutionKind::Transposed && keepsChannelsFirst(lhs);
+    int64_t imageAxis = channelsFirst ? 1 : dims + 1, weightAxis = dims + 1;
+    bool givesWeight = kind == ConvolutionKind::WeightGradient;
+    int64_t resultAxis = givesWeight ? weightAxis : imageAxis;
+    std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.begin() + resultAxis + 1);
+    ConvolutionGeometry geometry{collect(windows, &Window::step),
+                                 collect(windows, &Window::dilation),
+                                 collect(windows, &Window::before),
+                                 collect(windows, &Window::after),
+                                 groups,
+                                 channelsFirst};
+    Node left = moveAxis(lhs, 1, imageAxis).read();
+    Node right = moveAxis(rhs, 1, givesWeight ? imageAxis : weightAxis).read();
+    Node result = getGraph().convolution(kind, left, right, sizes, geometry);
+    return moveAxis(Tensor::fromNode(result), resultAxis, 1);
+  }
+
+  /// A back end may store the padded image, or even all its windows, so their sizes must be valid.
+  void requireValidWindows(SymInt batch, const Shape &spatial) const {
+    Shape padded = {batch, groups * channels}, all = padded;
+    for (int64_t axis = 0; axis < dims; ++axis) {
+      padded.push_back(windows[axis].before + spatial[axis] + windows[axis].after);
+      all.insert(all.end(), {windows[axis].count, windows[axis].size});
+    }
+    requireValidSizes(padded);
+    requireValidSizes(all);
   }
 
   Tensor forward(const Tensor &wide) const {
-    if (isDepthwise()) {
-      bool channelsLast = isStoredChannelsLast(wide);
-      Tensor products =
-          widen(getWindows(wide, windows, 0, channelsLast)) * getDepthwiseWeight(channelsLast);
-      return reduceWindows(Combiner::Sum, products, dims, channelsLast);
-    }
-    Tensor product = multiplyMatrices(getPatches(wide, /*isLeftOperand=*/true),
-                                      transpose(getWeightMatrices(), 1, 2));
-    return fromMatrices(product, concat({wide.getSize(0)}, collect(windows, &Window::count)), {},
-                        filters);
+    Shape sizes = concat({wide.getSize(0), groups * filters}, collect(windows, &Window::count));
+    requireValidWindows(wide.getSize(0), getSpatialSizes(wide));
+    requireValidSizes(sizes);
+    return record(ConvolutionKind::Forward, wide, weight, sizes);
   }
 
   /// At a stride of 1, going backward is a convolution with the mirrored kernel.
@@ -133,31 +103,14 @@ struct Convolution {
   Tensor backward(const Tensor &narrow, const Shape &spatial) const {
     if (std::optional<Convolution> mirror = getMirror(spatial))
       return mirror->forward(narrow);
-    if (isDepthwise())
-      return addWindows(spreadOverKernel(narrow) * getDepthwiseWeight(true), windows, spatial);
-    Tensor patches =
-        multiplyMatrices(toMatrices(narrow, groups, filters, dims), getWeightMatrices());
-    Shape outer = concat({narrow.getSize(0)}, getSpatialSizes(narrow));
-    return addWindows(fromMatrices(patches, outer, getSpatialSizes(weight), channels), windows,
-                      spatial);
-  }
-
-  Tensor spreadOverKernel(const Tensor &narrow) const {
-    return reshape(widen(narrow), concat(narrow.getSizes(), Shape(dims, 1)));
+    requireValidWindows(narrow.getSize(0), spatial);
+    return record(ConvolutionKind::Transposed, narrow, weight,
+                  concat({narrow.getSize(0), groups * channels}, spatial));
   }
 
   Tensor getWeightGradient(const Tensor &wide, const Tensor &narrow) const {
-    if (isDepthwise()) {
-      Tensor products = widen(getWindows(wide, windows, 0, isStoredChannelsLast(wide))) *
-                        spreadOverKernel(narrow);
-      Tensor sums = sum(moveAxis(products, 1, -1), getAxisRange(dims + 1));
-      return unsqueeze(moveAxis(sums, -1, 0), 1);
-    }
-    Tensor product = multiplyMatrices(transpose(toMatrices(narrow, groups, filters, dims), 1, 2),
-                                      getPatches(wide, /*isLeftOperand=*/false));
-    return moveAxis(
-        reshape(product, concat(concat({groups * filters}, getSpatialSizes(weight)), {channels})),
-        -1, 1);
+    requireValidWindows(wide.getSize(0), getSpatialSizes(wide));
+    return record(ConvolutionKind::WeightGradient, wide, narrow, weight.getSizes());
   }
 
   Tensor weight;

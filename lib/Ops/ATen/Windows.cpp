@@ -84,7 +84,7 @@ Tensor ops::addWindows(const Tensor &values, const Windows &windows, const Shape
   for (size_t axis = 0; axis < windows.size(); ++axis)
     pixels.push_back(windows[axis].before + spatial[axis] + windows[axis].after);
   requireValidSizes(concat(pixels, {channels}));
-  // Each index moves all channels of a pixel, so the additions run in vectors.
+  // Each index moves all the channels of a pixel, which lie side by side.
   Tensor numbers = unsqueeze(reshape(iota(product(pixels)), pixels), 1);
   Tensor places = squeeze(viewWindows(numbers, windows, 1), {1});
   Tensor zeros = full({product(pixels), channels}, 0, values.getDType());

@@ -92,7 +92,7 @@ static bool isPresent(const X86Feature &feature) {
 }
 
 /// Asks Linux for the features that need its permission. Returns why it refuses, or nothing.
-static std::string askPermission(const CpuNeeds &needs) {
+static std::string askPermission(const Requirements &needs) {
   constexpr int requestPermission = 0x1023, tileData = 18;
   if (!std::ranges::count(needs.features, matrixUnitFeature) ||
       syscall(SYS_arch_prctl, requestPermission, tileData) == 0)
@@ -108,7 +108,7 @@ static bool isPresent(const ArmFeature &feature) {
   return getauxval(feature.bit < 64 ? AT_HWCAP : AT_HWCAP2) >> feature.bit % 64 & 1;
 }
 
-static std::string askPermission(const CpuNeeds &) { return ""; }
+static std::string askPermission(const Requirements &) { return ""; }
 #endif
 
 bool rushlight::isCheckedFeature(std::string_view architecture, std::string_view name) {
@@ -116,7 +116,7 @@ bool rushlight::isCheckedFeature(std::string_view architecture, std::string_view
                                   : std::ranges::count(armFeatures, name, &ArmFeature::name);
 }
 
-std::string rushlight::findShortfall(const CpuNeeds &needs) {
+std::string rushlight::findShortfall(const Requirements &needs) {
   if (needs.architecture != hostArchitecture)
     return "has another architecture";
   // A later release with the same ABI may know more features.

@@ -1,5 +1,4 @@
 /// Linalg's structured ops, named or generic, all by their indexing maps and bodies.
-#include "Dequantization.h"
 #include "LoopNest.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -92,7 +91,6 @@ std::optional<Node> StructuredOp::contract(const Accumulation &accumulation) {
   Nodes factors;
   for (mlir::Value operand : multiply->getOperands()) {
     Node factor = readBuiltin(interpreter, skipWidening(operand));
-    factor = dequantizeExactly(graph, factor).value_or(factor);
     factors.push_back(getComputeType(graph.getDType(factor)) == dtype ? factor
                                                                       : graph.cast(factor, dtype));
   }

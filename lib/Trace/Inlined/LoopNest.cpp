@@ -160,6 +160,8 @@ Node LoopNest::contract(Node lhs, Node rhs, const Axes &loops) const {
   };
   Node leftMatrix = toMatrix(lhs, rows, loops, columns);
   Node result = graph.matmul(leftMatrix, toMatrix(rhs, loops, columns, rows));
+  // A kernel's author asks for the precision of its sums, and not for that of each step before.
+  unwrap(result).getDefiningOp<core::MatmulOp>().setExcessPrecision(true);
 
   Shape shape = pick(left, chain(batch, rows));
   llvm::append_range(shape, pick(right, columns));

@@ -1,15 +1,8 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "rushlight/Runtime/Requirements.h"
 
 namespace rushlight {
-
-/// What a machine must have to run some code, by LLVM's names.
-struct CpuNeeds {
-  std::string architecture;
-  std::vector<std::string> features;
-};
 
 /// Linux lets a process use this one only after it has asked, which enlarges its signal frames.
 constexpr const char *matrixUnitFeature = "amx-bf16";
@@ -19,6 +12,6 @@ bool isCheckedFeature(std::string_view architecture, std::string_view name);
 
 /// Why this machine cannot run the code, as in "lacks avx2". Empty if it can, and then the
 /// process has any permission that the code needs.
-std::string findShortfall(const CpuNeeds &needs);
+std::string findShortfall(const Requirements &needs);
 
 } // namespace rushlight

@@ -35,7 +35,7 @@ public:
         keyKernel(emitter, schedule.keyTile, dtype, schedule.rows),
         valueKernel(emitter, schedule.valueTile, dtype, schedule.rows) {
     if (schedule.keepsPanels && dtype == DType::F32 && keys.getRange().max > keyWidth)
-      hiddenKeys = HiddenKeys::find(emitter.getBody(SoftmaxBody), keyVariable);
+      hiddenKeys = HiddenKeys::find(emitter.kernel, keyVariable);
     reserveScratch();
   }
 
@@ -144,7 +144,7 @@ private:
       emitter.store(
           emitCombine(emitter, Combiner::Min, DType::Bool,
                       emitter.load(arePanelsBounded, DType::Bool, 0),
-                      HiddenKeys::isTame(emitter, panel, rowSpan.count, columnSpan, lanes)),
+                      HiddenKeys::isModerate(emitter, panel, rowSpan.count, columnSpan, lanes)),
           arePanelsBounded, DType::Bool, 0);
   }
   void packKeys(SymInt number) {
@@ -181,7 +181,8 @@ private:
     Span all = getWhole(keyVariable, keys);
     mlir::Value isBounded = emitCombine(
         emitter, Combiner::Min, DType::Bool, emitter.load(arePanelsBounded, DType::Bool, 0),
-        HiddenKeys::isTame(emitter, queries, block.count, getWhole(depthVariable, depth), lanes));
+        HiddenKeys::isModerate(emitter, queries, block.count, getWhole(depthVariable, depth),
+                               lanes));
     mlir::Value least = emitter.select(isBounded, emitter.evaluate(0), emitter.evaluate(keyPanels));
     mlir::Value panels =
         emitter.loop(block.count, {least}, [&](SymInt row, const Values &most) -> Values {

@@ -8,13 +8,8 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::Value;
 
-/// With tame operands, a product moves no score from one of these bounds to near the other.
-static constexpr double mostHidden = -1e37, leastVisible = -1e30, mostTame = 1e12;
-
-static MapOp getMap(Value value, MapKind kind) {
-  auto map = value.getDefiningOp<MapOp>();
-  return map && map.getKind() == kind ? map : MapOp();
-}
+/// With moderate operands, a product moves no score from one of these bounds to near the other.
+static constexpr double mostHidden = -1e37, leastVisible = -1e30, mostModerate = 1e12;
 
 static bool isParameter(Value value) { return value.getDefiningOp<ParameterOp>() != nullptr; }
 
@@ -36,40 +31,19 @@ static bool isMaskedProduct(Value score, const llvm::DenseSet<Value> &followsPro
   return isPlain && isMaskedProduct(inputs[0], followsProduct);
 }
 
-std::optional<HiddenKeys> HiddenKeys::find(mlir::Block &body, SymInt keyVariable) {
-  auto accumulations = llvm::to_vector(body.getOps<AccumulateOp>());
+std::optional<HiddenKeys> HiddenKeys::find(KernelOp kernel, SymInt keyVariable) {
+  if (!kernel.getSoftmax())
+    return std::nullopt;
+  HiddenKeys found;
+  found.score = kernel.getSoftmaxScores();
+  mlir::Block &body = *found.score.getParentBlock();
+  found.product = *body.getOps<ProductOp>().begin();
   auto dependsOnKey = [&](Operation &op) {
     return KernelEmitter::getExpression(&op).dependsOn(keyVariable);
   };
-  if (accumulations.size() != 2 || llvm::none_of(body, dependsOnKey) ||
+  if (getTensorType(found.score).getDType() != DType::F32 || llvm::none_of(body, dependsOnKey) ||
       llvm::any_of(llvm::make_pointer_range(body), KernelEmitter::isEffect))
     return std::nullopt;
-  AccumulateOp max = accumulations[0], total = accumulations[1];
-  MapOp exponential = getMap(total.getValue(), MapKind::Exp);
-  MapOp shifted = exponential ? getMap(exponential.getOperand(0), MapKind::Sub) : MapOp();
-  if (max.getCombiner() != Combiner::Max || total.getCombiner() != Combiner::Sum || !shifted ||
-      shifted.getOperand(0) != max.getValue() || shifted.getOperand(1) != max ||
-      max.getType().getDType() != DType::F32)
-    return std::nullopt;
-
-  HiddenKeys found;
-  found.product = *body.getOps<ProductOp>().begin();
-  found.score = max.getValue();
-  auto isReciprocal = [&](Value value) {
-    MapOp quotient = getMap(value, MapKind::Div);
-    return quotient && isParameter(quotient.getOperand(0)) && quotient.getOperand(1) == total;
-  };
-  for (Value value = body.back().getOperand(0); value != exponential;) {
-    Operation *op = value.getDefiningOp();
-    bool isSubstitution = getMap(value, MapKind::Select) && isParameter(op->getOperand(1));
-    if (isSubstitution)
-      found.substitutes.push_back(op->getOperand(1));
-    else if (!mlir::isa<CastOp>(op) &&
-             !(getMap(value, MapKind::Div) && op->getOperand(1) == total) &&
-             !(getMap(value, MapKind::Mul) && isReciprocal(op->getOperand(1))))
-      return std::nullopt;
-    value = op->getOperand(isSubstitution ? 2 : 0);
-  }
 
   llvm::DenseSet<Value> followsProduct = {found.product};
   for (Operation &op : body)
@@ -120,18 +94,11 @@ Value HiddenKeys::countNeeded(KernelEmitter &emitter, const Point &point, const 
     });
   })[0];
   // A row with no visible key weighs all keys alike.
-  needed = emitter.select(isNone(needed), all, needed);
-  for (Value substitute : substitutes) {
-    Point anywhere;
-    Value isOther = emitCast(emitter, emitter.compute(substitute, anywhere),
-                             getTensorType(substitute).getDType(), DType::Bool);
-    needed = emitter.select(isOther, all, needed);
-  }
-  return needed;
+  return emitter.select(isNone(needed), all, needed);
 }
 
-Value HiddenKeys::isTame(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,
-                         const Span &columns, int64_t width) {
+Value HiddenKeys::isModerate(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,
+                             const Span &columns, int64_t width) {
   Value zero = emitter.splat(emitter.constant(emitter.getF32Type(), 0), width);
   // A sum of magnitudes keeps a NaN as a maximum would, in fewer steps.
   Value total = emitter.loop(rows, {zero}, [&](SymInt row, const Values &before) -> Values {
@@ -146,5 +113,5 @@ Value HiddenKeys::isTame(KernelEmitter &emitter, const Matrix &matrix, SymInt ro
     return {emitCombine(emitter, Combiner::Sum, DType::F32, before[0], inRow)};
   })[0];
   return compare(emitter, MapKind::Less,
-                 emitCombineLanes(emitter, Combiner::Sum, DType::F32, total), mostTame);
+                 emitCombineLanes(emitter, Combiner::Sum, DType::F32, total), mostModerate);
 }

@@ -8,9 +8,9 @@ namespace rushlight::codegen {
 
 class HiddenKeys {
 public:
-  /// Nothing unless `body` is a masked softmax, which gives a hidden key a probability of exactly
-  /// 0.
-  static std::optional<HiddenKeys> find(mlir::Block &body, SymInt keyVariable);
+  /// Nothing unless the kernel has a softmax of masked products, which gives a hidden key a
+  /// probability of exactly 0.
+  static std::optional<HiddenKeys> find(core::KernelOp kernel, SymInt keyVariable);
 
   /// How many leading stretches of `length` keys the row at `point` needs, as an i64.
   mlir::Value countNeeded(KernelEmitter &emitter, const Point &point, const Span &keys,
@@ -18,15 +18,13 @@ public:
 
   /// Whether all is finite and of moderate size, as an i1. An operand that is not could show in
   /// the result even where it is hidden.
-  static mlir::Value isTame(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,
-                            const Span &columns, int64_t width);
+  static mlir::Value isModerate(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,
+                                const Span &columns, int64_t width);
 
 private:
   mlir::Value product;
   /// What the softmax is taken of.
   mlir::Value score;
-  /// Constants that stand in for the probabilities of some rows. They must be 0.
-  Values substitutes;
 };
 
 } // namespace rushlight::codegen

@@ -1,7 +1,7 @@
 /// The instructions of AMX. AmxOperands.cpp has the layouts of their operands.
 #include "AmxTile.h"
 
-#include "rushlight/Codegen/Passes.h"
+#include "Cpu/Passes.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

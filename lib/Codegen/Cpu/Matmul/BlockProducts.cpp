@@ -10,29 +10,32 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
-/// The steps in one iteration of the loop: at least as many as there are codes in a byte.
-static constexpr int64_t unrolledSteps = 4;
-/// The depth of a block if the scales do not say, and the least that is worth a block.
-static constexpr int64_t usualBlockDepth = 128, minBlockDepth = 8;
+static constexpr int64_t minUnrolledSteps = 4;
+/// Longer blocks are cut, which keeps sums short. Shorter ones do not repay applying their scales.
+static constexpr int64_t maxBlockDepth = 128, minBlockDepth = 8;
 
 std::optional<BlockProducts> BlockProducts::find(KernelEmitter &emitter, mlir::Block &right,
                                                  const Span &depth, SymInt columnVariable,
                                                  int64_t width, int64_t lanes) {
+  auto quantized = right.getOps<DequantizeOp>();
+  if (quantized.empty() || !isFloat(getTensorType(right.back().getOperand(0)).getDType()) ||
+      emitter.countScatteredAccesses(right, columnVariable, lanes) > 0)
+    return std::nullopt;
+  DequantizeOp operand = *quantized.begin();
+
   BlockProducts products;
-  products.blockDepth = std::gcd(depth.count.getConstant().value_or(1), usualBlockDepth);
-  bool readsCodes = false;
+  products.unrolledSteps = std::max(minUnrolledSteps, 8 / operand.getFormat().bits);
+  products.blockDepth = std::gcd(operand.getFormat().size, maxBlockDepth);
   for (LoadOp load : right.getOps<LoadOp>()) {
     SymInt position = load.getPosition();
     SymInt step = position.substitute(depth.variable, 1) - position.substitute(depth.variable, 0);
-    if (!load.getIndices().empty() || !(step <= width).isTrue())
+    if (!(step <= width).isTrue())
       return std::nullopt;
-    readsCodes |= isInteger(load.getType().getDType()) && position.dependsOn(depth.variable);
-    if (int64_t shared = findDivisor(position, depth.variable).value_or(0); shared >= minBlockDepth)
-      products.blockDepth = std::gcd(products.blockDepth, shared);
+    // Codes may be stored in shorter runs, and the loop over a block should need no division.
+    if (int64_t run = findDivisor(position, depth.variable).value_or(0); run >= minBlockDepth)
+      products.blockDepth = std::gcd(products.blockDepth, run);
   }
-  if (!readsCodes || products.blockDepth < minBlockDepth || depth.count == 0 ||
-      !isFloat(getTensorType(right.back().getOperand(0)).getDType()) ||
-      emitter.countScatteredAccesses(right, columnVariable, lanes) > 0)
+  if (products.blockDepth < minBlockDepth)
     return std::nullopt;
 
   SymInt within = SymInt::symbol("within", 0, products.blockDepth - 1);
@@ -44,21 +47,14 @@ std::optional<BlockProducts> BlockProducts::find(KernelEmitter &emitter, mlir::B
       products.ofBlock.insert(op.getResult(0));
   std::tie(products.right, products.depth, products.width, products.lanes) =
       std::tuple(&right, depth, width, lanes);
-  products.code = right.back().getOperand(0);
-  products.offset = products.takeConstantOperand(MapKind::Add);
-  products.scale = products.takeConstantOperand(MapKind::Mul);
+  products.scale = operand.getScales();
+  products.offset = operand.getOffsets();
+  products.code = products.scale ? operand.getCodes() : right.back().getOperand(0);
+  // Index arithmetic that did not simplify may hide that a scale is the same for a whole block.
+  for (Value parameter : operand.getOperands().drop_front())
+    if (!isOfBlock(parameter))
+      return std::nullopt;
   return products;
-}
-
-/// If `code` combines something with a value of the block, makes it that something.
-Value BlockProducts::takeConstantOperand(MapKind kind) {
-  auto map = code.getDefiningOp<MapOp>();
-  for (size_t number = 0; map && map.getKind() == kind && number < 2; ++number)
-    if (ofBlock.contains(map.getOperand(number))) {
-      code = map.getOperand(1 - number);
-      return map.getOperand(number);
-    }
-  return {};
 }
 
 void BlockProducts::prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const {

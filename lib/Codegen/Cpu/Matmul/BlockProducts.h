@@ -6,11 +6,11 @@ namespace rushlight::codegen {
 
 /// Multiplies a few rows by a quantised panel, which is expanded in registers as it is read.
 ///
-/// The depth is cut into the blocks that share a scale. Where an element is `code * scale +
-/// offset`, the rows meet the bare codes, and scale and offset are applied to each block's sums.
+/// The depth is cut into the blocks that share a scale. The rows meet the bare codes, and any scale
+/// and offset are applied to each block's sums.
 class BlockProducts {
 public:
-  /// None unless `right`, over a constant `depth`, reads integers that lie in panels of `width`.
+  /// None unless `right` ends in a `core.dequantize` whose parts lie in panels of `width`.
   static std::optional<BlockProducts> find(KernelEmitter &emitter, mlir::Block &right,
                                            const Span &depth, SymInt columnVariable, int64_t width,
                                            int64_t lanes);
@@ -24,11 +24,12 @@ private:
   void emitBlock(KernelEmitter &emitter, const Matrix &left, llvm::ArrayRef<SymInt> readRows,
                  llvm::ArrayRef<Point> vectors, SymInt first, const Matrix &result) const;
   void prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const;
-  mlir::Value takeConstantOperand(MapKind kind);
 
   mlir::Block *right = nullptr;
   Span depth;
   int64_t width = 0, lanes = 0, blockDepth = 0;
+  /// The steps in one iteration of the loop: at least as many as there are codes in a byte.
+  int64_t unrolledSteps = 0;
   /// The values of the body that stay the same within a block.
   llvm::SetVector<mlir::Value> ofBlock;
   mlir::Value code, scale, offset;

@@ -2,6 +2,7 @@
 
 #include "AmxTile.h"
 #include "BlockProducts.h"
+#include "Cpu/PanelLayout.h"
 #include "DotProducts.h"
 #include "FmaTile.h"
 
@@ -41,8 +42,8 @@ MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
                         .depth = depth,
                         .left = describe(LeftBody, row, step, depth),
                         .right = describe(RightBody, step, column, columns),
-                        .packedWidth = int64_t(kernel.getPanelWidth()),
-                        .isPackedForAmx = kernel.getPaired(),
+                        .packedWidth = PanelLayout::of(kernel).width,
+                        .isPackedForAmx = PanelLayout::of(kernel).isPaired,
                         .epilogueCycles =
                             KernelEmitter::estimateCycles(emitter.getBody(EpilogueBody)),
                         .isEpilogueOneStore = isOneStore(emitter, column, lanes)};

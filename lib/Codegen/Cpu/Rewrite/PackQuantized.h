@@ -5,9 +5,8 @@
 
 namespace rushlight::codegen {
 
-/// If the right operand is computed from smaller weights, such as codes and their scales, lays each
-/// of those out in panels. The matmul goes on computing the operand, now from contiguous memory.
-void packQuantized(core::MatmulOp matmul, const llvm::DenseSet<mlir::Value> &keepable,
+/// Lays the codes, scales and offsets behind an operand out in panels, each in its stored dtype.
+void packQuantized(core::DequantizeOp operand, const llvm::DenseSet<mlir::Value> &loadTimeValues,
                    const Target &target);
 
 } // namespace rushlight::codegen

@@ -1,8 +1,9 @@
 #include "Cpu/Matmul/AmxTile.h"
 #include "Cpu/Matmul/FmaTile.h"
+#include "Cpu/PanelLayout.h"
+#include "Cpu/Passes.h"
 #include "PackQuantized.h"
 #include "Winograd.h"
-#include "rushlight/Codegen/Passes.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
 
@@ -29,50 +30,45 @@ static void widenLeftOperand(MatmulOp matmul, llvm::DenseMap<mlir::Value, mlir::
   TensorType type = getTensorType(left);
   if (!isHalf(type.getDType()) || isFree(skipAliases(left).getDefiningOp()))
     return;
-  mlir::OpBuilder builder(matmul);
+  mlir::ImplicitLocOpBuilder builder(matmul.getLoc(), matmul);
   if (!widened.contains(left))
-    widened[left] = CastOp::create(builder, matmul.getLoc(), type.with(DType::F32), left);
+    widened[left] =
+        MaterializeOp::create(builder, CastOp::create(builder, type.with(DType::F32), left));
   matmul.getLhsMutable().set(widened[left]);
 }
 
+static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
+  mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
+  TensorType type = getTensorType(weight);
+  bool isPaired = target.hasMatrixUnit && type.getDType() == DType::BF16 &&
+                  matmul.getLhs().getType().getDType() == DType::BF16;
+  PanelLayout layout{isPaired ? AmxTile::side
+                              : choosePanelWidth(target, type.getDType(), type.getSizes().back()),
+                     isPaired};
+  mlir::ImplicitLocOpBuilder builder(matmul.getLoc(), matmul);
+  PackOp packed = layout.pack(builder, weight);
+  matmul.getRhsMutable().set(packed);
+  matmul.setLayoutAttr(packed.getLayout());
+  return layout;
+}
+
 static void packWeights(mlir::Block &body, const Target &target, size_t &winogradCount) {
-  llvm::DenseSet<mlir::Value> keepable = findKeepableValues(body);
+  llvm::DenseSet<mlir::Value> loadTimeValues = findLoadTimeValues(body);
   llvm::DenseMap<mlir::Value, mlir::Value> widened;
   for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
-    mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
-    TensorType type = getTensorType(weight);
-    if (matmul.getPacked() || type.getElementCount() == 0)
+    if (matmul.isPacked() || matmul.getRhs().getType().getElementCount() == 0)
       continue;
-    if (!keepable.contains(weight)) {
-      packQuantized(matmul, keepable, target);
+    if (auto quantized = matmul.getRhs().getDefiningOp<DequantizeOp>())
+      packQuantized(quantized, loadTimeValues, target);
+    if (!loadTimeValues.contains(skipBatchBroadcast(matmul.getRhs())))
       continue;
-    }
-    // Its branch would keep a constant convolution from moving to load time.
-    if (MatmulOp faster = keepable.contains(matmul)
-                              ? MatmulOp()
-                              : rewriteAsWinograd(matmul, winogradCount, target)) {
-      ++winogradCount;
-      matmul = faster;
-      weight = skipBatchBroadcast(matmul.getRhs());
-      type = getTensorType(weight);
-    }
-    Shape sizes = type.getShape();
-    SymInt columns = sizes.back(), depth = sizes.end()[-2];
-    bool isPaired = target.hasMatrixUnit && type.getDType() == DType::BF16 &&
-                    matmul.getLhs().getType().getDType() == DType::BF16;
-    int64_t width = isPaired ? AmxTile::side : choosePanelWidth(target, type.getDType(), columns);
-    if (isPaired)
-      depth = ceilDiv(depth, width) * width;
-    sizes.resize(sizes.size() - 2);
-    sizes.insert(sizes.end(), {ceilDiv(columns, width), depth, width});
-    mlir::OpBuilder builder(matmul);
-    matmul.getRhsMutable().set(
-        PackOp::create(builder, matmul.getLoc(), type.with(sizes), weight, isPaired));
-    matmul.setPacked(true);
-    matmul.setPaired(isPaired);
-    if (!isPaired)
+    PanelLayout layout = packRightOperand(matmul, target);
+    if (!layout.isPaired)
       widenLeftOperand(matmul, widened);
   }
+  // Lowering has left whole only those that suit Winograd's method.
+  for (ConvolutionOp op : llvm::to_vector(body.getOps<ConvolutionOp>()))
+    packRightOperand(rewriteAsWinograd(op, winogradCount++, target), target);
 }
 
 std::unique_ptr<mlir::Pass> codegen::createPackWeightsPass(const Target &target) {

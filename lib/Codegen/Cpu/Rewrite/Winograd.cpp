@@ -12,9 +12,9 @@
 /// weights hold anything extreme, a branch computes the convolution directly.
 #include "Winograd.h"
 
+#include "Convolutions.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
-#include "rushlight/Core/Indexing.h"
 #include "rushlight/Support/Format.h"
 
 #include "mlir/IR/Builders.h"
@@ -32,44 +32,31 @@ static constexpr int64_t minChannels = 128, minTiles = 16;
 /// No sum of products of lesser numbers comes near overflowing.
 static constexpr float leastExtreme = 1e12;
 
-/// The image [batch, height, width, channels] whose 3x3 windows are the rows of `patches`, or null.
-static Value findImage(Value patches) {
-  llvm::ArrayRef<SymInt> sizes = getTensorType(patches).getSizes();
-  Value image = patches;
-  while (isView(image.getDefiningOp()) && !image.getDefiningOp<StridedOp>())
-    image = image.getDefiningOp()->getOperand(0);
-  auto windows = image.getDefiningOp<StridedOp>();
-  if (!windows || windows.getInput().getType().getRank() != 4)
-    return {};
-  image = windows.getInput();
-  llvm::ArrayRef<SymInt> own = getTensorType(image).getSizes();
-  if (!llvm::all_of(own.drop_front(), [](SymInt size) { return size.isConstant(); }))
-    return {};
-  Shape split = {own[0], own[1] - 2, own[2] - 2, 3, 3, own[3]};
-  if (product(split) != product(sizes.vec()) || sizes.back() != 9 * own[3] ||
-      product(sizes.drop_back(2).vec()) != 1)
-    return {};
-  Indices at = getVariables(".i", split);
-  return findElement(patches, reshapeIndices(at, split, sizes)) ==
-                 findElement(image, {at[0], at[1] + at[3], at[2] + at[4], at[5]})
-             ? image
-             : Value();
+bool codegen::suitsWinograd(ConvolutionOp op) {
+  auto areOnes = [](llvm::ArrayRef<SymInt> values) { return values.vec() == Shape{1, 1}; };
+  auto isSingle = [](Value operand) { return getTensorType(operand).getDType() == DType::F32; };
+  if (op.getKind() != ConvolutionKind::Forward || op.getKernelSizes() != Shape{3, 3} ||
+      !areOnes(op.getStrides()) || !areOnes(op.getDilations()) || op.getGroups() != 1 ||
+      !llvm::all_of(op->getOperands(), isSingle))
+    return false;
+  llvm::ArrayRef<SymInt> output = op.getType().getSizes();
+  SymInt channels = getTensorType(op.getImage()).getSizes().back();
+  return llvm::all_of(output.drop_front(), [](SymInt size) { return size.isConstant(); }) &&
+         channels.isConstant() && output[0] != 0 &&
+         (channels >= minChannels && output[3] >= minChannels && eq(floorMod(channels, 16), 0) &&
+          ceilDiv(output[1], 2) * ceilDiv(output[2], 2) >= minTiles)
+             .isTrue();
 }
 
 namespace {
 class Winograd {
 public:
-  Winograd(MatmulOp direct, Value image, size_t number)
-      : builder(direct.getLoc(), direct), direct(direct), image(image), number(number),
-        sizes(getTensorType(image).getShape()), batch(sizes[0]), channels(sizes[3]),
+  /// `image` is padded, and `kernels` is [1, 9 * channels, filters].
+  Winograd(ConvolutionOp direct, Value image, Value kernels, size_t number)
+      : builder(direct.getLoc(), direct), direct(direct), image(image), kernels(kernels),
+        number(number), sizes(getTensorType(image).getShape()), batch(sizes[0]), channels(sizes[3]),
         filters(direct.getType().getSizes().back()), tileRows(floorDiv(sizes[1] - 1, 2)),
         tileColumns(floorDiv(sizes[2] - 1, 2)) {}
-
-  bool gains() const {
-    return (channels >= minChannels && filters >= minChannels &&
-            tileRows * tileColumns >= minTiles && eq(floorMod(channels, 16), 0))
-        .isTrue();
-  }
 
   MatmulOp rewrite(const Target &target) {
     // All sixteen products read a band of the image, so it should stay in the cache.
@@ -83,18 +70,19 @@ public:
     Shape matrices = {batch * tiles[1], 16, bandRows * tileColumns};
     auto withColumns = [&](SymInt columns) { return Shape{matrices[0], 16, matrices[2], columns}; };
     Value even = getEvenImage();
-    SymInt isTame = readIsTame(even);
+    SymInt isModerate = readIsModerate(even);
     Value inputs = reshape(transformImage(even, tiles), withColumns(channels));
     Value weights = broadcast(transformWeights(), {matrices[0], 16, channels, filters});
-    auto products =
-        MatmulOp::create(builder, getType(withColumns(filters)), inputs, weights, false);
+    auto products = MatmulOp::create(builder, getType(withColumns(filters)), inputs, weights);
 
-    Value whole = reshape(transformProducts(keepIfTame(isTame, products, even, tiles), tiles),
-                          {batch, 2 * tileRows, 2 * tileColumns, filters});
+    Value whole =
+        reshape(transformProducts(keepIfModerate(isModerate, products, even, tiles), tiles),
+                {batch, 2 * tileRows, 2 * tileColumns, filters});
     if (isOdd(1) || isOdd(2))
       whole = SliceOp::create(builder, getType({batch, sizes[1] - 2, sizes[2] - 2, filters}), whole,
                               Shape(4, 0), Shape(4, 1));
     direct.replaceAllUsesWith(reshape(whole, direct.getType().getShape()));
+    direct.erase();
     return products;
   }
 
@@ -142,14 +130,16 @@ private:
   }
 
   /// A symbol that is 1 if neither the image nor the weights are extreme.
-  SymInt readIsTame(Value even) {
+  SymInt readIsModerate(Value even) {
     Shape own = getTensorType(even).getShape();
     Value ofImage = findGreatestMagnitude(even, batch * own[1], own[2] * channels);
-    Value ofWeights = findGreatestMagnitude(direct.getRhs(), 9 * channels, filters);
+    Value ofWeights = findGreatestMagnitude(kernels, 9 * channels, filters);
     Value greatest = MapOp::create(builder, MapKind::Max, {ofImage, ofWeights});
-    Value isTame = MapOp::create(builder, MapKind::Less, {greatest, makeTable(leastExtreme, {})});
-    SymInt symbol = SymInt::symbol(format("tame{}", number), 0, 1);
-    ReadOp::create(builder, symbol, CastOp::create(builder, getType({}).with(DType::I64), isTame));
+    Value isModerate =
+        MapOp::create(builder, MapKind::Less, {greatest, makeTable(leastExtreme, {})});
+    SymInt symbol = SymInt::symbol(format("moderate{}", number), 0, 1);
+    ReadOp::create(builder, symbol,
+                   CastOp::create(builder, getType({}).with(DType::I64), isModerate));
     return symbol;
   }
 
@@ -169,10 +159,10 @@ private:
   }
 
   /// The products, or else ones that give the results of the direct convolution.
-  Value keepIfTame(SymInt isTame, Value products, Value even, const Shape &tiles) {
+  Value keepIfModerate(SymInt isModerate, Value products, Value even, const Shape &tiles) {
     // The weights are read as they were given, which takes no more memory than their mapping.
     llvm::SmallVector<mlir::Operation *> views;
-    Value source = direct.getRhs();
+    Value source = kernels;
     for (; isView(source.getDefiningOp()); source = views.back()->getOperand(0))
       views.push_back(source.getDefiningOp());
     std::array inputs = {products, even, source};
@@ -186,8 +176,8 @@ private:
       return reshape(convolveIntoCorners(own[1], weights, tiles),
                      getTensorType(products).getShape());
     });
-    return BranchOp::create(builder, products.getType(), isTame, keep.getName(), replace.getName(),
-                            inputs, Shape())
+    return BranchOp::create(builder, products.getType(), isModerate, keep.getName(),
+                            replace.getName(), inputs, Shape())
         .getResult(0);
   }
 
@@ -200,7 +190,7 @@ private:
         SymInt(0), Shape{own[0], 2 * tiles[2] * down, down, across, 2 * down, 2 * across, down, 1});
     Value results = MatmulOp::create(builder, getType({4 * count, filters}),
                                      reshape(windows, {4 * count, 9 * channels}),
-                                     reshape(weights, {9 * channels, filters}), false);
+                                     reshape(weights, {9 * channels, filters}));
     SymInt length = tiles[2] * tiles[3] * filters;
     Value zeros = broadcast(reshape(ConstantOp::create(builder, getType({}), 0), Shape(4, 1)),
                             {bands, 4, 4, length});
@@ -249,7 +239,7 @@ private:
         factors.push_back(along[product / 4][tap / 3] * along[product % 4][tap % 3]);
     Value table = makeTable(factors, {16, 9});
     Value mixed = MatmulOp::create(builder, getType({16, channels * filters}), table,
-                                   reshape(direct.getRhs(), {9, channels * filters}), false);
+                                   reshape(kernels, {9, channels * filters}));
     return reshape(mixed, {1, 16, channels, filters});
   }
 
@@ -273,20 +263,18 @@ private:
   }
 
   mlir::ImplicitLocOpBuilder builder;
-  MatmulOp direct;
-  Value image;
+  ConvolutionOp direct;
+  Value image, kernels;
   size_t number;
   Shape sizes;
   SymInt batch, channels, filters, tileRows, tileColumns;
 };
 } // namespace
 
-MatmulOp codegen::rewriteAsWinograd(MatmulOp matmul, size_t number, const Target &target) {
-  bool isSingle = matmul.getLhs().getType().getDType() == DType::F32 &&
-                  matmul.getRhs().getType().getDType() == DType::F32;
-  Value image = isSingle ? findImage(matmul.getLhs()) : Value();
-  if (!image)
-    return {};
-  Winograd winograd(matmul, image, number);
-  return winograd.gains() ? winograd.rewrite(target) : MatmulOp();
+MatmulOp codegen::rewriteAsWinograd(ConvolutionOp op, size_t number, const Target &target) {
+  ConvolutionExpander expander(op, chooseCopies(op));
+  Value image = expander.getPaddedImage();
+  mlir::ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Value kernels = PermuteOp::create(builder, expander.getWeightMatrices(), {0, 2, 1});
+  return Winograd(op, image, kernels, number).rewrite(target);
 }

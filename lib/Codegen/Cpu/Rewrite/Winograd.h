@@ -5,9 +5,11 @@
 
 namespace rushlight::codegen {
 
-/// If `matmul`, whose right operand is constant, is a 3x3 convolution that gains by it, computes it
-/// by Winograd's F(2x2, 3x3) with 4/9 of the multiplications. Returns the new matmul, or null.
-/// `number` names the symbol and the functions that it adds, so it must be new to the module.
-core::MatmulOp rewriteAsWinograd(core::MatmulOp matmul, size_t number, const Target &target);
+/// Whether Winograd's method is the faster for this convolution, given a constant weight.
+bool suitsWinograd(core::ConvolutionOp op);
+
+/// Replaces such a convolution, and returns the matmul that now does its multiplications. Each in a
+/// module needs a `number` of its own.
+core::MatmulOp rewriteAsWinograd(core::ConvolutionOp op, size_t number, const Target &target);
 
 } // namespace rushlight::codegen

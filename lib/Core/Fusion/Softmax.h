@@ -1,0 +1,20 @@
+/// The one place that knows a softmax when it sees one, whether a program names it or spells it
+/// out.
+#pragma once
+
+#include "rushlight/Core/CoreDialect.h"
+
+namespace rushlight::core {
+
+/// The steps of `total = sum(exp(scores - max(scores)))`. Views may lie between them, so it is a
+/// softmax only in a kernel that computes one element of each at every point.
+struct Softmax {
+  mlir::Value scores, max, exponentials, total;
+
+  static std::optional<Softmax> match(ReduceOp total);
+
+  /// Whether `value` is the exponentials divided by their total, with 0 in place of any of them.
+  bool hasProbabilities(mlir::Value value) const;
+};
+
+} // namespace rushlight::core

@@ -3,12 +3,32 @@
 find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)
 
-# A library that sees no LLVM or MLIR header, so it cannot come to depend on them.
+set(standard_headers <algorithm> <atomic> <filesystem> <functional> <map> <memory> <mutex> <optional>
+  <set> <span> <stdexcept> <string> <unordered_map> <variant> <vector> <fmt/format.h>)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
+add_library(RushlightStandardHeaders OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(RushlightStandardHeaders PRIVATE fmt::fmt Threads::Threads)
+target_precompile_headers(RushlightStandardHeaders PRIVATE ${standard_headers})
+
+# A library that sees no LLVM or MLIR header, so it cannot come to depend on them. HEADERS is the
+# target whose precompiled header it uses.
 function(rushlight_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "HEADERS" "SOURCES;LINKS" ${ARGN})
+  if(NOT ARG_HEADERS)
+    set(ARG_HEADERS RushlightStandardHeaders)
+  endif()
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
+  target_precompile_headers(${name} REUSE_FROM ${ARG_HEADERS})
+endfunction()
+
+# A program of GoogleTest cases. Optimising those would take far longer than running them.
+function(rushlight_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE GTest::gtest_main fmt::fmt)
+  target_compile_options(${name} PRIVATE -O0)
+  target_precompile_headers(${name} PRIVATE ${standard_headers} <gtest/gtest.h>)
 endfunction()
 
 if(NOT RUSHLIGHT_BUILD_COMPILER)
@@ -32,7 +52,6 @@ target_include_directories(RushlightMLIR SYSTEM INTERFACE
   ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM fmt::fmt)
 
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(RushlightPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(RushlightPrecompiled PRIVATE RushlightMLIR)
 target_precompile_headers(RushlightPrecompiled PRIVATE
@@ -50,8 +69,8 @@ target_precompile_headers(RushlightPrecompiled PRIVATE
 # A library built on MLIR, with the shared precompiled header.
 function(rushlight_mlir_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS;DEPENDS" ${ARGN})
-  rushlight_library(${name} SOURCES ${ARG_SOURCES} LINKS RushlightMLIR ${ARG_LINKS})
-  target_precompile_headers(${name} REUSE_FROM RushlightPrecompiled)
+  rushlight_library(${name} SOURCES ${ARG_SOURCES} LINKS RushlightMLIR ${ARG_LINKS}
+    HEADERS RushlightPrecompiled)
   if(ARG_DEPENDS)
     add_dependencies(${name} ${ARG_DEPENDS})
   endif()

@@ -87,7 +87,7 @@ static void writeContents(const Descriptor &file, const FileContents &contents,
 }
 
 /// Goes on without the lock on a file system that has none.
-static void lock(const Descriptor &file, const std::string &path) {
+static void lockFile(const Descriptor &file, const std::string &path) {
   while (flock(file.get(), LOCK_EX) != 0 && errno == EINTR)
     if (DeferredSignals::isPending())
       failToWrite(path, EINTR);
@@ -128,7 +128,7 @@ public:
       // If the wait fails, the name may already be that of another process's file.
       bool isOwn = std::exchange(isPlaceholder, false);
       if (!held.contains(inode))
-        lock(old, path);
+        lockFile(old, path);
       // Whoever had the lock before may have put a new version in place.
       isCurrent = stat(target.c_str(), &named) == 0 && Inode(named.st_dev, named.st_ino) == inode;
       isPlaceholder = isOwn && isCurrent;
@@ -144,7 +144,7 @@ public:
     if (hasOldFile)
       fchmod(draft.get(), status.st_mode & ACCESSPERMS);
     if (old.isOpen()) {
-      lock(draft, path); // The turn lasts for as long as `undo` may follow.
+      lockFile(draft, path); // The turn lasts for as long as `undo` may follow.
       InputFile kept(target);
       writeBytes(draft, kept.getBytes(), path);
       kept.requireUnchanged();

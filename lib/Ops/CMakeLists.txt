@@ -11,5 +11,3 @@ rushlight_library(RushlightOps
     ATen/Reduction.cpp ATen/Search.cpp ATen/Selection.cpp ATen/Sorting.cpp ATen/Special.cpp
     ATen/Statistics.cpp ATen/Taps.cpp ATen/Unary.cpp ATen/View.cpp ATen/Windows.cpp
   LINKS RushlightSupport)
-target_precompile_headers(RushlightOps PRIVATE <algorithm> <functional> <memory> <optional>
-                          <stdexcept> <string> <unordered_map> <variant> <vector> <fmt/format.h>)

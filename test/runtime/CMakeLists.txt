@@ -21,8 +21,8 @@ foreach(name IN ITEMS format1)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *Test.cpp)
-add_executable(rushlight-runtime-tests DeferredDevice.cpp ${sources} ${programs})
+rushlight_test_program(rushlight-runtime-tests DeferredDevice.cpp ${sources} ${programs})
 target_compile_definitions(rushlight-runtime-tests
   PRIVATE PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}" FROZEN_FOLDER="${frozen}")
 target_link_libraries(rushlight-runtime-tests
-  PRIVATE rushlight_runtime RushlightFormats nlohmann_json::nlohmann_json GTest::gtest_main)
+  PRIVATE rushlight_runtime RushlightFormats nlohmann_json::nlohmann_json)

@@ -109,8 +109,8 @@ def compare_code(options: argparse.Namespace) -> bool:
                 for part in changed:
                     path = options.output / f"{program.name}.{cpu}.{part}.diff"
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    lines = (each[part].splitlines(keepends=True) for each in (old, new))
-                    path.write_text("".join(difflib.unified_diff(*lines)))
+                    before, after = (each[part].splitlines(keepends=True) for each in (old, new))
+                    path.write_text("".join(difflib.unified_diff(before, after)))
                 verdict = f"other {' and '.join(changed)}" if changed else "the same"
                 print(f"{program.name:32}{cpu:16}{verdict}", flush=True)
                 is_same &= not changed

@@ -16,7 +16,8 @@ _GRADIENT_SAMPLES = 4096
 def to_array(tensor: torch.Tensor) -> Array:
     tensor = tensor.detach()
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        array: Array = tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return array
     return tensor.numpy()
 
 

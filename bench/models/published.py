@@ -56,7 +56,7 @@ def distilgpt2(is_tiny: bool) -> Work:
 
 
 def _configure_bert(is_tiny: bool, **changes: Any) -> transformers.BertConfig:
-    sizes = _TINY_ENCODER | {"vocab_size": 99} if is_tiny else {}
+    sizes: dict[str, Any] = _TINY_ENCODER | {"vocab_size": 99} if is_tiny else {}
     return transformers.BertConfig(**sizes | changes)
 
 

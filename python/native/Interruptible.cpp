@@ -19,7 +19,8 @@ static void waitAtExit(std::future<void> work) {
   });
 }
 
-void rushlight::python::runInterruptibly(std::function<void(const std::atomic<bool> &)> work) {
+void rushlight::python::runInterruptibly(
+    const std::function<void(const std::atomic<bool> &)> &work) {
   auto isCancelled = std::make_shared<std::atomic<bool>>(false);
   std::future<void> future;
   try {

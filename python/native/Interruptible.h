@@ -7,6 +7,6 @@ namespace rushlight::python {
 
 /// Runs `work` on another thread, without the GIL. Ctrl-C raises KeyboardInterrupt at once and sets
 /// the flag, so `work` may outlast this call: it must own all that it uses, and no Python object.
-void runInterruptibly(std::function<void(const std::atomic<bool> &isCancelled)> work);
+void runInterruptibly(const std::function<void(const std::atomic<bool> &isCancelled)> &work);
 
 } // namespace rushlight::python

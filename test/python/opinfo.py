@@ -42,6 +42,8 @@ LIMITS = re.compile(
 
 # Limits of PyTorch that Rushlight does not have, by their messages.
 PYTORCH_LIMITS = re.compile("only tensors with up to 64 dims")
+# PyTorch 2.10 gives an empty result for these, so a program that was written for it must get one.
+NEWLY_REFUSED = re.compile("Expected (number of channels|HxW) to be greater than 0")
 
 
 class NotTestable(Exception):
@@ -144,9 +146,10 @@ def judge(info, sample, program, function):
             return "passed", ""
         return "refused" if LIMITS.search(str(error)) else "failed", str(error)
     if program.refusal:
-        return "unlimited" if PYTORCH_LIMITS.search(
-            program.refusal
-        ) else "accepted", program.refusal
+        if info.name == "nn.functional.group_norm" and NEWLY_REFUSED.search(program.refusal):
+            return "older", program.refusal
+        is_limit = PYTORCH_LIMITS.search(program.refusal)
+        return "unlimited" if is_limit else "accepted", program.refusal
     results = program.results[:1] if info.name in ANY_INDEX_AMONG_TIES else program.results
     if info.name in ("sort", "argsort") and not sample.args and not sample.kwargs:
         # PyTorch leaves the order of ties open here, and Rushlight's is the stable one.

@@ -50,7 +50,7 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
                          bool alignsCorners) {
   int64_t dims = input.getRank() - 2;
   require(dims == 2 || dims == 3, "expected an input of rank 4 or 5, got {}", input);
-  require(method >= 0 && method <= (dims == 2 ? 2 : 1) && outside >= 0 && outside <= 2,
+  require(method >= 0 && method <= 2 && outside >= 0 && outside <= 2,
           "the interpolation mode {} and padding mode {} do not apply to {}", method, outside,
           input);
   requireSameDType(input, given);

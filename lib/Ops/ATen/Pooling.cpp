@@ -101,6 +101,13 @@ static Tensor maxUnpool(const Tensor &self, const Tensor &indices, const Shape &
   return unpool(Combiner::Replace, self, indices, spatial);
 }
 
+static Tensor maxUnpool3D(const Tensor &self, const Tensor &indices, const Shape &spatial,
+                          const Shape &stride, const Shape & /*padding*/) {
+  for (SymInt step : stride)
+    require(step > 0, "the stride must be positive, got {}", stride);
+  return maxUnpool<3>(self, indices, spatial);
+}
+
 /// What each window's sum is divided by.
 static Tensor getDivisors(const Tensor &x, const Windows &windows, bool countsPadding,
                           std::optional<SymInt> divisor) {
@@ -219,9 +226,7 @@ void ops::registerPoolingOps(OpRegistry &ops) {
           maxUnpool<2>);
   ops.add("aten::max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, "
           "int[3] padding) -> Tensor",
-          [](const Tensor &self, const Tensor &indices, const Shape &spatial,
-             const Shape & /*stride*/,
-             const Shape & /*padding*/) { return maxUnpool<3>(self, indices, spatial); });
+          maxUnpool3D);
 
   ops.add("aten::avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
           "bool ceil_mode=False, bool count_include_pad=True) -> Tensor",

@@ -75,6 +75,7 @@ def grid_sampling():
     yield op("grid_sampler", x, grid, 0, 2, True)
     grid = op("affine_grid_generator", normal(2, 3, 4), [2, 1, 2, 1, 3], False)
     yield grid, op("grid_sampler_3d", x[:, None], grid, 0, 1, False)
+    yield op("grid_sampler_3d", x[:, None], grid, 2, 0, True)
 
 
 @case()

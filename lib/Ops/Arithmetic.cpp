@@ -120,12 +120,26 @@ Tensor ops::where(const Tensor &condition, const Operand &ifTrue, const Operand 
   return map(MapKind::Select, {condition.to(DType::Bool), ifTrue.to(dtype), ifFalse.to(dtype)});
 }
 
+/// A Python int that lies beyond a narrow integer dtype does not wrap, as it would in arithmetic.
+/// It has no effect if it is the loose side of a bound, and is an error otherwise.
+static Operand fitBound(const Operand &bound, DType dtype, MapKind kind) {
+  if (!bound.isNumber() || !isInteger(bound.getDType()) || !isInteger(dtype) || dtype == DType::I64)
+    return bound;
+  SymInt lowest = *getLowest(dtype).getKnownInteger();
+  SymInt highest = dtype == DType::U8 ? 255 : -lowest - 1;
+  std::optional<SymInt> known = bound.getKnownInteger();
+  SymInt value = known ? *known : readInteger(bound);
+  require(kind == MapKind::Max ? value <= highest : value >= lowest,
+          "the bound {} is outside the range of {}", value, dtype);
+  return min(max(value, lowest), highest);
+}
+
 Tensor ops::minimum(const Operand &lhs, const Operand &rhs) {
-  return apply(MapKind::Min, {lhs, rhs});
+  return apply(MapKind::Min, {lhs, fitBound(rhs, lhs.getDType(), MapKind::Min)});
 }
 
 Tensor ops::maximum(const Operand &lhs, const Operand &rhs) {
-  return apply(MapKind::Max, {lhs, rhs});
+  return apply(MapKind::Max, {lhs, fitBound(rhs, lhs.getDType(), MapKind::Max)});
 }
 
 Tensor ops::clamp(const Tensor &tensor, const Operand &least, const Operand &greatest) {

@@ -40,7 +40,12 @@ static Tensor thresholdBackward(const Tensor &grad, const Tensor &self, const Op
 }
 
 static Tensor hardtanh(const Tensor &self, const Operand &min, const Operand &max) {
-  return minimum(maximum(self, min.to(self.getDType())), max.to(self.getDType()));
+  auto convert = [&](const Operand &bound) {
+    return isInteger(bound.getDType()) && isInteger(self.getDType())
+               ? bound
+               : Operand(bound.to(self.getDType()));
+  };
+  return clamp(self, convert(min), convert(max));
 }
 
 static Tensor hardtanhBackward(const Tensor &grad, const Tensor &self, const Operand &min,

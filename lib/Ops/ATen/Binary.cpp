@@ -115,8 +115,11 @@ static Tensor clampOp(const Tensor &self, const std::optional<Operand> &min,
                       const std::optional<Operand> &max) {
   require(min || max, "at least one of min and max must be given");
   DType dtype = getPromotedType({self, min.value_or(self), max.value_or(self)});
-  Tensor raised = min ? maximum(self.to(dtype), min->to(dtype)) : self.to(dtype);
-  return max ? minimum(raised, max->to(dtype)) : raised;
+  auto convert = [&](const Operand &bound) {
+    return bound.isNumber() ? bound : Operand(bound.to(dtype));
+  };
+  Tensor raised = min ? maximum(self.to(dtype), convert(*min)) : self.to(dtype);
+  return max ? minimum(raised, convert(*max)) : raised;
 }
 
 static Tensor complex(const Tensor &real, const Tensor &imag) {

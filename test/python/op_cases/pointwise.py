@@ -105,6 +105,13 @@ def binary_integers(dtype):
         yield op(f"bitwise_{side}_shift.Tensor", x, y), op(f"__{side[0]}shift__.Scalar", x, 2)
         yield op(f"bitwise_{side}_shift.Tensor_Scalar", x, 3)
     yield op("pow.Tensor_Scalar", x, 5), op("pow.Tensor_Tensor", x, y), op("clamp", x, 1.5, 50)
+    # Bounds beyond the dtype do not wrap.
+    yield (
+        op("clamp", x, -(2**40), 50),
+        op("clamp_min", x, -(2**40) + 9),
+        op("clamp_max", x, 2**40 + 1),
+    )
+    yield op("hardtanh", x, -129, 257)
 
 
 @case()

@@ -1,8 +1,9 @@
 /* Continues a sequence of tokens with examples/transformer.mlir, or any program that takes a window
  * of tokens and gives the logits of the next.
  *
- *   rushlight compile transformer.mlir --random-weights -o model.rush
- * --externalize=model.safetensors cc serve.c $(pkg-config --cflags --libs rushlight) -o serve
+ *   rushlight compile transformer.mlir --random-weights --externalize=model.safetensors \
+ *       -o model.rush
+ *   cc serve.c $(pkg-config --cflags --libs rushlight) -o serve
  *   ./serve model.rush model.safetensors
  */
 #include <rushlight/rushlight.h>

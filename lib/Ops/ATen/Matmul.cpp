@@ -81,8 +81,10 @@ static Tensor addBatchedProducts(const Tensor &self, const Tensor &lhs, const Te
 }
 
 static Tensor multiplyBytes(const Tensor &self, const Tensor &other) {
-  require(self.getDType() == DType::I8 && other.getDType() == DType::I8,
-          "expected operands of dtype i8, got {} and {}", self, other);
+  require((self.getDType() == DType::I8 || self.getDType() == DType::U8) &&
+              other.getDType() == DType::I8,
+          "expected a left operand of dtype i8 or u8 and a right one of i8, got {} and {}", self,
+          other);
   return plainProduct<2, 2>(self.to(DType::I32), other.to(DType::I32));
 }
 

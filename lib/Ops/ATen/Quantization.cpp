@@ -31,7 +31,8 @@ static Operand toNumber(const Tensor &tensor) {
 
 static Tensor quantizeTensor(const Tensor &input, const Operand &scale, const Operand &zero,
                              const Operand &least, const Operand &greatest, DType dtype) {
-  Operand inverse = toNumber(1 / toNumber(scale).to(DType::F64));
+  std::optional<double> known = scale.getKnownFloat();
+  Operand inverse = known ? Operand(1 / *known) : toNumber(1 / toNumber(scale).to(DType::F64));
   return saturate(roundEven(widenFloat(input) * inverse) + toNumber(zero), toNumber(least),
                   toNumber(greatest), dtype);
 }
@@ -40,7 +41,8 @@ static Tensor dequantizeTensor(const Tensor &input, const Operand &scale, const 
                                const Operand & /*least*/, const Operand & /*greatest*/, DType dtype,
                                OptionalDType result) {
   requireQuantized(input, dtype);
-  return (input.to(result.value_or(DType::F32)) - toNumber(zero)) * toNumber(scale);
+  Tensor codes = input.to(result.value_or(DType::F32));
+  return (zero.getKnownFloat() == 0 ? codes : codes - toNumber(zero)) * toNumber(scale);
 }
 
 static Tensor alongAxis(const Tensor &values, const Tensor &input, int64_t dim) {
@@ -117,7 +119,59 @@ static Tensor dequantizeGroups(const Tensor &input, const Tensor &scales,
   return reshape((centered * groups.align(scales)).to(result), input.getSizes());
 }
 
+/// The least and the greatest values over `axes`, which are kept, extended to include 0.
+static TensorPair findRange(const Tensor &input, const Axes &axes) {
+  requireFloat(input);
+  require(countElements(input, axes) > 0, "{} has no elements to choose parameters for", input);
+  return {minimum(reduce(Combiner::Min, input, axes, KeepDim), 0),
+          maximum(amax(input, axes, KeepDim), 0)};
+}
+
+template <bool IsSymmetric>
+static TensorPair chooseForTensor(const Tensor &input, int64_t least, int64_t greatest,
+                                  double minScale, DType dtype) {
+  require(least <= 0 && 0 <= greatest && least < greatest,
+          "the quantized values must range over 0 and more, got {} to {}", least, greatest);
+  auto [low, high] = findRange(input, getAxisRange(input.getRank()));
+  double steps = double(greatest) - double(least);
+  Tensor step = IsSymmetric ? maximum(-low, high) / (steps / 2) : (high - low) / steps;
+  Tensor scale = reshape(maximum(step.to(DType::F32), minScale), {1});
+  Tensor zero = IsSymmetric ? full({1}, dtype == DType::U8 ? 128 : 0, DType::I64)
+                            : clamp(least - roundEven(reshape(low, {1}) / scale).to(DType::I32),
+                                    least, greatest);
+  return {scale.to(DType::F64), zero.to(DType::I64)};
+}
+
+static TensorPair chooseForTokens(const Tensor &input, DType dtype) {
+  require(dtype == DType::I8, "expected the dtype i8, got {}", dtype);
+  Tensor largest = std::get<1>(findRange(abs(input), input.getAxes({-1})));
+  Tensor scales = maximum(input.getDType() == DType::F16 ? widen(largest) : largest, 1e-5) / 127;
+  return {scales, full(scales.getSizes(), 0, scales.getDType())};
+}
+
+static TensorPair chooseForTokensAsymmetric(const Tensor &input, DType /*dtype*/) {
+  constexpr int least = -128, greatest = 127;
+  auto [low, high] = findRange(input, input.getAxes({-1}));
+  Tensor scales = maximum((high - low) / (greatest - least), std::numeric_limits<float>::epsilon());
+  Tensor lowSteps = low / scales, highSteps = high / scales;
+  Tensor zeros = where((least + lowSteps) + (greatest + highSteps) > 0, least - lowSteps,
+                       greatest - highSteps);
+  return {scales.to(DType::F64), roundEven(clamp(zeros, least, greatest)).to(DType::I64)};
+}
+
 void ops::registerQuantizationOps(OpRegistry &ops) {
+  ops.add("quantized_decomposed::choose_qparams.tensor(Tensor input, int quant_min, int quant_max, "
+          "float eps, ScalarType dtype) -> (Tensor, Tensor)",
+          chooseForTensor<false>);
+  ops.add("quantized_decomposed::choose_qparams_symmetric.tensor(Tensor input, int quant_min, int "
+          "quant_max, float eps, ScalarType dtype) -> (Tensor, Tensor)",
+          chooseForTensor<true>);
+  ops.add("quantized_decomposed::choose_qparams_per_token(Tensor input, ScalarType dtype) -> "
+          "(Tensor, Tensor)",
+          chooseForTokens);
+  ops.add("quantized_decomposed::choose_qparams_per_token_asymmetric(Tensor input, ScalarType "
+          "dtype) -> (Tensor, Tensor)",
+          chooseForTokensAsymmetric);
   ops.add("quantized_decomposed::quantize_per_tensor(Tensor input, float scale, int zero_point, "
           "int quant_min, int quant_max, ScalarType dtype) -> Tensor",
           quantizeTensor);

@@ -84,7 +84,7 @@ def more_products():
     yield op("addbmm", normal(2), x, y, beta=0.5), op("tensordot", x, y, [2, 0], [1, 0])
     yield op("linalg_cross", x, x[:, :1] * 2 + 1, dim=0)
     left, right = (integers(-128, 128, *sizes, dtype=torch.int8) for sizes in [(3, 70), (70, 5)])
-    yield op("_int_mm", left, right)
+    yield op("_int_mm", left, right), op("_int_mm", left.to(torch.uint8), right)
 
 
 @case(rtol=1e-5, atol=1e-5)
@@ -111,3 +111,19 @@ def quantization():
     yield both_ways("token", x, scales[:2, None], zeros[:2, None], *signed, more=[torch.float32])
     grouped = scales.view(2, 2), zeros.view(2, 2)
     yield both_ways("channel_group", x, *grouped, *signed, 2, more=[torch.float16])
+
+
+@case(rtol=0, atol=0)
+def quantization_parameters():
+    def choose(kind, *operands):
+        return op(f"quantized_decomposed::choose_qparams{kind}", *operands)
+
+    x = given([[0.05, 0.15, 0.25, 9], [1.33, -0.35, 7, 0], [-1, -2, -3, -4], [0, 0, 0, 0]])
+    for values in x, x[0], x[2], x[3], x.bfloat16():
+        yield choose(".tensor", values, 0, 255, 1e-4, torch.uint8)
+        yield choose("_symmetric.tensor", values, -127, 127, 1e-4, torch.int8)
+    yield choose(".tensor", x, -128, 127, 1e-4, torch.int8)
+    yield choose("_symmetric.tensor", x, 0, 255, 1e-4, torch.uint8)
+    for values in x, x.half():
+        yield choose("_per_token", values, torch.int8)
+        yield choose("_per_token_asymmetric", values, torch.int8)

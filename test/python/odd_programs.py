@@ -36,6 +36,18 @@ def unpacked_matmuls():
     yield left @ right.T, left.T @ left[:, :31], left[:, :21] @ right
 
 
+def byte_matmuls():
+    def draw(dtype, *sizes):
+        with Program.current.paused():
+            return torch.randint(256, sizes).to(dtype)
+
+    signed, unsigned = torch.int8, torch.uint8
+    for left, right in (unsigned, signed), (signed, signed), (signed, unsigned):
+        yield argument(draw, left, 37, 67).int() @ draw(right, 67, 83).int()
+    x, y = argument(draw, unsigned, 13, 128).int(), argument(draw, signed, 70, 128).int()
+    yield x[:1] @ draw(signed, 128, 64).int(), x @ y.T, y.T @ y[:, :21], x[:2] @ y.T
+
+
 def convolutions():
     image = argument(whole, 1, 5, 13, 11)
     yield functional.conv2d(image, weight(7, 5, 3, 3), weight(7), padding=1)
@@ -62,7 +74,7 @@ def loops():
     yield argument(whole, 19, 37).index_add_(0, ids, argument(whole, 23, 37))
 
 
-FUNCTIONS = [packed_matmuls, unpacked_matmuls, convolutions, attention, loops]
+FUNCTIONS = [packed_matmuls, unpacked_matmuls, byte_matmuls, convolutions, attention, loops]
 
 
 def record(function, sizes):

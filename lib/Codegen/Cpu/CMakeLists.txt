@@ -10,11 +10,12 @@ rushlight_mlir_library(RushlightCodegenCpu
     MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp Schedules.cpp Target.cpp
     Attention/AttentionKernel.cpp Attention/AttentionSchedule.cpp Attention/HiddenKeys.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
-    Matmul/AmxOperands.cpp Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
+    Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
     Matmul/DotProducts.cpp Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp
     Matmul/LeftOperand.cpp Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
     Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp
-    Matmul/RightOperand.cpp Matmul/RowLayout.cpp
+    Matmul/MultiplyInstruction.cpp Matmul/NarrowOperands.cpp Matmul/RightOperand.cpp Matmul/RowLayout.cpp
+    Rewrite/ByteSigns.cpp
     Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
     Sort/SortKernel.cpp
   LINKS RushlightCodegen ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB ${RUSHLIGHT_ZSTD})

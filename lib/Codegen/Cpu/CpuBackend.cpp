@@ -5,8 +5,7 @@
 #include "rushlight/Runtime/Memory.h"
 #include "rushlight/Support/Error.h"
 
-#include "llvm/MC/MCSubtargetInfo.h"
-#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Triple.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -65,18 +64,16 @@ public:
     Requirements needs = listFeatures();
     auto usesMatrixUnit = [](mlir::ModuleOp kernel) { return kernel->hasAttr(matrixUnitAttrName); };
     if (llvm::none_of(program.getOps<mlir::ModuleOp>(), usesMatrixUnit))
-      std::erase(needs.features, matrixUnitFeature);
+      std::erase_if(needs.features, [](auto &feature) { return feature.starts_with("amx-"); });
     return needs;
   }
 
 private:
   Requirements listFeatures() const {
     Requirements needs{llvm::Triple::getArchTypeName(llvm::Triple(target.triple).getArch()).str()};
-    std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
-    for (const llvm::SubtargetFeatureKV &feature :
-         machine->getMCSubtargetInfo()->getEnabledProcessorFeatures())
-      if (isCheckedFeature(needs.architecture, feature.Key))
-        needs.features.emplace_back(feature.Key);
+    for (const std::string &feature : target.allFeatures)
+      if (isCheckedFeature(needs.architecture, feature))
+        needs.features.push_back(feature);
     return needs;
   }
 

@@ -11,9 +11,13 @@ namespace rushlight::codegen {
 struct PanelLayout {
   /// 0 stands for an operand that is not packed.
   int64_t width = 0;
-  /// Whether zeros also pad k to a multiple of the width, and each panel is in the order
-  /// [k / 2, width, 2], as a matrix unit reads bf16.
-  bool isPaired = false;
+  /// So many neighbours along k lie side by side, as dot products read them: a panel is in the
+  /// order [k / group, width, group].
+  int64_t group = 1;
+  /// Zeros pad k to a multiple of this.
+  int64_t step = group;
+
+  SymInt pad(SymInt depth) const { return ceilDiv(depth, step) * step; }
 
   /// That of a kernel which packs, or whose right operand is packed.
   static PanelLayout of(core::KernelOp kernel);

@@ -48,7 +48,8 @@ static Target identifyHost() {
   llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
   // LLVM does not ask whether the system lets a process use it.
   if (present.lookup(matrixUnitFeature))
-    present[matrixUnitFeature] = findShortfall({"x86_64", {matrixUnitFeature}}).empty();
+    present[matrixUnitFeature] = present["amx-int8"] =
+        findShortfall({"x86_64", {matrixUnitFeature, "amx-int8"}}).empty();
   for (const auto &feature : present)
     features.push_back((feature.second ? "+" : "-") + feature.first().str());
   llvm::sort(features);
@@ -78,12 +79,13 @@ static Target identify(const std::string &name) {
 Target Target::get(const std::string &name) {
   Target target = identify(name);
   target.name = name;
-  std::unique_ptr<llvm::MCSubtargetInfo> subtarget = describeSubtarget(target);
-  bool isX86 = llvm::Triple(target.triple).isX86();
-  bool hasAVX512 = isX86 && subtarget->checkFeatures("+avx512f");
-  target.vectorBytes = hasAVX512 ? 64 : isX86 && subtarget->checkFeatures("+avx") ? 32 : 16;
+  for (const llvm::SubtargetFeatureKV &feature :
+       describeSubtarget(target)->getEnabledProcessorFeatures())
+    target.allFeatures.emplace(feature.Key);
+  bool isX86 = llvm::Triple(target.triple).isX86(), hasAVX512 = target.has("avx512f");
+  target.vectorBytes = hasAVX512 ? 64 : target.has("avx") ? 32 : 16;
   target.vectorRegisters = isX86 && !hasAVX512 ? 16 : 32;
-  target.hasMatrixUnit = hasAVX512 && subtarget->checkFeatures(format("+{}", matrixUnitFeature));
+  target.hasMatrixUnit = hasAVX512 && target.has(matrixUnitFeature) && target.has("amx-int8");
   if (target.cacheBytes == 0)
     target.cacheBytes = target.hasMatrixUnit           ? 2 << 20
                         : target.vectorRegisters == 32 ? 1 << 20

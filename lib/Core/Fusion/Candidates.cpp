@@ -28,6 +28,9 @@ static bool isAttention(const Origin &origin, MatmulOp second) {
   MatmulOp first = origin.matmul;
   TensorType scores = first.getType(), weights = second.getLhs().getType();
   SymInt keys = scores.getSizes().back();
+  // The template for attention has no dot products of bytes.
+  if (getByteSize(first.getLhs().getType().getDType()) == 1 || getByteSize(weights.getDType()) == 1)
+    return false;
   // Two linear layers around a norm would match too, but have no batch of right operands.
   return origin.isReduced && (origin.softmax || weights.getRank() > 2) && !first.isPacked() &&
          !second.isPacked() && scores.getDType() == second.getType().getDType() && keys != 1 &&

@@ -159,7 +159,9 @@ private:
                    const Group *owner = nullptr) {
     startBody(body, owner);
     Value element = getElement(operand, indices);
-    DType wide = getComputeType(getTensorType(element).getDType());
+    DType wide = getTensorType(element).getDType();
+    if (MatmulOp matmul = group.matmul)
+      wide = matmul.getType().getDType();
     if (wide != getTensorType(element).getDType())
       element = kernel->create<CastOp>(kernel->getScalarType(wide), element);
     kernel->create<YieldOp>(element);

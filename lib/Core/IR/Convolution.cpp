@@ -1,4 +1,5 @@
 /// The parts of a `core.convolution`, whichever of them is its result.
+#include "Products.h"
 #include "rushlight/Core/CoreDialect.h"
 
 using namespace rushlight;
@@ -31,10 +32,10 @@ bool ConvolutionOp::isDepthwise() {
 mlir::LogicalResult ConvolutionOp::verify() {
   DType dtype = getType().getDType();
   int64_t rank = getType().getRank();
-  for (TensorType operand : {getLhs().getType(), getRhs().getType()})
-    if (rank < 3 || operand.getRank() != rank || getComputeType(operand.getDType()) != dtype ||
-        !accepts(Combiner::Sum, dtype))
-      return emitOpError("expects operands of one rank from 3 up, and of one numeric compute type");
+  TensorType lhs = getLhs().getType(), rhs = getRhs().getType();
+  if (rank < 3 || lhs.getRank() != rank || rhs.getRank() != rank ||
+      !canSumProducts(lhs.getDType(), rhs.getDType(), dtype))
+    return emitOpError("expects operands of one rank from 3 up, and of one numeric compute type");
   for (llvm::ArrayRef<SymInt> values : {getStrides(), getDilations(), getBefore(), getAfter()})
     if (values.size() != rank - 2)
       return emitOpError("expects a stride, a dilation and paddings for each spatial axis");

@@ -1,4 +1,5 @@
 /// The typing rule of each op.
+#include "Products.h"
 #include "rushlight/Core/CoreDialect.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -198,8 +199,7 @@ LogicalResult MatmulOp::verify() {
   DType dtype = getType().getDType();
   if (rank < 2 || lhs.getRank() != rank ||
       (isPacked() ? rhs.getRank() < rank : rhs.getRank() != rank) ||
-      getComputeType(lhs.getDType()) != dtype || getComputeType(rhs.getDType()) != dtype ||
-      !accepts(Combiner::Sum, dtype))
+      !canSumProducts(lhs.getDType(), rhs.getDType(), dtype))
     return emitOpError("expects operands of one rank and one numeric compute type");
   llvm::ArrayRef<SymInt> sizes = getType().getSizes();
   bool fits = lhs.getSizes().drop_back() == sizes.drop_back();

@@ -63,7 +63,7 @@ static constexpr X86Feature x86Features[] = {
     {"avx10.2", 0x24, 0, Ebx, 1, Zmm},         {"lzcnt", extendedLeaf, 0, Ecx, 5},
     {"sse4a", extendedLeaf, 0, Ecx, 6},        {"xop", extendedLeaf, 0, Ecx, 11, Ymm},
     {"fma4", extendedLeaf, 0, Ecx, 16, Ymm},   {"tbm", extendedLeaf, 0, Ecx, 21},
-    {matrixUnitFeature, 7, 0, Edx, 22, Tiles}};
+    {matrixUnitFeature, 7, 0, Edx, 22, Tiles}, {"amx-int8", 7, 0, Edx, 25, Tiles}};
 
 static constexpr ArmFeature armFeatures[] = {
     {"fullfp16", 10}, {"rdm", 12},      {"complxnum", 14}, {"sha3", 17},      {"dotprod", 20},

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 
 namespace llvm {
@@ -19,8 +20,12 @@ struct Target {
   int64_t vectorRegisters;
   /// The second-level cache of one core.
   int64_t cacheBytes;
-  /// Whether it has AMX for bf16.
+  /// Whether it has AMX, for bf16 and for bytes.
   bool hasMatrixUnit;
+  /// LLVM's names for all that the CPU has, whether `cpu` or `features` says so.
+  std::set<std::string, std::less<>> allFeatures;
+
+  bool has(std::string_view feature) const { return allFeatures.contains(feature); }
 
   /// `host`, or one of LLVM's x86-64 or AArch64 names. Throws Error for any other.
   static Target get(const std::string &name);

@@ -32,8 +32,10 @@ public:
         dtype(emitter.getYieldedType(QueryBody)), lanes(countLanes(emitter.target, dtype)),
         keyWidth(schedule.keyTile.columns), valueWidth(schedule.valueTile.columns),
         keyPanels(ceilDiv(keys, keyWidth)), valuePanels(ceilDiv(columns, valueWidth)),
-        keyKernel(emitter, schedule.keyTile, dtype, schedule.rows),
-        valueKernel(emitter, schedule.valueTile, dtype, schedule.rows) {
+        keyKernel(emitter, schedule.keyTile,
+                  MultiplyInstruction::getPlain(emitter.target, dtype, dtype), schedule.rows),
+        valueKernel(emitter, schedule.valueTile,
+                    MultiplyInstruction::getPlain(emitter.target, dtype, dtype), schedule.rows) {
     if (schedule.keepsPanels && dtype == DType::F32 && keys.getRange().max > keyWidth)
       hiddenKeys = HiddenKeys::find(emitter.kernel, keyVariable);
     reserveScratch();

@@ -1,11 +1,13 @@
-/// The instructions of AMX. AmxOperands.cpp has the layouts of their operands.
 #include "AmxTile.h"
 
 #include "Cpu/Passes.h"
+#include "NarrowOperands.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+#include <numeric>
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -21,10 +23,46 @@ TileShape AmxTile::chooseShape(SymInt rows) {
   return {most > registerRows ? side : std::max<int64_t>(most, 1), side};
 }
 
-AmxTile::AmxTile(KernelEmitter &emitter, TileShape shape)
-    : TileKernel(shape, {.left = DType::BF16, .panel = DType::BF16, .accumulator = DType::F32},
-                 /*stepDepth=*/side),
-      emitter(emitter) {}
+bool AmxTile::multiplies(const TileTypes &types) {
+  if (types.accumulator == DType::I32)
+    return getByteSize(types.left) == 1 && getByteSize(types.panel) == 1;
+  return types.left == DType::BF16 && types.panel == DType::BF16;
+}
+
+PanelLayout AmxTile::getLayout(DType panelType) {
+  int64_t bytes = getByteSize(panelType);
+  return {.width = side, .group = 4 / bytes, .step = rowBytes / bytes};
+}
+
+static std::string getProductName(const TileTypes &types) {
+  auto getSign = [](DType bytes) { return bytes == DType::U8 ? 'u' : 's'; };
+  return types.left == DType::BF16 ? "tdpbf16ps"
+                                   : format("tdpb{}{}d", getSign(types.left), getSign(types.panel));
+}
+
+AmxTile::AmxTile(KernelEmitter &emitter, TileShape shape, const TileTypes &types)
+    : TileKernel(shape, types, getLayout(types.panel).step), emitter(emitter) {}
+
+void AmxTile::copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
+                       const Matrix &destination) {
+  emitter.loop(ceilDiv(depth.count, stepDepth), [&](SymInt step) {
+    SymInt first = step * stepDepth;
+    SymInt count = depth.multiple % stepDepth == 0
+                       ? stepDepth
+                       : emitter.let(min(depth.count - first, stepDepth), stepDepth);
+    Matrix block =
+        getSubmatrix(emitter, {destination.pointer, types.left, stepDepth}, step * shape.rows);
+    copyNarrowRows(
+        emitter, body, point, rows,
+        {depth.variable, depth.first + first, count, std::gcd(depth.multiple, stepDepth)}, block,
+        stepDepth, /*mostLanes=*/stepDepth);
+  });
+}
+
+void AmxTile::copyPanel(mlir::Block &body, const Point &point, const Span &depth,
+                        const Span &columns, const Matrix &destination) {
+  copyInGroups(emitter, body, point, depth, columns, destination.pointer, getLayout(types.panel));
+}
 
 void AmxTile::call(llvm::StringRef intrinsic, llvm::ArrayRef<int64_t> registers,
                    mlir::ValueRange others) {
@@ -70,7 +108,7 @@ void AmxTile::prefetch(const TilePrefetch &prefetch, SymInt step) {
 
 void AmxTile::multiply(const Tile &tile) {
   RUSHLIGHT_ASSERT(!tile.epilogue);
-  SymInt steps = emitter.let(ceilDiv(tile.depth.count, side));
+  SymInt steps = emitter.let(ceilDiv(tile.depth.count, stepDepth));
   emitter.when(
       tile.rows > registerRows, [&] { multiplyRegisters(tile, steps, /*rowRegisters=*/2); },
       [&] { multiplyRegisters(tile, steps, /*rowRegisters=*/1); });
@@ -101,7 +139,7 @@ void AmxTile::multiplyRegisters(const Tile &tile, SymInt steps, int64_t rowRegis
         if (row == 0)
           move("tileloadd64", firstRight + column, tile.panel.pointer,
                (step * side + column) * rowBytes, 2 * rowBytes);
-        call("tdpbf16ps", {2 * row + column, firstLeft + row, firstRight + column});
+        call(getProductName(types), {2 * row + column, firstLeft + row, firstRight + column});
       }
     }
     prefetch(tile.prefetch, step);

@@ -1,25 +1,28 @@
 #pragma once
 
+#include "Cpu/PanelLayout.h"
 #include "TileKernel.h"
 
 namespace rushlight::codegen {
 
 /// A tile on Intel's AMX, which has eight registers of up to 16 rows by 64 bytes, and multiplies
-/// bf16 into f32 sums. It reads only its own layouts, and its sums leave through memory.
+/// bf16 into f32 sums and bytes into i32. It reads only its own layouts, and its sums leave through
+/// memory.
 class AmxTile : public TileKernel {
 public:
-  /// A tile has two by two registers of sums. This is the number of its rows and of its columns,
-  /// and the depth of a step.
+  /// A tile has two by two registers of sums. This is the number of its rows and of its columns.
   static constexpr int64_t side = 32;
   static constexpr int64_t registerRows = side / 2;
 
+  static bool multiplies(const TileTypes &types);
+  static PanelLayout getLayout(DType panelType);
   /// The tile for a matmul whose m axis has the extent `rows`.
   static TileShape chooseShape(SymInt rows);
 
-  AmxTile(KernelEmitter &emitter, TileShape shape);
+  AmxTile(KernelEmitter &emitter, TileShape shape, const TileTypes &types);
 
   int64_t getLeftStride(int64_t blockDepth) const override { return blockDepth; }
-  /// Copies the rows of one tile, as a block of [rows, side] for each step.
+  /// Copies the rows of one tile, as a block of [rows, stepDepth] for each step.
   void copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
                 const Matrix &destination) override;
   void copyPanel(mlir::Block &body, const Point &point, const Span &depth, const Span &columns,
@@ -28,12 +31,6 @@ public:
   /// Releases the registers afterwards, so that the system need not save them.
   void withRegisters(llvm::function_ref<void()> body) override;
   void multiply(const Tile &tile) override;
-
-  /// The bf16 value that `body` yields, as it is or widened; else null.
-  static mlir::Value findOperand(mlir::Block &body);
-  /// Copies a panel as [depth / 2, side, 2].
-  static void copyInPairs(KernelEmitter &emitter, mlir::Block &body, const Point &point,
-                          const Span &depth, const Span &columns, mlir::Value destination);
 
 private:
   void multiplyRegisters(const Tile &tile, SymInt steps, int64_t rowRegisters);

@@ -33,12 +33,32 @@ static bool isTall(const MatmulProblem &problem, const Target &target) {
 }
 
 static int64_t getVectorPanelWidth(const MatmulProblem &problem, const Target &target) {
-  return problem.isPacked() ? problem.packedWidth
-                            : choosePanelWidth(target, problem.getSumType(), problem.columns);
+  return problem.isPacked() ? problem.packing.width
+                            : choosePanelWidth(target, problem.sumType, problem.columns);
 }
 
 static bool hasPlainRows(const OperandLayout &operand) {
   return operand.rows && operand.rows->rowStride && operand.rows->runs == 1;
+}
+
+static bool isPackedForAmx(const MatmulProblem &problem) {
+  return problem.packing.step > problem.packing.group;
+}
+
+/// Whatever is copied on each call is widened by the copy, unless a dot product takes it narrow.
+static MultiplyInstruction chooseInstruction(const MatmulProblem &problem, const Target &target,
+                                             bool optimize) {
+  auto best =
+      MultiplyInstruction::choose(target, problem.left.dtype, problem.right.dtype, problem.sumType);
+  if (!problem.isPacked())
+    return optimize && best.getGroup() > 1
+               ? best
+               : MultiplyInstruction::getPlain(target, problem.sumType, problem.sumType);
+  if (problem.packing.group == 1)
+    return MultiplyInstruction::getPlain(target, problem.right.dtype, problem.sumType);
+  if (problem.packing.group != best.getGroup())
+    fail("this CPU has no dot product for weights in groups of {}", problem.packing.group);
+  return best;
 }
 
 namespace {
@@ -46,16 +66,19 @@ namespace {
 /// tiles go down the left operand's block, which may come from the third.
 class FmaScheduler {
 public:
-  FmaScheduler(const MatmulProblem &problem, const Target &target)
-      : problem(problem), target(target), lanes(countLanes(target, problem.getSumType())),
-        elementBytes(getByteSize(problem.getSumType())),
+  FmaScheduler(const MatmulProblem &problem, const Target &target,
+               const MultiplyInstruction &instruction)
+      : problem(problem), target(target), instruction(instruction), lanes(instruction.lanes),
+        depthUnit(FmaTile::getDepthUnit(instruction)),
+        elementBytes(getByteSize(instruction.types.left)),
         mostRows(std::clamp<int64_t>(problem.rows.getRange().max, 1, target.cacheBytes)),
-        tile(chooseFmaTileShape(target, problem.getSumType(), problem.rows,
+        tile(chooseFmaTileShape(target, problem.sumType, problem.rows,
                                 getVectorPanelWidth(problem, target))) {}
 
   MatmulSchedule choose() const {
     int64_t blockDepth = chooseBlockDepth(), blockRows = chooseBlockRows(blockDepth);
     return {.method = MatmulMethod::FmaTiles,
+            .instruction = instruction,
             .tile = tile,
             .blockRows = blockRows,
             .blockDepth = blockDepth,
@@ -74,7 +97,8 @@ private:
     // windows, so those are copied too.
     constexpr int64_t maxWindowRows = 192, shortDepth = 256;
     const std::optional<RowLayout> &layout = problem.left.rows;
-    if (!layout)
+    if (!layout || problem.left.dtype != instruction.types.left ||
+        floorMod(layout->runLength, instruction.getGroup()) != 0)
       return false;
     bool copiesSlowly = layout->runs > 1 && floorMod(layout->runLength, lanes) != 0;
     return hasPlainRows(problem.left) || problem.isPacked() || copiesSlowly ||
@@ -97,17 +121,21 @@ private:
   }
 
   bool streamsRight() const {
-    return problem.isRightContiguous && problem.rows.getRange().max <= 2 * tile.rows &&
+    return problem.isRightContiguous && instruction.getGroup() == 1 &&
+           problem.rows.getRange().max <= 2 * tile.rows &&
            problem.columns.getRange().max > 4 * tile.columns;
   }
 
   RightAccess chooseRightAccess(int64_t blockRows) const {
     const OperandLayout &right = problem.right;
     if (problem.isPacked())
-      return isHalf(right.dtype) && blockRows / tile.rows >= minTilesToWiden ? RightAccess::Widened
-                                                                             : RightAccess::Packed;
+      return isHalf(right.dtype) && instruction.getGroup() == 1 &&
+                     blockRows / tile.rows >= minTilesToWiden
+                 ? RightAccess::Widened
+                 : RightAccess::Packed;
     // A copy is no use if the operand lies like a panel already, or is read only once or twice.
-    bool hasWholePanels = hasPlainRows(right) && right.rows->rowStride->getConstant() > 0 &&
+    bool hasWholePanels = right.dtype == problem.sumType && hasPlainRows(right) &&
+                          right.rows->rowStride->getConstant() > 0 &&
                           floorMod(problem.columns, tile.columns) == 0;
     if (hasWholePanels && (right.rows->rowStride == tile.columns || streamsRight()))
       return RightAccess::InPlace;
@@ -116,7 +144,7 @@ private:
                                                                   : RightAccess::Copied;
   }
 
-  int64_t getPanelStepBytes() const { return tile.columns * getByteSize(problem.right.dtype); }
+  int64_t getPanelStepBytes() const { return tile.columns * getByteSize(instruction.types.panel); }
 
   /// The depth below which a block is not cut, even if its rows then have to be.
   int64_t getLeastDepth() const {
@@ -126,21 +154,23 @@ private:
     constexpr int64_t forRowsInPlace = 768;
     // Longer stretches gain nothing, and leave room for fewer rows.
     constexpr int64_t mostForStreamedRows = 1280;
+    int64_t group = instruction.getGroup();
     if (streamsLeft())
-      return std::min(target.cacheBytes / 4 / getPanelStepBytes(), mostForStreamedRows);
-    return readsLeftInPlace() ? forRowsInPlace : forCopiedRows;
+      return std::min(target.cacheBytes / 4 / getPanelStepBytes(), mostForStreamedRows * group);
+    return (readsLeftInPlace() ? forRowsInPlace : forCopiedRows) * group;
   }
 
   int64_t chooseBlockDepth() const {
     // This many rows of the right operand are read side by side when memory limits the speed.
     constexpr int64_t streamedDepth = 8;
     if (isTall(problem, target))
-      return cutEvenly(problem.depth, maxSize, lanes);
+      return cutEvenly(problem.depth, maxSize, depthUnit);
     // All the rows and two panels may take three quarters of the cache.
     int64_t fitting =
         target.cacheBytes * 3 / 4 / (mostRows * elementBytes + 2 * getPanelStepBytes());
-    int64_t depth = cutEvenly(
-        problem.depth, streamsRight() ? streamedDepth : std::max(fitting, getLeastDepth()), lanes);
+    int64_t depth =
+        cutEvenly(problem.depth,
+                  streamsRight() ? streamedDepth : std::max(fitting, getLeastDepth()), depthUnit);
     // A tile reads either one run of its windows, or all of them.
     bool cutsWindows =
         readsLeftInPlace() && problem.left.rows->runs > 1 && !(problem.depth <= depth).isTrue();
@@ -195,7 +225,9 @@ private:
 
   const MatmulProblem &problem;
   const Target &target;
-  int64_t lanes, elementBytes;
+  MultiplyInstruction instruction;
+  /// The elements are those of the left operand.
+  int64_t lanes, depthUnit, elementBytes;
   /// The greatest number of rows, but never so great that a count of their bytes would overflow.
   int64_t mostRows;
   TileShape tile;
@@ -210,9 +242,10 @@ static MatmulSchedule chooseAmxSchedule(const MatmulProblem &problem, const Targ
   constexpr int64_t tallBlockRows = 2 * side;
   SymInt rows = problem.rows;
   TileShape tile = AmxTile::chooseShape(rows);
-  int64_t room = target.cacheBytes / 2 / getByteSize(DType::BF16);
+  int64_t room = target.cacheBytes / 2 / getByteSize(problem.left.dtype);
   int64_t leastRows = std::clamp<int64_t>(rows.getRange().max, 4 * side, wantedRows);
-  int64_t blockDepth = cutEvenly(problem.depth, room / leastRows, side);
+  int64_t blockDepth =
+      cutEvenly(problem.depth, room / leastRows, AmxTile::getLayout(problem.right.dtype).step);
   int64_t fittingRows =
       cutEvenly(rows, isTall(problem, target) ? tallBlockRows : room / blockDepth, tile.rows);
   // With few panels, only blocks of rows give the threads something to share.
@@ -236,22 +269,24 @@ static int64_t getFewRowsLimit(const MatmulProblem &problem, const Target &targe
   if (problem.suitsDotProducts)
     return maxDotProductRows;
   if (problem.suitsBlockProducts)
-    return countFittingRows(target, problem.getSumType(), getVectorPanelWidth(problem, target));
+    return countFittingRows(target, problem.sumType, getVectorPanelWidth(problem, target));
   return 0;
 }
 
 /// All the rows are one tile, so the right operand is read once, and is not worth a copy.
 static MatmulSchedule chooseFewRowsSchedule(const MatmulProblem &problem, const Target &target) {
-  DType dtype = problem.getSumType();
+  DType dtype = problem.sumType;
   int64_t rows = problem.rows.getRange().max;
   int64_t mostDepth =
       problem.suitsDotProducts ? target.cacheBytes * 3 / 4 / (rows * getByteSize(dtype)) : maxSize;
   return {.method =
               problem.suitsDotProducts ? MatmulMethod::DotProducts : MatmulMethod::BlockProducts,
+          .instruction = MultiplyInstruction::getPlain(target, dtype, dtype),
           .tile = {rows, getVectorPanelWidth(problem, target)},
           .blockRows = rows,
           .blockDepth = cutEvenly(problem.depth, mostDepth, countLanes(target, dtype)),
-          .left = hasPlainRows(problem.left) ? LeftAccess::InPlace : LeftAccess::Copied,
+          .left = problem.left.dtype == dtype && hasPlainRows(problem.left) ? LeftAccess::InPlace
+                                                                            : LeftAccess::Copied,
           .leftCopyRows = rows,
           .right = RightAccess::InPlace};
 }
@@ -259,31 +294,31 @@ static MatmulSchedule chooseFewRowsSchedule(const MatmulProblem &problem, const 
 static bool repaysAmx(const MatmulProblem &problem, const Target &target) {
   // Fewer rows do not repay copying a right operand that is not a weight.
   constexpr int64_t minRows = 9;
-  return target.hasMatrixUnit && !problem.isPacked() && problem.left.isBF16 &&
-         problem.right.isBF16 && problem.rows.getRange().max >= minRows;
+  return target.hasMatrixUnit && !problem.isPacked() && AmxTile::multiplies(problem.getTypes()) &&
+         problem.rows.getRange().max >= minRows;
 }
 
 static MatmulSchedule chooseMethod(const MatmulProblem &problem, const Target &target,
                                    bool optimize) {
-  if (problem.isPackedForAmx || (optimize && repaysAmx(problem, target)))
+  if (isPackedForAmx(problem) || (optimize && repaysAmx(problem, target)))
     return chooseAmxSchedule(problem, target);
   int64_t mostRows = problem.rows.getRange().max;
   if (mostRows > 0 && mostRows <= getFewRowsLimit(problem, target))
     return chooseFewRowsSchedule(problem, target);
-  return FmaScheduler(problem, target).choose();
+  return FmaScheduler(problem, target, chooseInstruction(problem, target, optimize)).choose();
 }
 
 static int64_t chooseGroupPanels(const MatmulProblem &problem, const MatmulSchedule &schedule,
                                  const Target &target) {
-  int64_t sumBytes = schedule.blockRows * schedule.tile.columns * getByteSize(problem.getSumType());
+  int64_t sumBytes = schedule.blockRows * schedule.tile.columns * getByteSize(problem.sumType);
   int64_t panels = std::max<int64_t>(schedule.countPanels(problem).getRange().max, 1);
   return std::clamp<int64_t>(outerCacheShares * target.cacheBytes / sumBytes, 1, panels);
 }
 
 std::vector<MatmulSchedule> codegen::chooseSchedules(const MatmulProblem &problem,
                                                      const Target &target, bool optimize) {
-  if (problem.isPackedForAmx && !(target.hasMatrixUnit && problem.left.isBF16))
-    fail("weights in pairs need a bf16 left operand, and a CPU with AMX");
+  if (isPackedForAmx(problem) && !(target.hasMatrixUnit && AmxTile::multiplies(problem.getTypes())))
+    fail("weights in AMX's layout need a left operand of their kind, and a CPU with AMX");
 
   std::vector<MatmulSchedule> schedules;
   auto addCase = [&](SymBool condition, SymInt rows) {

@@ -32,7 +32,8 @@ void FmaPrefetcher::beginRun(SymInt number) {
   run = number;
   if (tile.prefetch.nextPanel)
     nextPanel = emitter.getAddress(tile.prefetch.nextPanel, DType::U8,
-                                   run * tile.depth.count * tile.prefetch.bytesPerStep);
+                                   run * floorDiv(tile.depth.count, stepDepth) *
+                                       tile.prefetch.bytesPerStep);
 }
 
 void FmaPrefetcher::fetchInIteration(SymInt iteration) {
@@ -64,7 +65,7 @@ void FmaPrefetcher::fetchListed(SymInt first) {
 }
 
 void FmaPrefetcher::fetchInStep(const Matrix &panel, SymInt iteration, int64_t offset) {
-  int64_t stepBytes = shape.columns * getByteSize(panel.dtype);
+  int64_t stepBytes = shape.columns * stepDepth * getByteSize(panel.dtype);
   bool isContiguous = panel.rowStride == shape.columns;
   bool startsLine = offset * stepBytes % cacheLineBytes == 0;
   SymInt step = iteration * stepsPerIteration + offset;

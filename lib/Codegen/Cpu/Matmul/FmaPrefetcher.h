@@ -10,8 +10,9 @@ public:
   static constexpr int64_t stepsPerIteration = 4;
 
   /// The loop has `iterations` for each run of the tile's depth.
-  FmaPrefetcher(KernelEmitter &emitter, const Tile &tile, TileShape shape, SymInt iterations)
-      : emitter(emitter), tile(tile), shape(shape), iterations(iterations) {}
+  FmaPrefetcher(KernelEmitter &emitter, const Tile &tile, TileShape shape, int64_t stepDepth,
+                SymInt iterations)
+      : emitter(emitter), tile(tile), shape(shape), stepDepth(stepDepth), iterations(iterations) {}
 
   /// Before the loop, fetches the partial sums that the tile will add to.
   void fetchOldSums();
@@ -31,6 +32,7 @@ private:
   KernelEmitter &emitter;
   const Tile &tile;
   TileShape shape;
+  int64_t stepDepth;
   SymInt iterations;
   /// The run that is being emitted, and its share of the next panel.
   SymInt run;

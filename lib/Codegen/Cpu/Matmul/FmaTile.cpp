@@ -2,6 +2,7 @@
 
 #include "Common/Arithmetic.h"
 #include "FmaPrefetcher.h"
+#include "NarrowOperands.h"
 #include "Outline.h"
 
 using namespace rushlight;
@@ -48,18 +49,22 @@ namespace {
 class TileFunction {
 public:
   /// With `mayLackRows`, `tile.rows` may be less than the rows of `shape`.
-  TileFunction(KernelEmitter &emitter, const Tile &tile, TileShape shape, bool mayLackRows)
-      : emitter(emitter), tile(tile), shape(shape), mayLackRows(mayLackRows),
-        dtype(tile.sums.dtype), whole{countLanes(emitter.target, dtype)},
-        vectors(shape.columns / whole.width),
-        iterations(emitter.let(floorDiv(tile.depth.count, unrolledSteps))),
-        prefetcher(emitter, tile, shape, iterations) {}
+  TileFunction(KernelEmitter &emitter, const Tile &tile, const MultiplyInstruction &instruction,
+               TileShape shape, bool mayLackRows)
+      : emitter(emitter), tile(tile), instruction(instruction), shape(shape),
+        mayLackRows(mayLackRows), dtype(tile.sums.dtype), whole{instruction.lanes},
+        group(instruction.getGroup()), bandRows(instruction.getRows()),
+        bands(llvm::divideCeil(shape.rows, bandRows)),
+        vectors(shape.columns / whole.width * bandRows),
+        steps(emitter.let(ceilDiv(tile.depth.count, group))),
+        iterations(emitter.let(floorDiv(steps, unrolledSteps))),
+        prefetcher(emitter, tile, shape, group, iterations) {}
 
   void emit() {
     locateRows();
     prefetcher.fetchOldSums();
     Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), whole.width);
-    Values sums = emitter.loop(tile.left.runs, Values(shape.rows * vectors, zero),
+    Values sums = emitter.loop(tile.left.runs, Values(bands * vectors, zero),
                                [&](SymInt run, const Values &sums) { return addRun(run, sums); });
     prefetcher.fetchRestOfList();
     emitter.when(
@@ -75,12 +80,13 @@ private:
       SymInt read = mayLackRows && row > 0 ? min(tile.rows - 1, row) : row;
       rowStarts.push_back(emitter.let(read * tile.left.matrix.rowStride));
     }
+    rowStarts.resize(shape.rows);
+    rowStarts.resize(bands * bandRows, rowStarts.back());
   }
 
   Values addRun(SymInt run, Values sums) {
-    SymInt depth = tile.depth.count;
     Value left = getSubmatrix(emitter, tile.left.matrix, 0, run * tile.left.runStride).pointer;
-    Matrix panel = getSubmatrix(emitter, tile.panel, run * depth);
+    Matrix panel = getSubmatrix(emitter, tile.panel, run * tile.depth.count);
     prefetcher.beginRun(run);
     sums = emitter.loop(iterations, sums, [&](SymInt iteration, Values carried) {
       prefetcher.fetchInIteration(iteration);
@@ -90,36 +96,43 @@ private:
       }
       return carried;
     });
-    if (tile.depth.multiple % unrolledSteps == 0)
+    if (tile.depth.multiple % (unrolledSteps * group) == 0)
       return sums;
     SymInt done = iterations * unrolledSteps;
-    return emitter.loop(depth - done, sums, [&](SymInt offset, const Values &carried) {
+    return emitter.loop(steps - done, sums, [&](SymInt offset, const Values &carried) {
       return addStep(left, panel, done + offset, carried);
     });
   }
 
-  /// `sums` holds the vectors of the tile, row by row.
+  /// `sums` holds the vectors of the tile, band by band.
   Values addStep(Value left, const Matrix &panel, SymInt step, Values sums) {
-    Values right;
-    for (int64_t column = 0; column < shape.columns; column += whole.width) {
-      SymInt position = step * panel.rowStride + column + whole.getLane();
-      Value stored = emitter.load(panel.pointer, panel.dtype, position, whole);
-      right.push_back(emitCast(emitter, stored, panel.dtype, dtype));
-    }
-    for (int64_t row = 0; row < shape.rows; ++row) {
-      Value factor = emitter.splat(emitter.load(left, dtype, rowStarts[row] + step), whole.width);
-      for (auto [other, sum] : llvm::zip(right, llvm::drop_begin(sums, row * vectors)))
-        sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
+    Values factors(bands), right(vectors);
+    for (int64_t number = 0; number < bands * vectors; ++number) {
+      // The side with fewer vectors stays in registers while the other passes.
+      int64_t band = bands < vectors ? number % bands : number / vectors;
+      int64_t vector = bands < vectors ? number / bands : number % vectors;
+      if (!right[vector])
+        right[vector] = instruction.loadPanel(
+            emitter, panel.pointer,
+            (step * panel.rowStride + vector * whole.width / bandRows) * group);
+      if (!factors[band])
+        factors[band] = instruction.loadLeft(emitter, left,
+                                             {rowStarts[band * bandRows] + step * group,
+                                              rowStarts[(band + 1) * bandRows - 1] + step * group});
+      Value &sum = sums[band * vectors + vector];
+      sum = instruction.multiply(emitter, factors[band], right[vector], sum);
     }
     return sums;
   }
 
   void finish(const Values &sums, bool addsOld) {
     for (int64_t row = 0; row < shape.rows; ++row)
-      for (int64_t vector = 0; vector < vectors; ++vector) {
+      for (int64_t vector = 0; vector < vectors / bandRows; ++vector) {
         int64_t column = vector * whole.width;
         SymInt position = row * tile.sums.rowStride + column + whole.getLane();
-        Value sum = sums[row * vectors + vector];
+        Value sum =
+            instruction.pickSums(emitter, llvm::ArrayRef(sums).drop_front(row / bandRows * vectors),
+                                 row % bandRows, vector);
         if (addsOld)
           sum = emitCombine(emitter, Combiner::Sum, dtype,
                             emitter.load(tile.sums.pointer, dtype, position, whole), sum);
@@ -133,26 +146,25 @@ private:
 
   KernelEmitter &emitter;
   const Tile &tile;
+  const MultiplyInstruction &instruction;
   TileShape shape;
   bool mayLackRows;
   DType dtype;
   Lanes whole;
-  int64_t vectors;
-  /// The iterations of the unrolled loop over one run of the depth.
-  SymInt iterations;
+  int64_t group;
+  /// The rows that share vectors of sums are a band, which has so many `vectors`.
+  int64_t bandRows, bands, vectors;
+  /// The steps in one run of the depth, and the iterations of the unrolled loop over them.
+  SymInt steps, iterations;
   FmaPrefetcher prefetcher;
   Shape rowStarts;
 };
 } // namespace
 
-FmaTile::FmaTile(KernelEmitter &emitter, TileShape shape, DType panelType, SymInt allRows)
-    : TileKernel(shape,
-                 {.left = getComputeType(panelType),
-                  .panel = panelType,
-                  .accumulator = getComputeType(panelType)},
-                 /*stepDepth=*/1),
-      emitter(emitter), lanes(countLanes(emitter.target, panelType)),
-      hasStaticRows(allRows.isConstant()) {
+FmaTile::FmaTile(KernelEmitter &emitter, TileShape shape, const MultiplyInstruction &instruction,
+                 SymInt allRows)
+    : TileKernel(shape, instruction.types, instruction.getGroup()), emitter(emitter),
+      instruction(instruction), hasStaticRows(allRows.isConstant()) {
   if (!hasStaticRows)
     for (int64_t height = 1; height < shape.rows; height *= 2)
       heights.push_back(height);
@@ -161,24 +173,37 @@ FmaTile::FmaTile(KernelEmitter &emitter, TileShape shape, DType panelType, SymIn
   heights.push_back(shape.rows);
 }
 
+int64_t FmaTile::getDepthUnit(const MultiplyInstruction &instruction) {
+  return instruction.lanes * instruction.getGroup() / instruction.getRows();
+}
+
 int64_t FmaTile::getLeftStride(int64_t blockDepth) const {
   // An odd number of vectors keeps the rows of a tile in different cache sets.
-  return (blockDepth / lanes | 1) * lanes;
+  int64_t unit = getDepthUnit(instruction);
+  return (blockDepth / unit | 1) * unit;
 }
 
 void FmaTile::copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
                        const Matrix &destination) {
-  emitMatrixCopy(emitter, body, point, rows, depth, destination, lanes);
+  if (stepDepth == 1)
+    emitMatrixCopy(emitter, body, point, rows, depth, destination, instruction.lanes);
+  else
+    copyNarrowRows(emitter, body, point, rows, depth, destination, stepDepth,
+                   getDepthUnit(instruction));
 }
 
 void FmaTile::copyPanel(mlir::Block &body, const Point &point, const Span &depth,
                         const Span &columns, const Matrix &destination) {
-  emitMatrixCopy(emitter, body, point, depth, columns, destination, lanes);
+  if (stepDepth == 1)
+    emitMatrixCopy(emitter, body, point, depth, columns, destination, instruction.lanes);
+  else
+    copyInGroups(emitter, body, point, depth, columns, destination.pointer,
+                 {shape.columns, stepDepth});
 }
 
 SymInt FmaTile::choosePrefetchRate(SymInt tiles) {
   // A constant rate needs fewer instructions, so a short last block keeps that of the others.
-  int64_t stepBytes = shape.columns * getByteSize(types.panel);
+  int64_t stepBytes = shape.columns * stepDepth * getByteSize(types.panel);
   return emitter.let(ceilDiv(stepBytes, hasStaticRows ? tiles.getRange().max : tiles), stepBytes);
 }
 
@@ -213,8 +238,11 @@ void FmaTile::callByHeight(const Tile &tile) {
 }
 
 void FmaTile::call(Tile tile, int64_t height, bool readsWidened) {
-  if (readsWidened)
+  MultiplyInstruction own = instruction;
+  if (readsWidened) {
     tile.panel = {tile.widenedPanel, types.accumulator, shape.columns};
+    own.types.panel = types.accumulator;
+  }
   // The caller works out these numbers, so that the function gets one argument for each.
   auto evaluate = [&](SymInt value) { return emitter.let(value, value.getRange().max); };
   for (SymInt *value :
@@ -225,6 +253,7 @@ void FmaTile::call(Tile tile, int64_t height, bool readsWidened) {
   tile.accumulates = SymBool::fromBit(evaluate(tile.accumulates.asInt()));
   // A function of its own keeps the kernel's other values out of the registers.
   emitOutlined(emitter, "tile", [&] {
-    TileFunction(emitter, tile, {height, shape.columns}, /*mayLackRows=*/!hasStaticRows).emit();
+    TileFunction(emitter, tile, own, {height, shape.columns}, /*mayLackRows=*/!hasStaticRows)
+        .emit();
   });
 }

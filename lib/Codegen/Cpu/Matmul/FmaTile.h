@@ -17,12 +17,14 @@ int64_t countFittingRows(const Target &target, DType dtype, int64_t panelWidth);
 /// The tile that cuts `rows` evenly into the fewest tiles.
 TileShape chooseFmaTileShape(const Target &target, DType dtype, SymInt rows, int64_t panelWidth);
 
-/// A tile in vector registers. Each step broadcasts one element of each row, and multiplies it into
-/// a row of the panel. Both operands are row-major, so they can also be read in place.
+/// A tile in vector registers. Each step broadcasts one element of each row, or one group for a dot
+/// product, and multiplies it into a row of the panel. Operands without groups are row-major, as
+/// the left one always is, so they can also be read in place.
 class FmaTile : public TileKernel {
 public:
-  /// `allRows` is the extent of the matmul's m axis. Panels of halves are widened in registers.
-  FmaTile(KernelEmitter &emitter, TileShape shape, DType panelType, SymInt allRows);
+  /// `allRows` is the extent of the matmul's m axis.
+  FmaTile(KernelEmitter &emitter, TileShape shape, const MultiplyInstruction &instruction,
+          SymInt allRows);
 
   int64_t getLeftStride(int64_t blockDepth) const override;
   void copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
@@ -32,13 +34,16 @@ public:
   SymInt choosePrefetchRate(SymInt tiles) override;
   void multiply(const Tile &tile) override;
 
+  /// How many elements of the left operand make a vector. Blocks of the depth are multiples of it.
+  static int64_t getDepthUnit(const MultiplyInstruction &instruction);
+
 private:
   /// Calls the lowest function that has enough rows for `tile`.
   void callByHeight(const Tile &tile);
   void call(Tile tile, int64_t height, bool readsWidened);
 
   KernelEmitter &emitter;
-  int64_t lanes;
+  MultiplyInstruction instruction;
   bool hasStaticRows;
   /// The numbers of rows that have a function, in ascending order. With static rows these are all
   /// that occur. Otherwise a function may be given fewer rows than it has.

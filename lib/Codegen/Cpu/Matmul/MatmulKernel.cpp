@@ -16,8 +16,8 @@ static std::unique_ptr<TileKernel> createTileKernel(KernelEmitter &emitter,
                                                     const MatmulProblem &problem,
                                                     const MatmulSchedule &schedule) {
   if (schedule.method == MatmulMethod::AmxTiles)
-    return std::make_unique<AmxTile>(emitter, schedule.tile);
-  return std::make_unique<FmaTile>(emitter, schedule.tile, problem.right.dtype, schedule.rows);
+    return std::make_unique<AmxTile>(emitter, schedule.tile, problem.getTypes());
+  return std::make_unique<FmaTile>(emitter, schedule.tile, schedule.instruction, schedule.rows);
 }
 
 namespace {

@@ -1,10 +1,9 @@
 #include "MatmulProblem.h"
 
-#include "AmxTile.h"
 #include "BlockProducts.h"
-#include "Cpu/PanelLayout.h"
 #include "DotProducts.h"
 #include "FmaTile.h"
+#include "NarrowOperands.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -31,10 +30,10 @@ MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
 
   auto describe = [&](MatmulBody number, SymInt down, SymInt across, SymInt width) {
     mlir::Block &body = emitter.getBody(number);
-    return OperandLayout{.dtype = emitter.getYieldedType(number),
-                         .rows = findRowLayout(body, down, across, width),
-                         .isTransposed = isReadDownColumns(emitter, body, down, across, lanes),
-                         .isBF16 = AmxTile::findOperand(body) != nullptr};
+    mlir::Value element = findNarrowOperand(body);
+    return OperandLayout{.dtype = core::getTensorType(element).getDType(),
+                         .rows = findRowLayout(element, down, across, width),
+                         .isTransposed = isReadDownColumns(emitter, body, down, across, lanes)};
   };
   MatmulProblem problem{.batches = product(Shape(extents.begin(), extents.end() - 2)),
                         .rows = extents.end()[-2],
@@ -42,8 +41,8 @@ MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
                         .depth = depth,
                         .left = describe(LeftBody, row, step, depth),
                         .right = describe(RightBody, step, column, columns),
-                        .packedWidth = PanelLayout::of(kernel).width,
-                        .isPackedForAmx = PanelLayout::of(kernel).isPaired,
+                        .sumType = sumType,
+                        .packing = PanelLayout::of(kernel),
                         .epilogueCycles =
                             KernelEmitter::estimateCycles(emitter.getBody(EpilogueBody)),
                         .isEpilogueOneStore = isOneStore(emitter, column, lanes)};

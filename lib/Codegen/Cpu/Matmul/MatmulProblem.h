@@ -1,6 +1,8 @@
 #pragma once
 
 #include "Cpu/KernelEmitter.h"
+#include "Cpu/PanelLayout.h"
+#include "MultiplyInstruction.h"
 #include "RowLayout.h"
 
 namespace rushlight::codegen {
@@ -10,14 +12,12 @@ enum MatmulBody : size_t { LeftBody, RightBody, EpilogueBody };
 
 /// How the elements of one operand lie in memory.
 struct OperandLayout {
-  /// What its body yields.
+  /// That of its elements before the body widens them, if it does.
   DType dtype;
-  /// None unless its body is a plain load of rows.
+  /// None unless its body is a plain load of rows of those.
   std::optional<RowLayout> rows;
   /// Whether more of its loads are contiguous down its columns than along its rows.
   bool isTransposed = false;
-  /// Whether its elements are bf16, perhaps widened.
-  bool isBF16 = false;
 };
 
 /// All that a schedule depends on, apart from the target: result[batches, rows, columns] =
@@ -25,10 +25,10 @@ struct OperandLayout {
 struct MatmulProblem {
   SymInt batches, rows, columns, depth;
   OperandLayout left, right;
-  /// The width of the right operand's panels if it was packed at load time, and else 0.
-  int64_t packedWidth = 0;
-  /// Whether those panels are in AMX's layout.
-  bool isPackedForAmx = false;
+  /// The type that products are summed in.
+  DType sumType;
+  /// The right operand's panels, if it was packed at load time.
+  PanelLayout packing;
   /// Whether no load of the right operand is a gather, in vectors along the columns.
   bool isRightContiguous = false;
   /// Whether `emitDotProducts` and `BlockProducts` can read the right operand well.
@@ -38,9 +38,8 @@ struct MatmulProblem {
   /// Whether the epilogue does nothing but store each row of products contiguously.
   bool isEpilogueOneStore = false;
 
-  bool isPacked() const { return packedWidth > 0; }
-  /// The type that products are summed in.
-  DType getSumType() const { return left.dtype; }
+  bool isPacked() const { return packing.width > 0; }
+  TileTypes getTypes() const { return {left.dtype, right.dtype, sumType}; }
 };
 
 /// Looks at the bodies of the emitter's kernel, and emits nothing.

@@ -7,7 +7,8 @@ using namespace rushlight::codegen;
 
 std::string codegen::toString(const MatmulSchedule &schedule) {
   // These follow the order of their enums.
-  constexpr std::array methods = {"fma-tiles", "amx-tiles", "dot-products", "block-products"};
+  const std::array<std::string, 4> methods = {schedule.instruction.getName().str() + "-tiles",
+                                              "amx-tiles", "dot-products", "block-products"};
   constexpr std::array lefts = {"in-place", "copied", "transposed"};
   constexpr std::array rights = {"packed", "widened", "in-place", "copied", "copied-ahead"};
   constexpr std::array prefetches = {"none", "panel", "panel+result", "list"};

@@ -56,6 +56,8 @@ struct MatmulSchedule {
   SymInt rows;
 
   MatmulMethod method = MatmulMethod::FmaTiles;
+  /// Unless it is AMX that multiplies.
+  MultiplyInstruction instruction;
   /// Its columns are those of a panel.
   TileShape tile{};
   /// A block of the left operand is what stays in the cache while the panels pass.
@@ -90,7 +92,8 @@ struct MatmulSchedule {
 constexpr int64_t minTilesToWiden = 12;
 
 /// One schedule, or several if the rows are symbolic and few of them have a faster method. The
-/// condition of the last is true. Unless `optimize`, AMX is used only for what is packed for it.
+/// condition of the last is true. Unless `optimize`, AMX and dot products are used only for what is
+/// packed for them.
 std::vector<MatmulSchedule> chooseSchedules(const MatmulProblem &problem, const Target &target,
                                             bool optimize);
 

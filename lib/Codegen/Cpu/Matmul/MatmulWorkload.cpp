@@ -1,4 +1,5 @@
 /// What a matmul costs under a schedule, from which the runtime decides how to deal out its items.
+#include "AmxTile.h"
 #include "FmaTile.h"
 #include "MatmulSchedule.h"
 
@@ -10,9 +11,11 @@ static SymInt estimatePanelCycles(const MatmulProblem &problem, const MatmulSche
                                   int64_t vectors) {
   // A step of AMX costs three cycles for each row, and a few for each cache line of the panel.
   if (schedule.method == MatmulMethod::AmxTiles)
-    return ceilDiv(problem.depth, schedule.tile.columns) * (schedule.rows * 3 + 200);
+    return ceilDiv(problem.depth, AmxTile::getLayout(problem.right.dtype).step) *
+           (schedule.rows * 3 + 200);
   // A vector of the right operand costs half a cycle for each row, and a few to fetch.
-  return vectors * floorDiv(problem.depth * (schedule.rows + 6), 2);
+  return vectors *
+         floorDiv(problem.depth * (schedule.rows + 6), 2 * schedule.instruction.getGroup());
 }
 
 /// The cycles that a run of items spends on copies and cache misses before it is up to speed.
@@ -38,7 +41,7 @@ static SymInt estimateSetupCycles(const MatmulProblem &problem, const MatmulSche
 
 Workload codegen::estimateWorkload(const MatmulProblem &problem, const MatmulSchedule &schedule,
                                    const Target &target) {
-  int64_t lanes = countLanes(target, problem.getSumType()), vectors = schedule.tile.columns / lanes;
+  int64_t lanes = countLanes(target, problem.sumType), vectors = schedule.tile.columns / lanes;
   SymInt panels = problem.batches * schedule.countPanels(problem);
   SymInt epilogueCycles = schedule.rows * vectors * problem.epilogueCycles;
   return {.items = panels * ceilDiv(schedule.rows, schedule.blockRows),

@@ -1,7 +1,7 @@
 /// The template that lays a matmul's right operand out in panels. A work item is one panel.
-#include "AmxTile.h"
 #include "Cpu/PanelLayout.h"
 #include "FmaTile.h"
+#include "NarrowOperands.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -16,11 +16,11 @@ Workload codegen::emitPackKernel(KernelEmitter &emitter) {
   KernelOp kernel = emitter.kernel;
   mlir::Block &body = emitter.getBody(OperandBody);
   DType dtype = emitter.getYieldedType(OperandBody);
-  int64_t width = PanelLayout::of(kernel).width, lanes = countLanes(emitter.target, dtype);
+  PanelLayout layout = PanelLayout::of(kernel);
+  int64_t width = layout.width, lanes = countLanes(emitter.target, dtype);
   Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
   SymInt depth = kernel.getInner()[0], columns = counts.back();
-  SymInt panelSize =
-      (PanelLayout::of(kernel).isPaired ? ceilDiv(depth, width) * width : depth) * width;
+  SymInt panelSize = layout.pad(depth) * width;
   counts.back() = ceilDiv(columns, width);
   emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
     SymInt item = emitter.begin + offset;
@@ -37,8 +37,8 @@ Workload codegen::emitPackKernel(KernelEmitter &emitter) {
       });
     });
     Span depthSpan = getBlock(emitter, kernel.getInnerVariables()[0], depth, 0, depth);
-    if (PanelLayout::of(kernel).isPaired)
-      AmxTile::copyInPairs(emitter, body, point, depthSpan, columnSpan, panel);
+    if (layout.group > 1)
+      copyInGroups(emitter, body, point, depthSpan, columnSpan, panel, layout);
     else
       emitMatrixCopy(emitter, body, point, depthSpan, columnSpan, {panel, dtype, width}, lanes);
   });

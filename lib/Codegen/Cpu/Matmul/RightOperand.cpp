@@ -100,7 +100,8 @@ void RightOperand::listNextPanel(SymInt number, PrefetchList &list) {
 void RightOperand::copyAhead(SymInt number) {
   emitter.when(copiesAhead() && pass.isFollowed, [&] {
     const Span &depth = pass.next.depth;
-    SymInt share = emitter.let(ceilDiv(depth.count, pass.tiles));
+    SymInt share =
+        emitter.let(ceilDiv(depth.count, pass.tiles * kernel.stepDepth)) * kernel.stepDepth;
     SymInt done = emitter.let(min(number * share, depth.count));
     Span steps = {depth.variable, depth.first + done, emitter.let(min(depth.count - done, share))};
     kernel.copyPanel(body, pass.point, steps, pass.next.columns,

@@ -13,9 +13,9 @@ std::optional<int64_t> codegen::findDivisor(SymInt expression, SymInt variable) 
   return std::nullopt;
 }
 
-std::optional<RowLayout> codegen::findRowLayout(mlir::Block &body, SymInt row, SymInt column,
+std::optional<RowLayout> codegen::findRowLayout(mlir::Value element, SymInt row, SymInt column,
                                                 SymInt columns) {
-  auto load = body.back().getOperand(0).getDefiningOp<core::LoadOp>();
+  auto load = element.getDefiningOp<core::LoadOp>();
   if (!load || !load.getIndices().empty())
     return std::nullopt;
   SymInt ofRow = load.getPosition().substitute(column, 0), inRow = load.getPosition() - ofRow;

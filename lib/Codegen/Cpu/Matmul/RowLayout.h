@@ -19,8 +19,8 @@ struct RowLayout {
 /// A constant that `expression` divides `variable` by.
 std::optional<int64_t> findDivisor(SymInt expression, SymInt variable);
 
-/// The layout of what `body` yields, as `row` and `column` vary.
-std::optional<RowLayout> findRowLayout(mlir::Block &body, SymInt row, SymInt column,
+/// The layout of an `element` of a body, as `row` and `column` vary.
+std::optional<RowLayout> findRowLayout(mlir::Value element, SymInt row, SymInt column,
                                        SymInt columns);
 
 } // namespace rushlight::codegen

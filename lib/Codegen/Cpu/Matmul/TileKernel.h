@@ -3,16 +3,12 @@
 #pragma once
 
 #include "Cpu/MatrixCopy.h"
+#include "MultiplyInstruction.h"
 
 namespace rushlight::codegen {
 
 struct TileShape {
   int64_t rows, columns;
-};
-
-/// The element types that a tile kernel reads and writes.
-struct TileTypes {
-  DType left, panel, accumulator;
 };
 
 /// Where a tile finds its rows of the left operand.

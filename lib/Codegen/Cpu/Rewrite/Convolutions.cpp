@@ -21,7 +21,8 @@ static bool hasShortRuns(ConvolutionOp op) {
   SymInt channels = getTensorType(op.getWeight()).getSizes().back();
   bool joinsTaps = op.getGroups() == 1 && op.getDilations().back() == 1;
   bool isReadInPlace = op.getKind() == ConvolutionKind::Forward && joinsTaps &&
-                       kernel.size() <= 2 && !isHalf(getTensorType(op.getImage()).getDType());
+                       kernel.size() <= 2 &&
+                       getTensorType(op.getImage()).getDType() == op.getType().getDType();
   SymInt run = joinsTaps ? channels * kernel.back() : channels;
   return !isReadInPlace && floorMod(run, widestVector) != 0;
 }

@@ -1,3 +1,4 @@
+#include "ByteSigns.h"
 #include "Cpu/Matmul/AmxTile.h"
 #include "Cpu/Matmul/FmaTile.h"
 #include "Cpu/PanelLayout.h"
@@ -37,14 +38,18 @@ static void widenLeftOperand(MatmulOp matmul, llvm::DenseMap<mlir::Value, mlir::
   matmul.getLhsMutable().set(widened[left]);
 }
 
+static PanelLayout chooseLayout(MatmulOp matmul, const Target &target) {
+  DType left = matmul.getLhs().getType().getDType(), right = matmul.getRhs().getType().getDType();
+  DType sum = matmul.getType().getDType();
+  if (target.hasMatrixUnit && AmxTile::multiplies({left, right, sum}))
+    return AmxTile::getLayout(right);
+  return {choosePanelWidth(target, sum, matmul.getType().getSizes().back()),
+          MultiplyInstruction::choose(target, left, right, sum).getGroup()};
+}
+
 static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
   mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
-  TensorType type = getTensorType(weight);
-  bool isPaired = target.hasMatrixUnit && type.getDType() == DType::BF16 &&
-                  matmul.getLhs().getType().getDType() == DType::BF16;
-  PanelLayout layout{isPaired ? AmxTile::side
-                              : choosePanelWidth(target, type.getDType(), type.getSizes().back()),
-                     isPaired};
+  PanelLayout layout = chooseLayout(matmul, target);
   mlir::ImplicitLocOpBuilder builder(matmul.getLoc(), matmul);
   PackOp packed = layout.pack(builder, weight);
   matmul.getRhsMutable().set(packed);
@@ -53,6 +58,7 @@ static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
 }
 
 static void packWeights(mlir::Block &body, const Target &target, size_t &winogradCount) {
+  matchByteSigns(body, target);
   llvm::DenseSet<mlir::Value> loadTimeValues = findLoadTimeValues(body);
   llvm::DenseMap<mlir::Value, mlir::Value> widened;
   for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
@@ -63,7 +69,7 @@ static void packWeights(mlir::Block &body, const Target &target, size_t &winogra
     if (!loadTimeValues.contains(skipBatchBroadcast(matmul.getRhs())))
       continue;
     PanelLayout layout = packRightOperand(matmul, target);
-    if (!layout.isPaired)
+    if (layout.group == 1)
       widenLeftOperand(matmul, widened);
   }
   // Lowering has left whole only those that suit Winograd's method.

@@ -17,7 +17,8 @@ rushlight_mlir_library(RushlightCore
     IR/Expansion.cpp IR/Indexing.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
-    Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/Guards.cpp
+    Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/GroupMatmuls.cpp
+    Transforms/Guards.cpp
     Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
     Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
     Transforms/Simplify.cpp Transforms/SplitReductions.cpp

@@ -69,10 +69,10 @@ void rushlight::registerPasses() {
   exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
-  for (auto create :
-       {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass, createNoteUsagePass,
-        createExpandConvolutionsPass, createNarrowPass, createRecognizeQuantizedPass,
-        createFillBordersPass, createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
+  for (auto create : {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass,
+                      createNoteUsagePass, createGroupMatmulsPass, createExpandConvolutionsPass,
+                      createNarrowPass, createRecognizeQuantizedPass, createFillBordersPass,
+                      createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return createHoistWeightsPass(); });
 

@@ -33,6 +33,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   if (options.placement.rankCount > 1)
     phase(Phase::Optimized, createSplitPass(options.placement),
           options.optimize ? createSimplifyPass(limits) : createDropDeadOpsPass());
+  // Even -O0 needs this, as a copy of an expert's weights for each token would not fit in memory.
+  phase(Phase::Optimized, createGroupMatmulsPass());
   if (options.optimize)
     phase(Phase::Optimized, backend.createLoweringPass(), createNarrowPass(),
           createSplitReductionsPass(limits), createSimplifyPass(limits),

@@ -6,6 +6,7 @@ import textwrap
 
 import torch
 import torch.ao.quantization.fx._decomposed  # Defines the quantized_decomposed ops.
+import transformers.integrations.moe  # noqa: F401 (Defines that package's ops.)
 from harness import ROOT, Program
 
 from rushlight import _compiler

@@ -26,6 +26,8 @@ WRONG_OPERANDS = [
     ("mul_.Scalar", [INTS, 0.5], "a result of dtype f32 cannot be stored in a tensor of dtype i64"),
     ("mm", [X, X.t().double()], "expected operands of one dtype, got f32 and f64"),
     ("pow.Tensor_Scalar", [INTS, -1], "negative integer power"),
+    ("histc", [X, 4, 2, 1], "expected a finite range whose min is less than its max"),
+    ("_grouped_mm", [X, X.t()], "expected offsets if, and only if, an operand has rank 2"),
     ("gelu", [X, "fast"], "expected approximate to be none or tanh"),
     ("arange.start_step", [0, 5, 0], "cannot count from 0 to 5 in steps of 0"),
     ("slice.Tensor", [X, 0, 0, 1, 0], "the step must be positive"),
@@ -70,6 +72,8 @@ WRONG_CONTENTS = [
     ("masked_scatter", [X, X > 0, ROW], "the source has 4 elements, but the mask asks"),
     ("binary_cross_entropy", [X * 2, X], "6 probabilities do not lie between 0 and 1"),
     ("_embedding_bag", [X, INTS * 0, INTS[:2]], "the offsets must rise from 0"),
+    ("histc", [X / 0], "expected a finite range"),
+    ("bincount", [INTS - 1], "the value -1 cannot have a bin"),
     ("floor_divide", [INTS, INTS], "an integer is divided by 0"),
     ("remainder.Scalar", [INTS, 0], "an integer is divided by 0"),
 ]

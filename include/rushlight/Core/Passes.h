@@ -23,6 +23,11 @@ std::unique_ptr<mlir::Pass> createSimplifyPass(const Limits &limits = {});
 /// The same for one function, for a pass that has added ops to it.
 void simplify(mlir::Block &body, const Limits &limits);
 
+/// Where indices choose the matrices of a batched matmul, as in a mixture of experts, makes a loop
+/// that multiplies each chosen matrix once, by all the rows that chose it. The same goes for the
+/// gradient of those matrices.
+std::unique_ptr<mlir::Pass> createGroupMatmulsPass();
+
 /// Spells out each convolution in other primitives, in the plainest way.
 std::unique_ptr<mlir::Pass> createExpandConvolutionsPass();
 

@@ -130,6 +130,92 @@ static Tensor cross(const Tensor &self, const Tensor &other, int64_t dim) {
       .to(self.getDType());
 }
 
+namespace {
+/// Runs of neighbouring rows, each of which ends at one of the offsets. Rows after the last offset
+/// belong to no group.
+class RowGroups {
+public:
+  RowGroups(const Tensor &offsets, SymInt rows) {
+    requireRank(offsets, 1, "the offsets");
+    require(offsets.getDType() == DType::I32 || offsets.getDType() == DType::I64,
+            "expected offsets of dtype i32 or i64, got {}", offsets);
+    count = offsets.getSize(0);
+    require(count > 0, "expected at least one group");
+    Tensor given = offsets.to(DType::I64);
+    Tensor ends = guard(
+        given, (given >= slice(pad(given, {1}, {0}, 0), 0, 0, count)) & (given <= rows),
+        makeMessage("the offsets must not decrease, and must lie from 0 to {}, got {}", rows));
+    // A running maximum, from which the compiler can tell that the rows are in order.
+    Tensor firstRows = scatter(Combiner::Max, full({rows + 1}, 0, DType::I64), iota(count - 1) + 1,
+                               {slice(ends, 0, 0, count - 1)});
+    groups = scan(Combiner::Max, slice(firstRows, 0, 0, rows), 0);
+    isInGroup = unsqueeze(iota(rows) < select(ends, 0, -1), 1);
+  }
+
+  /// Each row of `lhs` times the matrix of its group.
+  Tensor multiply(const Tensor &lhs, const Tensor &matrices) const {
+    require(eq(matrices.getSize(0), count), "expected an offset for each of {} matrices, got {}",
+            matrices.getSize(0), count);
+    Tensor rows = matchSizes(lhs, {lhs.getSize(0), matrices.getSize(1)}, "the rows");
+    Tensor products = multiplyMatrices(unsqueeze(rows, 1), gather(matrices, {groups}));
+    return clearRest(squeeze(products, {1}).to(lhs.getDType()));
+  }
+
+  /// For each group, the transpose of its rows of `lhs` times its rows of `rhs`.
+  Tensor contract(const Tensor &lhs, const Tensor &rhs) const {
+    Tensor other = matchSizes(rhs, {lhs.getSize(0), rhs.getSize(1)}, "the right operand");
+    Tensor products =
+        multiplyMatrices(unsqueeze(clearRest(lhs), 2), unsqueeze(clearRest(other), 1));
+    Tensor zeros = full(withSize(products.getSizes(), 0, count), 0, products.getDType());
+    return scatter(Combiner::Sum, zeros, products, {groups}).to(lhs.getDType());
+  }
+
+private:
+  Tensor clearRest(const Tensor &matrix) const { return where(isInGroup, matrix, 0); }
+
+  SymInt count;
+  /// For each row. One that is in no group counts as in the last.
+  Tensor groups, isInGroup;
+};
+} // namespace
+
+static Tensor multiplyGroups(const Tensor &self, const Tensor &other, const OptionalTensor &offsets,
+                             const OptionalTensor &bias, OptionalDType dtype) {
+  requireFloat(self);
+  requireSameDType(self, other);
+  for (const Tensor &operand : {self, other})
+    require(operand.getRank() == 2 || operand.getRank() == 3,
+            "expected operands of rank 2 or 3, got {}", operand);
+  require(!bias, "a bias is not supported");
+  require(dtype.value_or(self.getDType()) == self.getDType(),
+          "the result must have the dtype of the operands");
+  require(offsets.has_value() == (self.getRank() == 2 || other.getRank() == 2),
+          "expected offsets if, and only if, an operand has rank 2");
+  if (!offsets)
+    return plainProduct<3, 3>(self, other);
+  if (other.getRank() == 3)
+    return RowGroups(*offsets, self.getSize(0)).multiply(self, other);
+  if (self.getRank() == 2)
+    return RowGroups(*offsets, self.getSize(1)).contract(transpose(self, 0, 1), other);
+  RowGroups columns(*offsets, other.getSize(1));
+  return transpose(columns.multiply(transpose(other, 0, 1), transpose(self, 1, 2)), 0, 1).copy();
+}
+
+/// What `transformers` calls under `torch.compile`, for any dtype but bf16.
+static Tensor multiplyByExperts(const Tensor &input, const Tensor &weight, const Tensor &offsets) {
+  requireRank(input, 2, "the input");
+  requireRank(weight, 3, "the weight");
+  return multiplyGroups(input, weight, offsets, std::nullopt, std::nullopt);
+}
+
+static TensorPair multiplyByExpertsBackward(const Tensor &input, const Tensor &weight,
+                                            const Tensor &offsets, const Tensor &grad) {
+  requireRank(input, 2, "the input");
+  requireRank(weight, 3, "the weight");
+  return {multiplyByExperts(grad, transpose(weight, 1, 2), offsets),
+          multiplyGroups(transpose(input, 0, 1), grad, offsets, std::nullopt, std::nullopt)};
+}
+
 void ops::registerMatmulOps(OpRegistry &ops) {
   ops.add("aten::matmul(Tensor self, Tensor other) -> Tensor", matmul);
   ops.add("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
@@ -154,4 +240,12 @@ void ops::registerMatmulOps(OpRegistry &ops) {
   ops.add("aten::tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
           tensordot);
   ops.add("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross);
+  ops.add("aten::_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
+          "ScalarType? out_dtype=None) -> Tensor",
+          multiplyGroups);
+  ops.add("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
+          multiplyByExperts);
+  ops.add("transformers::grouped_mm_fallback_backward(Tensor input, Tensor weight, Tensor offs, "
+          "Tensor grad_output) -> (Tensor, Tensor)",
+          multiplyByExpertsBackward);
 }

@@ -1,7 +1,8 @@
-/// Looking values up in other tensors.
+/// Looking values up in other tensors, and counting them in bins.
 #include "rushlight/Ops/Define.h"
 
 #include <bit>
+#include <cmath>
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -64,7 +65,65 @@ static Tensor isIn(const Operand &elements, const Operand &candidates, bool inve
   return inverts ? ~found : found;
 }
 
+/// The range of a histogram: the given one, or that of the values if the given one is empty.
+static TensorPair getHistogramRange(const Tensor &values, const Operand &least,
+                                    const Operand &greatest) {
+  constexpr std::string_view badRange = "expected a finite range whose min is less than its max";
+  Tensor low = least.to(DType::F64), high = greatest.to(DType::F64);
+  std::optional<double> knownLow = low.getKnownFloat(), knownHigh = high.getKnownFloat();
+  if (knownLow && knownHigh && knownLow != knownHigh) {
+    require(std::isfinite(*knownLow) && std::isfinite(*knownHigh) && knownLow < knownHigh,
+            badRange);
+    return {low, high};
+  }
+  Tensor followsValues = equal(low, high) & (values.getSize(0) > 0);
+  low = where(followsValues, reduce(Combiner::Min, values, {0}).to(DType::F64), low);
+  high = where(followsValues, amax(values, {0}).to(DType::F64), high);
+  // A single value gets a margin of 1, or of one step of its dtype where that is more.
+  double step = values.getDType() == DType::F64 ? 0x1.4p-53 : 0x1.4p-24;
+  Tensor margin = where(equal(low, high), maximum(abs(low) * step, 1), 0);
+  low = low - margin;
+  high = high + margin;
+  Tensor isValid = (low > -infinity) & (low < high) & (high < infinity);
+  return {guardAll(low, isValid, {std::string(badRange)}), high};
+}
+
+static Tensor histogram(const Tensor &self, SymInt bins, const Operand &least,
+                        const Operand &greatest) {
+  requireFloat(self);
+  require(bins > 0, "expected at least one bin, got {}", bins);
+  DType dtype = self.getDType();
+  Tensor values = flatten(self);
+  auto [wideLow, wideHigh] = getHistogramRange(values, least, greatest);
+  Tensor low = wideLow.to(dtype), high = wideHigh.to(dtype);
+  // Each step rounds, as PyTorch's do, since the last bit decides the bin of a value on an edge.
+  Tensor places = (values - low) * Tensor::fromInteger(bins, dtype) / (high - low);
+  Tensor isCounted = (values >= low) & (values <= high);
+  return scatter(Combiner::Sum, full({bins}, 0, DType::I64), isCounted.to(DType::I64),
+                 {clamp(places.to(DType::I64), 0, bins - 1)})
+      .to(dtype);
+}
+
+static Tensor countInBins(const Tensor &self, const OptionalTensor &weights, SymInt leastBins) {
+  requireRank(self, 1, "the input");
+  require(isInteger(self.getDType()), "expected a tensor of integers, got {}", self);
+  require(leastBins >= 0, "minlength must not be negative, got {}", leastBins);
+  Tensor places = self.to(DType::I64);
+  places = guard(places, (places >= 0) & (places < maxSize), {"the value {} cannot have a bin"});
+  SymInt bins = max(readInteger(maximum(amax(places, {0}), -1) + 1, {0, maxSize}), leastBins);
+  if (!weights)
+    return scatter(Combiner::Sum, full({bins}, 0, DType::I64), Tensor::fromInteger(1), {places});
+  requireReal(*weights);
+  DType dtype = weights->getDType() == DType::F32 ? DType::F32 : DType::F64;
+  return scatter(Combiner::Sum, full({bins}, 0, dtype),
+                 matchSizes(*weights, self.getSizes(), "the weights").to(dtype), {places});
+}
+
 void ops::registerSearchOps(OpRegistry &ops) {
+  ops.add("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
+          histogram);
+  ops.add("aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
+          countInBins);
   ops.add("aten::searchsorted.Tensor(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, "
           "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
           searchSorted);

@@ -87,6 +87,24 @@ def more_products():
     yield op("_int_mm", left, right), op("_int_mm", left.to(torch.uint8), right)
 
 
+@case(sizes=ALL_SIZES[:2], rtol=1e-5, atol=1e-5)
+def grouped_products():
+    x, weights, grad = normal(7, 4), normal(3, 4, 8), normal(7, 8)
+    offsets = given([2, 2, 7], torch.int32)
+    yield op("_grouped_mm", x, weights, offsets), op("_grouped_mm", weights, weights.mT)
+    yield op("transformers::grouped_mm_fallback", x, weights, offsets)
+    yield op("transformers::grouped_mm_fallback_backward", x, weights, offsets, grad)
+
+
+@case(FLOATS, sizes=ALL_SIZES[:2], rtol=0, atol=0)
+def histograms(dtype):
+    x, places = normal(9, 11, dtype=dtype), integers(0, 7, 40)
+    yield op("histc", x, 7), op("histc", special(dtype), 5, -2.5, 1), op("histc", x[:0], 3)
+    yield op("histc", places.to(dtype), 7, 0, 6), op("histc", x * 0 + 3, 4)
+    yield op("bincount", places), op("bincount", places[:0], None, 2)
+    yield op("bincount", places, places.to(dtype) / 4, 9)
+
+
 @case(rtol=1e-5, atol=1e-5)
 def fourier_transforms():
     z, long = normal(3, 7, dtype=torch.complex64), normal(2, 400)

@@ -24,6 +24,24 @@ static mlir::Value skipBatchBroadcast(mlir::Value operand) {
   return isPlain && from.take_back(2) == to.take_back(2) ? broadcast.getInput() : operand;
 }
 
+/// The slice by which a matmul takes one matrix from a stack, such as the weights of an expert, if
+/// only the call knows which. The whole stack is packed then.
+static SliceOp findSliceOfStack(MatmulOp matmul) {
+  auto slice = matmul.getRhs().getDefiningOp<SliceOp>();
+  if (!slice || slice.getType().getRank() != 3 || slice.getStarts()[0].isConstant())
+    return {};
+  bool takesWholeMatrices = slice.getType().getSizes().drop_front() ==
+                                slice.getInput().getType().getSizes().drop_front() &&
+                            llvm::all_of(slice.getSteps(), [](SymInt step) { return step == 1; });
+  return takesWholeMatrices ? slice : nullptr;
+}
+
+/// What would be packed for the right operand.
+static mlir::Value getWeight(MatmulOp matmul) {
+  SliceOp slice = findSliceOfStack(matmul);
+  return slice ? slice.getInput() : skipBatchBroadcast(matmul.getRhs());
+}
+
 /// A left operand in the compute type is read where it lies, so widening it once saves every thread
 /// of every matmul a copy. Views are left alone, as they may be far larger than what they view.
 static void widenLeftOperand(MatmulOp matmul, llvm::DenseMap<mlir::Value, mlir::Value> &widened) {
@@ -48,11 +66,19 @@ static PanelLayout chooseLayout(MatmulOp matmul, const Target &target) {
 }
 
 static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
-  mlir::Value weight = skipBatchBroadcast(matmul.getRhs());
+  mlir::Value weight = getWeight(matmul);
   PanelLayout layout = chooseLayout(matmul, target);
   mlir::ImplicitLocOpBuilder builder(matmul.getLoc(), matmul);
   PackOp packed = layout.pack(builder, weight);
-  matmul.getRhsMutable().set(packed);
+  mlir::Value operand = packed;
+  if (SliceOp slice = findSliceOfStack(matmul)) {
+    Shape sizes = packed.getType().getShape(), starts(sizes.size(), 0);
+    sizes[0] = slice.getType().getSizes()[0];
+    starts[0] = slice.getStarts()[0];
+    operand = SliceOp::create(builder, packed.getType().with(sizes), packed, starts,
+                              Shape(sizes.size(), 1));
+  }
+  matmul.getRhsMutable().set(operand);
   matmul.setLayoutAttr(packed.getLayout());
   return layout;
 }
@@ -66,7 +92,7 @@ static void packWeights(mlir::Block &body, const Target &target, size_t &winogra
       continue;
     if (auto quantized = matmul.getRhs().getDefiningOp<DequantizeOp>())
       packQuantized(quantized, loadTimeValues, target);
-    if (!loadTimeValues.contains(skipBatchBroadcast(matmul.getRhs())))
+    if (!loadTimeValues.contains(getWeight(matmul)))
       continue;
     PanelLayout layout = packRightOperand(matmul, target);
     if (layout.group == 1)

@@ -113,6 +113,12 @@ Node CoreGraph::sort(Node keys, SymInt count) {
   return record<core::SortOp>(getType(DType::I64, sizes), unwrap(keys));
 }
 
+Node CoreGraph::fourier(Node input, SymInt length, bool isInverse, SymInt count, DType dtype) {
+  Shape sizes = getSizes(input);
+  sizes[1] = count;
+  return record<core::FourierOp>(getType(dtype, sizes), unwrap(input), length, isInverse);
+}
+
 Node CoreGraph::matmul(Node lhs, Node rhs) {
   Shape sizes = getSizes(lhs);
   sizes.back() = getType(rhs).getSizes().back();

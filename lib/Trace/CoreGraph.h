@@ -74,6 +74,7 @@ public:
   Node reduce(Combiner combiner, Node input, const ops::Axes &axes) override;
   Node scan(Combiner combiner, Node input, int64_t axis) override;
   Node sort(Node keys, SymInt count) override;
+  Node fourier(Node input, SymInt length, bool isInverse, SymInt count, DType dtype) override;
   Node matmul(Node lhs, Node rhs) override;
   Node convolution(ConvolutionKind kind, Node lhs, Node rhs, const Shape &sizes,
                    const ops::ConvolutionGeometry &geometry) override;

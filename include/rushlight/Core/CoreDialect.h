@@ -40,6 +40,10 @@ enum class KernelForm {
   /// Parallel axes [batch..., n] and inner axis [k]. One body, which yields the keys of a row. The
   /// indices of the least n are written to the last pointer.
   Sort,
+  /// Parallel axes [outer, frequencies, inner] and inner axes [points, length]. Two bodies: the
+  /// points, and what becomes of each frequency, which is its product. No body depends on the last
+  /// axis, which only gives the length of the transform.
+  Fourier,
 };
 llvm::StringRef getName(KernelForm form);
 

@@ -164,7 +164,7 @@ def Core_ReduceOp : Core_Primitive<"reduce"> {
 }
 
 def Core_ScanOp : Core_Primitive<"scan"> {
-  let summary = "Each element combined with all before it along an axis";
+  let summary = "Each element combined with all before it along an axis; f32 accumulates in f64";
   let arguments = (ins Core_Combiner:$combiner, Core_Tensor:$input, I64Attr:$axis);
   let assemblyFormat = !strconcat("$combiner $input `axis` $axis ", withAllTypes);
 }
@@ -172,8 +172,8 @@ def Core_ScanOp : Core_Primitive<"scan"> {
 def Core_SortOp : Core_Primitive<"sort"> {
   let summary = "The indices of the least keys along the last axis, in order; ties keep theirs";
   let description = [{
-    Keys are i64, as every other order maps to theirs. The result's last size says how many indices
-    are wanted, and a check has shown that there are as many keys.
+    Keys are i32 or i64, as every other order maps to theirs. The result's last size says how many
+    indices are wanted, and a check has shown that there are as many keys.
   }];
   let arguments = (ins Core_Tensor:$keys);
   let assemblyFormat = !strconcat("$keys ", withAllTypes);
@@ -223,6 +223,20 @@ def Core_ConvolutionOp : Core_Primitive<"convolution"> {
     SymInt getDepth();
     bool isDepthwise();
   }];
+}
+
+def Core_FourierOp : Core_Primitive<"fourier"> {
+  let summary = "The discrete Fourier transform along the middle of three axes, without scaling";
+  let description = [{
+    result[a, k, b] is the sum over j of `input[a, j, b] * exp(-2 pi i * j * k / length)`, or with
+    `inverse`, of the same with the opposite sign. A check has shown that `length` is positive, and
+    that neither tensor's middle size exceeds it.
+
+    Both tensors have single precision, or both double. Either may be real: such a result holds the
+    real parts.
+  }];
+  let arguments = (ins Core_Tensor:$input, Core_Size:$length, UnitAttr:$inverse);
+  let assemblyFormat = !strconcat("$input `length` $length (`inverse` $inverse^)? ", withAllTypes);
 }
 
 //===--- For back ends. The tracer records none of these ---===//

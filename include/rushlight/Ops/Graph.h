@@ -70,6 +70,7 @@ public:
   virtual Node matmul(Node lhs, Node rhs) = 0;
   virtual Node convolution(ConvolutionKind kind, Node lhs, Node rhs, const Shape &sizes,
                            const ConvolutionGeometry &geometry) = 0;
+  virtual Node fourier(Node input, SymInt length, bool isInverse, SymInt count, DType dtype) = 0;
 
   virtual void check(SymBool condition, const Message &message) = 0;
 

@@ -187,10 +187,22 @@ LogicalResult ScanOp::verify() {
 LogicalResult SortOp::verify() {
   TensorType keys = getKeys().getType();
   return expect(*this,
-                keys.getDType() == DType::I64 && hasSameDType(getKeys(), *this) &&
-                    keys.getRank() > 0 && keys.getRank() == getType().getRank() &&
+                (keys.getDType() == DType::I32 || keys.getDType() == DType::I64) &&
+                    getType().getDType() == DType::I64 && keys.getRank() > 0 &&
+                    keys.getRank() == getType().getRank() &&
                     keys.getSizes().drop_back() == getType().getSizes().drop_back(),
-                "i64 tensors that differ only in their last size");
+                "i32 or i64 keys, and an i64 result that differs only in its last size");
+}
+
+LogicalResult FourierOp::verify() {
+  TensorType input = getInput().getType(), result = getType();
+  DType component = getComponentType(input.getDType());
+  return expect(*this,
+                (component == DType::F32 || component == DType::F64) &&
+                    component == getComponentType(result.getDType()) && input.getRank() == 3 &&
+                    result.getRank() == 3 && input.getSizes()[0] == result.getSizes()[0] &&
+                    input.getSizes()[2] == result.getSizes()[2],
+                "tensors of rank 3 and one precision, which differ only in their middle size");
 }
 
 LogicalResult MatmulOp::verify() {
@@ -240,8 +252,9 @@ LogicalResult KernelOp::verify() {
   struct Layout {
     size_t bodies, leastParallel, inner;
   };
-  Layout layout = std::array<Layout, 5>{
-      {{1, 0, getInner().size()}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}, {1, 1, 1}}}[size_t(getForm())];
+  std::array<Layout, 6> layouts = {
+      {{1, 0, getInner().size()}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}, {1, 1, 1}, {2, 3, 2}}};
+  Layout layout = layouts[size_t(getForm())];
   auto countAccumulations = [](mlir::Region &body) {
     return llvm::range_size(body.getOps<AccumulateOp>());
   };

@@ -6,6 +6,7 @@ import inspect
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,8 +16,18 @@ from torch.utils import _pytree as pytree
 
 from .._errors import Error
 from . import trees
-from .functional import make_functional
+from .functional import find_parts, make_functional
 from .sizes import get_expression, get_shape_env
+from .subclasses import Part
+
+
+@dataclass
+class Captured:
+    program: ExportedProgram
+    # The conditions on its sizes that tracing assumed.
+    assumptions: list[Any]
+    # Its weights that come from tensor subclasses, by their names in the program.
+    parts: dict[str, Part]
 
 
 def _wrap(function: Callable[..., Any]) -> torch.nn.Module:
@@ -127,8 +138,7 @@ def _find_assumptions(examples: list[Any]) -> list[Any]:
 
 def capture(
     model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
-) -> tuple[ExportedProgram, list[Any]]:
-    """The program, and the conditions on its sizes that tracing assumed."""
+) -> Captured:
     if inspect.isclass(model):
         raise Error(f"expected a model, but got the class {model.__name__}", "usage")
     if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
@@ -139,6 +149,7 @@ def capture(
         is_exported = isinstance(model, ExportedProgram)
         program = model if is_exported else _export(model, args, kwargs, dynamic_shapes)
         examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+        parts = find_parts(program)
         with _explaining_failure():
             program = make_functional(program)
-    return program, _find_assumptions(examples)
+    return Captured(program, _find_assumptions(examples), parts)

@@ -14,9 +14,9 @@ from .._errors import Error
 from .._interface import Interface, Tree
 from .._program import Program
 from .._settings import Path, ProgramFlags, add_weights, require_known, require_weight_mode
-from . import trees
+from . import subclasses, trees
 from .building import CompileError, add_reproducer, compile_text, lower_text
-from .capturing import capture
+from .capturing import Captured, capture
 from .functional import identify
 from .importer import Importer
 from .sizes import Sizes, get_expression, get_shape_env
@@ -70,7 +70,8 @@ def _find_size_names(program: ExportedProgram) -> dict[Any, str]:
     return {symbol: name for name, symbol in {v: k for k, v in names.items()}.items()}
 
 
-def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _Imported:
+def _import(captured: Captured, weights: str) -> _Imported:
+    program, assumptions, parts = captured.program, captured.assumptions, captured.parts
     signature, ranges = program.graph_signature, _get_ranges(program)
     sizes = Sizes(ranges, _find_size_names(program))
     importer = Importer(sizes, torch.get_default_dtype(), program.state_dict)
@@ -103,8 +104,9 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
                 assumptions = assumptions + [test for test, limit in limits if limit.is_Integer]
 
     first_keys: dict[object, str] = {}
-    for key, tensor in program.state_dict.items():
-        first_keys.setdefault(identify(tensor), key)
+    keys = {name: parts[name].path if name in parts else name for name in program.state_dict}
+    for name, tensor in program.state_dict.items():
+        first_keys.setdefault(identify(tensor), keys[name])
     for spec in signature.input_specs:
         node = placeholders[spec.arg.name]
         if spec.kind == InputKind.USER_INPUT:
@@ -117,11 +119,16 @@ def _import(program: ExportedProgram, assumptions: list[Any], weights: str) -> _
             )
         is_keyed = spec.target in program.state_dict and spec.persistent is not False
         if is_keyed and weights == "arguments":
-            parameters.keys.append(spec.target)
+            name = keys[str(spec.target)]
+            parameters.keys.append(name)
             parameters.children.append(Tree())
-            importer.inputs.bind_argument(node, str(spec.target), is_written=node in written)
+            importer.inputs.bind_argument(node, name, is_written=node in written)
         elif node.users or node in written:
             key = first_keys[identify(tensor)] if is_keyed else None
+            part = parts.get(str(spec.target))
+            if part and part.code_bits and node not in written:
+                subclasses.take_packed_codes(node, part.code_bits)
+                key, tensor = key and f"{key}.packed", subclasses.pack_codes(tensor, part.code_bits)
             importer.inputs.bind_weight(node, key, tensor, is_written=node in written)
 
     for assumption in assumptions:
@@ -152,7 +159,7 @@ def compile_model(
 ) -> Program:
     require_known(flags, ProgramFlags.__annotations__)
     require_weight_mode(weights)
-    imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
+    imported = _import(capture(model, args, kwargs, dynamic_shapes), weights)
     try:
         session = compile_text(imported.importer.text.finish("main", imported.results), flags)
     except CompileError as error:
@@ -189,7 +196,7 @@ def export_model(
         raise Error("backend_legal_ops is a list of names, and needs output_type='torch'", "usage")
     if externalize is not None and weights != "external":
         raise Error("externalize needs weights='external'", "usage")
-    imported = _import(*capture(model, args, kwargs, dynamic_shapes), weights)
+    imported = _import(capture(model, args, kwargs, dynamic_shapes), weights)
     importer = imported.importer
     embedded = list(importer.text.weights) if weights == "inline" else importer.text.constant_keys
     text = importer.text.finish(function, imported.results, embedded)

@@ -11,16 +11,22 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._errors import Error
-from . import decompositions
+from . import decompositions, subclasses
 
 
 def identify(tensor: torch.Tensor) -> object:
     """Equal for tied weights."""
-    if tensor.is_meta or not tensor.numel():
+    if tensor.is_meta or not tensor.numel() or is_traceable_wrapper_subclass(tensor):
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def find_parts(program: ExportedProgram) -> dict[str, subclasses.Part]:
+    """The plain tensors that `make_functional` will put in the place of tensor subclasses."""
+    return subclasses.find_exported_parts(program.constants | program.state_dict)
 
 
 def _is_importable(node: Node) -> bool:
@@ -119,7 +125,8 @@ def _list_result_dtypes(program: ExportedProgram) -> list[torch.dtype]:
 
 def make_functional(program: ExportedProgram) -> ExportedProgram:
     depends_on_settings = _depends_on_settings(program)
-    if not depends_on_settings and all(map(_is_importable, program.graph.nodes)):
+    is_plain = not depends_on_settings and not find_parts(program)
+    if is_plain and all(map(_is_importable, program.graph.nodes)):
         return program
     expected = _list_result_dtypes(program)
     examples = [node.meta.get("val") for node in _list_inputs(program)]

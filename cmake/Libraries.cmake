@@ -11,16 +11,20 @@ target_link_libraries(RushlightStandardHeaders PRIVATE fmt::fmt Threads::Threads
 target_precompile_headers(RushlightStandardHeaders PRIVATE ${standard_headers})
 
 # A library that sees no LLVM or MLIR header, so it cannot come to depend on them. HEADERS is the
-# target whose precompiled header it uses.
+# target whose precompiled header it uses, unless it has its own, of the headers in PRECOMPILE.
 function(rushlight_library name)
-  cmake_parse_arguments(ARG "" "HEADERS" "SOURCES;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "HEADERS" "SOURCES;LINKS;PRECOMPILE" ${ARGN})
   if(NOT ARG_HEADERS)
     set(ARG_HEADERS RushlightStandardHeaders)
   endif()
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
-  target_precompile_headers(${name} REUSE_FROM ${ARG_HEADERS})
+  if(ARG_PRECOMPILE)
+    target_precompile_headers(${name} PRIVATE ${ARG_PRECOMPILE})
+  else()
+    target_precompile_headers(${name} REUSE_FROM ${ARG_HEADERS})
+  endif()
 endfunction()
 
 # A program of GoogleTest cases. Optimising those would take far longer than running them.
@@ -52,9 +56,7 @@ target_include_directories(RushlightMLIR SYSTEM INTERFACE
   ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM fmt::fmt)
 
-add_library(RushlightPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
-target_link_libraries(RushlightPrecompiled PRIVATE RushlightMLIR)
-target_precompile_headers(RushlightPrecompiled PRIVATE
+set(mlir_headers
   <mlir/Dialect/Arith/IR/Arith.h>
   <mlir/Dialect/Func/IR/FuncOps.h>
   <mlir/IR/Builders.h>
@@ -65,12 +67,19 @@ target_precompile_headers(RushlightPrecompiled PRIVATE
   <mlir/Pass/PassManager.h>
   <llvm/ADT/TypeSwitch.h>
   <fmt/format.h>)
+add_library(RushlightPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(RushlightPrecompiled PRIVATE RushlightMLIR)
+target_precompile_headers(RushlightPrecompiled PRIVATE ${mlir_headers})
 
-# A library built on MLIR, with the shared precompiled header.
+# A library built on MLIR, with the shared precompiled header. A large one repays a header of its
+# own, which also has those in PRECOMPILE.
 function(rushlight_mlir_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS;DEPENDS" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS;DEPENDS;PRECOMPILE" ${ARGN})
+  if(ARG_PRECOMPILE)
+    list(PREPEND ARG_PRECOMPILE ${mlir_headers})
+  endif()
   rushlight_library(${name} SOURCES ${ARG_SOURCES} LINKS RushlightMLIR ${ARG_LINKS}
-    HEADERS RushlightPrecompiled)
+    HEADERS RushlightPrecompiled PRECOMPILE ${ARG_PRECOMPILE})
   if(ARG_DEPENDS)
     add_dependencies(${name} ${ARG_DEPENDS})
   endif()

@@ -23,4 +23,5 @@ rushlight_mlir_library(RushlightCore
     Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
     Transforms/Simplify.cpp Transforms/SplitReductions.cpp
   LINKS RushlightSupport
+  PRECOMPILE <rushlight/Core/CoreDialect.h>
   DEPENDS RushlightCoreGenerated)

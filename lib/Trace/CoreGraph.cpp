@@ -130,8 +130,8 @@ Node CoreGraph::convolution(ConvolutionKind kind, Node lhs, Node rhs, const Shap
                             const ops::ConvolutionGeometry &geometry) {
   const auto &[strides, dilations, before, after, groups, channelsFirst] = geometry;
   return record<core::ConvolutionOp>(getType(getComputeType(getDType(lhs)), sizes), kind,
-                                     unwrap(lhs), unwrap(rhs), strides, dilations, before, after,
-                                     groups, channelsFirst);
+                                     unwrap(lhs), unwrap(rhs), mlir::Value(), strides, dilations,
+                                     before, after, groups, channelsFirst);
 }
 
 void CoreGraph::check(SymBool condition, const ops::Message &message) {

@@ -44,6 +44,10 @@ enum class KernelForm {
   /// points, and what becomes of each frequency, which is its product. No body depends on the last
   /// axis, which only gives the length of the transform.
   Fourier,
+  /// The parallel axes are those of the result, and the inner ones those of each operand in turn. A
+  /// body for each operand yields its elements, over its own axes, and a last one says what becomes
+  /// of each element of the result. See `ConvolutionKernel`.
+  Convolution,
 };
 llvm::StringRef getName(KernelForm form);
 

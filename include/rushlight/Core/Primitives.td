@@ -184,6 +184,8 @@ def Core_SortOp : Core_Primitive<"sort"> {
 def Core_MatmulOp : Core_Primitive<"matmul"> {
   let summary = "[batch..., m, k] by [batch..., k, n], giving the operands' compute type";
   let description = [{
+    Two operands of bytes, signed or not, may also give i32, as they may in a convolution.
+
     With a `layout`, `rhs` is the result of a `core.pack` in that layout, and its batch axes are
     broadcast. With `excessPrecision`, a quantised `rhs` need not be rounded to half precision as
     it is scaled and shifted.
@@ -206,13 +208,16 @@ def Core_ConvolutionOp : Core_Primitive<"convolution"> {
 
     A depthwise convolution has one channel and one filter in each group. With `channelsFirst`,
     which only that may have, the channels of the image and the output come before the spatial axes.
+
+    A back end may add `packed`, a `core.pack` of the weight for an algorithm of its own.
   }];
   let arguments = (ins Core_ConvolutionKind:$kind, Core_Tensor:$lhs, Core_Tensor:$rhs,
+                       Optional<Core_Tensor>:$packed,
                        Core_Sizes:$strides, Core_Sizes:$dilations, Core_Sizes:$before,
                        Core_Sizes:$after, Core_Size:$groups, UnitAttr:$channelsFirst);
   let assemblyFormat = !strconcat(
-      "$kind $lhs `,` $rhs `strides` $strides `dilations` $dilations `padding` $before $after ",
-      "`groups` $groups ", withAllTypes);
+      "$kind $lhs `,` $rhs (`packed` $packed^)? `strides` $strides `dilations` $dilations ",
+      "`padding` $before $after `groups` $groups ", withAllTypes);
   let extraClassDeclaration = [{
     /// Each is an operand or the result.
     ::mlir::Value getImage();

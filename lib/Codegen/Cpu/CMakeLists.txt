@@ -18,5 +18,7 @@ rushlight_mlir_library(RushlightCodegenCpu
     Rewrite/ByteSigns.cpp
     Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
     Sort/SortKernel.cpp
+  PRECOMPILE <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/Vector/IR/VectorOps.h>
+    <rushlight/Core/CoreDialect.h>
   LINKS RushlightCodegen ${RUSHLIGHT_LLD_ELF} ${RUSHLIGHT_LLD_COMMON} ZLIB::ZLIB ${RUSHLIGHT_ZSTD})
 target_include_directories(RushlightCodegenCpu PRIVATE ..)

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from .._errors import Error
 from .._forks import renew_lock_in_children
 from .._settings import CodeFlags, require_known
-from . import decompositions, fallback, freezing, higher_order
+from . import activations, decompositions, fallback, freezing, higher_order
 from .outputs import Role, view_written_inputs
 from .runner import Call, Runner, Settings
 
@@ -118,6 +118,7 @@ class _Compilers:
         described = pytree.arg_tree_leaves(described)[: kwargs["num_fwd_outputs"]]
         forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
         higher_order.annotate_replays(forward.graph, backward.graph, described)
+        activations.save_channels_last(forward.graph, backward.graph, kwargs["num_fwd_outputs"])
         self.backward_graphs.append(backward)
         return forward, backward
 

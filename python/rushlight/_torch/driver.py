@@ -54,11 +54,22 @@ class _Builder:
     def fetch(self, node: Node, values: dict[Node, Node]) -> Node:
         if node not in values:
             assert node in self._repeated
-            values[node] = self.graph.node_copy(node, lambda operand: self.fetch(operand, values))
+            values[node] = self._copy(node, values)
         return values[node]
 
+    def _copy(self, node: Node, values: dict[Node, Node]) -> Node:
+        """PyTorch's ops get the strides that they were traced with, on which later views rely."""
+
+        def fetch_operand(operand: Node) -> Node:
+            value = self.fetch(operand, values)
+            if layout.is_restrided(operand) and not layout.reads_layout(node):
+                return self.graph.call_method("contiguous", (value,))
+            return value
+
+        return self.graph.node_copy(node, fetch_operand)
+
     def run_eagerly(self, node: Node) -> None:
-        self.values[node] = self.graph.node_copy(node, lambda x: self.fetch(x, self.values))
+        self.values[node] = self._copy(node, self.values)
         self._learn_symbols(node)
 
     def _make_destination(self, node: Node) -> Node | None:

@@ -12,6 +12,7 @@ from .sizes import get_expression, get_shape_env
 aten = torch.ops.aten
 # Takes tuples of sizes and strides, and a dtype. It costs a fraction of `torch.empty_strided`.
 allocate: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_STORED_CHANNELS_LAST = "rushlight_stored_channels_last"
 
 
 def get_hint(number: Any) -> int:
@@ -69,6 +70,26 @@ def is_plain(example: Any) -> bool:
             return get_hint(example.numel()) == 0
         span += stride * (size - 1)
     return True
+
+
+def store_channels_last(node: Node) -> None:
+    """Has compiled code keep an image with its channels last, though its example is contiguous."""
+    node.meta[_STORED_CHANNELS_LAST] = True
+
+
+def is_restrided(node: Node) -> bool:
+    """Whether compiled code lays it out otherwise than eager PyTorch does."""
+    return _STORED_CHANNELS_LAST in node.meta
+
+
+def find_stored_order(node: Node) -> list[int]:
+    """The order of its axes when it passes to or from compiled code, as `complete_order`."""
+    example = node.meta["val"]
+    if not is_plain(example):
+        return []
+    if is_restrided(node):
+        return [0, *range(2, example.ndim), 1]
+    return complete_order(example, [axis for axis, _, _ in sort_long_axes(example)])
 
 
 def get_viewed(node: Node) -> Node | None:

@@ -23,13 +23,6 @@ from .writer import INT
 SegmentCall = Callable[..., Sequence[Any]]
 
 
-def _find_order(node: Node) -> list[int]:
-    example = node.meta["val"]
-    if not isinstance(example, torch.Tensor) or not layout.is_plain(example):
-        return []
-    return layout.complete_order(example, [axis for axis, _, _ in layout.sort_long_axes(example)])
-
-
 def _get_ranges(inputs: Sequence[Node]) -> dict[Any, tuple[Any, Any]]:
     """Dynamo's guards keep every call within these."""
     ranges = {}
@@ -80,7 +73,7 @@ class Translation:
             self._names.append("seed")
 
         importer.add_nodes(module, segment.nodes)
-        self._result_orders = [_find_order(node) for node in segment.results]
+        self._result_orders = [layout.find_stored_order(node) for node in segment.results]
         results = map(importer.get_result, segment.results, self._result_orders)
         self.text = importer.text.finish("main", list(results))
 
@@ -92,7 +85,7 @@ class Translation:
             self.importer.inputs.bind_window(node, name, window, is_written=is_written)
             orders: list[list[int]] = [[], []]
         else:
-            orders = [_find_order(node)]
+            orders = [layout.find_stored_order(node)]
             self.importer.inputs.bind_argument(node, name, is_written=is_written, order=orders[0])
         self.passed.append(node)
         self._input_orders += orders

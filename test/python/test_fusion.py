@@ -48,7 +48,7 @@ def test_a_long_reduction_with_few_results_takes_two_steps():
         return x.sum((0, 1, 2)), x.amax(), x.view(2, -1).sum(1), x.mT.amin((0, 1, 3))
 
     program = check(reduce, torch.randint(-9, 9, [3, 67, 100, 70]).float(), rtol=0, atol=0)
-    assert get_forms(program) == ["loop"] * 7
+    assert get_forms(program) == ["loop"] * 8
 
 
 def test_sizes_whose_product_has_no_bound():

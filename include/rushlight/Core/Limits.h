@@ -15,13 +15,20 @@ struct Limits {
     int64_t minRows = 0;
   } narrowMatmuls;
 
-  /// Which reductions become two steps, as their results are too few to keep the device busy.
+  /// Which reductions become two steps. One runs along rows if it includes the axis that is last in
+  /// memory, and otherwise down columns.
   struct SplitReductions {
     /// Fewer elements than this do not repay a second kernel.
     int64_t minElements;
-    /// The most results of a reduction that includes the last axis, and of any other.
+    /// With no more results than these, one step leaves most of the device idle.
     int64_t maxRowResults, maxColumnResults;
-    int64_t minParts, maxParts;
+    /// Longer columns are split however many they are.
+    int64_t maxColumnLength;
+    /// Rows of up to this length count as columns in the first step, if an earlier axis is reduced
+    /// too.
+    int64_t maxShortRow;
+    /// How many elements the first step should combine into one, and the fewest worth combining.
+    int64_t rowPartLength, columnPartLength, minRowPartLength, minColumnPartLength;
   } splitReductions;
 
   struct Fusion {

@@ -14,11 +14,15 @@ static constexpr core::Limits cpuLimits = {
     // Columns go in the lanes of vectors, which a matrix times a vector would leave empty.
     .narrowMatmuls = {.maxColumns = 4, .maxBatchedColumns = 1, .minRows = 17},
     // A loop kernel gives a thread one row, or 64 neighbouring columns, at a time.
-    .splitReductions = {.minElements = 1 << 18,
+    .splitReductions = {.minElements = 1 << 17,
                         .maxRowResults = 3,
                         .maxColumnResults = 3 * 64,
-                        .minParts = 4,
-                        .maxParts = 64},
+                        .maxColumnLength = 1024,
+                        .maxShortRow = 128,
+                        .rowPartLength = 1 << 14,
+                        .columnPartLength = 256,
+                        .minRowPartLength = 1 << 10,
+                        .minColumnPartLength = 16},
     .fusion = {.maxKernelOps = 160,
                .minPagedRowElements = 16,
                .maxRecomputedSteps = 10,

@@ -112,3 +112,48 @@ OpSet core::findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits
   }
   return cheap;
 }
+
+OpSet core::findNearMemory(mlir::Block &body, const Limits::Fusion &limits) {
+  constexpr int maxSteps = 3;
+  OpSet near;
+  llvm::DenseMap<Value, int> steps;
+  for (MapOp op : body.getOps<MapOp>()) {
+    double elements = estimateElements(op);
+    if (isCostly(op.getKind()) || elements < limits.minRecomputedElements)
+      continue;
+    llvm::SmallSetVector<Value, 2> large;
+    bool isShared = false;
+    for (Value source : op.getInputs()) {
+      bool hasReaders = !source.hasOneUse();
+      for (Operation *free = source.getDefiningOp(); isFree(free) && free->getNumOperands() > 0;
+           free = source.getDefiningOp()) {
+        source = free->getOperand(0);
+        hasReaders |= !source.hasOneUse();
+      }
+      if (estimateElements(source) * limits.minRecomputedGrowth > elements) {
+        large.insert(source);
+        isShared = hasReaders || !source.getDefiningOp();
+      }
+    }
+    int before = large.size() == 1 ? steps.lookup_or(large[0], isShared ? 0 : maxSteps) : maxSteps;
+    if (before < maxSteps) {
+      steps[op] = before + 1;
+      near.insert(op);
+    }
+  }
+  return near;
+}
+
+OpSet core::findEpilogues(mlir::Block &body) {
+  OpSet epilogues;
+  auto leadsOn = [&](Value operand) {
+    Operation *source = operand.getDefiningOp();
+    return operand.hasOneUse() &&
+           (llvm::isa_and_present<MatmulOp>(source) || epilogues.contains(source));
+  };
+  for (Operation &op : body)
+    if (mlir::isa<MapOp, CastOp, ReshapeOp, PermuteOp>(op) &&
+        llvm::any_of(op.getOperands(), leadsOn))
+      epilogues.insert(&op);
+  return epilogues;
+}

@@ -19,4 +19,11 @@ AttentionCandidates findAttentionCandidates(mlir::Block &body);
 /// and those that are marked as recomputed. Computing an element again costs less than fetching it.
 OpSet findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits);
 
+/// The large elementwise ops that are a few cheap steps from one tensor of their size, which is an
+/// argument or has other readers. The centering and scaling in a norm are such.
+OpSet findNearMemory(mlir::Block &body, const Limits::Fusion &limits);
+
+/// The ops that follow by elementwise steps from a matmul that nothing else reads.
+OpSet findEpilogues(mlir::Block &body);
+
 } // namespace rushlight::core

@@ -194,6 +194,8 @@ private:
     } else {
       store(indices, compute(group.root, indices));
     }
+    for (Operation *sibling : group.siblings)
+      getElement(sibling->getResult(0), getSiblingIndices(group, sibling, indices));
     RUSHLIGHT_ASSERT(storedSoFar.size() + 1 == results.size());
   }
 

@@ -3,6 +3,12 @@
 using namespace rushlight;
 using namespace rushlight::core;
 
+Indices core::getSiblingIndices(const Group &group, mlir::Operation *sibling,
+                                const Indices &indices) {
+  return reshapeIndices(indices, getTensorType(group.root->getResult(0)).getSizes(),
+                        getTensorType(sibling->getResult(0)).getSizes());
+}
+
 bool core::uses(const Indices &indices, SymInt variable) {
   return llvm::any_of(indices, [&](SymInt index) { return index.dependsOn(variable); });
 }

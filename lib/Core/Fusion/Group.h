@@ -28,6 +28,8 @@ struct Group {
   llvm::SmallPtrSet<mlir::Operation *, 8> members;
   /// The members, other than the root, that it also leaves in memory.
   llvm::SmallVector<mlir::Operation *> stored;
+  /// Those of `stored` that the root does not depend on. They have its sizes, but for axes of 1.
+  llvm::SmallVector<mlir::Operation *> siblings;
 
   /// The matmul whose template it fills, if any, and the views that lead from there to the root.
   MatmulOp matmul;
@@ -40,6 +42,9 @@ struct Group {
   /// In attention, the softmax that the left operand follows from, if any.
   std::optional<Softmax> softmax;
 };
+
+/// The element of a sibling that is computed together with the root's at `indices`.
+Indices getSiblingIndices(const Group &group, mlir::Operation *sibling, const Indices &indices);
 
 /// Whether any of `indices` depends on the loop variable.
 bool uses(const Indices &indices, SymInt variable);

@@ -66,7 +66,7 @@ static bool fitsAsReduction(ReduceOp op, const Demand &demand) {
 static bool fitsAsMatmul(MatmulOp op, const Demand &demand) {
   const Group &group = *demand.group;
   if (hasFixedLoops(group) || !group.inner.empty() || demand.cover != Cover::Exact ||
-      !usesAllAxes(demand))
+      !usesAllAxes(demand) || !group.siblings.empty())
     return false;
   llvm::ArrayRef<SymInt> sizes = op.getType().getSizes();
   return followViews(getVariables(".i", sizes), sizes, getViewsToRoot(demand)).has_value();
@@ -96,7 +96,7 @@ bool core::fitsLoops(const Applicant &applicant) {
     return demand.group->isRows ? fitsAsScores(matmul, demand) : fitsAsMatmul(matmul, demand);
   if (auto reduce = mlir::dyn_cast<ReduceOp>(applicant.op))
     return fitsAsReduction(reduce, demand);
-  return applicant.isStored ? canStore(demand) : !wouldRecompute(applicant);
+  return (!applicant.isStored || canStore(demand)) && !wouldRecompute(applicant);
 }
 
 /// In a group that has no inner axes yet, those on which `indices` do not depend become the inner

@@ -3,6 +3,7 @@
 #include "GroupLoops.h"
 #include "Hazards.h"
 #include "Transforms/Guards.h"
+#include "Transforms/MemoryOrder.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 
@@ -24,7 +25,7 @@ struct Findings {
   llvm::DenseMap<Operation *, Update> updates;
   /// The matmuls that may be the second of an attention kernel.
   AttentionCandidates attentions;
-  OpSet cheapToRecompute;
+  OpSet cheapToRecompute, nearMemory, epilogues;
   /// The reduction, if any, that each value follows by elementwise steps.
   llvm::DenseMap<Value, ReduceOp> precedingReductions;
 };
@@ -53,12 +54,15 @@ private:
   int64_t getPosition(const Group &group) const { return hazards.getPosition(group.root); }
   bool canRecompute(Operation *op, const Needs &own) const;
   bool canReadInPlace(GatherOp op, const Needs &own) const;
+  bool isBetterRecomputed(Operation *op, const Needs &own) const;
   std::optional<Applicant> findGroupToJoin(Operation *op, const Needs &own) const;
+  bool canBeSibling(Operation *op, const Needs &own, const Group &group) const;
 
   // Changes to the groups, and to what is needed of the ops that are yet to be placed.
   void place(Operation *op);
   void recompute(Operation *op, const Needs &own);
   void readInPlace(GatherOp op, const Needs &own);
+  bool joinAsSibling(Operation *op, const Needs &own);
   void startGroup(Operation *op);
   void demandOperands(Operation *op, Demand demand);
   void addDemand(Value value, Demand demand);
@@ -103,6 +107,17 @@ bool Grouper::canReadInPlace(GatherOp op, const Needs &own) const {
          llvm::all_of(own.demands, isOperandOfAttention);
 }
 
+/// Whether several kernels would compute `op` in passing from a tensor that is in memory anyway.
+/// Storing it would add a pass over memory.
+bool Grouper::isBetterRecomputed(Operation *op, const Needs &own) const {
+  auto isInPassing = [&](const Demand &demand) {
+    return demand.isComputable() && !demand.group->isRows &&
+           hazards.operandsSurviveUntil(op, demand.group->root);
+  };
+  return own.demands.size() > 1 && findings.nearMemory.contains(op) &&
+         llvm::all_of(own.demands, isInPassing) && canRecompute(op, own);
+}
+
 /// Only the first group that reads `op` comes into question, as the others run after it.
 std::optional<Applicant> Grouper::findGroupToJoin(Operation *op, const Needs &own) const {
   if (!findings.merge || own.demands.empty() ||
@@ -132,7 +147,37 @@ std::optional<Applicant> Grouper::findGroupToJoin(Operation *op, const Needs &ow
                       .demand = first,
                       .isStored = own.demands.size() > 1 || own.inMemoryAt != never,
                       .precedingReduction = findings.precedingReductions.lookup(op->getResult(0))};
+  // The matmul must store something, so it may as well be this, which the reduction then only
+  // reads.
+  if (applicant.isStored && findings.epilogues.contains(op) && !group.inner.empty() &&
+      findings.precedingReductions.contains(group.root->getResult(0)))
+    return std::nullopt;
   return fitsLoops(applicant) ? std::optional(applicant) : std::nullopt;
+}
+
+/// Whether `op` and the root of a later group follow from reductions that run in the same way, as
+/// the sums in a norm's gradient do. They mostly read the same tensors, so one pass serves both.
+bool Grouper::canBeSibling(Operation *op, const Needs &own, const Group &group) const {
+  constexpr size_t maxSiblings = 3;
+  ReduceOp ours = findings.precedingReductions.lookup(op->getResult(0));
+  ReduceOp theirs = findings.precedingReductions.lookup(group.root->getResult(0));
+  if (!ours || !theirs || isView(op) || isView(group.root) || group.matmul ||
+      group.siblings.size() >= maxSiblings || group.members.size() >= findings.limits.maxKernelOps)
+    return false;
+  auto readsLater = [&](const Demand &demand) {
+    return getPosition(*demand.group) > getPosition(group);
+  };
+  auto getLongSizes = [](Operation *each) {
+    return llvm::filter_to_vector(getTensorType(each->getResult(0)).getSizes(),
+                                  [](SymInt size) { return size != 1; });
+  };
+  return own.inMemoryAt > getPosition(group) && llvm::all_of(own.demands, readsLater) &&
+         hazards.operandsSurviveUntil(op, group.root) &&
+         getLongSizes(op) == getLongSizes(group.root) &&
+         getUnusedAxes(group.inner, group.rootIndices) == group.inner &&
+         ours.getInput().getType().getSizes() == theirs.getInput().getType().getSizes() &&
+         ours.getAxes() == theirs.getAxes() &&
+         findMemoryOrder(ours.getInput()) == findMemoryOrder(theirs.getInput());
 }
 
 /// All the readers of `op` have been placed, so its needs are known.
@@ -160,10 +205,12 @@ void Grouper::place(Operation *op) {
       startGroup(op);
   } else if (auto gather = mlir::dyn_cast<GatherOp>(op); gather && canReadInPlace(gather, own)) {
     readInPlace(gather, own);
+  } else if (isBetterRecomputed(op, own)) {
+    recompute(op, own);
   } else if (std::optional<Applicant> applicant = findGroupToJoin(op, own)) {
     addToGroup(*applicant);
     demandOperands(op, applicant->demand);
-  } else {
+  } else if (!joinAsSibling(op, own)) {
     startGroup(op);
   }
 }
@@ -183,6 +230,25 @@ void Grouper::readInPlace(GatherOp op, const Needs &own) {
     for (Value indices : op.getIndices())
       needInMemory(indices, getPosition(*demand.group));
   }
+}
+
+bool Grouper::joinAsSibling(Operation *op, const Needs &own) {
+  // The longer an op waits, the longer its operands live, and the colder they get.
+  constexpr size_t searchedGroups = 4;
+  for (const auto &group :
+       llvm::reverse(llvm::ArrayRef(grouping.groups).take_back(searchedGroups))) {
+    if (!canBeSibling(op, own, *group))
+      continue;
+    Demand demand{group.get(), Cover::Exact, getSiblingIndices(*group, op, group->rootIndices)};
+    Applicant applicant{.op = op, .demand = demand, .isStored = true};
+    if (!fitsLoops(applicant))
+      continue;
+    addToGroup(applicant);
+    group->siblings.push_back(op);
+    demandOperands(op, demand);
+    return true;
+  }
+  return false;
 }
 
 void Grouper::startGroup(Operation *op) {
@@ -280,6 +346,8 @@ Grouping core::groupOps(mlir::Block &body, const Limits::Fusion &limits, bool me
     findings.updates = gatherUpdates(body);
     findings.attentions = findAttentionCandidates(body);
     findings.cheapToRecompute = findCheapToRecompute(body, limits);
+    findings.nearMemory = findNearMemory(body, limits);
+    findings.epilogues = findEpilogues(body);
     findings.precedingReductions = findPrecedingReductions(body);
   }
   // A candidate whose scores turn out to be needed elsewhere first is an ordinary matmul. That

@@ -1,53 +1,354 @@
+/// Reduces parts of a tensor on their own, and then combines the parts.
+#include "MemoryOrder.h"
+#include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Indexing.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Support/Polynomial.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Builders.h"
+
+#include <numeric>
 
 using namespace rushlight;
 using namespace rushlight::core;
+using mlir::Operation;
+using mlir::Value;
 
-static bool isWorthSplitting(ReduceOp op, const Limits::SplitReductions &limits) {
-  TensorType input = op.getInput().getType();
-  bool isAlongRows = llvm::is_contained(op.getAxes(), input.getRank() - 1);
-  int64_t maxResults = isAlongRows ? limits.maxRowResults : limits.maxColumnResults;
-  return (op.getType().getElementCount() <= maxResults).isTrue() &&
-         (input.getElementCount() >= limits.minElements).isTrue();
+namespace {
+/// A reduction, with the axes of its input in the order of memory.
+struct Reduction {
+  Reduction(ReduceOp op, const Limits::SplitReductions &limits);
+
+  SymInt multiplySizes(llvm::ArrayRef<int64_t> some) const {
+    SymInt count = 1;
+    for (int64_t axis : some)
+      count = count * sizes[axis];
+    return count;
+  }
+
+  ReduceOp op;
+  AxisList order;
+  Shape sizes;
+  AxisList axes;
+  /// The reduced axes that a part may span. None has size 1.
+  AxisList spanned;
+  /// Whether a part goes down columns, and so keeps the axes that follow it in memory.
+  bool hasColumns = false;
+  /// Whether some of those are left to the second step, as are the channels in a group norm.
+  bool hasShortRows = false;
+};
+
+/// A part has `length` indices of `axis`, and all of each later axis that it may span.
+struct Cut {
+  int64_t axis;
+  SymInt length;
+};
+
+/// The sum of the squares of `samples - center`, where the center follows from a sum.
+struct Variance {
+  Value samples, center;
+  /// The order of their axes in memory.
+  AxisList order;
+  ReduceOp sum;
+};
+} // namespace
+
+Reduction::Reduction(ReduceOp op, const Limits::SplitReductions &limits)
+    : op(op), order(findMemoryOrder(op.getInput())) {
+  // The reduced axes that no kept one follows.
+  AxisList row;
+  for (auto [place, axis] : llvm::enumerate(order)) {
+    sizes.push_back(op.getInput().getType().getSizes()[axis]);
+    bool isReduced = llvm::is_contained(op.getAxes(), axis);
+    if (isReduced)
+      axes.push_back(place);
+    if (sizes.back() != 1 && isReduced)
+      row.push_back(place);
+    else if (sizes.back() != 1)
+      spanned.append(std::exchange(row, {}));
+  }
+  hasShortRows = !row.empty() && (multiplySizes(row) <= limits.maxShortRow).isTrue() &&
+                 multiplySizes(spanned).getRange().max >= limits.minColumnPartLength;
+  hasColumns = row.empty() || hasShortRows;
+  if (!hasColumns)
+    spanned.append(row);
 }
 
-/// Cuts the first axis that divides evenly.
-static void split(ReduceOp op, const Limits::SplitReductions &limits) {
-  if (!isWorthSplitting(op, limits))
-    return;
-  Shape sizes = op.getInput().getType().getShape();
-  llvm::ArrayRef<int64_t> axes = op.getAxes();
-  for (auto [number, axis] : llvm::enumerate(axes)) {
-    int64_t size = sizes[axis].getConstant().value_or(1), parts = std::min(size, limits.maxParts);
-    while (parts >= limits.minParts && size % parts != 0)
-      --parts;
-    if (parts < limits.minParts)
-      continue;
-    sizes[axis] = size / parts;
-    sizes.insert(sizes.begin() + axis, parts);
-    llvm::SmallVector<int64_t> firstAxes(axes);
-    for (int64_t &later : llvm::drop_begin(firstAxes, number))
-      ++later;
-    Shape partialSizes = op.getType().getShape();
-    int64_t partsAxis = axis - number;
-    partialSizes.insert(partialSizes.begin() + partsAxis, parts);
+static bool isBroadcastAgain(Value value, int stepsLeft = 8) {
+  return stepsLeft > 0 && llvm::any_of(value.getUsers(), [&](Operation *user) {
+           return mlir::isa<BroadcastOp>(user) ||
+                  (mlir::isa<MapOp, CastOp, ReshapeOp>(user) &&
+                   isBroadcastAgain(user->getResult(0), stepsLeft - 1));
+         });
+}
 
-    mlir::OpBuilder builder(op);
-    mlir::Value cut =
-        ReshapeOp::create(builder, op.getLoc(), op.getType().with(sizes), op.getInput());
-    op.getInputMutable().set(ReduceOp::create(builder, op.getLoc(), op.getType().with(partialSizes),
-                                              op.getCombiner(), cut, firstAxes));
-    op.setAxes(partsAxis);
-    return;
+/// Whether the reduction would leave most of the device idle.
+static bool isStarved(Reduction &reduction, const Limits::SplitReductions &limits) {
+  int64_t maxResults = reduction.hasColumns ? limits.maxColumnResults : limits.maxRowResults;
+  return reduction.hasShortRows ||
+         (reduction.op.getType().getElementCount() <= maxResults).isTrue();
+}
+
+static bool isWorthSplitting(Reduction &reduction, const Limits::SplitReductions &limits) {
+  SymInt elements = product(reduction.sizes);
+  if (reduction.spanned.empty() || elements.getRange().max < limits.minElements)
+    return false;
+  // A symbolic row of a softmax or a norm is seldom long, and gains more from being one kernel.
+  if (!(elements >= limits.minElements).isTrue() && reduction.spanned.size() == 1 &&
+      !reduction.hasShortRows && isBroadcastAgain(reduction.op))
+    return false;
+  int64_t length = reduction.multiplySizes(reduction.spanned).getRange().max;
+  return isStarved(reduction, limits) || (reduction.hasColumns && length > limits.maxColumnLength);
+}
+
+/// The greatest number up to `most` that is known to divide `size`.
+static int64_t findDivisor(SymInt size, int64_t most) {
+  int64_t multiple = 0;
+  for (const sym::Term &term : sym::toTerms(size))
+    multiple = std::gcd(multiple, term.coefficient);
+  while (multiple % most != 0)
+    --most;
+  return most;
+}
+
+static std::optional<Cut> chooseCut(Reduction &reduction, const Limits::SplitReductions &limits) {
+  int64_t wanted = reduction.hasColumns ? limits.columnPartLength : limits.rowPartLength;
+  int64_t least = reduction.hasColumns ? limits.minColumnPartLength : limits.minRowPartLength;
+  int64_t length = 1;
+  for (int64_t axis : llvm::reverse(reduction.spanned)) {
+    SymInt size = reduction.sizes[axis];
+    int64_t room = wanted / length;
+    bool isOutermost = axis == reduction.spanned.front();
+    if (size.isConstant() && size.getConstantTerm() <= room && !isOutermost) {
+      length *= size.getConstantTerm();
+      continue;
+    }
+    if (int64_t divisor = findDivisor(size, room); divisor * length >= least)
+      return Cut{axis, divisor};
+    if (!isOutermost && !(size > wanted * 4).isTrue())
+      return Cut{axis, size};
+    // What is left over takes a third kernel.
+    return isStarved(reduction, limits) ? std::optional(Cut{axis, room}) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+/// Looks through a permutation, and renumbers the axes in `order` to match.
+static Value skipPermutation(Value value, AxisList &order) {
+  auto permute = value.getDefiningOp<PermuteOp>();
+  if (!permute)
+    return value;
+  for (int64_t &axis : order)
+    axis = permute.getOrder()[axis];
+  return permute.getInput();
+}
+
+static ReduceOp findSumBehind(Value value) {
+  Operation *op = value.getDefiningOp();
+  while (isView(op) || llvm::isa_and_present<MapOp, CastOp>(op))
+    op = op->getOperand(0).getDefiningOp();
+  auto reduce = llvm::dyn_cast_if_present<ReduceOp>(op);
+  return reduce && reduce.getCombiner() == Combiner::Sum ? reduce : nullptr;
+}
+
+namespace {
+/// Builds the two steps. All its values have their axes in the order of memory.
+class Splitter {
+public:
+  Splitter(Reduction reduction, Cut cut)
+      : reduction(std::move(reduction)), op(this->reduction.op), cut(cut),
+        builder(op.getLoc(), op) {
+    cutSizes = this->reduction.sizes;
+    cutSizes[cut.axis] = floorDiv(cutSizes[cut.axis], cut.length);
+    cutSizes.insert(cutSizes.begin() + cut.axis + 1, cut.length);
+    partialSizes = cutSizes;
+    for (int64_t axis : this->reduction.spanned)
+      if (axis >= cut.axis) {
+        partAxes.push_back(axis + 1);
+        partialSizes[axis + 1] = 1;
+      }
+  }
+
+  void splitPlainly() {
+    if (getRest() != 0)
+      recomputeInEachReader(op.getInput());
+    finish(reduceParts(cutUp(arrange(op.getInput(), reduction.order))));
+  }
+
+  std::optional<Variance> matchVariance();
+  void splitVariance(Variance variance);
+
+private:
+  SymInt getRest() const { return reduction.sizes[cut.axis] - cutSizes[cut.axis] * cut.length; }
+
+  Value arrange(Value value, AxisList order) {
+    value = skipPermutation(value, order);
+    return llvm::is_sorted(order) ? value : PermuteOp::create(builder, value, order);
+  }
+
+  Value slice(Value value, const Shape &starts, const Shape &sizes) {
+    return SliceOp::create(builder, getTensorType(value).with(sizes), value, starts,
+                           Shape(sizes.size(), 1));
+  }
+
+  Value sliceCutAxis(Value value, SymInt start, SymInt length) {
+    Shape starts(reduction.sizes.size(), 0), sizes = reduction.sizes;
+    starts[cut.axis] = start;
+    sizes[cut.axis] = length;
+    return slice(value, starts, sizes);
+  }
+
+  Value reshape(Value value, const Shape &sizes) {
+    return ReshapeOp::create(builder, getTensorType(value).with(sizes), value);
+  }
+
+  Value broadcast(Value value, const Shape &sizes) {
+    return BroadcastOp::create(builder, getTensorType(value).with(sizes), value);
+  }
+
+  Value map(MapKind kind, Value lhs, Value rhs) { return MapOp::create(builder, kind, {lhs, rhs}); }
+
+  Value reduce(Value value, llvm::ArrayRef<int64_t> axes) {
+    Shape kept = getTensorType(value).getShape();
+    for (int64_t axis : llvm::reverse(axes))
+      kept.erase(kept.begin() + axis);
+    return ReduceOp::create(builder, op.getType().with(kept), op.getCombiner(), value, axes);
+  }
+
+  Value cutUp(Value value) {
+    return reshape(sliceCutAxis(value, 0, cutSizes[cut.axis] * cut.length), cutSizes);
+  }
+
+  Value reduceParts(Value parts) { return reshape(reduce(parts, partAxes), partialSizes); }
+
+  /// How many elements each part has.
+  Value countElements() {
+    SymInt count = 1;
+    for (int64_t axis : partAxes)
+      count = count * cutSizes[axis];
+    TensorType scalar = op.getType().with(Shape());
+    Value number =
+        CastOp::create(builder, scalar, SizeOp::create(builder, scalar.with(DType::I64), count));
+    return broadcast(reshape(number, Shape(partialSizes.size(), 1)), partialSizes);
+  }
+
+  void recomputeInEachReader(Value value);
+  void finish(Value partial);
+
+  Reduction reduction;
+  ReduceOp op;
+  Cut cut;
+  mlir::ImplicitLocOpBuilder builder;
+  /// With the cut axis as two: the parts, and the indices within one.
+  Shape cutSizes, partialSizes;
+  AxisList partAxes;
+};
+} // namespace
+
+/// The parts and the rest share no element, so what only they read need not be stored.
+void Splitter::recomputeInEachReader(Value value) {
+  llvm::SmallPtrSet<Operation *, 8> readers = {op};
+  for (llvm::SmallVector<Value> pending = {value}; !pending.empty();) {
+    Operation *source = pending.pop_back_val().getDefiningOp();
+    auto isReader = [&](Operation *user) { return readers.contains(user); };
+    if (!llvm::isa_and_present<MapOp, CastOp, PermuteOp, ReshapeOp>(source) ||
+        !llvm::all_of(source->getUsers(), isReader) || !readers.insert(source).second)
+      continue;
+    if (!isFree(source))
+      source->setAttr(recomputedAttrName, builder.getUnitAttr());
+    llvm::append_range(pending, source->getOperands());
+  }
+}
+
+/// Combines the results of the parts and the rest, in place of the op.
+void Splitter::finish(Value partial) {
+  AxisList axes = {cut.axis};
+  for (int64_t axis : reduction.axes)
+    axes.push_back(axis + (axis >= cut.axis));
+  llvm::sort(axes);
+  Value total = reduce(partial, axes);
+  if (SymInt rest = getRest(); rest != 0) {
+    Value input = arrange(op.getInput(), reduction.order);
+    std::array kinds = {MapKind::Add, MapKind::Mul, MapKind::Min, MapKind::Max};
+    total =
+        map(kinds[size_t(op.getCombiner())], total,
+            reduce(sliceCutAxis(input, reduction.sizes[cut.axis] - rest, rest), reduction.axes));
+  }
+  AxisList kept;
+  for (int64_t axis : reduction.order)
+    if (!llvm::is_contained(op.getAxes(), axis))
+      kept.push_back(axis - llvm::count_if(op.getAxes(), [&](int64_t own) { return own < axis; }));
+  op.replaceAllUsesWith(arrange(total, mlir::invertPermutationVector(kept)));
+}
+
+std::optional<Variance> Splitter::matchVariance() {
+  AxisList order = reduction.order;
+  auto square = skipPermutation(op.getInput(), order).getDefiningOp<MapOp>();
+  if (op.getCombiner() != Combiner::Sum || !isFloat(op.getType().getDType()) || !square ||
+      square.getKind() != MapKind::Mul || !llvm::all_equal(square.getInputs()))
+    return std::nullopt;
+  auto deviation = square.getInputs()[0].getDefiningOp<MapOp>();
+  if (!deviation || deviation.getKind() != MapKind::Sub)
+    return std::nullopt;
+  Value samples = deviation.getInputs()[0], center = deviation.getInputs()[1];
+  ReduceOp sum = findSumBehind(center);
+  Operation *source = samples.getDefiningOp();
+  if (!sum || skipViews(sum.getInput()) != skipViews(samples) ||
+      (source && !source->isBeforeInBlock(sum)) || getReducedExtents(sum) != getReducedExtents(op))
+    return std::nullopt;
+  Indices indices = getVariables(".i", getTensorType(center).getSizes());
+  SymInt position = findElement(center, indices).position;
+  for (int64_t axis : reduction.spanned)
+    if (position.dependsOn(indices[order[axis]]))
+      return std::nullopt;
+  return Variance{samples, center, order, sum};
+}
+
+/// Takes each part's squares around its own mean, while the part is in the cache, and moves them to
+/// the center as Chan, Golub and LeVeque do. That reads the samples once, and nothing cancels.
+void Splitter::splitVariance(Variance variance) {
+  builder.setInsertionPoint(variance.sum);
+  Value samples = cutUp(arrange(variance.samples, variance.order)), count = countElements();
+  Value means = map(MapKind::Div, reduceParts(samples), count);
+  Value deviations = map(MapKind::Sub, samples, broadcast(means, cutSizes));
+  // What rounding has taken from each mean counts if the samples lie far from zero.
+  Value residuals = reduceParts(deviations);
+  Value squares = reduceParts(map(MapKind::Mul, deviations, deviations));
+
+  builder.setInsertionPoint(op);
+  Value center = slice(cutUp(arrange(variance.center, variance.order)), Shape(cutSizes.size(), 0),
+                       partialSizes);
+  Value shifts =
+      map(MapKind::Add, map(MapKind::Sub, means, center), map(MapKind::Div, residuals, count));
+  finish(map(MapKind::Add, squares, map(MapKind::Mul, count, map(MapKind::Mul, shifts, shifts))));
+}
+
+static void splitReductions(mlir::ModuleOp module, const Limits::SplitReductions &limits) {
+  llvm::SmallVector<ReduceOp> ops;
+  module.walk([&](ReduceOp op) { ops.push_back(op); });
+  // Backwards, so that a variance still finds its sum whole.
+  llvm::DenseSet<Operation *> sumsOfVariances;
+  for (ReduceOp op : llvm::reverse(ops)) {
+    Reduction reduction(op, limits);
+    if (!sumsOfVariances.contains(op) && !isWorthSplitting(reduction, limits))
+      continue;
+    std::optional<Cut> cut = chooseCut(reduction, limits);
+    if (!cut)
+      continue;
+    Splitter splitter(reduction, *cut);
+    if (std::optional<Variance> variance = splitter.matchVariance()) {
+      splitter.splitVariance(*variance);
+      // Its parts will be those that the variance has summed, and Simplify merges the two.
+      sumsOfVariances.insert(variance->sum);
+    } else {
+      splitter.splitPlainly();
+    }
   }
 }
 
 std::unique_ptr<mlir::Pass> core::createSplitReductionsPass(const Limits &limits) {
-  return makePass("rushlight-split-reductions",
-                  "Make two steps of long reductions with few results", [=](mlir::ModuleOp module) {
-                    module.walk([&](ReduceOp op) { split(op, limits.splitReductions); });
-                  });
+  return makePass("rushlight-split-reductions", "Make two steps of long reductions",
+                  [=](mlir::ModuleOp module) { splitReductions(module, limits.splitReductions); });
 }

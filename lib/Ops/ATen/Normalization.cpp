@@ -64,20 +64,64 @@ static Tensor rmsNorm(const Tensor &input, const Shape &shape, const OptionalTen
   return applyAffine(normalized, weight, std::nullopt, getSizesFrom(x, axes)).to(input.getDType());
 }
 
-static TensorTriple normalizeGroups(const Tensor &input, SymInt groups,
-                                    const OptionalTensor &weight, const OptionalTensor &bias,
-                                    const Operand &eps) {
-  SymInt batch = input.getSize(0), channels = input.getSize(1);
-  require(groups > 0 && eq(floorMod(channels, groups), 0), "{} channels do not form {} groups",
-          channels, groups);
-  SymInt length = floorDiv(channels, groups) * product(getSizeRange(input, 2, input.getRank()));
-  Moments moments(reshape(widenFloat(input), {batch, groups, length}), {2});
+namespace {
+/// How the channels of an image [batch, channels, spatial...] form groups.
+struct Groups {
+  Groups(const Tensor &image, SymInt count)
+      : count(count), batch(image.getSize(0)), channels(image.getSize(1)), rank(image.getRank()) {
+    require(count > 0 && eq(floorMod(channels, count), 0), "{} channels do not form {} groups",
+            channels, count);
+    members = floorDiv(channels, count);
+  }
+
+  /// The statistics of each group. The image keeps the order in which it is stored.
+  Moments measure(const Tensor &x) const {
+    Shape spatial = getSizeRange(x, 2, rank);
+    if (!isStoredChannelsLast(x))
+      return Moments(reshape(x, {batch, count, members * product(spatial)}), {2});
+    Axes axes = getAxisRange(1, rank - 1);
+    axes.push_back(rank);
+    return Moments(reshape(moveAxis(x, 1, -1), concat(concat({batch}, spatial), {count, members})),
+                   axes);
+  }
+
+  /// Repeats the value of each group for its channels, in a shape that broadcasts to the image.
+  Tensor spread(const Tensor &values) const {
+    return reshape(broadcastTo(reshape(values, {batch, count, 1}), {batch, count, members}),
+                   concat({batch, channels}, Shape(rank - 2, 1)));
+  }
+
+  /// The inverse, which adds up the values of each group's channels.
+  Tensor collect(const Tensor &values) const {
+    return sum(reshape(values, {batch, count, members}), {2});
+  }
+
+  /// The weight, or ones.
+  Tensor align(const OptionalTensor &weight, const Tensor &x) const {
+    return alignParameter(weight ? *weight : full({channels}, 1, x.getDType()), x, {channels},
+                          rank - 2);
+  }
+
+  SymInt count, batch, channels, members;
+  int64_t rank;
+};
+} // namespace
+
+/// As in PyTorch, each channel of each sample gets a scale and a shift, so that the pass over the
+/// image need not know of groups.
+static TensorTriple normalizeGroups(const Tensor &input, SymInt count, const OptionalTensor &weight,
+                                    const OptionalTensor &bias, const Operand &eps) {
+  Groups groups(input, count);
+  Tensor x = widenFloat(input);
+  Moments moments = groups.measure(x);
   Tensor rstd = rsqrt(moments.variance + eps);
-  Tensor output = applyAffine(reshape(moments.centered * rstd, input.getSizes()), weight, bias,
-                              {channels}, input.getRank() - 2);
+  Tensor scale = groups.spread(rstd) * groups.align(weight, x);
+  Tensor shift = applyAffine(-(groups.spread(moments.mean) * scale), {}, bias, {groups.channels},
+                             x.getRank() - 2);
   DType dtype = getStatisticsType(input, {weight, bias});
-  return {output.to(input.getDType()), squeeze(moments.mean, {2}).to(dtype),
-          squeeze(rstd, {2}).to(dtype)};
+  return {(x * scale + shift).to(input.getDType()),
+          reshape(moments.mean, {groups.batch, count}).to(dtype),
+          reshape(rstd, {groups.batch, count}).to(dtype)};
 }
 
 static Tensor groupNorm(const Tensor &input, SymInt groups, const OptionalTensor &weight,
@@ -96,30 +140,36 @@ static TensorTriple nativeGroupNorm(const Tensor &input, const OptionalTensor &w
 
 static Gradients groupNormBackward(const Tensor &grad, const Tensor &input, const Tensor &savedMean,
                                    const Tensor &savedRstd, const OptionalTensor &weight,
-                                   SymInt batch, SymInt channels, SymInt area, SymInt groups,
+                                   SymInt batch, SymInt channels, SymInt area, SymInt count,
                                    const std::vector<bool> &isWanted) {
-  require(groups > 0 && eq(floorMod(channels, groups), 0), "{} channels do not form {} groups",
-          channels, groups);
-  Shape sizes{batch, groups, floorDiv(channels, groups), area};
-  requireValidSizes(sizes);
-  require(eq(input.getElementCount(), product(sizes)), "{} does not have the sizes {}", input,
-          Shape{batch, channels, area});
+  requireValidSizes({batch, channels, area});
+  require(eq(input.getElementCount(), batch * channels * area), "{} does not have the sizes {}",
+          input, Shape{batch, channels, area});
+  bool isImage = input.getRank() > 2 && input.getSize(0) == batch && input.getSize(1) == channels;
+  Shape sizes = isImage ? input.getSizes() : Shape{batch, channels, area};
   Tensor x = reshape(widenFloat(input), sizes);
-  auto perGroup = [&](const Tensor &saved) {
-    return reshape(matchSizes(saved, {batch, groups}, "the statistics"), {batch, groups, 1, 1})
-        .to(x.getDType());
-  };
-  Tensor rstd = perGroup(savedRstd), normalized = (x - perGroup(savedMean)) * rstd;
   Tensor g = reshape(matchSizes(grad, input.getSizes(), "the gradient"), sizes).to(x.getDType());
-  Tensor weighted =
-      weight ? g * reshape(alignParameter(*weight, x, {channels}), {groups, sizes[2], 1}) : g;
-  Tensor inputGrad =
-      reshape(getInputGradient(weighted, normalized, rstd, {2, 3}), input.getSizes());
-  auto perChannel = [&](const Tensor &terms) {
-    return reshape(sum(terms, {0, 3}), {channels}).to(getStatisticsType(input, {weight}));
+  Groups groups(x, count);
+  auto accept = [&](const Tensor &saved) {
+    return matchSizes(saved, {batch, count}, "the statistics").to(x.getDType());
+  };
+  Tensor mean = groups.spread(accept(savedMean)), rstd = groups.spread(accept(savedRstd));
+  Tensor gain = groups.align(weight, x);
+  Axes pixels = getAxisRange(2, x.getRank());
+  Tensor totals = sum(g, pixels, KeepDim), products = sum(g * (x - mean), pixels, KeepDim) * rstd;
+
+  // This is `getInputGradient`, multiplied out into a factor of `g`, one of `x`, and a constant.
+  SymInt length = groups.members * area;
+  Tensor meanGrad = groups.collect(totals * gain) / length;
+  Tensor meanProduct = groups.collect(products * gain) / length;
+  Tensor ofGrad = rstd * gain, ofInput = -(groups.spread(meanProduct) * rstd * rstd);
+  Tensor constant = -(ofInput * mean) - groups.spread(meanGrad) * rstd;
+  Tensor inputGrad = reshape(g * ofGrad + x * ofInput + constant, input.getSizes());
+  auto overBatch = [&](const Tensor &terms) {
+    return reshape(sum(terms, {0}), {channels}).to(getStatisticsType(input, {weight}));
   };
   return keepWanted(isWanted,
-                    {inputGrad.to(input.getDType()), perChannel(g * normalized), perChannel(g)});
+                    {inputGrad.to(input.getDType()), overBatch(products), overBatch(totals)});
 }
 
 /// Gives each slice of `direction` along `dim` the length `magnitude`. A dim of -1 means the whole.

@@ -10,6 +10,8 @@ using mlir::Value;
 
 /// The most terms that one f32 accumulator sums. Its error grows with their number.
 static constexpr int64_t maxSingleTerms = 2048;
+/// A sum that may have more is moved to a total in f64 whenever it has taken this many.
+static constexpr int64_t termsPerFlush = 256;
 
 static DType getDType(Value value) { return getTensorType(value).getDType(); }
 
@@ -21,8 +23,11 @@ Sweeps::Sweeps(KernelEmitter &emitter, mlir::Block &body, llvm::ArrayRef<SymInt>
   assignSweeps(body, variables);
   for (auto [number, sweep] : llvm::enumerate(sweeps)) {
     llvm::DenseSet<Value> visited;
-    for (AccumulateOp op : sweep.accumulations)
+    for (AccumulateOp op : sweep.accumulations) {
       findNeeds(op.getValue(), number, visited);
+      if (isLongSum(op))
+        flushed[op] = emitter.reserveScratch(stepWidth * getByteSize(DType::F64));
+    }
     for (Operation *effect : sweep.effects)
       for (Value operand : effect->getOperands())
         findNeeds(operand, number, visited);
@@ -101,10 +106,35 @@ bool Sweeps::isWorthKeeping(Operation *op) const {
   return repeated.size() > maxRepeatedOps;
 }
 
-DType Sweeps::getAccumulatorType(AccumulateOp op) const {
-  // PyTorch's scans accumulate in f64, and its sums keep their error small by cascading.
-  bool isLongSum = op.getCombiner() == Combiner::Sum && !(steps <= maxSingleTerms).isTrue();
-  return getDType(op) == DType::F32 && (op.getRunning() || isLongSum) ? DType::F64 : getDType(op);
+/// PyTorch's scans accumulate in f64.
+static DType getAccumulatorType(AccumulateOp op) {
+  return getDType(op) == DType::F32 && op.getRunning() ? DType::F64 : getDType(op);
+}
+
+/// PyTorch's sums keep their error small by cascading.
+bool Sweeps::isLongSum(AccumulateOp op) const {
+  return op.getCombiner() == Combiner::Sum && getAccumulatorType(op) == DType::F32 &&
+         !(steps <= maxSingleTerms).isTrue();
+}
+
+Value Sweeps::loadFlushed(AccumulateOp op) {
+  Lanes whole{stepWidth};
+  return emitter.load(flushed[op], DType::F64, whole.getLane(), whole);
+}
+
+void Sweeps::storeFlushed(AccumulateOp op, Value total) {
+  Lanes whole{stepWidth};
+  emitter.store(total, flushed[op], DType::F64, whole.getLane(), whole);
+}
+
+Values Sweeps::emitFlush(const Sweep &sweep, Values accumulators) {
+  for (auto [op, total] : llvm::zip(sweep.accumulations, accumulators))
+    if (isLongSum(op)) {
+      storeFlushed(op, emitCombine(emitter, Combiner::Sum, DType::F64, loadFlushed(op),
+                                   emitCast(emitter, total, DType::F32, DType::F64)));
+      total = emitter.constant(total.getType(), 0);
+    }
+  return accumulators;
 }
 
 void Sweeps::emit(Point outer, llvm::ArrayRef<Axis> axes) {
@@ -116,9 +146,12 @@ void Sweeps::emit(Point outer, llvm::ArrayRef<Axis> axes) {
 
 void Sweeps::emitSweep(const Sweep &sweep, Point &outer, llvm::ArrayRef<Axis> axes) {
   Values accumulators;
-  for (AccumulateOp op : sweep.accumulations)
+  for (AccumulateOp op : sweep.accumulations) {
     accumulators.push_back(
         emitter.splat(emitIdentity(emitter, op.getCombiner(), getAccumulatorType(op)), stepWidth));
+    if (isLongSum(op))
+      storeFlushed(op, emitIdentity(emitter, Combiner::Sum, DType::F64));
+  }
   if (steps != 0) {
     for (Value invariant : sweep.invariants)
       emitter.compute(invariant, outer);
@@ -126,6 +159,9 @@ void Sweeps::emitSweep(const Sweep &sweep, Point &outer, llvm::ArrayRef<Axis> ax
   }
   for (auto [op, total] : llvm::zip(llvm::to_vector(sweep.accumulations), accumulators)) {
     DType dtype = getAccumulatorType(op);
+    if (isLongSum(op))
+      total = emitCombine(emitter, Combiner::Sum, dtype, total,
+                          emitCast(emitter, loadFlushed(op), DType::F64, dtype));
     if (width > 1)
       total = emitCombineLanes(emitter, op.getCombiner(), dtype, total);
     outer.values[op] = emitCast(emitter, total, dtype, getDType(op));
@@ -173,5 +209,8 @@ Values Sweeps::emitStep(const Sweep &sweep, Point point, SymInt step, Values acc
     else
       emitter.execute(effect, point);
   }
-  return accumulators;
+  if (llvm::none_of(sweep.accumulations, [&](AccumulateOp op) { return isLongSum(op); }))
+    return accumulators;
+  return emitter.loop(eq(floorMod(step, termsPerFlush), termsPerFlush - 1).asInt(), accumulators,
+                      [&](SymInt, const Values &carried) { return emitFlush(sweep, carried); });
 }

@@ -47,7 +47,10 @@ private:
   void assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables);
   void findNeeds(mlir::Value value, size_t sweep, llvm::DenseSet<mlir::Value> &visited);
   bool isWorthKeeping(mlir::Operation *op) const;
-  DType getAccumulatorType(core::AccumulateOp op) const;
+  bool isLongSum(core::AccumulateOp op) const;
+  mlir::Value loadFlushed(core::AccumulateOp op);
+  void storeFlushed(core::AccumulateOp op, mlir::Value total);
+  Values emitFlush(const Sweep &sweep, Values accumulators);
   void emitSweep(const Sweep &sweep, Point &outer, llvm::ArrayRef<Axis> axes);
   Values emitLoops(const Sweep &sweep, const Point &point, llvm::ArrayRef<Axis> axes, SymInt step,
                    const Values &accumulators);
@@ -64,6 +67,8 @@ private:
   llvm::DenseSet<mlir::Operation *> varying;
   llvm::DenseMap<mlir::Value, size_t> firstSweep;
   llvm::DenseMap<mlir::Value, mlir::Value> keptRows;
+  /// For each long sum, the scratch memory that holds its earlier terms.
+  llvm::DenseMap<mlir::Value, mlir::Value> flushed;
 };
 
 } // namespace rushlight::codegen

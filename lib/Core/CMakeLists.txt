@@ -17,6 +17,9 @@ rushlight_mlir_library(RushlightCore
     IR/Expansion.cpp IR/Indexing.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
+    Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp Quantization/IntegerProducts.cpp
+    Quantization/KnownValues.cpp Quantization/SimplifyQuantization.cpp
+    Quantization/TensorBuilder.cpp
     Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/GroupMatmuls.cpp
     Transforms/Guards.cpp
     Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp

@@ -69,17 +69,19 @@ void rushlight::registerPasses() {
   exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
-  for (auto create : {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass,
-                      createNoteUsagePass, createGroupMatmulsPass, createExpandConvolutionsPass,
-                      createNarrowPass, createRecognizeQuantizedPass, createFillBordersPass,
-                      createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
+  for (auto create :
+       {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass, createNoteUsagePass,
+        createGroupMatmulsPass, createIntegerProductsPass, createExpandConvolutionsPass,
+        createNarrowPass, createRecognizeQuantizedPass, createFillBordersPass,
+        createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return createHoistWeightsPass(); });
 
   // Alone, a pass works for this machine.
   std::shared_ptr<const Backend> host = createCpuBackend("host");
   Limits limits = host->getLimits();
-  for (auto create : {createSimplifyPass, createSplitReductionsPass})
+  for (auto create :
+       {createSimplifyPass, createSimplifyQuantizationPass, createSplitReductionsPass})
     mlir::registerPass([=] { return create(limits); });
   for (auto create : {createFusePass, createPlanMemoryPass})
     mlir::registerPass([=] { return create(limits, true); });

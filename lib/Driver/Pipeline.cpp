@@ -36,10 +36,10 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   // Even -O0 needs this, as a copy of an expert's weights for each token would not fit in memory.
   phase(Phase::Optimized, createGroupMatmulsPass());
   if (options.optimize)
-    phase(Phase::Optimized, backend.createLoweringPass(), createNarrowPass(),
-          createSplitReductionsPass(limits), createSimplifyPass(limits),
-          createRecognizeQuantizedPass(), backend.createPackingPass(), createHoistWeightsPass(),
-          createFillBordersPass());
+    phase(Phase::Optimized, createIntegerProductsPass(), createSimplifyQuantizationPass(limits),
+          backend.createLoweringPass(), createNarrowPass(), createSplitReductionsPass(limits),
+          createSimplifyPass(limits), createRecognizeQuantizedPass(), backend.createPackingPass(),
+          createHoistWeightsPass(), createFillBordersPass());
   else
     phase(Phase::Optimized, createExpandConvolutionsPass(),
           createHoistWeightsPass(/*withWork=*/false));

@@ -28,6 +28,14 @@ void simplify(mlir::Block &body, const Limits &limits);
 /// gradient of those matrices.
 std::unique_ptr<mlir::Pass> createGroupMatmulsPass();
 
+/// Finds the matmuls and convolutions whose operands are both dequantised bytes, however a program
+/// spells that, and multiplies the bytes. Zero points and scales are then applied to the sums.
+std::unique_ptr<mlir::Pass> createIntegerProductsPass();
+
+/// Keeps quantised activations in bytes through padding, concatenation and max pooling, drops the
+/// quantisations that only undo a dequantisation, and makes the rest cheap. No code changes.
+std::unique_ptr<mlir::Pass> createSimplifyQuantizationPass(const Limits &limits);
+
 /// Spells out each convolution in other primitives, in the plainest way.
 std::unique_ptr<mlir::Pass> createExpandConvolutionsPass();
 

@@ -8,7 +8,9 @@ rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
     CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp
     MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp Schedules.cpp Target.cpp
-    Attention/AttentionKernel.cpp Attention/AttentionSchedule.cpp Attention/HiddenKeys.cpp
+    Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
+    Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/OnlineSoftmax.cpp
+    Attention/RowwiseAttention.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
     Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
     Matmul/DotProducts.cpp Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp

@@ -1,7 +1,14 @@
 /// Measures the machine's limits on the number of threads given as the argument. It answers each
-/// line of standard input: "compute" with f32 FLOPs a second, "memory" with bytes read a second.
+/// line of standard input: "compute" with f32 FLOPs a second, "integer" with the same for products
+/// of int8, and "memory" with bytes read a second.
 #include <sched.h>
 #include <sys/mman.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -32,37 +39,101 @@ constexpr size_t lanes = vectorBytes / sizeof(float);
 constexpr size_t bufferBytes = size_t(1) << 30;
 using Vector = float __attribute__((vector_size(vectorBytes)));
 
+// Each `addProducts` is the CPU's fastest exact way, but for AMX, to add products of int8 to sums.
+// Where multiplying is an instruction of its own, it reads the sums, or it would leave the loop.
+#if defined(__AVX512VNNI__)
+using Integers = __m512i;
+constexpr size_t productsPerStep = 64;
+static Integers addProducts(Integers sums, Integers a) { return _mm512_dpbusd_epi32(sums, a, a); }
+#elif defined(__AVX512BW__)
+using Integers = __m512i;
+constexpr size_t productsPerStep = 32;
+static Integers addProducts(Integers sums, Integers a) {
+  return _mm512_add_epi32(sums, _mm512_madd_epi16(sums, a));
+}
+#elif defined(__AVXVNNI__)
+using Integers = __m256i;
+constexpr size_t productsPerStep = 32;
+static Integers addProducts(Integers sums, Integers a) {
+  return _mm256_dpbusd_avx_epi32(sums, a, a);
+}
+#elif defined(__AVX2__)
+using Integers = __m256i;
+constexpr size_t productsPerStep = 16;
+static Integers addProducts(Integers sums, Integers a) {
+  return _mm256_add_epi32(sums, _mm256_madd_epi16(sums, a));
+}
+#elif defined(__x86_64__)
+using Integers = __m128i;
+constexpr size_t productsPerStep = 8;
+static Integers addProducts(Integers sums, Integers a) {
+  return _mm_add_epi32(sums, _mm_madd_epi16(sums, a));
+}
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+using Integers = int32x4_t;
+constexpr size_t productsPerStep = 32;
+static Integers addProducts(Integers sums, Integers a) {
+  return vmmlaq_s32(sums, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(a));
+}
+#elif defined(__ARM_FEATURE_DOTPROD)
+using Integers = int32x4_t;
+constexpr size_t productsPerStep = 16;
+static Integers addProducts(Integers sums, Integers a) {
+  return vdotq_s32(sums, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(a));
+}
+#else
+using Integers = int32x4_t;
+constexpr size_t productsPerStep = 4;
+static Integers addProducts(Integers sums, Integers a) {
+  int16x4_t halves = vget_low_s16(vreinterpretq_s16_s32(a));
+  return vmlal_s16(sums, halves, halves);
+}
+#endif
+
 static double getSecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 /// Keeps the compiler from dropping the work behind a value.
-static void consume(Vector value) {
-  for (size_t lane = 0; lane < lanes; ++lane) {
-    [[maybe_unused]] volatile float sink = value[lane];
+static void consume(auto value) {
+  for (size_t lane = 0; lane < sizeof(value) / sizeof(value[0]); ++lane) {
+    [[maybe_unused]] volatile auto sink = value[lane];
   }
 }
 
-/// Gives FLOPs a second.
-static double multiplyAndAdd(Clock::duration time) {
-  constexpr int steps = 20'000;
-  volatile float unknown = 0.5F;
-  Vector factor = Vector{} + unknown;
-  std::array<Vector, chains> sums{};
-  for (Vector &sum : sums)
+/// Repeats `step` on independent chains of sums. Gives steps a second.
+template <typename Sums>
+static double repeatStep(Clock::duration time, auto seed, auto step) {
+  constexpr int repeats = 20'000;
+  volatile auto unknown = seed;
+  Sums operand = Sums{} + unknown;
+  std::array<Sums, chains> sums{};
+  for (Sums &sum : sums)
     sum += unknown;
-  double flops = 0;
+  double steps = 0;
   auto start = Clock::now();
-  for (; Clock::now() - start < time; flops += 2.0 * steps * chains * lanes) {
-    for (int step = 0; step < steps; ++step) {
+  for (; Clock::now() - start < time; steps += repeats * chains) {
+    for (int repeat = 0; repeat < repeats; ++repeat) {
 #pragma GCC unroll 24
       for (size_t chain = 0; chain < chains; ++chain)
-        sums[chain] = sums[chain] * factor + factor;
+        sums[chain] = step(sums[chain], operand);
     }
   }
   double seconds = getSecondsSince(start);
-  consume(std::accumulate(sums.begin(), sums.end(), Vector{}));
-  return flops / seconds;
+  consume(std::accumulate(sums.begin(), sums.end(), Sums{}));
+  return steps / seconds;
+}
+
+/// Gives FLOPs a second.
+static double multiplyFloats(Clock::duration time) {
+  auto step = [](Vector sums, Vector factor) { return sums * factor + factor; };
+  return 2 * lanes * repeatStep<Vector>(time, 0.5F, step);
+}
+
+/// Gives operations a second, two for each product.
+static double multiplyIntegers(Clock::duration time) {
+  auto step = [](Integers sums, Integers operand) { return addProducts(sums, operand); };
+  return 2 * productsPerStep * repeatStep<Integers>(time, 0x01020304, step);
 }
 
 /// Reads the data as several interleaved streams, which keeps more loads in flight.
@@ -105,7 +176,7 @@ static void runOnThreads(size_t threads, const auto &work) {
     });
 }
 
-static double measureCompute(size_t threads) {
+static double measureCompute(size_t threads, double (*multiplyAndAdd)(Clock::duration)) {
   std::vector<double> rates(threads);
   runOnThreads(threads, [&](size_t thread) {
     multiplyAndAdd(10ms); // The clock settles, and the threads spread over the cores.
@@ -148,12 +219,13 @@ int main(int argc, char **argv) {
   }
   std::span<Vector> buffer;
   for (std::string line; std::getline(std::cin, line); std::cout.flush()) {
-    if (line == "compute") {
-      std::cout << measureCompute(threads) << '\n';
+    if (line == "compute" || line == "integer") {
+      std::cout << measureCompute(threads, line == "compute" ? multiplyFloats : multiplyIntegers)
+                << '\n';
       continue;
     }
     if (line != "memory") {
-      std::cerr << "error: expected 'compute' or 'memory', not '" << line << "'\n";
+      std::cerr << "error: expected 'compute', 'integer' or 'memory', not '" << line << "'\n";
       return 2;
     }
     if (buffer.empty())

@@ -34,6 +34,11 @@ def find_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rushlight/bench"
 
 
+def find_zentorch() -> Path:
+    """The folder of its packages."""
+    return find_cache().with_name("zentorch")
+
+
 def write_whole(path: Path, text: str) -> None:
     partial = path.with_name(path.name + ".partial")
     partial.write_text(text)
@@ -66,10 +71,11 @@ class Case:
 
     @property
     def folder(self) -> Path:
-        recipe = json.dumps([self.workload.builder, self.workload.arguments], sort_keys=True)
-        return (
-            self.cache / f"{self.workload.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
-        )
+        workload = self.workload
+        texts = [path.read_text() for path in workload.texts or ()]
+        recipe = json.dumps([workload.builder, workload.arguments, *texts], sort_keys=True)
+        name = workload.name.removesuffix(f"_{workload.sample}")
+        return self.cache / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
 
     def save_arrays(self, name: str, arrays: list[Array]) -> None:
         # NumPy's own format has no bf16.
@@ -79,3 +85,9 @@ class Case:
     def load_arrays(self, name: str) -> list[Array]:
         with (self.folder / f"{name}.pickle").open("rb") as file:
             return [_align(array) for array in pickle.load(file)]
+
+    def load_inputs(self) -> list[Array]:
+        return self.load_arrays(f"inputs{self.workload.sample}")
+
+    def load_expected(self) -> list[Array]:
+        return self.load_arrays(f"expected{self.workload.sample}")

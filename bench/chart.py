@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from .catalog import ENGINES, ONE_THREAD, Workload
 from .results import Results, find_best_peer, get_timed
 
-_MARKERS = "Dd.os^vP"
+_MARKERS = "Dd.osX^<vP^><"
 
 
 def draw(workloads: list[Workload], results: Results) -> str:
@@ -24,7 +24,7 @@ def draw(workloads: list[Workload], results: Results) -> str:
         label, offset = engine, 0.07 * (number - len(ENGINES) / 2)
         for line, (_, row, best) in enumerate(rows):
             if engine != ONE_THREAD and (result := get_timed(row, engine)):
-                y, color = line + offset, f"C{number}"
+                y, color = line + offset, matplotlib.colormaps["tab20"](2 * number % 19)
                 low, high = result.quartiles
                 axes.hlines(y, best / high, best / low, color=color)
                 axes.plot(best / result.median, y, _MARKERS[number], color=color, label=label)

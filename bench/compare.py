@@ -22,6 +22,9 @@ _ROOT = Path(__file__).resolve().parents[1]
 _SHARED = _ROOT.parent / "shared"
 # As the judge names them. Two layers of the Llama have all its kernels.
 _REFERENCES = ["distilgpt2", "t5_small", "bert_backward", "llama_traced", "llama31:2"]
+# The others need packages that only scripts/bench installs.
+_MODELS = ["distilgpt2", "bert", "t5", "resnet50", "vit", "mobilenet", "bert_training"]
+_MODELS += ["half", "quantized"]
 _CPUS = "x86-64-v3,x86-64-v4,sapphirerapids,neoverse-n1"
 _LIMIT_SECONDS = 600
 _ROUND_SECONDS = 0.3
@@ -189,7 +192,7 @@ def _parse_options() -> argparse.Namespace:
         "programs",
         nargs="*",
         metavar="PROGRAM",
-        help="a workload's name, a pattern, a group or a .mlir file (references models quantized)",
+        help="a workload's name, a pattern, a group or a .mlir file (references and the models)",
     )
     add("--new", type=folder, default=_ROOT / "build", help="the other build folder (build)")
     add("--cpus", default=_CPUS, help="to generate code for (%(default)s)")
@@ -199,7 +202,7 @@ def _parse_options() -> argparse.Namespace:
     add("--tiny", action="store_true", help="use small models, to test this script")
     options = parser.parse_intermixed_args()
     options.files = [each for each in options.programs if each.endswith(".mlir")]
-    options.programs = options.programs or ["references", "models", "quantized"]
+    options.programs = options.programs or ["references", *_MODELS]
     return options
 
 

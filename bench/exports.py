@@ -1,6 +1,5 @@
 """Writes a workload in the formats of the engines that run without PyTorch."""
 
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,15 @@ from .case import Case, Facts
 from .models import llama, quantized
 
 
-def _write_text(text: Path, weights: Path, model: Any, inputs: Any = None) -> None:
-    exported = rushlight.export(model, inputs, weights="external", externalize=weights)
+def _write_text(text: Path, weights: Path, *program: Any, **options: Any) -> None:
+    exported = rushlight.export(*program, weights="external", externalize=weights, **options)
     text.write_text(quantized.inline_kernels(exported))
 
 
 def make_text(case: Case) -> Facts:
-    loaded, folder = work.load(case), case.folder
-    _write_text(folder / "model.mlir", folder / "weights.safetensors", loaded.model, loaded.inputs)
+    loaded = work.load(case)
+    paths = case.folder / "model.mlir", case.folder / "weights.safetensors"
+    _write_text(*paths, loaded.model, loaded.inputs, dynamic_shapes=loaded.describe_symbols())
     return {}
 
 
@@ -48,22 +48,6 @@ def make_iree_text(case: Case) -> Facts:
     if any(node.target in table for node in program.graph.nodes):
         program = program.run_decompositions(table)
     _write_text(case.folder / "iree.mlir", case.folder / "iree.safetensors", program)
-    return {}
-
-
-def _fold_batch_norms(model: torch.nn.Module) -> None:
-    """The exporter would, but mixes up the biases of two convolutions that have one input."""
-    for parent in list(model.modules()):
-        for (first, conv), (second, norm) in itertools.pairwise(list(parent.named_children())):
-            if isinstance(conv, torch.nn.Conv2d) and isinstance(norm, torch.nn.BatchNorm2d):
-                parent.set_submodule(first, torch.nn.utils.fusion.fuse_conv_bn_eval(conv, norm))
-                parent.set_submodule(second, torch.nn.Identity())
-
-
-def make_onnx(case: Case) -> Facts:
-    loaded = work.load(case)
-    _fold_batch_norms(loaded.model)
-    torch.onnx.export(loaded.model.eval(), loaded.inputs, case.folder / "model.onnx", verbose=False)
     return {}
 
 

@@ -53,15 +53,28 @@ def agree(results: Any, expected: Any) -> bool:
     return True
 
 
-def _measure(op: Op, options: argparse.Namespace) -> float | None:
-    """Prints the op's row. Gives its speed over eager's, or None if its results are wrong."""
+def list_names() -> list[str]:
+    return [op.name for op in OPS]
+
+
+def time_op(name: str, threads: int, rounds: int) -> list[float] | None:
+    """The seconds of eager PyTorch and of Rushlight, or None if their results differ."""
+    (op,) = (each for each in OPS if each.name == name)
+    torch.set_num_threads(threads)
     torch.manual_seed(0)
     inputs = tuple(make() for make in op.makers)
-    program = rushlight.compile(lambda *each: op.function(*each), inputs, threads=options.threads)
+    program = rushlight.compile(lambda *each: op.function(*each), inputs, threads=threads)
     if not agree(program(*inputs), op.function(*inputs)):
+        return None
+    return race([lambda: op.function(*inputs), lambda: program(*inputs)], rounds)
+
+
+def _measure(op: Op, options: argparse.Namespace) -> float | None:
+    """Prints the op's row. Gives its speed over eager's, or None if its results are wrong."""
+    if not (times := time_op(op.name, options.threads, options.rounds)):
         print(f"{op.name:26}{op.family:13}differs from eager", flush=True)
         return None
-    eager, own = race([lambda: op.function(*inputs), lambda: program(*inputs)], options.rounds)
+    eager, own = times
     row = f"{op.name:26}{op.family:13}{eager * 1e3:9.3f}{own * 1e3:14.3f}{eager / own:8.2f}"
     print(row + "  slow" * (eager / own < _TARGET), flush=True)
     return eager / own
@@ -97,7 +110,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for op in selected:
             print(f"{op.name:26}{op.family}")
         return
-    torch.set_num_threads(options.threads)
     print(f"{'op':26}{'family':13}{'eager ms':>9}{'Rushlight ms':>14}{'speed':>8}")
     measured = {op.name: _measure(op, options) for op in selected}
     if speeds := [speed for speed in measured.values() if speed]:

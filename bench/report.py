@@ -2,12 +2,21 @@
 
 import statistics
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 
 from . import targets
-from .catalog import ENGINES, ONE_THREAD, Workload
+from .catalog import ENGINES, FROZEN, ONE_THREAD, Workload
 from .results import Result, Results, Row, find_best_peer, get_own_engine, get_timed
 
-_SECTIONS = {"Models": ("models", "quantized"), "Matmuls": ("matmul",), "Scaling": ("scaling",)}
+_SECTIONS = {
+    "Models in f32": ("models",),
+    "Training": ("training",),
+    "Narrow weights": ("half", "quantized"),
+    "Int8": ("int8",),
+    "Matmuls": ("matmul",),
+    "Symbolic sizes": ("sizes",),
+    "Scaling": ("scaling",),
+}
 
 
 def _spell_table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -23,6 +32,10 @@ def _spell_time(result: Result) -> str:
     low, high = result.quartiles
     spread = f"±{(high - low) / 2 / result.median:.0%}" if len(result.seconds) > 1 else "(once)"
     return f"{_spell_number(1000 * result.median)} {spread}"
+
+
+def _spell_distance(result: Result | None) -> str:
+    return "" if not result or result.error is None else f"{result.error:.1%}"
 
 
 def _spell_figure(figure: targets.Figure, is_share: bool) -> str:
@@ -93,10 +106,27 @@ def _spell_section(rows: list[tuple[Workload, Row]]) -> Iterator[str]:
         ["Workload", *engines],
         ([w.title, *(spell_costs(e, get_timed(row, e)) for e in engines)] for w, row in rows),
     )
+    if int8 := [(w, row) for w, row in rows if w.narrowing == "int8"]:
+        yield "The distance from the result in f32, as a share of that result's Euclidean norm:"
+        yield _spell_table(
+            ["Workload", *engines],
+            ([w.title, *(_spell_distance(row.get(e)) for e in engines)] for w, row in int8),
+        )
+
+
+def _spell_op(name: str, row: Row) -> list[str]:
+    if failure := row[FROZEN].failure:
+        return [name, f"none: {failure}", "", ""]
+    own, eager = row[FROZEN].median, row["eager"].median
+    return [name, _spell_number(1000 * own), _spell_number(1000 * eager), f"{eager / own:.2f}x"]
 
 
 def _spell_limits(rows: list[tuple[Workload, Row]]) -> Iterator[str]:
-    names = {"compute": ("multiply-add peak", "GFLOP/s"), "memory": ("memory bandwidth", "GB/s")}
+    names = {
+        "compute": ("multiply-add peak", "GFLOP/s"),
+        "integer": ("int8 peak", "GOP/s"),
+        "memory": ("memory bandwidth", "GB/s"),
+    }
     for kind, (name, unit) in names.items():
         results = [result for w, row in rows if w.limit == kind for result in row.values()]
         if values := sorted(limit / 1e9 for result in results for limit in result.limits):
@@ -117,6 +147,9 @@ def spell(workloads: list[Workload], results: Results) -> str:
     for heading, groups in _SECTIONS.items():
         if members := [(w, row) for w, row in rows if w.group in groups]:
             parts += [f"## {heading}", *_spell_section(members)]
+    if results.ops:
+        header = ["Op", f"{FROZEN}, ms", "eager, ms", "Over eager"]
+        parts += ["## Single ops", _spell_table(header, starmap(_spell_op, results.ops.items()))]
     verdicts = map(_spell_target, targets.decide(workloads, results))
     parts += ["## Targets", "A ratio is the other's cost over Rushlight's, so more is better."]
     return "\n\n".join([*parts, _spell_table(["Target", "Verdict", "Figures"], verdicts)]) + "\n"

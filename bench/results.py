@@ -15,7 +15,16 @@ from .artefacts import get_version
 from .case import write_whole
 from .catalog import FROZEN, PEERS, UNFROZEN, Workload
 
-_PACKAGES = ["torch", "transformers", "onnxruntime", "iree-base-compiler"]
+_PACKAGES = [
+    "torch",
+    "transformers",
+    "torchao",
+    "zentorch",
+    "onnxruntime",
+    "openvino",
+    "nncf",
+    "iree-base-compiler",
+]
 
 
 @dataclass
@@ -27,7 +36,7 @@ class Result:
     failure: str = ""
     note: str = ""
     has_torch: bool = False
-    # The largest difference from the reference, over the reference's largest element.
+    # How far it is from the reference, by runner.measure_error or runner.measure_distance.
     error: float | None = None
     # For each round: the median of its calls, and the machine's limit in FLOPs or bytes a second.
     seconds: list[float] = field(default_factory=list)
@@ -81,19 +90,23 @@ def describe_setup(threads: int, is_tiny: bool) -> dict[str, Any]:
     return setup | {package: get_version(package) for package in _PACKAGES}
 
 
+def _read_rows(rows: dict[str, Any]) -> dict[str, Row]:
+    return {
+        name: {engine: Result(**fields) for engine, fields in row.items()}
+        for name, row in rows.items()
+    }
+
+
 @dataclass
 class Results:
     setup: dict[str, Any]
     workloads: dict[str, Row] = field(default_factory=dict)
+    ops: dict[str, Row] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> "Results":
         data = json.loads(path.read_text())
-        rows = {
-            name: {engine: Result(**fields) for engine, fields in row.items()}
-            for name, row in data["workloads"].items()
-        }
-        return cls(data["setup"], rows)
+        return cls(data["setup"], _read_rows(data["workloads"]), _read_rows(data.get("ops", {})))
 
     def save(self, path: Path) -> None:
         write_whole(path, json.dumps(asdict(self), indent=1) + "\n")

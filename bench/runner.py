@@ -4,8 +4,9 @@ import contextlib
 import math
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _HOPELESS_RATIO = 4
 
 
 class Limits:
-    """The machine's multiply-add peak and memory bandwidth, right now."""
+    """The machine's multiply-add peaks and memory bandwidth, right now."""
 
     def __init__(self, threads: int) -> None:
         command = [str(find_tool("rushlight-limits")), str(threads)]
@@ -38,16 +39,25 @@ class Limits:
         self._process.communicate()
 
 
-def measure_error(results: list[Array], expected: list[Array]) -> float:
-    """The largest difference in any result, as a share of that result's largest element."""
+def _compare(results: list[Array], expected: list[Array], norm: Callable[[Array], Any]) -> float:
     shapes, wanted = ([each.shape for each in arrays] for arrays in (results, expected))
     if shapes != wanted:
         raise Failure(f"wrong results: the shapes are {shapes}, not {wanted}")
     errors = [
-        np.abs(got.astype(np.float32) - want).max() / np.abs(want).max()
+        norm(got.astype(np.float32) - want) / norm(want)
         for got, want in zip(results, expected, strict=True)
     ]
     return float(np.nan_to_num(errors, nan=math.inf, posinf=math.inf).max())
+
+
+def measure_error(results: list[Array], expected: list[Array]) -> float:
+    """The largest difference in any result, as a share of that result's largest element."""
+    return _compare(results, expected, lambda array: np.abs(array).max())
+
+
+def measure_distance(results: list[Array], expected: list[Array]) -> float:
+    """The same in the Euclidean norm, which suits the noise of quantisation."""
+    return _compare(results, expected, np.linalg.norm)
 
 
 class Contender:
@@ -70,9 +80,11 @@ class Contender:
     def _check(self, activity: str, seconds: float) -> float:
         assert self._child
         results, taken = self._child.ask("worker:get_results", activity=activity, seconds=seconds)
-        expected = self.case.load_arrays("expected")
+        expected = self.case.load_expected()
         # It keeps the keys and values to itself.
-        error = measure_error(results, expected[:1] if self.engine == "llama.cpp" else expected)
+        expected = expected[:1] if self.engine == "llama.cpp" else expected
+        measure = measure_distance if self.case.workload.narrowing == "int8" else measure_error
+        error = measure(results, expected)
         if error > (tolerance := self.case.workload.tolerance):
             raise Failure(f"wrong results: the error is {error:.2g}, and may be {tolerance:g}")
         self.result.error = max(error, self.result.error or 0)
@@ -81,10 +93,10 @@ class Contender:
     def prepare(self, maker: Maker) -> None:
         recipe, workload = RECIPES[self.engine], self.case.workload
         with self._recording_failure():
-            if workload.is_training and not recipe.has_torch:
-                raise Failure("the suite exports only for inference")
             facts = maker.make(*recipe.artefacts)
-            self.result.work = facts["flops" if workload.limit == "compute" else "bytes"]
+            self.result.work = (
+                facts["bytes"] if workload.limit == "memory" else facts["flops"][workload.sample]
+            )
             self.result.compile_seconds = facts.get("compile_seconds")
 
     def start(self) -> None:

@@ -1,6 +1,7 @@
 """Builds a workload's model, with its inputs, the expected results and its count of FLOPs."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -37,29 +38,50 @@ def _count_attention_backward(_: Any, *shapes: Any, **__: Any) -> int:
     return 2 * _count_attention(*shapes)
 
 
-def make(case: Case) -> Facts:
-    work, is_training = models.build(case.workload), case.workload.is_training
-    reference, work.reference = work.reference or work.model, None
-    torch.save(work, case.folder / "work.pt")
-    case.save_arrays("inputs", [to_array(each) for each in work.inputs])
+def _count_matmul(a: Any, b: Any, *_: Any, **__: Any) -> int:
+    return int(2 * math.prod(a) * b[-1])
 
+
+def _count_recurrent_layer(frames: Any, input_weight: Any, weight: Any, *_: Any, **__: Any) -> int:
+    return int(2 * math.prod(frames[:-1]) * (math.prod(input_weight) + math.prod(weight)))
+
+
+def _run_reference(
+    model: torch.nn.Module, inputs: models.Inputs, is_training: bool
+) -> tuple[list[torch.Tensor], int]:
+    """Gives its results, and its FLOPs."""
     aten = torch.ops.aten
     counts = {
         aten._scaled_dot_product_flash_attention_for_cpu: _count_attention,
         aten._scaled_dot_product_flash_attention_for_cpu_backward: _count_attention_backward,
+        aten._int_mm: _count_matmul,
+        aten._grouped_mm: _count_matmul,
+        aten.mkldnn_rnn_layer: _count_recurrent_layer,
     }
-    inputs = [each.float() if each.is_floating_point() else each for each in work.inputs]
     counter = FlopCounterMode(display=False, custom_mapping=counts)
     with counter, torch.set_grad_enabled(is_training):
-        expected = list(reference(*inputs))
+        results = list(model(*[x.float() if x.is_floating_point() else x for x in inputs]))
         if is_training:
-            expected[0].backward()
-    if is_training:
-        expected += summarize_gradients(reference)
-    case.save_arrays("expected", [to_array(each) for each in expected])
-    return {"flops": counter.get_total_flops(), "bytes": work.bytes_read}
+            results[0].backward()
+    return results + (summarize_gradients(model) if is_training else []), counter.get_total_flops()
 
 
-def load(case: Case) -> models.Work:
-    work: models.Work = torch.load(case.folder / "work.pt", weights_only=False)
+def make(case: Case) -> Facts:
+    """The facts have the FLOPs of each sample."""
+    work, flops = models.build(case.workload), {}
+    reference, work.reference = work.reference or work.model, None
+    torch.save(work, case.folder / "work.pt")
+    if case.workload.narrowing:
+        torch.save(replace(work, model=reference), case.folder / "wide.pt")
+    for name, inputs in (work.samples or {"": work.inputs}).items():
+        case.save_arrays(f"inputs{name}", [to_array(each) for each in inputs])
+        expected, flops[name] = _run_reference(reference, inputs, case.workload.is_training)
+        case.save_arrays(f"expected{name}", [to_array(each) for each in expected])
+    return {"flops": flops, "bytes": work.bytes_read}
+
+
+def load(case: Case, *, is_for_peer: bool = False) -> models.Work:
+    """A peer that narrows a model in its own way gets it in f32."""
+    name = "wide.pt" if is_for_peer and case.workload.narrowing else "work.pt"
+    work: models.Work = torch.load(case.folder / name, weights_only=False)
     return work

@@ -19,7 +19,7 @@ class Frozen(Engine):
     file = "model.rush"
 
     def __init__(self, case: Case) -> None:
-        self.inputs = case.load_arrays("inputs")
+        self.inputs = case.load_inputs()
         forget_peak_memory()
         weights = case.folder / "weights.safetensors"
         self.program = rushlight.load(case.folder / self.file, weights, threads=case.threads)

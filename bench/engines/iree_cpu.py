@@ -70,7 +70,7 @@ class Iree(Engine):
         )
         config = iree.runtime.Config("local-task")
         self.inputs = [
-            iree.runtime.asdevicearray(config.device, each) for each in case.load_arrays("inputs")
+            iree.runtime.asdevicearray(config.device, each) for each in case.load_inputs()
         ]
         forget_peak_memory()
         weights = iree.runtime.ParameterIndex()

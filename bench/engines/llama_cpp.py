@@ -33,7 +33,7 @@ def _load_library() -> ctypes.CDLL:
 
 class LlamaCpp(Engine):
     def __init__(self, case: Case) -> None:
-        self.tokens = case.load_arrays("inputs")[0].ravel().astype(np.int32)
+        self.tokens = case.load_inputs()[0].ravel().astype(np.int32)
         (prompt,) = case.load_arrays("prompt")
         forget_peak_memory()
         os.environ["OMP_NUM_THREADS"] = str(case.threads)

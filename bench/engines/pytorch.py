@@ -5,9 +5,11 @@ import ctypes
 import os
 import shutil
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 from .. import work
 from ..case import Array, Case, Facts, Failure
@@ -19,7 +21,8 @@ class Eager(Engine):
         torch.set_num_threads(case.threads)
         torch.set_grad_enabled(case.workload.is_training)
         loaded = work.load(case)
-        self.model, self.inputs = loaded.model, loaded.inputs
+        self.model, self.inputs = loaded.model, loaded.get_sample(case.workload.sample)
+        self.symbols = loaded.symbols
         self.forward = self.wrap(case)
         self.optimizer = None
         if case.workload.is_training:
@@ -43,26 +46,36 @@ class Eager(Engine):
 
 class Unfrozen(Eager):
     def wrap(self, case: Case) -> Any:
+        for tensor, dimensions in zip(self.inputs, self.symbols, strict=False):
+            torch._dynamo.mark_dynamic(tensor, dimensions)
         options: dict[str, Any] = {"threads": case.threads, "cache": False}
         return torch.compile(self.model, backend="rushlight", options=options)
 
 
 class Inductor(Eager):
+    """It compiles each sample for its own sizes."""
+
+    backend = "inductor"
+
+    @classmethod
+    def find_cache(cls, case: Case) -> Path:
+        return case.folder / f"{cls.backend}{case.workload.sample}"
+
     def wrap(self, case: Case) -> Any:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(case.folder / "inductor")
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self.find_cache(case))
         torch._inductor.config.freezing = not case.workload.is_training
         # Its test of the C++ compiler takes many seconds, which are no part of compiling a model.
         torch._inductor.config.cpp.vec_isa_ok = True
         # Its vector code needs these symbols, which conda-forge's PyTorch loads but keeps private.
         with contextlib.suppress(OSError):
             ctypes.CDLL("libsleef.so.3", os.RTLD_GLOBAL | os.RTLD_NOLOAD)
-        return torch.compile(self.model)
+        return torch.compile(self.model, backend=self.backend)
 
 
-def fill_inductor_cache(case: Case) -> Facts:
+def fill_cache(case: Case, kind: type[Inductor] = Inductor) -> Facts:
     """Compiles from cold. Later runs find the kernels in the cache."""
-    shutil.rmtree(case.folder / "inductor", ignore_errors=True)
-    engine, seconds = Inductor(case), []
+    shutil.rmtree(kind.find_cache(case), ignore_errors=True)
+    engine, seconds = kind(case), []
     for _ in range(2):
         start = time.perf_counter()
         engine.call()

@@ -1,11 +1,12 @@
 """Well-known architectures, from the configurations of transformers."""
 
+import copy
 from typing import Any
 
 import torch
 import transformers
 
-from . import Work, vary_vectors
+from . import Work, settle_batch_norms, vary_vectors
 
 _TINY_ENCODER: dict[str, Any] = {
     "hidden_size": 32,
@@ -26,7 +27,7 @@ class Positional(torch.nn.Module):
         return (self.model(**dict(zip(self.names, inputs, strict=True)))[self.field],)
 
 
-def _wrap(model: torch.nn.Module, field: str, **inputs: torch.Tensor) -> Work:
+def wrap(model: torch.nn.Module, field: str, **inputs: torch.Tensor) -> Work:
     vary_vectors(model)
     return Work(Positional(model, list(inputs), field), tuple(inputs.values()))
 
@@ -37,13 +38,8 @@ def _make_tokens(config: Any, is_tiny: bool, batch: int = 1, length: int = 128) 
 
 def _wrap_classifier(model: torch.nn.Module, is_tiny: bool) -> Work:
     side = 64 if is_tiny else 224
-    work = _wrap(model, "logits", pixel_values=torch.randn(1, 3, side, side))
-    # With real statistics, activations neither die out nor blow up.
-    norms = [each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)]
-    for norm in norms:
-        norm.momentum = 1.0
-    if norms:
-        model.train()(torch.randn(4, 3, side, side))
+    work = wrap(model, "logits", pixel_values=torch.randn(1, 3, side, side))
+    settle_batch_norms(model, work.inputs[0])
     return work
 
 
@@ -52,7 +48,7 @@ def distilgpt2(is_tiny: bool) -> Work:
     sizes: dict[str, Any] = tiny if is_tiny else {"n_layer": 6}
     config = transformers.GPT2Config(**sizes, use_cache=False, bos_token_id=0, eos_token_id=0)
     tokens = _make_tokens(config, is_tiny)
-    return _wrap(transformers.GPT2Model(config), "last_hidden_state", input_ids=tokens)
+    return wrap(transformers.GPT2Model(config), "last_hidden_state", input_ids=tokens)
 
 
 def _configure_bert(is_tiny: bool, **changes: Any) -> transformers.BertConfig:
@@ -63,7 +59,14 @@ def _configure_bert(is_tiny: bool, **changes: Any) -> transformers.BertConfig:
 def bert(is_tiny: bool, batch: int = 1, layers: int | None = None) -> Work:
     config = _configure_bert(is_tiny, **({"num_hidden_layers": layers} if layers else {}))
     model = transformers.BertModel(config, add_pooling_layer=False)
-    return _wrap(model, "last_hidden_state", input_ids=_make_tokens(config, is_tiny, batch))
+    return wrap(model, "last_hidden_state", input_ids=_make_tokens(config, is_tiny, batch))
+
+
+def bert_bf16(is_tiny: bool) -> Work:
+    wide = bert(is_tiny)
+    narrow = copy.deepcopy(wide.model).bfloat16()
+    wide.model.load_state_dict(narrow.state_dict())
+    return Work(narrow, wide.inputs, wide.model)
 
 
 def bert_training(is_tiny: bool) -> Work:
@@ -73,7 +76,7 @@ def bert_training(is_tiny: bool) -> Work:
     config.problem_type = "single_label_classification"
     model = transformers.BertForSequenceClassification(config)
     tokens = _make_tokens(config, is_tiny, batch=4)
-    return _wrap(model, "loss", input_ids=tokens, labels=torch.tensor([0, 1, 1, 1]))
+    return wrap(model, "loss", input_ids=tokens, labels=torch.tensor([0, 1, 1, 1]))
 
 
 def t5(is_tiny: bool) -> Work:
@@ -87,7 +90,7 @@ def t5(is_tiny: bool) -> Work:
     }
     sizes: dict[str, Any] = tiny if is_tiny else {}
     config = transformers.T5Config(**sizes, use_cache=False)
-    return _wrap(
+    return wrap(
         transformers.T5ForConditionalGeneration(config),
         "logits",
         input_ids=_make_tokens(config, is_tiny),

@@ -16,7 +16,7 @@ from bench.case import Case, Failure
 from bench.catalog import list_workloads
 from bench.processes import Child
 from bench.results import Result, Results
-from bench.runner import measure_error
+from bench.runner import measure_distance, measure_error
 
 ROOT = Path(__file__).resolve().parents[2]
 MATMUL = "matmul_f32_7x1001x1003_const"
@@ -69,11 +69,41 @@ def test_bad_requests_are_refused(suite, tmp_path):
     assert (tmp_path / "results.json").read_text() == old
 
 
+def test_a_pair_of_texts_is_timed_and_checked(suite, tmp_path):
+    def write(name, size, op):
+        type_ = f"!torch.vtensor<[{size},8],f32>"
+        (tmp_path / f"{name}.mlir").write_text(
+            f"func.func @forward(%x: {type_}) -> {type_} {{\n"
+            f"  %y = torch.aten.{op} %x : {type_} -> {type_}\n  return %y : {type_}\n}}\n"
+        )
+
+    write("a_static", 3, "tanh")
+    write("a_dynamic", "?", "tanh")
+    write("b_static", 3, "tanh")
+    write("b_dynamic", "?", "sin")
+    suite("text_?_symbolic", f"--pairs={tmp_path}", status=1)
+    rows = {name: row["rushlight"] for name, row in read_rows(tmp_path).items()}
+    assert [name for name, result in rows.items() if result.seconds] == [
+        "text_a",
+        "text_a_symbolic",
+        "text_b",
+    ]
+    assert "wrong results" in rows["text_b_symbolic"].failure
+
+
+# The packages that the tests do not install, by the module of the models that need them.
+PACKAGES = {"vision": "torchvision", "diffusion": "diffusers", "int8": "timm"}
+
+
 @pytest.mark.slow
-def test_every_workload_runs_on_rushlight_and_eager(suite, tmp_path):
-    suite("--engines=rushlight,rushlight-unfrozen,eager")
+@pytest.mark.parametrize("package", [None, *PACKAGES.values()])
+def test_every_workload_runs_on_rushlight_and_eager(suite, tmp_path, package):
+    if package:
+        pytest.importorskip(package)
+    names = [w.name for w in list_workloads() if PACKAGES.get(w.builder.split(".")[0]) == package]
+    suite("--engines=rushlight,rushlight-unfrozen,eager", *names)
     rows = read_rows(tmp_path)
-    assert list(rows) == [workload.name for workload in list_workloads()]
+    assert list(rows) == names
     assert not [
         result.failure for row in rows.values() for result in row.values() if result.failure
     ]
@@ -83,6 +113,7 @@ def test_errors_notice_nan_and_shapes():
     expected = [np.float32([1, -4]), np.float32([100])]
     assert measure_error([np.float16([2, -4]), np.float32([101])], expected) == 0.25
     assert measure_error([expected[0], np.float32([np.nan])], expected) == np.inf
+    assert measure_distance([np.float32([3, 5])], [np.float32([3, 4])]) == pytest.approx(0.2)
     with pytest.raises(Failure, match="shapes"):
         measure_error(expected[:1], expected)
 
@@ -113,12 +144,25 @@ def test_targets_follow_from_the_figures():
         },
         "vit": {"rushlight": timed(2, "second"), "eager": timed(1)},
         "q8_decode": {"rushlight": Result("first", failure="wrong"), "iree": timed(1)},
+        "minilm_int8_1x16": {
+            "rushlight": timed(1, error=0.1),
+            "onnxruntime-dynamic": timed(1.2, error=0.08),
+            "openvino-nncf": timed(2, error=0.3),
+        },
+        "resnet18_training": {"rushlight-unfrozen": timed(1), "eager": timed(1.045)},
+        "bert_bf16": {"rushlight": timed(1), "eager": timed(3), "openvino": timed(2)},
+        "image": {"rushlight": timed(1, compile_seconds=1)},
+        "image_symbolic": {"rushlight": timed(1.25, compile_seconds=1.25)},
+    }
+    ops = {
+        "topk": {"rushlight": timed(2), "eager": timed(1)},
+        "pow": {"rushlight": Result("first", failure="wrong results")},
     }
     setup = {"cpu": "any", "threads": 2, "tiny": False}
-    text = report.spell(list_workloads(), Results(setup, rows))
+    text = report.spell(list_workloads(), Results(setup, rows, ops))
     for expected in [
         "best peer | **missed** on 1 of 2 | ViT-base: 0.50x, 50.0% short (from different runs) |",
-        "2 of 9 models: 1.00x, 13.0% short",
+        "2 of 21 models: 1.00x, 23.1% short",
         "85% of the peak | **missed** on 1 of 2 | ViT-base: 45%, 47.1% short |",
         "75% of the bandwidth | **missed** on 1 of 1 | Llama Q8_0, decode: no result |",
         "as fast as one | met on 1 of 1 | BERT-base, 128 tokens: 1.90x |",
@@ -126,6 +170,14 @@ def test_targets_follow_from_the_figures():
         "Inductor's first call | not measured |",
         "ONNX Runtime's | **missed** on 1 of 1 | BERT-base, 128 tokens: 0.80x, 20.0% short |",
         "1. inductor: no compiler",
+        "on its best peer | met on 1 of 1 | MiniLM int8, 1x16 tokens: 1.20x |",
+        "as on that peer | **missed** on 1 of 1 | MiniLM int8, 1x16 tokens: 0.80x, 20.0% short |",
+        "| MiniLM int8, 1x16 tokens | 10.0% | 8.0% | 30.0% |",
+        "ResNet-18 training, 16 x 112 x 112: 1.04x, 5.0% short |",
+        "in eager PyTorch | met on 1 of 1 | BERT-base bf16, 128 tokens: 3.00x |",
+        "static ones | **missed** on 1 of 1 | Three convolutional blocks, 56 x 56, symbolic: 0.80x",
+        "as long to compile | met on 1 of 1 |",
+        "eager's speed | **missed** on 2 of 2 | topk: 0.50x, 47.4% short; pow: no result |",
     ]:
         assert expected in text
 

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from harness import Program, argument, check
 from kernel_listing import count_largest_temporary, get_forms, lower
 
+import rushlight
+
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
@@ -41,6 +43,30 @@ def test_transposed_operands(sizes):
 
 def test_long_sums_stay_accurate():
     check(lambda x: (x.sum(), x.view(-1, 2).sum(0)), torch.rand(4_000_000), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
+def test_long_sums_in_one_step_cascade(sizes):
+    """One f32 accumulator for each lane would be 1e-4 off."""
+
+    def reduce(x):
+        return (x / x.sum(1, keepdim=True)).neg()
+
+    program = check(reduce, torch.full([4, 700_001], 0.1), sizes=sizes, rtol=5e-6, atol=0)
+    assert get_forms(program) == ["loop"]
+
+
+def test_symbolic_rows_of_any_length():
+    def function(x, bias):
+        return (x + bias).transpose(0, 2).contiguous(), (x * bias).softmax(-1), x.mT.amax(-2)
+
+    dims = [torch.export.Dim(name) for name in "abcd"]
+    examples = torch.randn(2, 3, 4, 5), torch.randn(3, 1, 5)
+    shapes = dict(enumerate(dims)), {0: dims[1], 2: dims[3]}
+    program = rushlight.compile(function, examples, dynamic_shapes=shapes, threads=3)
+    for shape in [(3, 5, 300, 7), (2, 3, 41, 49), (5, 2, 3, 127), (3, 2, 2, 4099), (1, 1, 1, 1)]:
+        inputs = torch.randn(shape), torch.randn(shape[1], 1, shape[3])
+        torch.testing.assert_close(program(*inputs), function(*inputs))
 
 
 def test_a_long_reduction_with_few_results_takes_two_steps():

@@ -84,11 +84,12 @@ static bool isBroadcastAgain(Value value, int stepsLeft = 8) {
          });
 }
 
-/// Whether the reduction would leave most of the device idle.
+/// Whether the reduction may leave most of the device idle. Symbolic rows are mostly many.
 static bool isStarved(Reduction &reduction, const Limits::SplitReductions &limits) {
-  int64_t maxResults = reduction.hasColumns ? limits.maxColumnResults : limits.maxRowResults;
+  if (!reduction.hasColumns)
+    return (reduction.op.getType().getElementCount() <= limits.maxRowResults).isTrue();
   return reduction.hasShortRows ||
-         (reduction.op.getType().getElementCount() <= maxResults).isTrue();
+         reduction.op.getType().getElementCount().getRange().min <= limits.maxColumnResults;
 }
 
 static bool isWorthSplitting(Reduction &reduction, const Limits::SplitReductions &limits) {
@@ -100,7 +101,11 @@ static bool isWorthSplitting(Reduction &reduction, const Limits::SplitReductions
       !reduction.hasShortRows && isBroadcastAgain(reduction.op))
     return false;
   int64_t length = reduction.multiplySizes(reduction.spanned).getRange().max;
-  return isStarved(reduction, limits) || (reduction.hasColumns && length > limits.maxColumnLength);
+  if (reduction.hasColumns && length > limits.maxColumnLength)
+    return true;
+  return isStarved(reduction, limits) &&
+         (reduction.hasShortRows || (elements >= limits.minElements).isTrue() ||
+          length >= limits.minElements);
 }
 
 /// The greatest number up to `most` that is known to divide `size`.

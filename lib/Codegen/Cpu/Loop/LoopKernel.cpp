@@ -65,24 +65,43 @@ private:
   }
 
   /// Visits the thread's items. An item may be too short to hide the divisions that find its
-  /// coordinates, so those are done only once for each run of items along the last axis.
-  void forEachItem(Shape counts, llvm::function_ref<void(const Point &)> visit) {
-    size_t axis = counts.size();
-    while (axis > 0 && counts[axis - 1] == 1)
-      --axis;
-    if (axis-- <= 1)
+  /// coordinates, so those are done only for the first, and the rest are counted on from there.
+  void forEachItem(const Shape &counts, llvm::function_ref<void(const Point &)> visit) {
+    auto axes = llvm::filter_to_vector(llvm::seq(counts.size()),
+                                       [&](size_t axis) { return counts[axis] != 1; });
+    Point start = emitter.locate(emitter.begin, parallel, counts);
+    if (axes.size() <= 1)
       return emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
-        visit(emitter.locate(emitter.begin + offset, parallel, counts));
+        SymInt number = emitter.begin + offset;
+        visit(axes.empty()
+                  ? start
+                  : start.with(parallel[axes[0]], emitter.let(number, counts[axes[0]] - 1)));
       });
-    SymInt length = std::exchange(counts[axis], 1);
+
+    // The items along the last of these axes are a run.
+    SymInt variable = parallel[axes.back()], length = counts[axes.pop_back_val()];
     SymInt firstRun = emitter.let(floorDiv(emitter.begin, length));
-    emitter.loop(ceilDiv(emitter.end, length) - firstRun, [&](SymInt offset) {
-      SymInt run = firstRun + offset, first = emitter.let(max(emitter.begin - run * length, 0));
-      Point point = emitter.locate(run, parallel, counts);
-      emitter.loop(min(emitter.end - run * length, length) - first, [&](SymInt step) {
-        visit(point.with(parallel[axis], emitter.let(first + step, length - 1)));
-      });
-    });
+    Values initial = llvm::map_to_vector(
+        axes, [&](size_t axis) { return emitter.evaluate(start.coordinates[parallel[axis]]); });
+    emitter.loop(ceilDiv(emitter.end, length) - firstRun, initial,
+                 [&](SymInt offset, const Values &current) {
+                   Point point = start;
+                   for (auto [axis, value] : llvm::zip(axes, current))
+                     point.coordinates[parallel[axis]] = emitter.name(value, counts[axis] - 1);
+                   SymInt run = firstRun + offset,
+                          first = emitter.let(max(emitter.begin - run * length, 0));
+                   emitter.loop(min(emitter.end - run * length, length) - first, [&](SymInt step) {
+                     visit(point.with(variable, emitter.let(first + step, length - 1)));
+                   });
+                   Values next = current;
+                   SymInt carry = 1;
+                   for (auto [axis, value] : llvm::reverse(llvm::zip(axes, next))) {
+                     SymInt raised = point.coordinates[parallel[axis]] + carry;
+                     carry = emitter.let((raised >= counts[axis]).asInt(), 1);
+                     value = emitter.evaluate(raised - carry * counts[axis]);
+                   }
+                   return next;
+                 });
   }
 
   /// Makes an item of each `chunk` points of the last parallel axis, and returns their number.
@@ -99,16 +118,38 @@ private:
   }
 
   SymInt emitElementwise() {
-    int64_t width = chooseWidth(parallel.back(), parallelExtents.back(),
-                                emitter.countInterleaved(body, parallelExtents.back()));
-    int64_t chunk = width * vectorsPerItem;
+    SymInt extent = parallelExtents.back();
+    int64_t width = chooseWidth(parallel.back(), extent, emitter.countInterleaved(body, extent));
+    // A chunk's bounds take more to work out if they are symbolic.
+    int64_t vectors = extent.isConstant() ? vectorsPerItem : 4 * vectorsPerItem;
+    int64_t chunk = width * vectors;
     Sweeps sweeps(emitter, body, parallel.back(), SymInt(chunk), width);
-    bool hasTail = floorMod(parallelExtents.back(), width) != 0;
-    return forEachChunk(chunk, [&](const Point &point, Sweeps::Axis axis) {
+    bool hasTail = floorMod(extent, width) != 0;
+    auto emitChunk = [&](const Point &point, Sweeps::Axis axis) {
       if (!hasTail)
-        axis.count = emitter.let(floorDiv(axis.count, width), vectorsPerItem) * width;
+        axis.count = emitter.let(floorDiv(axis.count, width), vectors) * width;
       sweeps.emit(point, axis);
+    };
+    if (parallel.size() == 1 || ceilDiv(extent, chunk).isConstant())
+      return forEachChunk(chunk, emitChunk);
+
+    // The rows may turn out to be short, so an item takes as many as fill a chunk.
+    size_t axis = parallel.size() - 2;
+    SymInt rows = max(floorDiv(chunk, max(extent, 1)), 1);
+    Shape counts = parallelExtents;
+    counts[axis] = ceilDiv(counts[axis], rows);
+    counts.back() = ceilDiv(extent, chunk);
+    rows = emitter.let(rows);
+    forEachItem(counts, [&](const Point &point) {
+      SymInt firstRow = emitter.let(point.coordinates.at(parallel[axis]) * rows);
+      SymInt first = point.coordinates.at(parallel.back()) * chunk;
+      SymInt count = emitter.let(min(extent - first, chunk), chunk);
+      emitter.loop(min(parallelExtents[axis] - firstRow, rows), [&](SymInt row) {
+        SymInt index = emitter.let(firstRow + row, parallelExtents[axis] - 1);
+        emitChunk(point.with(parallel[axis], index), {parallel.back(), first, count});
+      });
     });
+    return product(counts);
   }
 
   /// Finds the loads that are scattered along the last axis, and contiguous along `axis`.

@@ -48,16 +48,22 @@ private:
   void findNeeds(mlir::Value value, size_t sweep, llvm::DenseSet<mlir::Value> &visited);
   bool isWorthKeeping(mlir::Operation *op) const;
   bool isLongSum(core::AccumulateOp op) const;
-  mlir::Value loadFlushed(core::AccumulateOp op);
-  void storeFlushed(core::AccumulateOp op, mlir::Value total);
-  Values emitFlush(const Sweep &sweep, Values accumulators);
+  Values emitIdentities(const Sweep &sweep, int64_t lanes);
   void emitSweep(const Sweep &sweep, Point &outer, llvm::ArrayRef<Axis> axes);
-  Values emitLoops(const Sweep &sweep, const Point &point, llvm::ArrayRef<Axis> axes, SymInt step,
-                   const Values &accumulators);
-  Values emitStep(const Sweep &sweep, Point point, SymInt step, Values accumulators);
+  Values cascade(const Sweep &sweep, SymInt count, const Values &accumulators,
+                 llvm::function_ref<Values(SymInt, const Values &)> body);
+  mlir::Value narrow(core::AccumulateOp op, mlir::Value wide);
+  /// `row` counts the points of the axes before `axes`. With `isFirst`, nothing has been
+  /// accumulated yet.
+  Values emitLoops(const Sweep &sweep, const Point &point, llvm::ArrayRef<Axis> axes, SymInt row,
+                   Values accumulators, bool isFirst);
+  /// `place` is that of the point among all of the sweep, whose rows are padded to whole steps.
+  Values emitStep(const Sweep &sweep, Point point, SymInt place, Values accumulators);
 
   KernelEmitter &emitter;
-  int64_t width, stepWidth;
+  int64_t width, outerWidth;
+  /// Of the steps that end a row, and of the accumulators outside its main loop.
+  int64_t tailWidth;
   Hooks hooks;
   /// The most steps that a sweep takes.
   SymInt steps = 1;
@@ -67,8 +73,6 @@ private:
   llvm::DenseSet<mlir::Operation *> varying;
   llvm::DenseMap<mlir::Value, size_t> firstSweep;
   llvm::DenseMap<mlir::Value, mlir::Value> keptRows;
-  /// For each long sum, the scratch memory that holds its earlier terms.
-  llvm::DenseMap<mlir::Value, mlir::Value> flushed;
 };
 
 } // namespace rushlight::codegen

@@ -1,7 +1,9 @@
 rushlight_mlir_library(RushlightCodegen
   SOURCES Common/Arithmetic.cpp Common/BodyEvaluator.cpp Common/BuildPlan.cpp
-          Common/CodeBuilder.cpp Common/Elementary.cpp
-          Common/MemoryAccess.cpp
+          Common/CodeBuilder.cpp Common/MemoryAccess.cpp
+          Common/Elementary/Elementary.cpp Common/Elementary/Exponential.cpp
+          Common/Elementary/Term.cpp Common/Elementary/Trigonometric.cpp
   LINKS RushlightCore RushlightRuntime)
+target_include_directories(RushlightCodegen PRIVATE .)
 
 add_subdirectory(Cpu)

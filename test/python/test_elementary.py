@@ -1,17 +1,97 @@
-"""The functions that have vector forms of their own, over the whole range of f32."""
+"""The functions that have vector forms of their own, over the whole range of their dtypes."""
 
 import pytest
 import torch
 from harness import Program
+from kernel_listing import run_opt
+
+COMMON = ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"]
+RARE = ["log2", "tan", "asin", "acos", "atan", "sinh", "cosh"]
+SPECIAL = [0, 0.5, 1, 2, 3, 4, 10, 1e-42, 1e30, torch.inf, torch.nan]
+INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"])
-def test_within_a_few_units_in_the_last_place(name):
-    every_magnitude = torch.arange(0, 0x7F800001, 1021, dtype=torch.int32).view(torch.float32)
-    turns = torch.arange(100_000) * (torch.pi / 2)
-    x = torch.cat([every_magnitude, turns, torch.tensor([1, torch.inf, torch.nan])])
-    x = torch.cat([x, -x])
-    done, saved = Program(getattr(torch, name), x).run()
-    assert done.returncode == 0, done.stderr
-    expected = getattr(torch, name)(x.double()).float()
-    torch.testing.assert_close(saved["0"], expected, rtol=6e-7, atol=2.0**-149, equal_nan=True)
+def list_every_magnitude(dtype, count):
+    end = torch.tensor(torch.inf, dtype=dtype).view(INTEGERS[dtype]).item()
+    return (torch.arange(count) * (end // count | 1)).to(INTEGERS[dtype]).view(dtype)
+
+
+def with_both_signs(*parts):
+    x = torch.cat(parts)
+    return torch.cat([x, -x])
+
+
+def assert_near(result, expected, rtol, name):
+    """The least subnormal step is allowed too, and zeros must have the right sign."""
+    info = torch.finfo(result.dtype)
+    expected = expected.to(result.dtype)
+    torch.testing.assert_close(
+        result,
+        expected,
+        rtol=rtol,
+        atol=info.tiny * info.eps,
+        equal_nan=True,
+        msg=f"{name}: {{}}".format,
+    )
+    is_zero = (result == 0) & (expected == 0)
+    assert torch.equal(result.signbit()[is_zero], expected.signbit()[is_zero]), name
+
+
+@pytest.mark.parametrize(
+    ("dtype", "names", "count", "rtol"),
+    [
+        (torch.float32, COMMON, 2_100_000, 6e-7),
+        (torch.float32, [*RARE, "erfc"], 100_000, 6e-7),
+        (torch.float64, COMMON + RARE, 20_000, 1e-15),
+    ],
+    ids=["f32-common", "f32-rare", "f64"],
+)
+def test_within_a_few_units_in_the_last_place(dtype, names, count, rtol):
+    x = with_both_signs(
+        list_every_magnitude(dtype, count),
+        torch.arange(count // 20, dtype=dtype) * (torch.pi / 2),
+        torch.linspace(0, 10, 10_001, dtype=dtype),
+        torch.linspace(10, 750, 10_001, dtype=dtype),
+        torch.tensor(SPECIAL, dtype=dtype),
+    )
+    for name in names:
+        function = getattr(torch, name)
+        result = Program(function, x).run_here()["0"]
+        expected = function(x.double())
+        if name in ("sinh", "cosh"):
+            # PyTorch's vector forms overflow a little too early.
+            half = (x.double().abs() / 2).exp()
+            expected = torch.where(expected.isinf(), expected.sign() * (half / 2) * half, expected)
+        assert_near(result, expected, rtol, name)
+
+
+@pytest.mark.parametrize(("name", "rtol"), [("pow", 1.2e-7), ("atan2", 6e-7), ("fmod", 0)])
+def test_functions_of_two_operands(name, rtol):
+    x = with_both_signs(
+        list_every_magnitude(torch.float32, 200),
+        torch.linspace(0.01, 9, 150),
+        1 + torch.arange(-5, 6) * 2.0**-23,
+        torch.tensor(SPECIAL),
+    )
+    function = getattr(torch, name)
+    result = Program(function, x[:, None], x).run_here()["0"]
+    assert_near(result, function(x[:, None].double(), x.double()), rtol, name)
+
+
+def test_whole_powers_and_their_logarithms_are_exact():
+    bases, exponents = torch.arange(1.0, 16)[:, None], torch.arange(7.0)
+    twos = 2.0 ** torch.arange(-149.0, 128, dtype=torch.float64)
+    program = Program(lambda x, y, z: (x**y, z.log2(), z.float().log2()), bases, exponents, twos)
+    assert program.list_faults(program.run_here(), rtol=0, atol=0) == []
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "neoverse-n1"])
+def test_the_c_library_is_not_called(cpu):
+    def function(x, y):
+        return x.pow(x).log2().asin().atan2(x).cosh(), y.exp().log().tanh().erf().acos()
+
+    program = Program(function, torch.rand(64), torch.rand(64, dtype=torch.float64))
+    assembly = run_opt(program, f"--rushlight-pipeline=cpu={cpu}", "--rushlight-print-assembly")
+    mnemonics = {line.split()[0] for line in assembly.splitlines() if line.strip()}
+    assert mnemonics & {"ret", "retq"}
+    assert not mnemonics & {"bl", "callq"}

@@ -1,6 +1,6 @@
 #include "Arithmetic.h"
 
-#include "Elementary.h"
+#include "Elementary/Elementary.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -38,7 +38,7 @@ static Value isNaN(CodeBuilder &b, Value x) { return b.make<CmpFOp>(CmpFPredicat
 
 static Value emitFloatMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, Value y) {
   using enum MapKind;
-  if (Value own = dtype == DType::F32 ? emitElementary(b, kind, x) : Value())
+  if (Value own = emitElementary(b, kind, x, y))
     return own;
   auto compare = [&](CmpFPredicate predicate) { return b.make<CmpFOp>(predicate, x, y); };
   // The choice is one instruction on x86, and keeps a NaN in `x`. For one in `y`, all bits are set:
@@ -144,9 +144,29 @@ static Value emitIntegerMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, 
   // clang-format on
 }
 
+/// A vector of complex numbers is one of parts that alternate.
+static Value shuffleParts(CodeBuilder &b, MapKind kind, DType component, Value x, Value y) {
+  int64_t width = mlir::cast<mlir::VectorType>(x.getType()).getNumElements();
+  llvm::SmallVector<int64_t> picks;
+  if (kind == MapKind::Complex) {
+    for (int64_t lane = 0; lane < 2 * width; ++lane)
+      picks.push_back(lane / 2 + lane % 2 * width);
+    return b.make<mlir::vector::BitCastOp>(
+        mlir::VectorType::get(width, b.getIntegerType(2 * getBitWidth(x))),
+        b.make<mlir::vector::ShuffleOp>(x, y, picks));
+  }
+  for (int64_t lane = 0; lane < width; ++lane)
+    picks.push_back(2 * lane + (kind == MapKind::Imag));
+  Value parts = b.make<mlir::vector::BitCastOp>(
+      mlir::VectorType::get(2 * width, b.getElementType(component)), x);
+  return b.make<mlir::vector::ShuffleOp>(parts, parts, picks);
+}
+
 /// A complex number is an integer whose low half is the real part.
 static Value emitComplexMap(CodeBuilder &b, MapKind kind, DType dtype, Value x, Value y) {
   DType component = getComponentType(dtype);
+  if (mlir::isa<mlir::VectorType>(x.getType()))
+    return shuffleParts(b, kind, component, x, y);
   unsigned bits = getByteSize(component) * 8;
   Value half = b.integer(b.getTypeLike(x, b.getIntegerType(2 * bits)), bits);
   if (kind != MapKind::Complex) {
@@ -192,7 +212,9 @@ static Value roundToHalf(CodeBuilder &b, Value x, DType to) {
 
 /// Out of range, C++ leaves the result open. This is what PyTorch gives on x86.
 static Value truncateToInteger(CodeBuilder &b, Value x, DType to) {
-  unsigned bits = to == DType::I64 || to == DType::U8 ? 64 : 32;
+  // It makes a u8 by way of i64. An f32 beyond i32 is a multiple of 256, so its byte is 0 either
+  // way.
+  unsigned bits = to == DType::I64 || (to == DType::U8 && getBitWidth(x) == 64) ? 64 : 32;
   Type type = b.getTypeLike(x, b.getIntegerType(bits));
   Value fits = b.make<CmpFOp>(CmpFPredicate::OLT, b.make<math::AbsFOp>(x),
                               b.constant(x.getType(), std::ldexp(1.0, bits - 1)));
@@ -253,6 +275,12 @@ Value codegen::emitCombineLanes(CodeBuilder &b, Combiner combiner, DType dtype, 
   auto type = mlir::dyn_cast<mlir::VectorType>(vector.getType());
   if (!type)
     return vector;
+  // This becomes one test of a mask.
+  if (dtype == DType::Bool)
+    return b.make<mlir::vector::ReductionOp>(combiner == Combiner::Max
+                                                 ? mlir::vector::CombiningKind::OR
+                                                 : mlir::vector::CombiningKind::AND,
+                                             vector);
   for (int64_t half = type.getNumElements() / 2; half > 0; half /= 2) {
     auto take = [&](int64_t first) {
       return b.make<mlir::vector::ShuffleOp>(vector, vector,

@@ -63,7 +63,7 @@ SymBool KernelEmitter::keepBlock(SymInt number) {
 }
 
 int64_t KernelEmitter::countInterleaved(mlir::Block &body, SymInt extent) const {
-  // Other costly functions are called once for each lane, so more lanes would only add code.
+  // The other costly functions are rarer and longer, so more lanes would mostly add code.
   bool hasPolynomial = llvm::any_of(body.getOps<MapOp>(), [](MapOp op) {
     using enum MapKind;
     return op.getType().getDType() == DType::F32 &&

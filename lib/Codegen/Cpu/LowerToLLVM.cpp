@@ -49,8 +49,8 @@ static void callLibm(mlir::Operation *op, mlir::SymbolTable &symbols) {
   op->erase();
 }
 
-/// What Common/Elementary.h leaves in f32 becomes one of MLIR's polynomials, where those are
-/// accurate everywhere. The rest goes to the C library.
+/// Common/Elementary builds on two of MLIR's polynomials for f32. What it leaves goes to the C
+/// library.
 static void expandMath(mlir::ModuleOp module) {
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {

@@ -43,9 +43,24 @@ static Tensor inverseTanh(const Tensor &x) {
   return makeOdd(x, 0.5 * log1p(2 * abs(x) / (1 - abs(x))));
 }
 
+/// A Chebyshev fit of `erfc(x) * exp(x * x) / t` in `t = 2 / (2 + x)`, as far as f32 holds erfc.
+/// Only in f64 is the square exact enough for the exponential.
+static Tensor complementaryErfOfSingle(const Tensor &x) {
+  Tensor a = abs(x).to(DType::F64), t = 2 / (2 + a), fit = 0.03284751938622066 * t;
+  for (double coefficient :
+       {-0.17433047360709228, 0.339699730648101, -0.22983984020588322, -0.0761474132067611,
+        0.06782219719530694, 0.041960615531427915, 0.18897121197878347, 0.24462647454641517,
+        0.2823034821464203, 0.2820864976521074})
+    fit = (fit + coefficient) * t;
+  Tensor tail = (exp(-a * a) * fit).to(DType::F32);
+  return where(x < 0, 2 - tail, tail);
+}
+
 /// Where `1 - erf(x)` would cancel, Laplace's continued fraction converges.
-static Tensor complementaryErf(const Tensor &given) {
-  Tensor x = given.to(DType::F64), fraction = x;
+static Tensor complementaryErf(const Tensor &x) {
+  if (x.getDType() == DType::F32)
+    return complementaryErfOfSingle(x);
+  Tensor fraction = x;
   for (int term = 24; term > 0; --term)
     fraction = x + term / 2.0 / fraction;
   return where(x > 3, exp(-x * x) * std::numbers::inv_sqrtpi / fraction,

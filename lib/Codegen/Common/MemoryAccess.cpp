@@ -70,6 +70,12 @@ Value CodeBuilder::loadVector(Value pointer, DType dtype, SymInt position, const
   Value first = getAddress(pointer, dtype, position.substitute(lanes.getLane(), 0));
   if (*stride == 1)
     return loadContiguous(first, dtype, lanes);
+  if (*stride == -1 && lanes.isFull()) {
+    Value last = getAddress(pointer, dtype, position.substitute(lanes.getLane(), lanes.width - 1));
+    Value reversed = loadContiguous(last, dtype, lanes);
+    return make<mlir::vector::ShuffleOp>(reversed, reversed,
+                                         llvm::to_vector(llvm::reverse(llvm::seq(lanes.width))));
+  }
 
   Range range = stride->getRange();
   if (range.min == 0 && range.max == 1) {

@@ -63,9 +63,26 @@ static AxisTaps getEdgeTaps(Edge edge, const Tensor &self, const Shape &pads, in
   return taps;
 }
 
+/// Copies the middle of each row as it is, so that only its ends need gathers.
+static Tensor padEdges(Edge edge, const Tensor &self, const Shape &pads, int64_t dims) {
+  AxisTaps taps = getEdgeTaps(edge, self, pads, dims);
+  SymInt before = pads[0], length = self.getSize(-1), after = pads[1];
+  if (!(before >= 0 && after >= 0).isTrue() || isStoredChannelsLast(self))
+    return resample(self, taps);
+  Tensor columns = taps.back().indices;
+  auto getEnd = [&](SymInt first, SymInt count) {
+    taps.back().indices = slice(columns, 0, first, count);
+    return resample(self, taps);
+  };
+  Tensor left = getEnd(0, before), right = getEnd(before + length, after);
+  taps.pop_back();
+  Tensor middle = taps.empty() ? self : moveAxis(resample(moveAxis(self, -1, 0), taps), 0, -1);
+  return concatenate({left, middle, right}, self.getRank() - 1);
+}
+
 template <Edge How, int Dims>
 static Tensor edgePad(const Tensor &self, const Shape &pads) {
-  return resample(self, getEdgeTaps(How, self, pads, Dims));
+  return padEdges(How, self, pads, Dims);
 }
 
 template <Edge How, int Dims>
@@ -84,7 +101,7 @@ static Tensor padInMode(const Tensor &self, const Shape &pads, const std::string
   require(edge != nullptr, "expected the mode constant, reflect, replicate or circular, got '{}'",
           mode);
   require(!value || value->getKnownFloat() == 0, "padding in mode '{}' takes no value", mode);
-  return resample(self, getEdgeTaps(edge, self, pads, pads.size() / 2));
+  return padEdges(edge, self, pads, pads.size() / 2);
 }
 
 void ops::registerPaddingOps(OpRegistry &ops) {

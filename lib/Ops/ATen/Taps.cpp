@@ -1,5 +1,4 @@
 #include "Taps.h"
-#include "Windows.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -49,15 +48,44 @@ Tensor ops::gatherTaps(const Tensor &input, const AxisTaps &taps) {
   return rotateAxes(gather(rotateAxes(input, dims), getIndices(taps, input.getSizes())), -2 * dims);
 }
 
+/// Resamples one axis of widened values.
+static Tensor resampleAxis(const Tensor &x, int64_t axis, const Taps &taps) {
+  SymInt length = x.getSize(axis);
+  require(length > 0, "the sizes {} leave nothing to sample", x.getSizes());
+  // Vectors read a table without a gather if its results come last. It is stored that way if a
+  // step follows the transposition, be that only a product with 1.
+  Tensor indices = clamp(transpose(taps.indices, 0, 1), 0, length - 1);
+  auto align = [&](const Tensor &table) {
+    return reshape(table, withSize(withSize(Shape(x.getRank() + 1, 1), 0, table.getSize(0)),
+                                   axis + 1, table.getSize(1)));
+  };
+  Tensor values = moveAxis(gather(moveAxis(x, axis, 0), {indices}), 1, axis + 1);
+  if (taps.weights)
+    values = values * align(transpose(*taps.weights, 0, 1) * 1.0);
+  if (taps.isUsed)
+    values = where(align(~transpose(*taps.isUsed, 0, 1)), 0, values);
+  return sum(values, {0});
+}
+
 Tensor ops::resample(const Tensor &input, const AxisTaps &taps) {
   int64_t dims = taps.size(), rank = input.getRank();
-  Tensor tapped = gatherTaps(input, taps);
-  Axes tapAxes = getAxisRange(rank, rank + dims);
-  if (countElements(tapped, tapAxes) == 1 && !taps[0].weights)
-    return squeeze(tapped, tapAxes);
+  if (!taps[0].weights)
+    return squeeze(gatherTaps(input, taps), getAxisRange(rank, rank + dims));
   bool channelsLast = rank == dims + 2 && isStoredChannelsLast(input);
-  return reduceWindows(Combiner::Sum, weigh(widen(tapped), taps), dims, channelsLast)
-      .to(input.getDType());
+  Tensor x = widen(channelsLast ? moveAxis(input, 1, -1) : input);
+  int64_t first = rank - dims - channelsLast;
+  // One axis at a time. The last needs gathers, so its turn comes when the tensor is smallest.
+  Axes shrinking, growing;
+  for (int64_t axis = 0; axis < dims; ++axis)
+    if ((taps[axis].indices.getSize(0) >= x.getSize(first + axis)).isTrue())
+      growing.insert(growing.begin(), axis);
+    else
+      shrinking.push_back(axis);
+  for (const Axes &axes : {shrinking, growing})
+    for (int64_t axis : axes)
+      x = resampleAxis(x, first + axis, taps[axis]);
+  x = x.to(input.getDType());
+  return channelsLast ? moveAxis(x, -1, 1) : x;
 }
 
 Tensor ops::resampleBackward(const Tensor &grad, const AxisTaps &taps, const Shape &sizes) {

@@ -10,7 +10,7 @@ namespace rushlight::ops {
 struct Taps {
   /// Those beyond the axis stand for its nearest end.
   Tensor indices;
-  /// Without weights, one tap is copied and several are added up.
+  /// Without weights there is one tap, which is copied.
   OptionalTensor weights;
   /// A tap that is not used adds nothing, even if its element is NaN.
   OptionalTensor isUsed;

@@ -1,4 +1,5 @@
 /// Spells out the primitives, and the corners of primitives, that a dialect has no op for.
+#include "ExpandFourier.h"
 #include "Passes.h"
 #include "PrimitiveBuilder.h"
 #include "rushlight/Core/PassSupport.h"
@@ -125,19 +126,24 @@ public:
 
   /// Each step doubles the number of elements that every result covers.
   Value expand(ScanOp op) {
-    if (isTorch && op.getCombiner() < Combiner::Min)
-      return {};
-    SymInt length = op.getType().getSizes()[op.getAxis()];
-    Value result = op.getInput();
-    Value neutral = b.fill(op.getType(), getIdentity(op.getCombiner(), op.getType().getDType()));
+    DType dtype = op.getType().getDType();
+    bool isArithmetic = op.getCombiner() < Combiner::Min;
+    TensorType wide = op.getType().with(isArithmetic && dtype == DType::F32 ? DType::F64 : dtype);
+    Value result = b.cast(op.getInput(), wide.getDType());
+    if (isTorch && isArithmetic)
+      return b.cast(b.make<ScanOp>(wide, op.getCombiner(), result, op.getAxis()), dtype);
+    SymInt length = wide.getSizes()[op.getAxis()];
+    Value neutral = b.fill(wide, getIdentity(op.getCombiner(), wide.getDType()));
     for (int64_t reach = 1; reach < std::min(length.getRange().max, maxSize); reach *= 2) {
       SymInt shift = min(reach, length);
       Value earlier = b.slice(result, op.getAxis(), 0, length - shift);
       result = b.map(getMapKind(op.getCombiner()),
                      {b.insert(neutral, earlier, op.getAxis(), shift), result});
     }
-    return result;
+    return b.cast(result, dtype);
   }
+
+  Value expand(SortOp op) { return b.make<SortOp>(op.getType(), b.cast(op.getKeys(), DType::I64)); }
 
   Value expand(MapOp op) {
     MapKind kind = op.getKind();
@@ -296,13 +302,18 @@ private:
 } // namespace
 
 static void expandAll(mlir::ModuleOp module, Dialect dialect) {
+  // These come first, as their steps may need spelling out in turn.
+  module.walk([](FourierOp op) {
+    op.replaceAllUsesWith(expandFourier(op));
+    op.erase();
+  });
   int64_t guardCount = 0;
   for (auto function : module.getOps<mlir::func::FuncOp>())
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function.front()))) {
       Value result =
           llvm::TypeSwitch<Operation *, Value>(op)
               .Case<GuardOp, StridedOp, BroadcastOp, SliceOp, InsertOp, GatherOp, ScatterOp,
-                    ReduceOp, ScanOp, MapOp, BitcastOp, LiteralOp, StateOp>(
+                    ReduceOp, ScanOp, SortOp, MapOp, BitcastOp, LiteralOp, StateOp>(
                   [&](auto typed) { return Expander(op, dialect, guardCount).expand(typed); })
               .Default(Value());
       if (result) {

@@ -11,12 +11,14 @@ rushlight_mlir_library(RushlightCodegenCpu
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
     Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/OnlineSoftmax.cpp
     Attention/RowwiseAttention.cpp
+    Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
     Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
     Matmul/DotProducts.cpp Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp
     Matmul/LeftOperand.cpp Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
     Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp
     Matmul/MultiplyInstruction.cpp Matmul/NarrowOperands.cpp Matmul/RightOperand.cpp Matmul/RowLayout.cpp
+    Ordered/ScanKernel.cpp Ordered/ScatterKernel.cpp
     Rewrite/ByteSigns.cpp
     Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
     Sort/SortKernel.cpp

@@ -1,4 +1,6 @@
+#include "Fourier/FourierKernel.h"
 #include "KernelEmitter.h"
+#include "Ordered/Ordered.h"
 #include "Passes.h"
 #include "rushlight/Codegen/Backend.h"
 #include "rushlight/Core/PassSupport.h"
@@ -24,7 +26,12 @@ static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
     return emitAttentionKernel(emitter);
   case KernelForm::Sort:
     return emitSortKernel(emitter);
+  case KernelForm::Fourier:
+    return emitFourierKernel(emitter);
   default:
+    for (auto emit : {emitScanKernel, emitScatterKernel})
+      if (std::optional<Workload> workload = emit(emitter))
+        return *workload;
     return emitLoopKernel(emitter);
   }
 }

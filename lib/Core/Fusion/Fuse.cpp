@@ -1,4 +1,5 @@
 /// Replaces each group of primitives with a kernel and its launch.
+#include "GroupLoops.h"
 #include "KernelBuilder.h"
 #include "Transforms/UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
@@ -47,6 +48,8 @@ public:
       emitPack(pack);
     else if (auto sort = mlir::dyn_cast<SortOp>(group.root))
       emitSort(sort);
+    else if (auto fourier = mlir::dyn_cast<FourierOp>(group.root))
+      emitFourier(fourier);
     else if (group.rows)
       emitAttention(group.rows->matmul, group.matmul);
     else if (group.matmul)
@@ -94,8 +97,30 @@ private:
     startKernel(KernelForm::Sort, parallel, inner, 1);
     Indices indices = getVariables(parallel);
     indices.back() = inner[0].variable;
-    emitOperand(0, op.getKeys(), indices);
+    emitOperand(0, op.getKeys(), indices, &group);
     kernel->addPointerToResult(0);
+  }
+
+  /// The template transforms forward. The inverse is that between two conjugations.
+  void emitFourier(FourierOp op) {
+    std::vector<Axis> parallel = makeAxes(".i", op.getType().getSizes());
+    std::vector<Axis> inner =
+        makeAxes(".r", {op.getInput().getType().getSizes()[1], op.getLength()});
+    startKernel(KernelForm::Fourier, parallel, inner, 2);
+    auto orient = [&](Value element) -> Value {
+      if (!op.getInverse() || !isComplex(getTensorType(element).getDType()))
+        return element;
+      Value real = kernel->create<MapOp>(MapKind::Real, element);
+      Value imag = kernel->create<MapOp>(MapKind::Imag, element);
+      imag = kernel->create<MapOp>(MapKind::Neg, imag);
+      return kernel->create<MapOp>(MapKind::Complex, mlir::ValueRange{real, imag});
+    };
+    Indices frequency = getVariables(parallel), point = frequency;
+    point[1] = inner[0].variable;
+    kernel->create<YieldOp>(orient(getElement(op.getInput(), point)));
+    startBody(1, &group);
+    Value product = kernel->create<ProductOp>(kernel->getScalarType(op.getType().getDType()));
+    kernel->store(0, linearize(frequency, op.getType().getSizes()), orient(product));
   }
 
   void emitMatmul(MatmulOp op) {
@@ -203,8 +228,14 @@ private:
   Indices getIndexed(TensorType whole, mlir::ValueRange indexTensors, const Indices &indices) {
     size_t rank = getTensorType(indexTensors[0]).getRank();
     Indices leading(indices.begin(), indices.begin() + rank), result;
+    auto isIota = [&](Value tensor) { return findIotaElement(tensor, leading).has_value(); };
+    // An iota goes into the position, which may then be contiguous. But a scatter runs in order
+    // only if it keeps an index.
+    bool hasData = !llvm::all_of(indexTensors, isIota);
     for (auto [tensor, size] : llvm::zip(indexTensors, whole.getSizes()))
-      result.push_back(kernel->bindIndex(getElement(tensor, leading), size));
+      result.push_back(hasData && isIota(tensor)
+                           ? *findIotaElement(tensor, leading)
+                           : kernel->bindIndex(getElement(tensor, leading), size));
     result.insert(result.end(), indices.begin() + rank, indices.end());
     return result;
   }

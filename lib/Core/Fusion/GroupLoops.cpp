@@ -1,5 +1,7 @@
 #include "GroupLoops.h"
 
+#include "rushlight/Core/Analysis.h"
+
 using namespace rushlight;
 using namespace rushlight::core;
 using mlir::Operation;
@@ -17,7 +19,8 @@ static llvm::SmallVector<Operation *> getViewsToRoot(const Demand &demand) {
 
 /// Whether a matmul, or the op at the root, dictates the order of the loops.
 static bool hasFixedLoops(const Group &group) {
-  return group.matmul || mlir::isa<ScatterOp, ScanOp, SortOp, PackOp>(group.update.writer);
+  return group.matmul ||
+         mlir::isa<ScatterOp, ScanOp, SortOp, FourierOp, PackOp>(group.update.writer);
 }
 
 static bool usesAllAxes(const Demand &demand) {
@@ -128,10 +131,26 @@ void core::addToGroup(const Applicant &applicant) {
   }
 }
 
+std::optional<SymInt> core::findIotaElement(mlir::Value value, Indices indices) {
+  for (; isView(value.getDefiningOp()); value = value.getDefiningOp()->getOperand(0)) {
+    if (isTangled(indices, getTensorType(value).getSizes()))
+      return std::nullopt;
+    indices = getViewedIndices(value.getDefiningOp(), indices);
+  }
+  return value.getDefiningOp<IotaOp>() ? std::optional(indices[0]) : std::nullopt;
+}
+
 /// Those of the indices of `writer` that it must visit in order.
 static Indices getSequentialIndices(Operation *writer, llvm::ArrayRef<SymInt> indices) {
-  if (auto scatter = mlir::dyn_cast<ScatterOp>(writer))
-    return indices.take_front(getTensorType(scatter.getIndices().front()).getRank());
+  if (auto scatter = mlir::dyn_cast<ScatterOp>(writer)) {
+    Indices leading(indices.take_front(getTensorType(scatter.getIndices().front()).getRank()));
+    Indices sequential = leading;
+    // Updates cannot meet if they differ along an axis whose own index is one of the scatter's.
+    for (mlir::Value index : scatter.getIndices())
+      if (std::optional<SymInt> own = findIotaElement(index, leading))
+        llvm::erase(sequential, *own);
+    return sequential;
+  }
   if (auto scan = mlir::dyn_cast<ScanOp>(writer))
     return {indices[scan.getAxis()]};
   return {};
@@ -143,6 +162,9 @@ static mlir::Value getComputedValue(Operation *writer) {
     return insert.getUpdate();
   if (auto scatter = mlir::dyn_cast<ScatterOp>(writer))
     return scatter.getUpdate();
+  // These read each element of their operand once, and so can compute it.
+  if (mlir::isa<SortOp, FourierOp>(writer))
+    return writer->getOperand(0);
   return writer->getResult(0);
 }
 

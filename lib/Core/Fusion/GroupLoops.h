@@ -27,4 +27,7 @@ std::unique_ptr<Group> createGroup(mlir::Operation *root, Update update);
 /// The part of an attention kernel that computes the left operand of its second matmul, `op`.
 std::unique_ptr<Group> createRowsGroup(mlir::Operation *root, MatmulOp op);
 
+/// The element at `indices`, if `value` is a view of an iota.
+std::optional<SymInt> findIotaElement(mlir::Value value, Indices indices);
+
 } // namespace rushlight::core

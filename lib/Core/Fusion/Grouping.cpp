@@ -288,7 +288,7 @@ void Grouper::demandOperands(Operation *op, Demand demand) {
     addDemand(matmul.getRhs(), {&group, Cover::Other});
   } else {
     // A template reads its operands in an order of its own, and more than once.
-    if (mlir::isa<MatmulOp, SortOp, PackOp>(op))
+    if (mlir::isa<MatmulOp, PackOp>(op))
       demand = {&group, Cover::Other};
     for (Value operand : op->getOperands())
       addDemand(operand, demand);

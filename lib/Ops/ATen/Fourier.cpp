@@ -1,99 +1,102 @@
-/// Discrete Fourier transforms, as products with tables of roots of unity.
+/// Discrete Fourier transforms, one axis at a time.
 #include "rushlight/Ops/Define.h"
-
-#include <numbers>
 
 using namespace rushlight;
 using namespace rushlight::ops;
 
-/// `exp(sign * 2 pi i * j * k / period)` for each row `j` and column `k`.
-static Tensor getRoots(SymInt rows, SymInt columns, SymInt period, int sign, DType dtype) {
-  Shape sizes{rows, columns};
-  requireValidSizes(sizes);
-  Tensor turns =
-      apply(MapKind::Rem, {getIndexAlong(sizes, 0) * getIndexAlong(sizes, 1), Operand(period)});
-  Tensor angle = turns.to(DType::F64) * (sign * 2 * std::numbers::pi) / period;
-  DType real = getComponentType(dtype);
-  return makeComplex(apply(MapKind::Cos, {angle}).to(real), apply(MapKind::Sin, {angle}).to(real));
-}
-
-/// The factor of a long axis to transform first, or 1 to take the axis whole.
-static int64_t chooseFactor(SymInt length) {
-  constexpr int64_t longest = 64;
-  int64_t known = length.getConstant().value_or(1);
-  for (int64_t factor = std::min(longest, known / 8); known > longest && factor > 1; --factor)
-    if (known % factor == 0)
-      return factor;
-  return 1;
-}
-
-/// Transforms one axis of a complex tensor, by the steps of Cooley and Tukey if it is long.
-static Tensor transform(const Tensor &input, int64_t axis, int sign) {
-  Tensor x = moveAxis(input, axis, -1);
-  SymInt length = x.getSize(-1), count = product(getSizeRange(x, 0, x.getRank() - 1));
+/// The first `count` frequencies of one axis, which is cut to `length` or filled up with zeros. If
+/// `dtype` is real, the result holds their real parts.
+static Tensor transform(const Tensor &input, int64_t axis, SymInt length, bool isForward,
+                        SymInt count, DType dtype) {
   require(length > 0, "{} has no points to transform", input);
-  DType dtype = x.getDType();
-  Tensor result;
-  if (int64_t factor = chooseFactor(length); factor > 1) {
-    SymInt rest = floorDiv(length, factor);
-    Tensor partial = transform(reshape(x, {count, factor, rest}), 1, sign) *
-                     getRoots(factor, rest, length, sign, dtype);
-    result = transpose(transform(partial, 2, sign), 1, 2);
-  } else {
-    result = multiplyMatrices(reshape(x, {count, length}),
-                              getRoots(length, length, length, sign, dtype));
-  }
-  return moveAxis(reshape(result, x.getSizes()), -1, axis);
+  Shape sizes = withSize(input.getSizes(), axis, count);
+  requireValidSizes(withSize(sizes, axis, length));
+  SymInt points = min(length, input.getSize(axis));
+  Tensor x = reshape(slice(input, axis, 0, points),
+                     {product(getSizeRange(input, 0, axis)), points,
+                      product(getSizeRange(input, axis + 1, input.getRank()))});
+  return reshape(Tensor::fromNode(getGraph().fourier(x.read(), length, !isForward, count, dtype)),
+                 sizes);
 }
 
-/// `normalization` is the power of the square root of the length to divide by.
+static DType getSpectrumType(const Tensor &x) {
+  return getComplexType(getComponentType(x.getDType()));
+}
+
+static Tensor transformAll(Tensor x, const Axes &axes, bool isForward) {
+  for (int64_t axis : axes)
+    x = transform(x, axis, x.getSize(axis), isForward, x.getSize(axis), getSpectrumType(x));
+  return x;
+}
+
+/// Divides by a power of the square root of `count`. It is done to the operand of a transform,
+/// which computes it as it reads.
+static Tensor normalize(const Tensor &x, int64_t power, SymInt count) {
+  require(power >= 0 && power <= 2, "there is no normalization with code {}", power);
+  if (power == 0)
+    return x;
+  Tensor number = Tensor::fromInteger(count, getComponentType(x.getDType()));
+  Tensor factor = power == 1 ? rsqrt(number) : 1 / number;
+  auto [real, imag] = getParts(x);
+  return isComplex(x.getDType()) ? makeComplex(real * factor, imag * factor) : x * factor;
+}
+
+static Tensor toFloat(const Tensor &self) {
+  require(!isHalf(getComponentType(self.getDType())),
+          "half precision cannot be transformed, got {}", self);
+  return self.to(getFloatType(self.getDType()));
+}
+
+static void requireComplex(const Tensor &self) {
+  require(self.getDType() >= DType::C64, "expected a tensor of dtype c64 or c128, got {}", self);
+}
+
+/// The axes of `dims` but that of the last, which is the one that a real transform halves.
+static Axes getWholeAxes(const Tensor &self, const Axes &dims) {
+  require(!dims.empty(), "expected at least one dimension");
+  Axes axes = self.getAxes(dims);
+  std::erase(axes, self.getAxis(dims.back()));
+  return axes;
+}
+
 static Tensor complexToComplex(const Tensor &self, const Axes &dims, int64_t normalization,
                                bool isForward) {
-  require(self.getDType() >= DType::C64, "expected a tensor of dtype c64 or c128, got {}", self);
-  require(normalization >= 0 && normalization <= 2, "there is no normalization with code {}",
-          normalization);
+  requireComplex(self);
   Axes axes = self.getAxes(dims);
-  Tensor x = self;
-  for (int64_t axis : axes)
-    x = transform(x, axis, isForward ? -1 : 1);
-  if (normalization == 0)
-    return x;
-  Tensor count = Tensor::fromInteger(countElements(x, axes), getComponentType(x.getDType()));
-  return x * (normalization == 1 ? rsqrt(count) : 1 / count);
-}
-
-static Tensor toComplex(const Tensor &self) {
-  require(!isHalf(self.getDType()), "half precision cannot be transformed, got {}", self);
-  return self.to(getComplexType(getComponentType(getFloatType(self.getDType()))));
+  return transformAll(normalize(self, normalization, countElements(self, axes)), axes, isForward);
 }
 
 static Tensor realToComplex(const Tensor &self, const Axes &dims, int64_t normalization,
                             bool isOneSided) {
   requireReal(self);
-  require(!dims.empty(), "expected at least one dimension");
-  Tensor result = complexToComplex(toComplex(self), dims, normalization, true);
-  return isOneSided ? slice(result, dims.back(), 0, floorDiv(self.getSize(dims.back()), 2) + 1)
-                    : result;
+  Axes axes = getWholeAxes(self, dims);
+  SymInt length = self.getSize(dims.back());
+  Tensor x = normalize(toFloat(self), normalization, countElements(self, axes) * length);
+  x = transform(x, x.getAxis(dims.back()), length, true,
+                isOneSided ? floorDiv(length, 2) + 1 : length, getSpectrumType(x));
+  return transformAll(x, axes, true);
 }
 
-/// Cuts an axis to `length`, or fills it up with zeros.
-static Tensor fitLength(const Tensor &self, int64_t dim, SymInt length) {
+static void requirePoints(SymInt length) {
   require(length > 0, "expected a positive number of points, got {}", length);
-  SymInt kept = min(length, self.getSize(dim));
-  Shape none(self.getRank(), 0);
-  return pad(slice(self, dim, 0, kept), none, withSize(none, self.getAxis(dim), length - kept), 0);
 }
 
 static Tensor complexToReal(const Tensor &self, const Axes &dims, int64_t normalization,
                             SymInt length) {
-  require(!dims.empty(), "expected at least one dimension");
+  requireComplex(self);
+  requirePoints(length);
+  Axes axes = getWholeAxes(self, dims);
   int64_t axis = self.getAxis(dims.back());
-  Tensor half = fitLength(self, axis, floorDiv(length, 2) + 1);
-  // A term and its missing conjugate add up to twice its real part.
+  Tensor half = slice(self, axis, 0, min(floorDiv(length, 2) + 1, self.getSize(axis)));
+  half =
+      normalize(transformAll(half, axes, false), normalization, countElements(self, axes) * length);
+  // A term and its missing conjugate add up to twice its real part. The ends are their own
+  // conjugates.
   Tensor index = getIndexAlong(half.getSizes(), axis);
-  Tensor doubled = half * where(equal(index, 0) | equal(index * 2, length), 1, 2);
-  return getParts(complexToComplex(fitLength(doubled, axis, length), dims, normalization, false))
-      .real;
+  Tensor isEnd = equal(index, 0) | equal(index * 2, length);
+  auto [real, imag] = getParts(half);
+  Tensor doubled = makeComplex(where(isEnd, real, real + real), where(isEnd, 0, imag + imag));
+  return transform(doubled, axis, length, false, length, real.getDType());
 }
 
 static int64_t getNormalization(const std::optional<std::string> &norm, bool isForward) {
@@ -103,22 +106,22 @@ static int64_t getNormalization(const std::optional<std::string> &norm, bool isF
   return name == "ortho" ? 1 : isForward == (name == "forward") ? 2 : 0;
 }
 
-template <bool IsForward>
-static Tensor fft(const Tensor &self, std::optional<SymInt> length, int64_t dim,
+template <bool IsForward, bool IsOneSided = false>
+static Tensor fft(const Tensor &self, std::optional<SymInt> given, int64_t dim,
                   const std::optional<std::string> &norm) {
-  Tensor x = fitLength(toComplex(self), dim, length.value_or(self.getSize(dim)));
-  return complexToComplex(x, {dim}, getNormalization(norm, IsForward), IsForward);
-}
-
-static Tensor realFft(const Tensor &self, std::optional<SymInt> length, int64_t dim,
-                      const std::optional<std::string> &norm) {
-  return realToComplex(fitLength(self, dim, length.value_or(self.getSize(dim))), {dim},
-                       getNormalization(norm, true), true);
+  if (IsOneSided)
+    requireReal(self);
+  SymInt length = given.value_or(self.getSize(dim));
+  requirePoints(length);
+  Tensor x = normalize(toFloat(self), getNormalization(norm, IsForward), length);
+  return transform(x, x.getAxis(dim), length, IsForward,
+                   IsOneSided ? floorDiv(length, 2) + 1 : length, getSpectrumType(x));
 }
 
 static Tensor inverseRealFft(const Tensor &self, std::optional<SymInt> length, int64_t dim,
                              const std::optional<std::string> &norm) {
-  return complexToReal(toComplex(self), {dim}, getNormalization(norm, false),
+  Tensor x = toFloat(self);
+  return complexToReal(x.to(getSpectrumType(x)), {dim}, getNormalization(norm, false),
                        length.value_or(2 * (self.getSize(dim) - 1)));
 }
 
@@ -135,7 +138,7 @@ void ops::registerFourierOps(OpRegistry &ops) {
   ops.add("aten::fft_ifft(Tensor self, SymInt? n=None, int dim=-1, str? norm=None) -> Tensor",
           fft<false>);
   ops.add("aten::fft_rfft(Tensor self, SymInt? n=None, int dim=-1, str? norm=None) -> Tensor",
-          realFft);
+          fft<true, /*IsOneSided=*/true>);
   ops.add("aten::fft_irfft(Tensor self, SymInt? n=None, int dim=-1, str? norm=None) -> Tensor",
           inverseRealFft);
 }

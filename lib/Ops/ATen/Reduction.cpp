@@ -35,10 +35,7 @@ template <Combiner How>
 static Tensor accumulate(const Tensor &self, int64_t dim, OptionalDType dtype) {
   Tensor x = toAccumulator(self, dtype);
   Axes axes = x.getAxes({dim});
-  if (axes.empty())
-    return x;
-  // As in PyTorch, f32 accumulates in f64, since a scan cannot spread its rounding as a sum does.
-  return scan(How, x.getDType() == DType::F32 ? x.to(DType::F64) : x, axes[0]).to(x.getDType());
+  return axes.empty() ? x : scan(How, x, axes[0]);
 }
 
 template <Combiner How>

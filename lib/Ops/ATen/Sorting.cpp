@@ -4,16 +4,20 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-/// Integers that compare as the elements sort.
+/// Integers that compare as the elements sort, and that have 32 bits if that is enough.
 static Tensor getSortKeys(const Tensor &input) {
   requireReal(input);
-  if (!isFloat(input.getDType()))
-    return input.to(DType::I64);
-  Tensor x = widen(input);
-  DType dtype = x.getDType() == DType::F64 ? DType::I64 : DType::I32;
-  Node bits = getGraph().bitcast(abs(x).read(), dtype, x.getSizes());
-  Tensor magnitude = Tensor::fromNode(bits).to(DType::I64);
-  return where(isNaN(x), std::numeric_limits<int64_t>::max(), where(x < 0, -magnitude, magnitude));
+  bool isWide = getByteSize(input.getDType()) == 8;
+  DType keyType = isWide ? DType::I64 : DType::I32, dtype = input.getDType();
+  if (!isFloat(dtype))
+    return input.to(keyType);
+  DType bitsType = isHalf(dtype) ? DType::I16 : keyType;
+  int64_t greatest = std::numeric_limits<int64_t>::max() >> (64 - 8 * getByteSize(dtype));
+  Tensor bits = Tensor::fromNode(getGraph().bitcast(input.read(), bitsType, input.getSizes()));
+  bits = bits.to(keyType);
+  Tensor magnitude = bits & greatest;
+  int64_t ofInfinity = encodeFloat(infinity, dtype);
+  return where(magnitude > ofInfinity, ofInfinity + 1, where(bits < 0, -magnitude, magnitude));
 }
 
 Tensor ops::argsort(const Tensor &input, bool isDescending, SymInt count) {

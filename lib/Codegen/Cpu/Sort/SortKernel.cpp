@@ -1,4 +1,6 @@
-/// The template for sorting: a merge sort of each row, from the bottom up and free of branches.
+/// The template for sorting. It selects the keys of a row that may be among those wanted, and sorts
+/// these by counting if they are few, or else by their digits. Every step is stable.
+#include "Common/Arithmetic.h"
 #include "Cpu/KernelEmitter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -10,20 +12,27 @@ using namespace rushlight::core;
 namespace arith = mlir::arith;
 using mlir::Value;
 
-static constexpr int64_t cyclesPerElement = 100;
+static constexpr int64_t digitBits = 8, bucketCount = 1 << digitBits;
+/// Counting takes a step for each key and each vector of keys. Up to so many vectors, that is less
+/// than the sort by digits spends on its buckets.
+static constexpr int64_t maxCountedVectors = 12;
+static constexpr int64_t groupsPerWantedKey = 4;
+static constexpr int64_t cyclesPerReadKey = 1, cyclesPerSortedKey = 25, cyclesPerRow = 200;
 
 namespace {
 enum SortBody : size_t { KeyBody };
 
-/// Keys and their indices move between the two halves of the scratch memory. Each merge stops at
-/// the number of indices that are wanted, so finding a few costs little more than one pass.
+/// Keys and their indices move between the two halves of the scratch memory.
 class SortKernel {
 public:
   explicit SortKernel(KernelEmitter &emitter)
-      : emitter(emitter), length(emitter.kernel.getInner()[0]),
-        wanted(emitter.kernel.getParallel().back()),
-        keys(emitter.reserveScratch(2 * length * getByteSize(DType::I64))),
-        indices(emitter.reserveScratch(2 * length * getByteSize(DType::I64))) {}
+      : emitter(emitter), dtype(emitter.getYieldedType(KeyBody)), bits(getByteSize(dtype) * 8),
+        width(emitter.target.vectorBytes / getByteSize(dtype)),
+        length(emitter.kernel.getInner()[0]), wanted(emitter.kernel.getParallel().back()),
+        half((ceilDiv(length, width) + 4) * width),
+        keys(emitter.reserveScratch(2 * half * getByteSize(dtype))),
+        indices(emitter.reserveScratch(2 * half * getByteSize(DType::I64))),
+        buckets(emitter.reserveScratch(bucketCount * getByteSize(DType::I64))) {}
 
   Workload emit() {
     Shape variables = emitter.kernel.getParallelVariables();
@@ -31,72 +40,216 @@ public:
     variables.pop_back();
     emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
       loadRow(emitter.locate(emitter.begin + offset, variables, rows));
-      storeRow(emitter.begin + offset, sortRow());
+      emitter.when(wanted > 0, [&] { sortRow(emitter.begin + offset); });
     });
-    return {product(rows) * min(wanted, 1), product(rows) * length * cyclesPerElement};
+    SymInt cycles = length * cyclesPerReadKey + wanted * cyclesPerSortedKey + cyclesPerRow;
+    return {product(rows), product(rows) * cycles};
   }
 
 private:
-  void loadRow(const Point &row) {
-    emitter.loop(length, [&](SymInt index) {
-      Point point = row.with(emitter.kernel.getInnerVariables()[0], index);
-      emitter.store(emitter.run(emitter.getBody(KeyBody), point), keys, DType::I64, index);
-      emitter.store(emitter.evaluate(index), indices, DType::I64, index);
-    });
+  Value map(MapKind kind, Value lhs, Value rhs) {
+    return emitMap(emitter, kind, dtype, {lhs, rhs});
+  }
+  Value makeKey(int64_t key) { return emitter.integer(emitter.getElementType(dtype), key); }
+  Value loadKey(SymInt at) { return emitter.load(keys, dtype, at); }
+  Value loadKeys(SymInt at, const Lanes &lanes) {
+    return emitter.load(keys, dtype, at + lanes.getLane(), lanes);
+  }
+  void storeKeys(Value vector, SymInt at, const Lanes &lanes) {
+    emitter.store(vector, keys, dtype, at + lanes.getLane(), lanes);
+  }
+  SymInt nameInteger(Value value, DType from) {
+    return emitter.name(emitCast(emitter, value, from, DType::I64));
+  }
+  /// Adds 1 to the lanes of `counts` in which `lhs` is less than `rhs`.
+  Value countIfLess(Value counts, Value lhs, Value rhs) {
+    return map(MapKind::Add, counts,
+               emitCast(emitter, map(MapKind::Less, lhs, rhs), DType::Bool, dtype));
   }
 
-  /// Returns where the sorted row starts, which is in either half of the scratch memory.
-  SymInt sortRow() {
-    Value zeros = emitter.make<mlir::LLVM::CountLeadingZerosOp>(
-        emitter.getI64Type(), emitter.evaluate(length - 1), /*is_zero_poison=*/false);
-    SymInt passes = emitter.let(64 - emitter.name(zeros, 64), 64);
-    emitter.loop(passes, [&](SymInt pass) {
-      SymInt width =
-          emitter.name(emitter.make<arith::ShLIOp>(emitter.evaluate(1), emitter.evaluate(pass)));
-      SymInt from = emitter.let(floorMod(pass, 2) * length);
-      emitter.loop(emitter.let(ceilDiv(length, 2 * width)), [&](SymInt pair) {
-        merge(from, length - from, emitter.let(2 * width * pair), width);
+  /// Fills the last vector up with the greatest key.
+  void loadRow(const Point &row) {
+    emitter.vectorLoop(length, width, [&](SymInt first, Lanes lanes) {
+      Point point = row.along(emitter.kernel.getInnerVariables()[0], first, lanes);
+      storeKeys(emitter.run(emitter.getBody(KeyBody), point), first, {width});
+    });
+    storeKeys(emitIdentity(emitter, Combiner::Min, dtype), length, {width});
+  }
+
+  void sortRow(SymInt row) {
+    int64_t maxCounted = std::min(maxCountedVectors * width, bucketCount);
+    SymBool selects = length > maxCounted && 4 * wanted <= 3 * length;
+    Value selected = emitter.loop(selects.asInt(), {emitter.evaluate(length)},
+                                  [&](SymInt, const Values &) -> Values { return {select()}; })[0];
+    emitter.when(!selects, [&] {
+      Lanes lanes{emitter.target.vectorBytes / getByteSize(DType::I64)};
+      emitter.loop(ceilDiv(length, lanes.width), [&](SymInt vector) {
+        SymInt index = vector * lanes.width + lanes.getLane();
+        emitter.store(emitter.evaluate(index), indices, DType::I64, index, lanes);
       });
     });
-    return floorMod(passes, 2) * length;
+    SymInt count = selects.isFalse() ? length : emitter.name(selected, length);
+    emitter.when(
+        count <= maxCounted, [&] { storeRow(row, sortByCounting(count)); },
+        [&] { storeRow(row, sortByDigits(count)); });
   }
 
-  /// Merges the two runs of `width` at `first`. Of equal keys, the left one goes first.
-  void merge(SymInt from, SymInt to, SymInt first, SymInt width) {
-    SymInt middle = emitter.let(min(first + width, length));
-    SymInt end = emitter.let(min(middle + width, length));
-    // The loop carries the position that it has reached in each run.
-    Values starts = {emitter.evaluate(first), emitter.evaluate(middle)};
-    emitter.loop(emitter.let(min(end - first, wanted)), starts, [&](SymInt step, const Values &at) {
-      auto compare = [&](arith::CmpIPredicate predicate, Value lhs, Value rhs) {
-        return emitter.make<arith::CmpIOp>(predicate, lhs, rhs);
-      };
-      Value left = emitter.load(keys, DType::I64, from + min(emitter.name(at[0]), end - 1));
-      Value right = emitter.load(keys, DType::I64, from + min(emitter.name(at[1]), end - 1));
-      Value takesLeft = emitter.make<arith::OrIOp>(
-          compare(arith::CmpIPredicate::sge, at[1], emitter.evaluate(end)),
-          emitter.make<arith::AndIOp>(compare(arith::CmpIPredicate::slt, at[0], starts[1]),
-                                      compare(arith::CmpIPredicate::sle, left, right)));
-      SymInt taken = emitter.name(emitter.select(takesLeft, at[0], at[1]));
-      emitter.store(emitter.select(takesLeft, left, right), keys, DType::I64, to + first + step);
-      emitter.store(emitter.load(indices, DType::I64, from + taken), indices, DType::I64,
-                    to + first + step);
-      Value next = emitter.evaluate(taken + 1);
-      return Values{emitter.select(takesLeft, next, at[0]), emitter.select(takesLeft, at[1], next)};
+  /// Moves the candidates to the front, and returns their number.
+  Value select() {
+    SymInt vectors = ceilDiv(length, width);
+    Value bound = findBound(vectors);
+    // Once there are enough candidates, a later key that equals the bound loses to them all.
+    auto isCandidate = [&](Value key, Value count) {
+      return emitter.select(
+          emitMap(emitter, MapKind::Less, DType::I64, {count, emitter.evaluate(wanted)}),
+          map(MapKind::LessEqual, key, bound), map(MapKind::Less, key, bound));
+    };
+    return emitter.loop(vectors, {emitter.evaluate(0)}, [&](SymInt vector, const Values &before) {
+      Value hasAny = emitCombineLanes(emitter, Combiner::Max, DType::Bool,
+                                      isCandidate(loadKeys(vector * width, {width}), before[0]));
+      return emitter.loop(
+          nameInteger(hasAny, DType::Bool) * width, before,
+          [&](SymInt lane, const Values &count) -> Values {
+            SymInt index = vector * width + lane, at = emitter.name(count[0]);
+            Value key = loadKey(index);
+            emitter.store(key, keys, dtype, at);
+            emitter.store(emitter.evaluate(index), indices, DType::I64, at);
+            return {emitter.evaluate(at + nameInteger(isCandidate(key, count[0]), DType::Bool))};
+          });
+    })[0];
+  }
+
+  /// A key that no wanted one exceeds, and that few others stay below. The row is dealt out into
+  /// groups, and the bound is the least that `wanted` of their minima do not exceed.
+  Value findBound(SymInt vectors) {
+    constexpr int64_t minGroupVectors = 8;
+    SymInt groupVectors = emitter.let(
+        min(max(ceilDiv(groupsPerWantedKey * wanted, width), minGroupVectors), vectors));
+    Lanes lanes{width};
+    emitter.loop(groupVectors, [&](SymInt vector) {
+      storeKeys(loadKeys(vector * width, lanes), half + vector * width, lanes);
+    });
+    emitter.loop(ceilDiv(vectors, groupVectors) - 1, [&](SymInt round) {
+      SymInt first = emitter.let((round + 1) * groupVectors);
+      emitter.loop(min(vectors - first, groupVectors), [&](SymInt vector) {
+        Value least = loadKeys(half + vector * width, lanes);
+        storeKeys(map(MapKind::Min, least, loadKeys((first + vector) * width, lanes)),
+                  half + vector * width, lanes);
+      });
+    });
+
+    // Bisection finds its bits, from the highest down.
+    Value lowest = emitIdentity(emitter, Combiner::Max, dtype);
+    return emitter.loop(bits, {lowest, lowest}, [&](SymInt, const Values &state) -> Values {
+      Value bound = state[0], bit = state[1], trial = map(MapKind::Xor, bound, bit);
+      Value counts = emitter.loop(groupVectors, {emitter.splat(makeKey(0), width)},
+                                  [&](SymInt vector, const Values &sums) -> Values {
+                                    Value minima = loadKeys(half + vector * width, lanes);
+                                    return {countIfLess(sums[0], minima, trial)};
+                                  })[0];
+      Value below = emitCombineLanes(emitter, Combiner::Sum, DType::I64,
+                                     emitCast(emitter, counts, dtype, DType::I64));
+      Value areTooFew =
+          emitMap(emitter, MapKind::Less, DType::I64, {below, emitter.evaluate(wanted)});
+      return {emitter.select(areTooFew, trial, bound),
+              emitter.make<arith::ShRUIOp>(bit, makeKey(1))};
+    })[0];
+  }
+
+  void clearBuckets(SymInt count) {
+    Lanes lanes{emitter.target.vectorBytes / getByteSize(DType::I64)};
+    emitter.loop(ceilDiv(count, lanes.width), [&](SymInt vector) {
+      emitter.store(emitter.evaluate(0), buckets, DType::I64,
+                    vector * lanes.width + lanes.getLane(), lanes);
+    });
+  }
+
+  /// Returns what the bucket held, and adds 1 to it.
+  SymInt incrementBucket(SymInt bucket) {
+    SymInt before = emitter.name(emitter.load(buckets, DType::I64, bucket));
+    emitter.store(emitter.evaluate(before + 1), buckets, DType::I64, bucket);
+    return before;
+  }
+
+  /// A key's place is the number of keys below it, and of equal ones before it. Both sorts return
+  /// where the sorted indices start.
+  SymInt sortByCounting(SymInt count) {
+    Lanes lanes{int64_t(llvm::PowerOf2Ceil(std::clamp(length.getRange().max, width, 4 * width)))};
+    emitter.loop(ceilDiv(count, lanes.width), [&](SymInt vector) {
+      Value own = loadKeys(vector * lanes.width, lanes);
+      Value ranks = emitter.loop(count, {emitter.splat(makeKey(0), lanes.width)},
+                                 [&](SymInt other, const Values &sums) -> Values {
+                                   return {countIfLess(sums[0], loadKey(other), own)};
+                                 })[0];
+      storeKeys(ranks, half + vector * lanes.width, lanes);
+    });
+    clearBuckets(count);
+    emitter.loop(count, [&](SymInt at) {
+      SymInt rank = nameInteger(loadKey(half + at), dtype), ties = incrementBucket(rank);
+      emitter.store(emitter.load(indices, DType::I64, at), indices, DType::I64, half + rank + ties);
+    });
+    return half;
+  }
+
+  /// A radix sort, from the lowest digit up, of how far each key lies above the least.
+  SymInt sortByDigits(SymInt count) {
+    Value first = emitter.splat(loadKey(0), width);
+    storeKeys(first, count, {width});
+    Values extremes = emitter.loop(
+        ceilDiv(count, width), {first, first}, [&](SymInt vector, const Values &soFar) -> Values {
+          Value some = loadKeys(vector * width, {width});
+          return {map(MapKind::Min, soFar[0], some), map(MapKind::Max, soFar[1], some)};
+        });
+    Value least = emitCombineLanes(emitter, Combiner::Min, dtype, extremes[0]);
+    Value spread =
+        map(MapKind::Sub, emitCombineLanes(emitter, Combiner::Max, dtype, extremes[1]), least);
+    Value zeros = emitter.make<mlir::LLVM::CountLeadingZerosOp>(spread.getType(), spread,
+                                                                /*is_zero_poison=*/false);
+    SymInt passes = emitter.let(ceilDiv(bits - nameInteger(zeros, dtype), digitBits));
+    emitter.loop(passes, [&](SymInt pass) {
+      Value shift = emitCast(emitter, emitter.evaluate(pass * digitBits), DType::I64, dtype);
+      distribute(count, emitter.let(floorMod(pass, 2) * half), [&](Value key) {
+        Value shifted = emitter.make<arith::ShRUIOp>(map(MapKind::Sub, key, least), shift);
+        return nameInteger(map(MapKind::And, shifted, makeKey(bucketCount - 1)), dtype);
+      });
+    });
+    return floorMod(passes, 2) * half;
+  }
+
+  /// Moves the keys at `from` and their indices to the other half, in the order of one digit.
+  void distribute(SymInt count, SymInt from, llvm::function_ref<SymInt(Value)> getDigit) {
+    clearBuckets(bucketCount);
+    emitter.loop(count, [&](SymInt at) { incrementBucket(getDigit(loadKey(from + at))); });
+    emitter.loop(bucketCount, {emitter.evaluate(half - from)},
+                 [&](SymInt bucket, const Values &start) -> Values {
+                   Value size = emitter.load(buckets, DType::I64, bucket);
+                   emitter.store(start[0], buckets, DType::I64, bucket);
+                   return {emitter.make<arith::AddIOp>(start[0], size)};
+                 });
+    emitter.loop(count, [&](SymInt at) {
+      Value key = loadKey(from + at);
+      SymInt place = incrementBucket(getDigit(key));
+      emitter.store(key, keys, dtype, place);
+      emitter.store(emitter.load(indices, DType::I64, from + at), indices, DType::I64, place);
     });
   }
 
   void storeRow(SymInt row, SymInt from) {
     Value result = emitter.getPointer(emitter.kernel.getPointerCount() - 1);
-    emitter.loop(wanted, [&](SymInt index) {
-      emitter.store(emitter.load(indices, DType::I64, from + index), result, DType::I64,
-                    row * wanted + index);
-    });
+    emitter.vectorLoop(wanted, emitter.target.vectorBytes / getByteSize(DType::I64),
+                       [&](SymInt first, Lanes lanes) {
+                         SymInt at = first + lanes.getLane();
+                         emitter.store(emitter.load(indices, DType::I64, from + at, {lanes.width}),
+                                       result, DType::I64, row * wanted + at, lanes);
+                       });
   }
 
   KernelEmitter &emitter;
-  SymInt length, wanted;
-  Value keys, indices;
+  DType dtype;
+  int64_t bits, width;
+  /// Each half has room for the vectors that reach past the end of a row.
+  SymInt length, wanted, half;
+  Value keys, indices, buckets;
 };
 } // namespace
 

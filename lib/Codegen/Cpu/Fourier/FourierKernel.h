@@ -1,0 +1,9 @@
+#pragma once
+
+#include "Cpu/KernelEmitter.h"
+
+namespace rushlight::codegen {
+
+Workload emitFourierKernel(KernelEmitter &emitter);
+
+} // namespace rushlight::codegen

@@ -107,7 +107,7 @@ def _refuse_backward(_: Sequence[Any]) -> NoReturn:
 class _Compilers:
     """Compiles the graphs that AOTAutograd makes of one from Dynamo."""
 
-    def __init__(self, settings: Settings, input_count: int, weights: Mapping[int, bool]) -> None:
+    def __init__(self, settings: Settings, input_count: int, weights: freezing.Weights) -> None:
         self.settings, self.input_count, self.weights = settings, input_count, weights
         self.backward_graphs: list[GraphModule] = []
         self.shortcut: Call | None = None
@@ -130,13 +130,7 @@ class _Compilers:
         def make_runner(frozen: Collection[Node]) -> Runner:
             return Runner(graph, settings, roles, frozen, later_graphs)
 
-        weights = {
-            node: self.weights[description.idx]
-            for node in graph.graph.find_nodes(op="placeholder")
-            if isinstance(description := node.meta.get("desc"), PlainAOTInput)
-            and description.idx in self.weights
-        }
-        if weights:
+        if weights := freezing.find_placeholders(graph.graph, self.weights):
             return _defer(lambda: freezing.FrozenGraph(graph, weights, make_runner))
         return _defer(lambda: make_runner(()).load({}))
 
@@ -172,7 +166,8 @@ def _survive_aliases(compiled: Any, module: GraphModule, settings: Settings) -> 
 def _compile(settings: Settings, module: Any, examples: Sequence[Any]) -> Any:
     # Compiled autograd wraps its graph, which has neither weights nor written inputs.
     is_plain = isinstance(module, GraphModule)
-    weights = freezing.find_weights(module) if is_plain and settings.flags.get("freeze") else {}
+    is_frozen = is_plain and settings.flags.get("freeze")
+    weights = freezing.find_weights(module, examples) if is_frozen else {}
     compilers = _Compilers(settings, len(examples), weights)
     steps: dict[str, Any] = {
         "partition_fn": compilers.partition,

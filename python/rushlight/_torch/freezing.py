@@ -7,27 +7,56 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch._functorch._aot_autograd.descriptors import (
+    InputMutationAOTOutput,
+    PlainAOTInput,
+    SubclassGetAttrAOTInput,
+)
 from torch.fx import Graph, GraphModule, Node
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._forks import renew_lock_in_children
+from . import subclasses
 from .callers import PerCompiledFunction
 from .outputs import find_writes
 from .runner import Call, Runner
 from .writer import explain_unsupported
 
 
-def find_weights(module: GraphModule) -> dict[int, bool]:
-    """The inputs of Dynamo's graph that a module holds, each with whether it is a buffer."""
+@dataclass
+class Weight:
+    is_buffer: bool
+    # If its snapshot is to hold several codes in each byte: the bits of one.
+    code_bits: int | None = None
+
+
+# By the number of an input of Dynamo's graph, and the path of a part if that is a tensor subclass.
+Weights = Mapping[tuple[int, str], Weight]
+
+
+def find_weights(module: GraphModule, examples: Sequence[Any]) -> Weights:
+    """The inputs of Dynamo's graph that a module holds."""
     weights = {}
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
         # The source is the expression that fetches the input, as `self._buffers['mean']`.
         source = getattr(node.meta.get("grapharg"), "source", None)
         table = getattr(getattr(source, "base", None), "member", None)
         if table in ("_parameters", "_buffers"):
-            weights[position] = table == "_buffers"
+            for part in [*subclasses.list_parts(examples[position])] or [subclasses.Part("")]:
+                weights[position, part.path] = Weight(table == "_buffers", part.code_bits)
     return weights
+
+
+def find_placeholders(graph: Graph, weights: Weights) -> dict[Node, Weight]:
+    """The same weights, as inputs of a graph from AOTAutograd."""
+    found = {}
+    for node in graph.find_nodes(op="placeholder"):
+        description, path = node.meta.get("desc"), ""
+        while isinstance(description, SubclassGetAttrAOTInput):
+            description, path = description.base, f".{description.attr}{path}"
+        if isinstance(description, PlainAOTInput) and (description.idx, path) in weights:
+            found[node] = weights[description.idx, path]
+    return found
 
 
 def _find_written(graph: Graph) -> set[Node]:
@@ -48,6 +77,8 @@ def _get_version(tensor: torch.Tensor) -> int:
 class _Snapshot:
     data: torch.Tensor
     version: int
+    # The weight's dtype and sizes, and the bits of its codes if `data` has them packed.
+    form: tuple[torch.dtype, torch.Size, int | None]
 
 
 class _Snapshots:
@@ -79,18 +110,14 @@ class _Snapshots:
             for tensor, _ in changed:
                 self.keep_live(tensor)
 
-    def take(self, tensor: torch.Tensor, is_buffer: bool) -> torch.Tensor | None:
-        snapshot = self._taken.get(tensor)
+    def take(self, tensor: torch.Tensor, is_buffer: bool, bits: int | None) -> torch.Tensor | None:
+        snapshot, form = self._taken.get(tensor), (tensor.dtype, tensor.shape, bits)
         if (tensor in self._taken and snapshot is None) or (is_buffer and tensor.is_inference()):
             return None
         # `Module.to` changes the dtype of a parameter in place.
-        if not snapshot or (snapshot.data.dtype, snapshot.data.shape) != (
-            tensor.dtype,
-            tensor.shape,
-        ):
-            snapshot = self._taken[tensor] = _Snapshot(
-                tensor.detach().clone(), _get_version(tensor)
-            )
+        if not snapshot or snapshot.form != form:
+            copy = subclasses.pack_codes(tensor, bits) if bits else tensor.detach().clone()
+            snapshot = self._taken[tensor] = _Snapshot(copy, _get_version(tensor), form)
         data: torch.Tensor = snapshot.data
         return data
 
@@ -113,19 +140,33 @@ def _can_freeze(node: Node) -> bool:
     return is_static and not explain_unsupported(example)
 
 
+def _pack_on_each_call(call: Call, position: int, bits: int) -> Call:
+    """For codes that have turned out to be state, after the graph was made to take them packed."""
+    return lambda inputs: call(
+        [*inputs[:position], subclasses.pack_codes(inputs[position], bits), *inputs[position + 1 :]]
+    )
+
+
 class FrozenGraph:
     """Dynamo uses one graph for all modules of a class, and each has its own weights."""
 
     def __init__(
         self,
         graph: GraphModule,
-        weights: Mapping[Node, bool],
+        weights: Mapping[Node, Weight],
         make_runner: Callable[[Collection[Node]], Runner],
     ) -> None:
         positions = {node: n for n, node in enumerate(graph.graph.find_nodes(op="placeholder"))}
-        self._nodes, self._are_buffers = list(weights), list(weights.values())
+        self._nodes, self._are_buffers = list(weights), [x.is_buffer for x in weights.values()]
         self._positions = [positions[node] for node in weights]
         self._written, self._make_runner = _find_written(graph.graph), make_runner
+        self._code_bits = {
+            node: weight.code_bits
+            for node, weight in weights.items()
+            if weight.code_bits and node not in self._written and _can_freeze(node)
+        }
+        for node, bits in self._code_bits.items():
+            subclasses.take_packed_codes(node, bits)
         self._runners: dict[tuple[Node, ...], Runner] = {}
         self._loaded: dict[tuple[int, ...], _Loaded] = {}
 
@@ -147,13 +188,18 @@ class FrozenGraph:
         for node, tensor, is_buffer in zip(self._nodes, weights, self._are_buffers, strict=True):
             if node in self._written:
                 snapshots.keep_live(tensor)
-            elif _can_freeze(node) and (data := snapshots.take(tensor, is_buffer)) is not None:
-                frozen[node] = data
+            elif _can_freeze(node):
+                data = snapshots.take(tensor, is_buffer, self._code_bits.get(node))
+                if data is not None:
+                    frozen[node] = data
         everything = self._loaded
         if identity not in everything or everything[identity].frozen != list(frozen):
             if tuple(frozen) not in self._runners:
                 self._runners[tuple(frozen)] = self._make_runner(set(frozen))
             call = self._runners[tuple(frozen)].load(frozen)
+            for node, position in zip(self._nodes, self._positions, strict=True):
+                if node in self._code_bits and node not in frozen:
+                    call = _pack_on_each_call(call, position, self._code_bits[node])
             watchers = [
                 weakref.ref(each, lambda _: everything.pop(identity, None))
                 for each in (snapshots, *weights)

@@ -14,14 +14,14 @@ rushlight_mlir_library(RushlightCore
     Fusion/Grouping.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp Fusion/MergeAxes.cpp
     Fusion/ShareKernels.cpp Fusion/Softmax.cpp Fusion/Updates.cpp
     IR/Analysis.cpp IR/Control.cpp IR/Convolution.cpp IR/CoreDialect.cpp IR/CoreOps.cpp
-    IR/Expansion.cpp IR/Indexing.cpp IR/Verifiers.cpp
+    IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
     Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp Quantization/IntegerProducts.cpp
     Quantization/KnownValues.cpp Quantization/SimplifyQuantization.cpp
     Quantization/TensorBuilder.cpp
     Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/GroupMatmuls.cpp
-    Transforms/Guards.cpp
+    Transforms/ExpansionTree.cpp Transforms/Guards.cpp
     Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
     Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
     Transforms/Simplify.cpp Transforms/SplitReductions.cpp

@@ -105,7 +105,8 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
     describer.emplace(*module);
 
   ProgramFile built{.options = static_cast<const BuildOptions &>(options)};
-  PipelineOptions pipeline{getTraceOptions(options), backend, options.optimize, options.placement};
+  PipelineOptions pipeline{getTraceOptions(options), backend, options.optimize,
+                           options.roundsActivations.value_or(false), options.placement};
   if (options.functions.empty() && options.returns.empty() && options.takesAllPublicFunctions)
     pipeline.trace.functions = listPublicFunctions(*module);
   pipeline.trace.findWeightType = [&](const std::string &key) {

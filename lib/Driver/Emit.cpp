@@ -60,7 +60,8 @@ std::string rushlight::listKernels(const ProgramFile &program, const CompileOpti
                                    bool asAssembly) {
   Opened opened(program, options);
   PipelineOptions pipeline{opened.getTraceOptions(), chooseBackend(opened.options),
-                           opened.options.optimize};
+                           opened.options.optimize,
+                           opened.options.roundsActivations.value_or(false)};
   opened.compilation.advance(*opened.module, pipeline, Phase::Torch, Phase::LLVM);
   return asAssembly ? pipeline.backend->listAssembly(*opened.module)
                     : pipeline.backend->listLLVM(*opened.module);

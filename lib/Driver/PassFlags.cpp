@@ -11,6 +11,8 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 
 namespace {
+enum class Activations { Exact, Int8 };
+
 struct Flags : mlir::PassPipelineOptions<Flags> {
   static llvm::cl::ValuesClass getPhases() {
     return llvm::cl::values(clEnumValN(Phase::Torch, "torch", "the program as read"),
@@ -26,6 +28,10 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
   Option<Phase> to{*this, "to", llvm::cl::init(Phase::LLVM), getPhases()};
   Option<std::string> cpu{*this, "cpu", llvm::cl::init("host")};
   Option<bool> optimize{*this, "optimize", llvm::cl::init(true)};
+  Option<Activations> activations{
+      *this, "activations", llvm::cl::init(Activations::Exact),
+      llvm::cl::values(clEnumValN(Activations::Exact, "exact", "as the program has them"),
+                       clEnumValN(Activations::Int8, "int8", "rounded beside quantised weights"))};
   Option<int> rank{*this, "rank", llvm::cl::init(0)}, ranks{*this, "ranks", llvm::cl::init(1)};
   ListOption<std::string> functions{*this, "function"};
 };
@@ -37,7 +43,12 @@ static void addPipeline(mlir::OpPassManager &passes, const Flags &flags) {
     Placement placement{flags.rank, flags.ranks};
     if (placement.rank < 0 || placement.rank >= placement.rankCount)
       fail("rank must be from 0 to ranks - 1");
-    buildPipeline(passes, {{functions}, createCpuBackend(flags.cpu), flags.optimize, placement},
+    buildPipeline(passes,
+                  {{functions},
+                   createCpuBackend(flags.cpu),
+                   flags.optimize,
+                   flags.activations == Activations::Int8,
+                   placement},
                   flags.from, flags.to);
   } catch (const Error &error) {
     // MLIR gives the builder of a pipeline no way to fail.
@@ -69,12 +80,12 @@ void rushlight::registerPasses() {
   exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
-  for (auto create :
-       {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass, createNoteUsagePass,
-        createGroupMatmulsPass, createIntegerProductsPass, createExpandConvolutionsPass,
-        createNarrowPass, createRecognizeQuantizedPass, createFillBordersPass,
-        createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
+  for (auto create : {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass,
+                      createNoteUsagePass, createGroupMatmulsPass, createIntegerProductsPass,
+                      createExpandConvolutionsPass, createNarrowPass, createFillBordersPass,
+                      createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
     mlir::registerPass(create);
+  mlir::registerPass([] { return createRecognizeQuantizedPass(); });
   mlir::registerPass([] { return createHoistWeightsPass(); });
 
   // Alone, a pass works for this machine.

@@ -38,8 +38,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   if (options.optimize)
     phase(Phase::Optimized, createIntegerProductsPass(), createSimplifyQuantizationPass(limits),
           backend.createLoweringPass(), createNarrowPass(), createSplitReductionsPass(limits),
-          createSimplifyPass(limits), createRecognizeQuantizedPass(), backend.createPackingPass(),
-          createHoistWeightsPass(), createFillBordersPass());
+          createSimplifyPass(limits), createRecognizeQuantizedPass(options.roundsActivations),
+          backend.createPackingPass(), createHoistWeightsPass(), createFillBordersPass());
   else
     phase(Phase::Optimized, createExpandConvolutionsPass(),
           createHoistWeightsPass(/*withWork=*/false));

@@ -71,6 +71,8 @@ BuildOptions rushlight::mergeOptions(BuildOptions saved, const BuildOptions &wan
     saved.returns = wanted.returns;
   if (!wanted.cpu.empty() || saved.cpu.empty())
     saved.cpu = wanted.cpu.empty() ? "host" : wanted.cpu;
+  saved.roundsActivations =
+      wanted.roundsActivations.value_or(saved.roundsActivations.value_or(false));
   if (wanted.moduleNumber != 0)
     saved.moduleNumber = wanted.moduleNumber;
   saved.optimize &= wanted.optimize;

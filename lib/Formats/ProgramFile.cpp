@@ -43,6 +43,7 @@ static json encode(const BuildOptions &options) {
   return {{"functions", options.functions},
           {"optimize", options.optimize},
           {"cpu", options.cpu},
+          {"int8_activations", options.roundsActivations.value_or(false)},
           {"salvage", options.salvage},
           {"returns", options.returns},
           {"input_types", inputTypes},
@@ -137,6 +138,8 @@ BuildOptions Reader::readOptions(const json &options) const {
   options.at("functions").get_to(result.functions);
   options.at("optimize").get_to(result.optimize);
   options.at("cpu").get_to(result.cpu);
+  // Files of the first release lack it.
+  result.roundsActivations = options.value("int8_activations", false);
   options.at("salvage").get_to(result.salvage);
   options.at("returns").get_to(result.returns);
   options.at("points_at_origins").get_to(result.pointsAtOrigins);

@@ -159,7 +159,8 @@ Inspection rushlight::inspectProgram(const ProgramFile &program, const CompileOp
   mlir::OwningOpRef<mlir::ModuleOp> module = compilation.read(
       program.source,
       {.salvage = true, .keepResultNames = true, .cutOffLine = &inspection.cutOffLine});
-  PipelineOptions pipeline{getTraceOptions(options), chooseBackend(options), options.optimize};
+  PipelineOptions pipeline{getTraceOptions(options), chooseBackend(options), options.optimize,
+                           options.roundsActivations.value_or(false)};
   inspection.program = surveyProgram(*module, pipeline.trace);
 
   for (const auto &[name, looseEnds] : inspection.program.entries) {

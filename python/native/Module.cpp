@@ -138,6 +138,7 @@ static void defineOptions(nb::module_ &module) {
       .def_rw("functions", &BuildOptions::functions)
       .def_rw("optimize", &BuildOptions::optimize)
       .def_rw("cpu", &BuildOptions::cpu)
+      .def_rw("rounds_activations", &BuildOptions::roundsActivations)
       .def_rw("salvage", &BuildOptions::salvage)
       .def_rw("returns", &BuildOptions::returns)
       .def_rw("input_types", &BuildOptions::inputTypes)

@@ -10,6 +10,7 @@ class BuildOptions:
     functions: list[str]
     optimize: bool
     cpu: str
+    rounds_activations: bool | None
     salvage: bool
     returns: list[str]
     input_types: dict[int, HostType]

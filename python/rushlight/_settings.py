@@ -10,6 +10,7 @@ from ._errors import Error
 Path = str | os.PathLike[str]
 Parameters = Path | Sequence[Path] | Mapping[str, Any]
 WeightMode = Literal["inline", "external", "arguments"]
+Activations = Literal["exact", "int8"]
 
 
 class FallbackWarning(UserWarning):
@@ -20,6 +21,7 @@ class CodeFlags(TypedDict, total=False):
     threads: int | None
     cpu: str
     optimize: bool
+    activations: Activations | None
     cache: bool
 
 
@@ -57,6 +59,10 @@ def make_options(flags: Mapping[str, Any]) -> _native.BuildOptions:
     options = _native.BuildOptions()
     options.optimize = bool(flags.get("optimize", True))
     options.cpu = flags.get("cpu", "")
+    if (activations := flags.get("activations")) is not None:
+        if activations not in get_args(Activations):
+            raise Error(f"activations must be 'exact' or 'int8', not {activations!r}", "usage")
+        options.rounds_activations = activations == "int8"
     options.salvage = bool(flags.get("salvage", False))
     options.returns = as_list(flags.get("returns"))
     return options

@@ -21,11 +21,10 @@ def lower(program, phase="kernels"):
     return re.search(r"func\.func @main.*?\n  }", text, re.DOTALL)[0]
 
 
-def list_schedules(program, cpu="host"):
+def list_schedules(program, cpu="host", activations="exact"):
     """The schedules of the program's matmul and attention kernels, one to a line."""
-    return run_opt(
-        program, f"--rushlight-pipeline=to=loops cpu={cpu}", "--rushlight-print-schedules"
-    )
+    pipeline = f"--rushlight-pipeline=to=loops cpu={cpu} activations={activations}"
+    return run_opt(program, pipeline, "--rushlight-print-schedules")
 
 
 def get_forms(program):

@@ -119,7 +119,7 @@ SPELLINGS = {
     "zero point": (lambda q, d, m: (q.float() - m) * d, "<32 of 8 bits>", "*"),
     "offset": (lambda q, d, m: m + q.float() * d, "<32 of 8 bits, offset>", "*+"),
     "minimum": (lambda q, d, m: q.float() * d - m, "<32 of 8 bits, offset>", "*+"),
-    "bit field": (lambda q, d, m: ((q >> 4) & 3).float() * d, "<32 of 8 bits>", "*"),
+    "bit field": (lambda q, d, m: ((q >> 4) & 3).float() * d, "<32 of 2 bits>", "*"),
     "channels": (lambda q, d, m: q.float() * d[:, :1], "<512 of 8 bits>", "*"),
     "bare": (lambda q, d, m: q.float(), "<512 of 8 bits>", ""),
     "rounded": (lambda q, d, m: (q.bfloat16() * d.bfloat16()).float(), "<32 of 8 bits>", ""),

@@ -215,6 +215,11 @@ static void addProgramFlags(CLI::App &command, Options &options) {
       .addValue("-O", "LEVEL", "-O0 turns off fusion and rewriting",
                 [&](const std::string &level) { compile.optimize = level != "0"; })
       ->check(CLI::IsMember({"0", "1", "2", "3"}));
+  flags
+      .addValue("--activations", "exact|int8",
+                "int8 lets matmuls with quantised weights round their other operand",
+                [&](const std::string &mode) { compile.roundsActivations = mode == "int8"; })
+      ->check(CLI::IsMember({"exact", "int8"}));
 }
 
 static void addInputFlags(CLI::App &command, Options &options) {

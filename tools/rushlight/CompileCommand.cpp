@@ -119,7 +119,9 @@ private:
     if (mode == WeightMode::Arguments) {
       std::string text = exportAs(exporter::Dialect::Torch);
       file = {Source::copy(file.source.name + " (exported)", text),
-              {.optimize = file.options.optimize, .cpu = file.options.cpu}};
+              {.optimize = file.options.optimize,
+               .cpu = file.options.cpu,
+               .roundsActivations = file.options.roundsActivations}};
       compile.returns.clear();
       compile.inputTypes.clear();
     }

@@ -30,6 +30,9 @@ mlir::Value getAllocation(mlir::Value value);
 /// After fusion: the last op that touches each allocation.
 llvm::DenseMap<mlir::Value, mlir::Operation *> findLastUsers(mlir::Block &body);
 
+/// Finds the values that are the same on every call, and that could be computed at load time.
+llvm::DenseSet<mlir::Value> findConstantValues(mlir::Block &body);
+
 /// Finds the values that are the same on every call and that may be kept from load time: those no
 /// larger than the weights they come from, and small tables.
 llvm::DenseSet<mlir::Value> findLoadTimeValues(mlir::Block &body);

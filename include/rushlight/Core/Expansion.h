@@ -1,25 +1,50 @@
-/// Values that are computed, element by element, from weights that are smaller than they are.
+/// Right operands of matmuls that are computed, element by element, from smaller tensors.
+///
+/// Once one is recognised it is a `core.dequantize`. The steps behind that all have the operand's
+/// sizes, [batch..., k, n], and views come only between them and what they read from memory.
 #pragma once
 
-#include "rushlight/Core/Indexing.h"
+#include "rushlight/Core/CoreDialect.h"
+
+#include "mlir/IR/Builders.h"
 
 namespace rushlight::core {
 
-/// How one element of such a value comes about.
-struct Expansion {
-  /// An operand that is in memory, or is a constant or an iota, and the element that is read of it.
-  struct Read {
-    mlir::OpOperand *use;
-    SymInt position;
-  };
+/// On a matmul that may round its left operand to int8, by blocks along the depth. The codes of its
+/// right operand are whole numbers that fit in a byte once the least is subtracted.
+constexpr llvm::StringLiteral mayRoundLeftAttrName = "core.may_round_left";
 
-  llvm::SmallVector<Read> reads;
-  /// The maps and casts on the way from those.
-  llvm::SmallVector<mlir::Operation *> steps;
-};
+/// Fewer neighbours that share a value are codes that are packed, and not a block.
+constexpr int64_t minBlockSize = 8;
 
-/// Nothing unless the element at `indices` follows in a few steps from `loadTimeValues` alone.
-std::optional<Expansion> findExpansion(mlir::OpOperand &use, const Indices &indices,
-                                       const llvm::DenseSet<mlir::Value> &loadTimeValues);
+/// Whether `op` only picks or repeats whole matrices. It may stand between a `core.dequantize` and
+/// its matmul. Null is allowed.
+bool isBatchView(mlir::Operation *op);
+
+/// Whether `op` is a map or a cast that a recognised operand computes as it is read.
+bool isExpansionStep(mlir::Operation *op);
+
+/// For how many neighbours along the depth the elements of these matrices are the same. The depth
+/// is static.
+int64_t findSharedRun(mlir::Value matrices);
+
+/// Whether the elements may differ from one column to the next.
+bool variesByColumn(mlir::Value matrices);
+
+/// The range of a value that holds whole numbers, if it spans no more than a byte can.
+std::optional<Range> findCodeRange(mlir::Value value);
+
+/// Whether a zero point of each block or column has gone into these whole numbers. Stored with it,
+/// they would need a further bit.
+bool hasZeroPoints(mlir::Value codes);
+
+/// Makes each reader compute the result of `op` for itself, and returns that.
+mlir::Value markRecomputed(mlir::Operation *op);
+
+/// Adds a step that casts, unless `value` has that dtype.
+mlir::Value castInExpansion(mlir::ImplicitLocOpBuilder &builder, mlir::Value value, DType dtype);
+
+/// The first element of each run along the depth.
+mlir::Value sliceDepth(mlir::ImplicitLocOpBuilder &builder, mlir::Value matrices, int64_t run);
 
 } // namespace rushlight::core

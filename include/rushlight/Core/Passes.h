@@ -40,8 +40,9 @@ std::unique_ptr<mlir::Pass> createSimplifyQuantizationPass(const Limits &limits)
 std::unique_ptr<mlir::Pass> createExpandConvolutionsPass();
 
 /// Finds the right operands of matmuls that are computed from smaller weights, however a program
-/// spells that, and makes each a `core.dequantize`.
-std::unique_ptr<mlir::Pass> createRecognizeQuantizedPass();
+/// spells that, and makes each a `core.dequantize`. With `roundsActivations`, it also marks the
+/// matmuls that may round their left operand to int8.
+std::unique_ptr<mlir::Pass> createRecognizeQuantizedPass(bool roundsActivations = false);
 
 /// Where only a slice or a gather of a value is used, computes just that part: the last token's row
 /// of a classifier, or this call's rows of a rotary table. It leaves views for Simplify to fold.

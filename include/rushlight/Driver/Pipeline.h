@@ -18,6 +18,8 @@ struct PipelineOptions {
   std::shared_ptr<const codegen::Backend> backend;
   /// False turns off fusion and rewriting.
   bool optimize = true;
+  /// Whether matmuls with quantised weights may round their other operand to int8.
+  bool roundsActivations = false;
   Placement placement;
 };
 

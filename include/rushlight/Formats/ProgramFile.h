@@ -30,6 +30,9 @@ struct BuildOptions {
   bool optimize = true;
   /// `host`, or one of LLVM's names. Empty means what a `.rush` file was built for, else `host`.
   std::string cpu;
+  /// Whether matmuls with quantised weights may round their other operand to int8. None means what
+  /// a `.rush` file was built with, else false.
+  std::optional<bool> roundsActivations;
   /// Use what is whole in a file that is cut off.
   bool salvage = false;
   /// Values to return in place of the results: `%N`, `%N#K`, `line:L` or `path/%N`.

@@ -19,6 +19,9 @@ rushlight_mlir_library(RushlightCodegenCpu
     Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp
     Matmul/MultiplyInstruction.cpp Matmul/NarrowOperands.cpp Matmul/RightOperand.cpp Matmul/RowLayout.cpp
     Ordered/ScanKernel.cpp Ordered/ScatterKernel.cpp
+    Quantized/ByteDot.cpp Quantized/ByteMatmulKernel.cpp Quantized/ByteSchedule.cpp
+    Quantized/ByteTile.cpp Quantized/CodeLayout.cpp Quantized/CodePackKernel.cpp
+    Quantized/CodePanel.cpp Quantized/RoundedRows.cpp
     Rewrite/ByteSigns.cpp
     Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
     Sort/SortKernel.cpp

@@ -2,6 +2,7 @@
 #include "KernelEmitter.h"
 #include "Ordered/Ordered.h"
 #include "Passes.h"
+#include "Quantized/Templates.h"
 #include "rushlight/Codegen/Backend.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Runtime/Cpu/Kernel.h"
@@ -17,6 +18,9 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 
 static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
+  if (std::optional<CodeLayout> layout = CodeLayout::of(emitter.kernel))
+    return emitter.kernel.getForm() == KernelForm::Pack ? emitCodePackKernel(emitter, *layout)
+                                                        : emitByteMatmulKernel(emitter, *layout);
   switch (emitter.kernel.getForm()) {
   case KernelForm::Matmul:
     return emitMatmulKernel(emitter, optimize);

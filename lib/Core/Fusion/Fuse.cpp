@@ -131,7 +131,8 @@ private:
     Indices result = getVariables(parallel), lhs = result, rhs = result;
     lhs.back() = rhs.end()[-2] = inner[0].variable;
     emitOperand(0, op.getLhs(), lhs);
-    if (op.isPacked())
+    // A quantised operand keeps its body, which says where its scales are.
+    if (op.isPacked() && !skipViews(op.getRhs()).getDefiningOp<DequantizeOp>())
       emitPackedOperand(1, op.getRhs(), rhs);
     else
       emitOperand(1, op.getRhs(), rhs);

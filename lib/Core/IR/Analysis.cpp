@@ -62,19 +62,28 @@ static bool mentionsSymbols(mlir::Operation &op) {
   return isSymbolic;
 }
 
+llvm::DenseSet<mlir::Value> core::findConstantValues(mlir::Block &body) {
+  llvm::DenseSet<mlir::Value> constants;
+  auto isConstant = [&](mlir::Value value) { return constants.contains(value); };
+  // A guard in a branch that is never taken must not fail the load.
+  bool isConditional = isBody(mlir::cast<mlir::func::FuncOp>(body.getParentOp()));
+  for (mlir::Operation &op : body)
+    if (op.getNumResults() == 1 && !mlir::isa<StateOp, LoadGlobalOp>(op) && !hasEffects(&op) &&
+        !(isConditional && mlir::isa<GuardOp>(op)) && llvm::all_of(op.getOperands(), isConstant) &&
+        !mentionsSymbols(op))
+      constants.insert(op.getResult(0));
+  return constants;
+}
+
 llvm::DenseSet<mlir::Value> core::findLoadTimeValues(mlir::Block &body) {
   // A table may follow from a few numbers, such as frequencies, but not from a quantised matrix.
   constexpr int64_t maxTableBytes = 4 << 20, maxSeedBytes = 64 << 10;
   llvm::DenseSet<mlir::Value> loadTimeValues;
   // For each constant value, the largest weight behind it. A sum would count some weights twice.
   llvm::DenseMap<mlir::Value, int64_t> weightBytes;
-  auto isConstant = [&](mlir::Value value) { return weightBytes.contains(value); };
-  // A guard in a branch that is never taken must not fail the load.
-  bool isConditional = isBody(mlir::cast<mlir::func::FuncOp>(body.getParentOp()));
+  llvm::DenseSet<mlir::Value> constants = findConstantValues(body);
   for (mlir::Operation &op : body) {
-    if (op.getNumResults() != 1 || mlir::isa<StateOp, LoadGlobalOp>(op) || hasEffects(&op) ||
-        (isConditional && mlir::isa<GuardOp>(op)) || !llvm::all_of(op.getOperands(), isConstant) ||
-        mentionsSymbols(op))
+    if (op.getNumResults() != 1 || !constants.contains(op.getResult(0)))
       continue;
     mlir::Value result = op.getResult(0);
     int64_t bytes = *getTensorType(result).getByteCount().getConstant();

@@ -1,246 +1,245 @@
 /// Programs spell a quantised weight in many ways: with PyTorch's quantisation ops, with bit
 /// arithmetic on the bytes of a GGUF tensor, or in an inlined kernel. This pass goes by what the
 /// indices show, and so needs no pattern for each.
+#include "ExpansionTree.h"
 #include "UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Expansion.h"
+#include "rushlight/Core/IntegerRange.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
-#include "rushlight/Support/Polynomial.h"
 
 #include <numeric>
 
 using namespace rushlight;
 using namespace rushlight::core;
 using mlir::Operation;
-using mlir::OpOperand;
 using mlir::Value;
-
-/// Fewer neighbours that share a byte are codes that are packed, and not a block.
-static constexpr int64_t minBlockSize = 8;
 
 static DType getDType(Value value) { return getTensorType(value).getDType(); }
 
-static void markRecomputed(Operation *op) {
-  op->setDiscardableAttr(recomputedAttrName, mlir::UnitAttr::get(op->getContext()));
+static bool isOfBlock(Value value) { return findSharedRun(value) >= minBlockSize; }
+
+/// The bits of the first whole numbers behind `value` that differ within a block, or 0.
+static int64_t countCodeBits(Value value) {
+  if (isOfBlock(value))
+    return 0;
+  if (std::optional<Range> range = findCodeRange(value); range && !hasZeroPoints(value))
+    return countBits(*range);
+  if (!isExpansionStep(value.getDefiningOp()))
+    return 8 * getByteSize(getDType(value));
+  int64_t bits = 0;
+  for (Value operand : value.getDefiningOp()->getOperands())
+    bits = std::max(bits, countCodeBits(operand));
+  return bits;
 }
 
 namespace {
-/// A value behind the right operand, with the views that lead from it to the operand, last first.
-struct Term {
-  OpOperand *use;
-  Indices indices;
-  llvm::SmallVector<Operation *> views;
-
-  Term getOperand(size_t number) const {
-    return {&use->get().getDefiningOp()->getOpOperand(number), indices, views};
-  }
+/// An operand as `codes * scales + offsets`. Each part has the operand's sizes, or is null.
+struct Parts {
+  Value codes, scales, offsets;
 };
 
-/// The operands of `codes * parameter` or `codes + parameter`.
-struct Operands {
-  Term codes, parameter;
+/// A step that combines codes with a value of their block, which is its right operand unless the
+/// order does not matter.
+struct BlockStep {
+  MapKind kind;
+  Value codes, parameter;
+
+  static std::optional<BlockStep> match(Value value) {
+    using enum MapKind;
+    auto map = value.getDefiningOp<MapOp>();
+    if (!isExpansionStep(map) || !llvm::is_contained({Add, Sub, Mul, Div}, map.getKind()))
+      return std::nullopt;
+    for (size_t number = 0; number < (map.getKind() == Add || map.getKind() == Mul ? 2 : 1);
+         ++number)
+      if (isOfBlock(map.getOperand(1 - number)) && !isOfBlock(map.getOperand(number)))
+        return BlockStep{map.getKind(), map.getOperand(number), map.getOperand(1 - number)};
+    return std::nullopt;
+  }
 };
 
 class Recognizer {
 public:
-  Recognizer(MatmulOp matmul, const llvm::DenseSet<Value> &loadTimeValues)
-      : matmul(matmul), loadTimeValues(loadTimeValues), builder(matmul.getLoc(), matmul),
-        sizes(matmul.getRhs().getType().getShape()),
-        operand{&matmul.getRhsMutable(), getVariables(".i", sizes)} {}
+  explicit Recognizer(MatmulOp matmul) : matmul(matmul), builder(matmul.getLoc(), matmul) {}
 
-  void run() {
-    std::optional<Expansion> whole = findExpansion(*operand.use, operand.indices, loadTimeValues);
-    auto isKept = [&](Operation *step) { return loadTimeValues.contains(step->getResult(0)); };
-    if (!whole || llvm::all_of(whole->steps, isKept))
-      return;
-    for (Operation *step : whole->steps)
-      if (!isFree(step))
-        markRecomputed(step);
-    BlockFormat format{countBits(*whole), findSharedRun(*whole, isFloat)};
-    DequantizeOp op = separateScales(format);
-    if (!op)
-      op = DequantizeOp::create(builder, matmul.getRhs().getType(), format, matmul.getRhs(),
-                                Value(), Value());
-    markRecomputed(op);
-    matmul.getRhsMutable().set(op);
+  void run(const ExpansionTree &expansion, bool mayRoundLeft) {
+    Value operand;
+    if (mayRoundLeft && getDType(matmul) == DType::F32) {
+      Parts parts = separateAll(expansion.rebuild(builder, /*keepsRounding=*/false));
+      if (findCodeRange(parts.codes)) {
+        operand = dequantize(parts);
+        matmul->setDiscardableAttr(mayRoundLeftAttrName, builder.getUnitAttr());
+      }
+    }
+    if (!operand)
+      operand = dequantize(separateLast(expansion.rebuild(builder, !matmul.getExcessPrecision())));
+    matmul.getRhsMutable().set(applyBatchViews(matmul.getRhs(), operand));
   }
 
 private:
-  SymInt getDepthVariable() const { return operand.indices.end()[-2]; }
-  int64_t getDepth() const { return sizes.end()[-2].getConstant().value_or(1); }
-
-  /// For how many neighbours along the depth `position` is the same.
-  int64_t findSharedRun(SymInt position) const {
-    SymInt variable = getDepthVariable();
-    if (variable.isConstant())
-      return 1;
-    int64_t run = getDepth();
-    for (const sym::Term &term : sym::toTerms(position))
-      for (const sym::Atom *atom : term.factors)
-        if (atom->kind == sym::Atom::FloorDiv && atom->lhs == variable)
-          run = std::gcd(run, atom->rhs.getConstant().value_or(1));
-    SymInt within = SymInt::symbol("within", 0, run - 1);
-    SymInt anyStep = SymInt::symbol("block") * run + within;
-    return position.substitute(variable, anyStep).dependsOn(within) ? 1 : run;
+  /// Takes apart only last steps of the form `codes * scale + offset`, in the matmul's precision.
+  Parts separateLast(Value operand) {
+    std::optional<BlockStep> shift = BlockStep::match(operand);
+    if (shift && shift->kind != MapKind::Add && shift->kind != MapKind::Sub)
+      shift.reset();
+    std::optional<BlockStep> scaling = BlockStep::match(shift ? shift->codes : operand);
+    if (!scaling || scaling->kind != MapKind::Mul || getDType(operand) != getDType(matmul) ||
+        !isFloat(getDType(operand)))
+      return {operand};
+    Parts parts{scaling->codes, scaling->parameter};
+    if (shift)
+      parts.offsets = addToOffsets({}, shift->kind, shift->parameter);
+    return parts;
   }
 
-  /// The same for all the reads whose dtype `counts`.
-  int64_t findSharedRun(const Expansion &expansion, bool (*counts)(DType)) const {
-    int64_t run = getDepth();
-    for (auto [use, position] : expansion.reads)
-      if (counts(getDType(use->get())))
-        run = std::gcd(run, findSharedRun(position));
-    return run;
-  }
-
-  int64_t findSharedRun(const Term &term, bool (*counts)(DType)) const {
-    return findSharedRun(*findExpansion(*term.use, term.indices, loadTimeValues), counts);
-  }
-
-  static bool isAny(DType) { return true; }
-
-  /// From the bytes of the weights that differ within a block.
-  int64_t countBits(const Expansion &expansion) const {
-    llvm::DenseSet<Value> planes;
-    int64_t bytes = 0, widest = 1;
-    for (auto [use, position] : expansion.reads) {
-      Value plane = use->get();
-      if (isFree(plane.getDefiningOp()) || findSharedRun(position) >= minBlockSize ||
-          !planes.insert(plane).second)
-        continue;
-      bytes += *getTensorType(plane).getByteCount().getConstant();
-      widest = std::max(widest, getByteSize(getDType(plane)));
+  /// Gathers every step with a value of the block in the scales and offsets, in f32. A zero point
+  /// thus becomes an offset, unless it is the same for all blocks.
+  Parts separateAll(Value value) {
+    auto cast = value.getDefiningOp<CastOp>();
+    if (isExpansionStep(cast) && isFloat(getDType(value)))
+      return separateAll(cast.getInput());
+    std::optional<BlockStep> step = BlockStep::match(value);
+    if (!step || !isAffine(value, *step))
+      return {toFloat(value)};
+    Parts parts = separateAll(step->codes);
+    Value parameter = toFloat(step->parameter);
+    if (step->kind == MapKind::Add || step->kind == MapKind::Sub) {
+      parts.offsets = addToOffsets(parts.offsets, step->kind, parameter);
+      return parts;
     }
-    int64_t elements = getDepth() * sizes.back().getConstant().value_or(1);
-    return std::clamp<int64_t>(8 * bytes / elements, 1, 8 * widest);
+    parts.scales = !parts.scales && step->kind == MapKind::Mul
+                       ? parameter
+                       : apply(step->kind, {getScales(parts), parameter});
+    if (parts.offsets)
+      parts.offsets = apply(step->kind, {parts.offsets, parameter});
+    return parts;
   }
 
-  bool changesNoValue(CastOp cast) {
-    DType from = getDType(cast.getInput()), to = getDType(cast);
-    return (isHalf(from) && to == DType::F32) ||
-           (from == DType::F32 && isHalf(to) && matmul.getExcessPrecision());
+  /// Whether the step should leave the codes, and would give the same in floats.
+  static bool isAffine(Value result, const BlockStep &step) {
+    std::optional<Range> parameter = findIntegerRange(step.parameter);
+    if (parameter && parameter->min == parameter->max && findCodeRange(result))
+      return false;
+    // A zero point may wrap a narrow integer around.
+    return isFloat(getDType(result)) ||
+           ((step.kind == MapKind::Add || step.kind == MapKind::Sub) &&
+            getByteSize(getDType(result)) >= 4 && findCodeRange(step.codes));
   }
 
-  Term skipViewsAndCasts(Term term) {
-    while (true) {
-      Operation *op = term.use->get().getDefiningOp();
-      if (isView(op)) {
-        term.indices = getViewedIndices(op, term.indices);
-        term.views.push_back(op);
-      } else if (auto cast = mlir::dyn_cast<CastOp>(op); !cast || !changesNoValue(cast)) {
-        return term;
-      }
-      term = term.getOperand(0);
-    }
+  Value addToOffsets(Value offsets, MapKind kind, Value term) {
+    if (offsets)
+      return apply(kind, {offsets, term});
+    return kind == MapKind::Add ? term : apply(MapKind::Neg, {term});
   }
 
-  /// If the term is that map, in the matmul's precision, of integer codes and a value of each
-  /// block.
-  std::optional<Operands> match(const Term &term, MapKind kind) {
-    Term inner = skipViewsAndCasts(term);
-    auto map = inner.use->get().getDefiningOp<MapOp>();
-    if (!map || map.getKind() != kind || !map->hasAttr(recomputedAttrName) ||
-        getDType(map) != getDType(matmul) || !isFloat(getDType(map)))
-      return std::nullopt;
-    for (size_t number = 0; number < (kind == MapKind::Sub ? 1 : 2); ++number) {
-      Operands operands{inner.getOperand(number), inner.getOperand(1 - number)};
-      if (findSharedRun(operands.parameter, isAny) >= minBlockSize &&
-          findSharedRun(operands.codes, isInteger) < minBlockSize)
-        return operands;
-    }
-    return std::nullopt;
+  Value getScales(const Parts &parts) {
+    if (parts.scales)
+      return parts.scales;
+    TensorType type = getTensorType(parts.codes);
+    Value one = ConstantOp::create(builder, type.with(Shape()), encodeFloat(1, type.getDType()));
+    return BroadcastOp::create(
+        builder, type, ReshapeOp::create(builder, type.with(Shape(type.getRank(), 1)), one));
   }
 
-  /// Gives `value`, which has the sizes of `term`, those of the operand.
-  Value applyViews(Value value, const Term &term) {
-    for (Operation *view : llvm::reverse(term.views)) {
-      Operation *copy = builder.clone(*view);
-      copy->setOperand(0, value);
-      copy->getResult(0).setType(getTensorType(view->getResult(0)).with(getDType(value)));
-      value = copy->getResult(0);
-    }
-    return value;
+  Value apply(MapKind kind, mlir::ValueRange operands) {
+    return markRecomputed(MapOp::create(builder, kind, operands));
   }
 
-  /// The codes with the operand's sizes. With excess precision they are not rounded, neither as
-  /// they become floats nor after a zero point is applied.
-  Value rebuildCodes(const Term &codes) {
-    if (!matmul.getExcessPrecision())
-      return applyViews(codes.use->get(), codes);
-    for (MapKind kind : {MapKind::Add, MapKind::Sub})
-      if (std::optional<Operands> shifted = match(codes, kind)) {
-        Value unshifted = rebuildCodes(shifted->codes);
-        Value zeroPoints = applyViews(shifted->parameter.use->get(), shifted->parameter);
-        auto map = MapOp::create(builder, kind, {unshifted, zeroPoints});
-        markRecomputed(map);
-        return map;
-      }
-    Term inner = skipViewsAndCasts(codes);
-    auto cast = inner.use->get().getDefiningOp<CastOp>();
-    if (!cast || !isHalf(getDType(cast)))
-      return applyViews(codes.use->get(), codes);
-    auto exact = CastOp::create(builder, cast.getType().with(DType::F32), cast.getInput());
-    markRecomputed(exact);
-    return applyViews(exact, inner);
+  Value toFloat(Value value) { return castInExpansion(builder, value, DType::F32); }
+
+  Value dequantize(Parts parts) {
+    TensorType type = getTensorType(parts.codes);
+    BlockFormat format{.bits = std::max<int64_t>(countCodeBits(parts.codes), 1),
+                       .size = *type.getSizes().end()[-2].getConstant(),
+                       .hasOffset = bool(parts.offsets)};
+    if (parts.offsets)
+      parts.scales = getScales(parts);
+    for (Value parameter : {parts.scales, parts.offsets})
+      if (parameter)
+        format.size = std::gcd(format.size, findSharedRun(parameter));
+    if (!parts.scales)
+      format.size = findBlockSize(parts.codes);
+    return markRecomputed(DequantizeOp::create(builder, type, format, parts.codes,
+                                               takeFirstOfEachBlock(parts.scales, format.size),
+                                               takeFirstOfEachBlock(parts.offsets, format.size)));
   }
 
-  Value takeFirstOfEachBlock(Value value, const Term &term, int64_t blockSize) {
-    Shape blocks = sizes, steps(sizes.size(), 1);
-    blocks.end()[-2] = getDepth() / blockSize;
-    steps.end()[-2] = blockSize;
-    return SliceOp::create(builder, getTensorType(value).with(blocks), applyViews(value, term),
-                           Shape(sizes.size(), 0), steps);
+  /// The longest run for which all values of a block that are behind `value` stay the same.
+  static int64_t findBlockSize(Value value) {
+    if (isOfBlock(value))
+      return findSharedRun(value);
+    int64_t size = *getTensorType(value).getSizes().end()[-2].getConstant();
+    if (isExpansionStep(value.getDefiningOp()) && !findCodeRange(value))
+      for (Value operand : value.getDefiningOp()->getOperands())
+        size = std::gcd(size, findBlockSize(operand));
+    return size;
   }
 
-  /// Null unless the last steps are `codes * scale`, with or without an offset.
-  DequantizeOp separateScales(BlockFormat format) {
-    std::optional<Operands> added = match(operand, MapKind::Add);
-    std::optional<Operands> shifted = added ? added : match(operand, MapKind::Sub);
-    std::optional<Operands> scaled = match(shifted ? shifted->codes : operand, MapKind::Mul);
-    if (!scaled)
-      return {};
-    format.size = findSharedRun(scaled->parameter, isAny);
-    if (shifted)
-      format.size = std::gcd(format.size, findSharedRun(shifted->parameter, isAny));
-    format.hasOffset = shifted.has_value();
+  Value takeFirstOfEachBlock(Value value, int64_t blockSize) {
+    return value ? sliceDepth(builder, value, blockSize) : Value();
+  }
 
-    Value codes = rebuildCodes(scaled->codes);
-    Value scales =
-        takeFirstOfEachBlock(scaled->parameter.use->get(), scaled->parameter, format.size);
-    Value offsets;
-    if (shifted) {
-      offsets = shifted->parameter.use->get();
-      if (!added) {
-        offsets = MapOp::create(builder, MapKind::Neg, offsets);
-        markRecomputed(offsets.getDefiningOp());
-      }
-      offsets = takeFirstOfEachBlock(offsets, shifted->parameter, format.size);
-    }
-    return DequantizeOp::create(builder, codes.getType(), format, codes, scales, offsets);
+  /// Repeats for `operand` the batch views that `original` ends in.
+  Value applyBatchViews(Value original, Value operand) {
+    Operation *view = original.getDefiningOp();
+    return isBatchView(view)
+               ? cloneView(builder, view, applyBatchViews(view->getOperand(0), operand))
+               : operand;
   }
 
   MatmulOp matmul;
-  const llvm::DenseSet<Value> &loadTimeValues;
   mlir::ImplicitLocOpBuilder builder;
-  Shape sizes;
-  Term operand;
+};
+
+/// Decides which operands of one function's matmuls are better expanded as they are read.
+class Finder {
+public:
+  explicit Finder(mlir::Block &body)
+      : constants(findConstantValues(body)), loadTimeValues(findLoadTimeValues(body)) {}
+
+  std::optional<ExpansionTree> find(MatmulOp matmul, bool mayRoundLeft) const {
+    Value operand = matmul.getRhs();
+    while (isBatchView(operand.getDefiningOp()))
+      operand = operand.getDefiningOp()->getOperand(0);
+    int64_t elements = getTensorType(operand).getElementCount().getConstant().value_or(0);
+    if (matmul.isPacked() || elements == 0)
+      return std::nullopt;
+    ExpansionTree expansion(operand, loadTimeValues);
+    bool isKept = loadTimeValues.contains(skipViews(operand));
+    if (!expansion.hasSteps())
+      return std::nullopt;
+    if (!isKept && constants.contains(operand) && expansion.readsOnly(loadTimeValues))
+      return expansion;
+    if (!isFloat(getDType(matmul)) || expansion.getIntegerBytes() == 0 ||
+        expansion.getBytes() >= 2 * elements)
+      return std::nullopt;
+    // A small weight could be expanded at load time, but a model has many, and few rows wait for
+    // their bytes.
+    constexpr int64_t minCodeBytes = 2048, manyRows = 64;
+    bool hasManyRows = (matmul.getType().getSizes().end()[-2] >= manyRows).isTrue();
+    if (isKept && (expansion.getIntegerBytes() < minCodeBytes || (hasManyRows && !mayRoundLeft)))
+      return std::nullopt;
+    return expansion;
+  }
+
+private:
+  llvm::DenseSet<Value> constants, loadTimeValues;
 };
 } // namespace
 
-static void recognizeQuantized(mlir::Block &body) {
-  llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(body);
+static void recognizeQuantized(mlir::Block &body, bool mayRoundLeft) {
+  Finder finder(body);
   for (MatmulOp matmul : body.getOps<MatmulOp>())
-    if (!matmul.isPacked() && !loadTimeValues.contains(matmul.getRhs()) &&
-        matmul.getRhs().getType().getElementCount() != 0)
-      Recognizer(matmul, loadTimeValues).run();
+    if (std::optional<ExpansionTree> expansion = finder.find(matmul, mayRoundLeft))
+      Recognizer(matmul).run(*expansion, mayRoundLeft);
   dropDeadOps(body);
 }
 
-std::unique_ptr<mlir::Pass> core::createRecognizeQuantizedPass() {
+std::unique_ptr<mlir::Pass> core::createRecognizeQuantizedPass(bool roundsActivations) {
   return makePass("rushlight-recognize-quantized", "Find the quantised operands of matmuls",
-                  [](mlir::ModuleOp module) {
+                  [=](mlir::ModuleOp module) {
                     for (auto function : module.getOps<mlir::func::FuncOp>())
-                      recognizeQuantized(function.front());
+                      recognizeQuantized(function.front(), roundsActivations);
                   });
 }

@@ -34,6 +34,7 @@ def _save_reproducer(text: str, flags: Mapping[str, Any]) -> str:
         return f"note: the program could not be saved: {error}"
     command = ["rushlight", "compile", str(path), "-o", str(path.with_suffix(".rush"))]
     command += [f"--cpu={flags['cpu']}"] if flags.get("cpu") else []
+    command += [f"--activations={flags['activations']}"] if flags.get("activations") else []
     command += [] if flags.get("optimize", True) else ["-O0"]
     return (
         f"note: the program is saved in {path}; to reproduce this, run\n    {shlex.join(command)}"

@@ -1,7 +1,6 @@
 #include "BlockProducts.h"
 
 #include "Common/Arithmetic.h"
-#include "RowLayout.h"
 
 #include <numeric>
 
@@ -10,7 +9,6 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
-static constexpr int64_t minUnrolledSteps = 4;
 /// Longer blocks are cut, which keeps sums short. Shorter ones do not repay applying their scales.
 static constexpr int64_t maxBlockDepth = 128, minBlockDepth = 8;
 
@@ -24,16 +22,13 @@ std::optional<BlockProducts> BlockProducts::find(KernelEmitter &emitter, mlir::B
   DequantizeOp operand = *quantized.begin();
 
   BlockProducts products;
-  products.unrolledSteps = std::max(minUnrolledSteps, 8 / operand.getFormat().bits);
+  products.unrolledSteps = operand.getFormat().bits < 8 ? 8 : 4;
   products.blockDepth = std::gcd(operand.getFormat().size, maxBlockDepth);
   for (LoadOp load : right.getOps<LoadOp>()) {
     SymInt position = load.getPosition();
     SymInt step = position.substitute(depth.variable, 1) - position.substitute(depth.variable, 0);
     if (!(step <= width).isTrue())
       return std::nullopt;
-    // Codes may be stored in shorter runs, and the loop over a block should need no division.
-    if (int64_t run = findDivisor(position, depth.variable).value_or(0); run >= minBlockDepth)
-      products.blockDepth = std::gcd(products.blockDepth, run);
   }
   if (products.blockDepth < minBlockDepth)
     return std::nullopt;
@@ -65,13 +60,15 @@ void BlockProducts::prefetch(KernelEmitter &emitter, const Point &point, bool wa
     coordinate = coordinate.substitute(point.lanes.getLane(), 0);
   for (LoadOp load : right->getOps<LoadOp>()) {
     SymInt position = load.getPosition();
+    // What changes less often than the loop goes round is fetched more than once.
     SymInt advance = position.substitute(depth.variable, wantsBlock ? blockDepth : unrolledSteps) -
                      position.substitute(depth.variable, 0);
     int64_t bytes = getByteSize(load.getType().getDType());
-    if (ofBlock.contains(load) != wantsBlock ||
-        !(advance > 0 && advance <= unrolledSteps * width).isTrue())
+    if (ofBlock.contains(load) != wantsBlock || !position.dependsOn(depth.variable) ||
+        !(advance >= 0 && advance <= unrolledSteps * width).isTrue())
       continue;
-    for (int64_t line = 0; line < advance.getRange().max * bytes; line += cacheLineBytes)
+    for (int64_t line = 0; line < std::max(advance.getRange().max, width) * bytes;
+         line += cacheLineBytes)
       emitter.prefetch(emitter.getAddress(emitter.getPointer(load.getPointer()), DType::U8,
                                           emitter.place(position, first) * bytes + distance + line),
                        1);

@@ -28,7 +28,7 @@ private:
   mlir::Block *right = nullptr;
   Span depth;
   int64_t width = 0, lanes = 0, blockDepth = 0;
-  /// The steps in one iteration of the loop: at least as many as there are codes in a byte.
+  /// The steps in one iteration of the loop: for short codes, those of a word of 4-bit ones.
   int64_t unrolledSteps = 0;
   /// The values of the body that stay the same within a block.
   llvm::SetVector<mlir::Value> ofBlock;

@@ -2,8 +2,10 @@
 
 #include "Cpu/Matmul/FmaTile.h"
 #include "Cpu/PanelLayout.h"
+#include "Cpu/Quantized/ByteSchedule.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Expansion.h"
+#include "rushlight/Core/IntegerRange.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -11,44 +13,102 @@ using namespace rushlight::core;
 using mlir::OpOperand;
 using mlir::Value;
 
-/// Whether the tensor that is read holds one contiguous row for each column of the operand.
-static bool hasRowForEachColumn(const Expansion::Read &read, SymInt column, SymInt columns) {
-  Value weight = read.use->get();
-  SymInt count = getTensorType(weight).getElementCount(), length = floorDiv(count, columns);
-  SymInt inRow = read.position - column * length;
-  return (length > 1).isTrue() && length * columns == count && !isFree(weight.getDefiningOp()) &&
-         !inRow.dependsOn(column) && (inRow >= 0 && inRow < length).isTrue();
+static DType getDType(Value value) { return getTensorType(value).getDType(); }
+
+/// The operand of the casts that `use` ends in, as far back as that holds the same codes.
+static OpOperand &skipCastsOfCodes(OpOperand &use) {
+  auto cast = use.get().getDefiningOp<CastOp>();
+  if (!isExpansionStep(cast))
+    return use;
+  std::optional<Range> inner = findCodeRange(cast.getInput()), outer = findCodeRange(cast);
+  bool keepsCodes = inner && outer && inner->min == outer->min && inner->max == outer->max;
+  return keepsCodes ? skipCastsOfCodes(cast.getInputMutable()) : use;
 }
 
-/// The same tensor, as a view of its panels.
-static Value storeInPanels(mlir::ImplicitLocOpBuilder &builder, Value weight, SymInt columns,
-                           int64_t width) {
-  TensorType type = getTensorType(weight);
-  SymInt length = floorDiv(type.getElementCount(), columns), panels = ceilDiv(columns, width);
-  Value rows = ReshapeOp::create(builder, type.with({columns, length}), weight);
-  Value packed = PanelLayout{width}.pack(builder, PermuteOp::create(builder, rows, {1, 0}));
-  Value padded = ReshapeOp::create(builder, type.with({panels * width, length}),
-                                   PermuteOp::create(builder, packed, {0, 2, 1}));
-  rows = SliceOp::create(builder, rows.getType(), padded, Shape(2, 0), Shape(2, 1));
-  return ReshapeOp::create(builder, type, rows);
-}
+namespace {
+/// Rewrites the steps behind one `core.dequantize`.
+class Packer {
+public:
+  Packer(DequantizeOp operand, int64_t width) : builder(operand.getLoc(), operand), width(width) {}
 
-void codegen::packQuantized(DequantizeOp operand, const llvm::DenseSet<Value> &loadTimeValues,
-                            const Target &target) {
-  SymInt columns = operand.getType().getSizes().back();
-  if (!columns.isConstant() || (columns <= 1).isTrue())
-    return;
-  llvm::SetVector<OpOperand *> uses;
-  for (OpOperand &part : operand->getOpOperands()) {
-    Indices indices = getVariables(".i", getTensorType(part.get()).getSizes());
-    Expansion expansion = findExpansion(part, indices, loadTimeValues).value_or(Expansion());
-    for (const Expansion::Read &read : expansion.reads)
-      if (hasRowForEachColumn(read, indices.back(), columns))
-        uses.insert(read.use);
+  void packParameters(DequantizeOp operand) {
+    for (Value parameter : operand.getOperands().drop_front())
+      pack(parameter.getDefiningOp<SliceOp>().getInputMutable());
   }
-  int64_t width = choosePanelWidth(target, getComputeType(operand.getType().getDType()), columns);
-  for (OpOperand *use : uses) {
-    mlir::ImplicitLocOpBuilder builder(operand.getLoc(), use->getOwner());
-    use->set(storeInPanels(builder, use->get(), columns, width));
+
+  /// Finds the codes and parameters that `use` is computed from, and has it read them from panels.
+  void pack(OpOperand &use) {
+    if (!visited.insert(&use).second || !variesByColumn(use.get()))
+      return;
+    OpOperand &source = skipCastsOfCodes(use);
+    if (&source != &use)
+      return pack(source);
+    Value value = use.get();
+    std::optional<Range> range = hasZeroPoints(value) ? std::nullopt : findCodeRange(value);
+    int64_t run = findSharedRun(value);
+    if (range && run == 1 && CodeLayout::choose(*range, width).bits < 8)
+      return packCodes(use, CodeLayout::choose(*range, width));
+    bool isI8 = range && llvm::isInt<8>(range->min) && llvm::isInt<8>(range->max);
+    bool isU8 = range && range->min >= 0 && llvm::isUInt<8>(range->max);
+    if (isI8 || isU8 || !isExpansionStep(value.getDefiningOp()))
+      return packPlane(use, run, isI8 ? DType::I8 : isU8 ? DType::U8 : getDType(value));
+    for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
+      pack(operand);
+  }
+
+  void packCodes(OpOperand &use, const CodeLayout &layout) {
+    builder.setInsertionPoint(use.getOwner());
+    use.set(castInExpansion(builder, layout.store(builder, use.get()), getDType(use.get())));
+  }
+
+private:
+  /// One element for each run along the depth, in the dtype `stored`.
+  void packPlane(OpOperand &use, int64_t run, DType stored) {
+    builder.setInsertionPoint(use.getOwner());
+    Value plane = castInExpansion(builder, use.get(), stored);
+    Value panels = PanelLayout{width}.pack(builder, sliceDepth(builder, plane, run));
+    use.set(castInExpansion(builder, viewPanels(builder, panels, run, getTensorType(plane)),
+                            getDType(use.get())));
+  }
+
+  mlir::ImplicitLocOpBuilder builder;
+  int64_t width;
+  llvm::DenseSet<OpOperand *> visited;
+};
+} // namespace
+
+/// None unless the matmul may multiply bytes, and the target can.
+static std::optional<CodeLayout> chooseByteLayout(MatmulOp matmul, DequantizeOp operand,
+                                                  int64_t width, const Target &target) {
+  if (!matmul->hasAttr(mayRoundLeftAttrName))
+    return std::nullopt;
+  CodeLayout layout = CodeLayout::choose(*findCodeRange(operand.getCodes()), width);
+  int64_t depth = *operand.getType().getSizes().end()[-2].getConstant();
+  return ByteFormat::choose(target, layout, operand, depth) ? std::optional(layout) : std::nullopt;
+}
+
+void codegen::packQuantized(mlir::Block &body, const Target &target) {
+  // With this many rows, multiplying bytes repays packing a live weight on each call.
+  constexpr int64_t minRowsToPackLive = 32;
+  llvm::DenseSet<Value> constants = findConstantValues(body);
+  for (MatmulOp matmul : body.getOps<MatmulOp>()) {
+    auto operand = skipViews(matmul.getRhs()).getDefiningOp<DequantizeOp>();
+    if (!operand || matmul.isPacked() || (operand.getType().getSizes().back() <= 1).isTrue())
+      continue;
+    int64_t width =
+        choosePanelWidth(target, matmul.getType().getDType(), operand.getType().getSizes().back());
+    std::optional<CodeLayout> bytes = chooseByteLayout(matmul, operand, width, target);
+    bool hasManyRows = (matmul.getType().getSizes().end()[-2] >= minRowsToPackLive).isTrue();
+    if (!constants.contains(operand) && !(bytes && hasManyRows))
+      continue;
+    Packer packer(operand, width);
+    packer.packParameters(operand);
+    if (bytes) {
+      packer.packCodes(skipCastsOfCodes(operand.getCodesMutable()), *bytes);
+      mlir::Builder builder(matmul);
+      matmul.setLayoutAttr(bytes->getAttribute(builder));
+    } else {
+      packer.pack(operand.getCodesMutable());
+    }
   }
 }

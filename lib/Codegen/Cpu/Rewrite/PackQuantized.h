@@ -1,12 +1,13 @@
 #pragma once
 
 #include "rushlight/Codegen/Cpu/Target.h"
-#include "rushlight/Core/CoreDialect.h"
+
+#include "mlir/IR/Block.h"
 
 namespace rushlight::codegen {
 
-/// Lays the codes, scales and offsets behind an operand out in panels, each in its stored dtype.
-void packQuantized(core::DequantizeOp operand, const llvm::DenseSet<mlir::Value> &loadTimeValues,
-                   const Target &target);
+/// Lays out in panels the codes, scales and offsets behind the quantised operands of matmuls, each
+/// in no more bits than it needs. A matmul that is to multiply bytes gets a `CodeLayout`.
+void packQuantized(mlir::Block &body, const Target &target);
 
 } // namespace rushlight::codegen

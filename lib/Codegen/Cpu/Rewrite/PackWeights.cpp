@@ -85,13 +85,12 @@ static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
 
 static void packWeights(mlir::Block &body, const Target &target, size_t &winogradCount) {
   matchByteSigns(body, target);
+  packQuantized(body, target);
   llvm::DenseSet<mlir::Value> loadTimeValues = findLoadTimeValues(body);
   llvm::DenseMap<mlir::Value, mlir::Value> widened;
   for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
     if (matmul.isPacked() || matmul.getRhs().getType().getElementCount() == 0)
       continue;
-    if (auto quantized = matmul.getRhs().getDefiningOp<DequantizeOp>())
-      packQuantized(quantized, loadTimeValues, target);
     if (!loadTimeValues.contains(getWeight(matmul)))
       continue;
     PanelLayout layout = packRightOperand(matmul, target);

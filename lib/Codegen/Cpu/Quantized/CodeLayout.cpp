@@ -1,0 +1,124 @@
+#include "CodeLayout.h"
+
+#include "rushlight/Core/Expansion.h"
+#include "rushlight/Core/IntegerRange.h"
+#include "rushlight/Support/Error.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+using mlir::Value;
+using Builder = mlir::ImplicitLocOpBuilder;
+
+/// The attribute is a dictionary, as in `{code_bits = 4, least_code = -8, panel = 64}`.
+static constexpr llvm::StringLiteral bitsKey = "code_bits", leastKey = "least_code",
+                                     widthKey = "panel";
+
+CodeLayout CodeLayout::choose(Range codes, int64_t width) {
+  // Seven bits would need three fields, to save an eighth.
+  int64_t bits = countBits(codes);
+  return {width, bits == 7 ? 8 : bits, codes.min};
+}
+
+std::optional<CodeLayout> CodeLayout::of(KernelOp kernel) {
+  auto entries = mlir::dyn_cast_if_present<mlir::DictionaryAttr>(kernel.getLayoutAttr());
+  if (!entries || !entries.contains(bitsKey))
+    return std::nullopt;
+  auto read = [&](llvm::StringRef key) {
+    auto entry = entries.getAs<mlir::IntegerAttr>(key);
+    return entry ? entry.getInt() : 0;
+  };
+  CodeLayout layout{read(widthKey), read(bitsKey), read(leastKey)};
+  if (layout.width <= 0 || layout.bits <= 0 || layout.bits > 8)
+    fail("the kernel '{}' has a layout that is not a CPU's", kernel.getSymName().str());
+  return layout;
+}
+
+mlir::Attribute CodeLayout::getAttribute(mlir::Builder &builder) const {
+  mlir::NamedAttrList entries;
+  entries.set(widthKey, builder.getI64IntegerAttr(width));
+  entries.set(bitsKey, builder.getI64IntegerAttr(bits));
+  entries.set(leastKey, builder.getI64IntegerAttr(least));
+  return entries.getDictionary(builder.getContext());
+}
+
+llvm::SmallVector<CodeLayout::Field, 2> CodeLayout::getFields() const {
+  llvm::SmallVector<Field, 2> fields;
+  for (int64_t first = 0; first < bits; first += fields.back().bits)
+    fields.push_back({int64_t(llvm::bit_floor(uint64_t(bits - first))), first});
+  return fields;
+}
+
+/// `type` with other sizes after its batch axes.
+static TensorType withMatrixSizes(TensorType type, const Shape &sizes) {
+  Shape all = type.getSizes().drop_back(2);
+  llvm::append_range(all, sizes);
+  return type.with(all);
+}
+
+static Value crop(Builder &builder, Value padded, TensorType type) {
+  return SliceOp::create(builder, type, padded, Shape(type.getRank(), 0), Shape(type.getRank(), 1));
+}
+
+Value codegen::viewPanels(Builder &builder, Value panels, int64_t repeats, TensorType type) {
+  llvm::ArrayRef<SymInt> sizes = getTensorType(panels).getSizes();
+  SymInt rows = sizes.end()[-2], columns = sizes.end()[-3] * sizes.back();
+  auto order = llvm::to_vector(llvm::seq<int64_t>(sizes.size()));
+  std::swap(order.end()[-3], order.end()[-2]);
+  Value view = ReshapeOp::create(builder, withMatrixSizes(type, {rows, 1, columns}),
+                                 PermuteOp::create(builder, panels, order));
+  view = BroadcastOp::create(builder, withMatrixSizes(type, {rows, repeats, columns}), view);
+  view = ReshapeOp::create(builder, withMatrixSizes(type, {rows * repeats, columns}), view);
+  return crop(builder, view, type);
+}
+
+/// A size, unlike a constant, is part of the kernel, so LLVM can fold it.
+static Value makeNumber(Builder &builder, TensorType type, int64_t number) {
+  TensorType wide = type.with(DType::I64);
+  Value value = ReshapeOp::create(builder, wide.with(Shape(type.getRank(), 1)),
+                                  SizeOp::create(builder, wide.with(Shape()), SymInt(number)));
+  return castInExpansion(builder, BroadcastOp::create(builder, wide, value), type.getDType());
+}
+
+/// Where in its word each element of `type` has this field.
+static Value makeShifts(Builder &builder, TensorType type, CodeLayout::Field field) {
+  TensorType wide = type.with(DType::I64);
+  int64_t quads = 8 / field.bits, wordDepth = quads * CodeLayout::quadDepth;
+  SymInt words = ceilDiv(type.getSizes().end()[-2], wordDepth), columns = type.getSizes().back();
+  Shape strides(type.getRank() - 2, 0);
+  strides.insert(strides.end(), {0, field.bits, 8, 0});
+  Value shifts = StridedOp::create(
+      builder, withMatrixSizes(wide, {words, quads, CodeLayout::quadDepth, columns}),
+      IotaOp::create(builder, wide.with(Shape{32})), SymInt(0), strides);
+  shifts = ReshapeOp::create(builder, withMatrixSizes(wide, {words * wordDepth, columns}), shifts);
+  return castInExpansion(builder, crop(builder, shifts, wide), type.getDType());
+}
+
+Value CodeLayout::store(Builder &builder, Value codes) const {
+  TensorType type = getTensorType(codes).with(DType::I32);
+  SymInt groups = ceilDiv(type.getSizes().end()[-2], groupDepth);
+  SymInt panels = ceilDiv(type.getSizes().back(), width);
+  Value words = PackOp::create(builder, withMatrixSizes(type, {panels, groups, bits, width}),
+                               castInExpansion(builder, codes, DType::I32), getAttribute(builder));
+
+  auto apply = [&](MapKind kind, Value lhs, Value rhs) {
+    return markRecomputed(MapOp::create(builder, kind, {lhs, rhs}));
+  };
+  auto number = [&](int64_t value) { return makeNumber(builder, type, value); };
+  Value stored;
+  for (Field field : getFields()) {
+    Shape starts(type.getRank() + 2, 0);
+    starts.end()[-2] = field.first;
+    Value own = SliceOp::create(builder, withMatrixSizes(type, {panels, groups, field.bits, width}),
+                                words, starts, Shape(starts.size(), 1));
+    own = ReshapeOp::create(builder, withMatrixSizes(type, {panels, groups * field.bits, width}),
+                            own);
+    own = apply(MapKind::ShiftRight, viewPanels(builder, own, groupDepth / field.bits, type),
+                makeShifts(builder, type, field));
+    own = apply(MapKind::And, own, number((1 << field.bits) - 1));
+    stored = stored
+                 ? apply(MapKind::Or, stored, apply(MapKind::ShiftLeft, own, number(field.first)))
+                 : own;
+  }
+  return least == 0 ? stored : apply(MapKind::Add, stored, number(least));
+}

@@ -1,0 +1,166 @@
+#include "CodePanel.h"
+
+#include "Common/Arithmetic.h"
+#include "Cpu/Matmul/FmaTile.h"
+#include "Cpu/Matmul/MatmulProblem.h"
+#include "rushlight/Support/Error.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using namespace rushlight::core;
+using mlir::Value;
+
+static constexpr DType word = DType::I32;
+static constexpr int64_t groupQuads = CodeLayout::groupDepth / CodeLayout::quadDepth;
+/// How many bytes ahead of their use codes and parameters are fetched. The latter pass more slowly.
+static constexpr int64_t codeDistance = 2048, parameterDistance = 512;
+
+DequantizeOp PackedPanel::getWeight(KernelEmitter &emitter) {
+  auto weight = emitter.getBody(RightBody).back().getOperand(0).getDefiningOp<DequantizeOp>();
+  if (!weight || !emitter.kernel.getInner()[0].isConstant())
+    fail("the kernel '{}' has a layout of codes, but no quantised operand of a static depth",
+         emitter.kernel.getSymName().str());
+  return weight;
+}
+
+/// `CodeLayout::store` makes the words of the first field the first operand of all later steps.
+static LoadOp findWords(Value codes) {
+  while (!codes.getDefiningOp<LoadOp>()) {
+    RUSHLIGHT_ASSERT(codes.getDefiningOp()->getNumOperands() > 0);
+    codes = codes.getDefiningOp()->getOperand(0);
+  }
+  return codes.getDefiningOp<LoadOp>();
+}
+
+PackedPanel::PackedPanel(KernelEmitter &emitter, const ByteFormat &format, const Point &point,
+                         SymInt firstColumn, bool streams)
+    : emitter(emitter), format(format), point(point), firstColumn(firstColumn), streams(streams) {
+  KernelOp kernel = emitter.kernel;
+  LoadOp load = findWords(getWeight(emitter).getCodes());
+  Point corner = point.with(kernel.getInnerVariables()[0], 0)
+                     .with(kernel.getParallelVariables().back(), firstColumn);
+  words = emitter.getAddress(emitter.getPointer(load.getPointer()), word,
+                             emitter.place(load.getPosition(), corner));
+}
+
+Value PackedPanel::getAddress(SymInt group) const {
+  return emitter.getAddress(words, DType::U8, group * getGroupBytes());
+}
+
+void PackedPanel::beginGroup(SymInt group) const {
+  for (int64_t line = 0; streams && line < getGroupBytes(); line += cacheLineBytes)
+    emitter.prefetch(emitter.getAddress(getAddress(group), DType::U8, codeDistance + line), 1);
+}
+
+Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
+  constexpr int64_t inEachByte = 0x01010101;
+  const CodeLayout &layout = format.layout;
+  Lanes whole{countLanes(emitter.target, word)};
+  auto apply = [&](MapKind kind, Value lhs, int64_t rhs) {
+    return emitMap(emitter, kind, word, {lhs, emitter.integer(lhs.getType(), rhs)});
+  };
+  Values vectors;
+  for (int64_t column = 0; column < layout.width; column += whole.width) {
+    Value codes;
+    for (CodeLayout::Field field : layout.getFields()) {
+      SymInt position = field.getWord(quad) * layout.width + column + whole.getLane();
+      Value own = emitter.load(getAddress(group), word, position, whole);
+      int64_t distance = field.getShift(quad) - field.first;
+      own = apply(distance < 0 ? MapKind::ShiftLeft : MapKind::ShiftRight, own, std::abs(distance));
+      own = apply(MapKind::And, own, inEachByte * ((1 << field.bits) - 1) << field.first);
+      codes = codes ? emitMap(emitter, MapKind::Or, word, {codes, own}) : own;
+    }
+    vectors.push_back(format.dot.prepare(emitter, codes));
+  }
+  return vectors;
+}
+
+/// `at` has computed them for the panel's first vector.
+void PackedPanel::prefetchParameters(const Point &at) const {
+  Point first = at.with(emitter.kernel.getParallelVariables().back(), firstColumn);
+  for (LoadOp load : emitter.getBody(RightBody).getOps<LoadOp>()) {
+    if (!at.values.contains(load) || load.getPosition().isConstant())
+      continue;
+    int64_t bytes = getByteSize(load.getType().getDType());
+    SymInt ahead = emitter.place(load.getPosition(), first) * bytes + parameterDistance;
+    for (int64_t line = 0; line < format.layout.width * bytes; line += cacheLineBytes)
+      emitter.prefetch(
+          emitter.getAddress(emitter.getPointer(load.getPointer()), DType::U8, ahead + line), 1);
+  }
+}
+
+CodePanel::Parameters PackedPanel::loadParameters(SymInt run) const {
+  KernelOp kernel = emitter.kernel;
+  DequantizeOp weight = getWeight(emitter);
+  // The last run may be all padding.
+  SymInt last = floorDiv(kernel.getInner()[0] - 1, format.runDepth);
+  if (last + 1 != format.blocks * format.countRuns())
+    run = emitter.let(min(run, last));
+  Point inRun = point.with(kernel.getInnerVariables()[0], run * format.runDepth);
+  // Whatever differs by column lies in panels too, so the lanes past the last need no mask.
+  Lanes whole{countLanes(emitter.target, word)};
+  Parameters parameters;
+  for (int64_t column = 0; column < format.layout.width; column += whole.width) {
+    Point at = inRun.along(kernel.getParallelVariables().back(), firstColumn + column, whole);
+    auto compute = [&](Value value) {
+      return emitter.splat(emitter.compute(value, at), whole.width);
+    };
+    if (format.hasScales)
+      parameters.scales.push_back(compute(weight.getScales()));
+    if (format.hasOffsets)
+      parameters.offsets.push_back(compute(weight.getOffsets()));
+    if (column == 0)
+      prefetchParameters(at);
+  }
+  return parameters;
+}
+
+Strip::Strip(KernelEmitter &emitter, const ByteFormat &format, int64_t blocks)
+    : emitter(emitter), format(format) {
+  auto reserve = [&](DType dtype, int64_t rows) {
+    int64_t width = format.layout.width;
+    return Matrix{emitter.reserveScratch(rows * width * getByteSize(dtype)), dtype, width};
+  };
+  quads = reserve(word, blocks * format.blockDepth / CodeLayout::quadDepth);
+  scales = reserve(DType::F32, blocks * format.countRuns());
+  offsets = reserve(DType::F32, blocks * format.countRuns());
+}
+
+Values Strip::loadRow(const Matrix &matrix, SymInt row) const {
+  Lanes whole{countLanes(emitter.target, word)};
+  Values vectors;
+  for (int64_t column = 0; column < format.layout.width; column += whole.width)
+    vectors.push_back(emitter.load(matrix.pointer, matrix.dtype,
+                                   row * matrix.rowStride + column + whole.getLane(), whole));
+  return vectors;
+}
+
+void Strip::storeRow(const Values &vectors, const Matrix &matrix, SymInt row) const {
+  Lanes whole{countLanes(emitter.target, word)};
+  for (auto [number, vector] : llvm::enumerate(vectors))
+    emitter.store(vector, matrix.pointer, matrix.dtype,
+                  row * matrix.rowStride + number * whole.width + whole.getLane(), whole);
+}
+
+void Strip::fill(const CodePanel &source, SymInt firstBlock, SymInt blocks) const {
+  int64_t blockGroups = format.blockDepth / CodeLayout::groupDepth;
+  emitter.loop(blocks * blockGroups, [&](SymInt group) {
+    for (int64_t quad = 0; quad < groupQuads; ++quad)
+      storeRow(source.loadQuads(firstBlock * blockGroups + group, quad), quads,
+               group * groupQuads + quad);
+  });
+  emitter.loop(blocks * format.countRuns(), [&](SymInt run) {
+    Parameters parameters = source.loadParameters(firstBlock * format.countRuns() + run);
+    storeRow(parameters.scales, scales, run);
+    storeRow(parameters.offsets, offsets, run);
+  });
+}
+
+Values Strip::loadQuads(SymInt group, int64_t quad) const {
+  return loadRow(quads, group * groupQuads + quad);
+}
+
+CodePanel::Parameters Strip::loadParameters(SymInt run) const {
+  return {format.hasScales ? loadRow(scales, run) : Values(),
+          format.hasOffsets ? loadRow(offsets, run) : Values()};
+}

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "ByteSchedule.h"
+#include "Cpu/MatrixCopy.h"
+
+namespace rushlight::codegen {
+
+/// One panel of a quantised weight, as a tile reads it: a vector for each of its columns' lanes.
+class CodePanel {
+public:
+  /// Either is empty if the weight has none.
+  struct Parameters {
+    Values scales, offsets;
+  };
+
+  virtual ~CodePanel() = default;
+
+  /// Comes before the quads of a group are read.
+  virtual void beginGroup(SymInt /*group*/) const {}
+  /// Ready for the dot product.
+  virtual Values loadQuads(SymInt group, int64_t quad) const = 0;
+  virtual Parameters loadParameters(SymInt run) const = 0;
+};
+
+/// Reads the words where they were packed, and computes the parameters by the kernel's right body.
+class PackedPanel final : public CodePanel {
+public:
+  /// `point` has the batch. With `streams`, it fetches the codes that follow those being read.
+  PackedPanel(KernelEmitter &emitter, const ByteFormat &format, const Point &point,
+              SymInt firstColumn, bool streams);
+
+  /// The last step of the right body. Throws Error if that is none.
+  static core::DequantizeOp getWeight(KernelEmitter &emitter);
+
+  void beginGroup(SymInt group) const override;
+  Values loadQuads(SymInt group, int64_t quad) const override;
+  Parameters loadParameters(SymInt run) const override;
+
+  /// The next panel follows the last group.
+  mlir::Value getAddress(SymInt group) const;
+  int64_t getGroupBytes() const { return format.layout.bits * format.layout.width * 4; }
+
+private:
+  void prefetchParameters(const Point &at) const;
+
+  KernelEmitter &emitter;
+  const ByteFormat &format;
+  Point point;
+  SymInt firstColumn;
+  bool streams;
+  mlir::Value words;
+};
+
+/// Some blocks of a panel in scratch memory, with a byte for each code and parameters in f32.
+class Strip final : public CodePanel {
+public:
+  Strip(KernelEmitter &emitter, const ByteFormat &format, int64_t blocks);
+
+  void fill(const CodePanel &source, SymInt firstBlock, SymInt blocks) const;
+
+  Values loadQuads(SymInt group, int64_t quad) const override;
+  Parameters loadParameters(SymInt run) const override;
+
+private:
+  Values loadRow(const Matrix &matrix, SymInt row) const;
+  void storeRow(const Values &vectors, const Matrix &matrix, SymInt row) const;
+
+  KernelEmitter &emitter;
+  const ByteFormat &format;
+  Matrix quads, scales, offsets;
+};
+
+} // namespace rushlight::codegen

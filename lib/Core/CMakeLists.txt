@@ -18,8 +18,8 @@ rushlight_mlir_library(RushlightCore
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
     Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp Quantization/IntegerProducts.cpp
-    Quantization/KnownValues.cpp Quantization/SimplifyQuantization.cpp
-    Quantization/TensorBuilder.cpp
+    Quantization/KnownValues.cpp Quantization/Requantization.cpp
+    Quantization/SimplifyQuantization.cpp Quantization/TensorBuilder.cpp
     Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/GroupMatmuls.cpp
     Transforms/ExpansionTree.cpp Transforms/Guards.cpp
     Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp

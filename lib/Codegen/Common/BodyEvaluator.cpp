@@ -1,6 +1,7 @@
 #include "BodyEvaluator.h"
 
 #include "Arithmetic.h"
+#include "rushlight/Core/Contraction.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -92,6 +93,24 @@ SymInt BodyEvaluator::getExpression(Operation *op) {
       .Default(SymInt());
 }
 
+/// Null unless `op` may take in the product that is one of its operands.
+static Value emitContraction(CodeBuilder &b, MapOp op, llvm::function_ref<Value(Value)> compute) {
+  if (!op->hasAttr(contractsAttrName))
+    return {};
+  bool subtracts = op.getKind() == MapKind::Sub;
+  for (size_t side = subtracts ? 1 : 0; side < 2; ++side) {
+    auto product = op.getInputs()[side].getDefiningOp<MapOp>();
+    if (!product || product.getKind() != MapKind::Mul || !product->hasOneUse())
+      continue;
+    Values terms = llvm::map_to_vector(product.getInputs(), compute);
+    terms.push_back(compute(op.getInputs()[1 - side]));
+    b.unify(terms);
+    Value first = subtracts ? emitMap(b, MapKind::Neg, getDType(op), {terms[0]}) : terms[0];
+    return emitMultiplyAdd(b, getDType(op), first, terms[1], terms[2]);
+  }
+  return {};
+}
+
 Value BodyEvaluator::compute(Value value, Point &point) {
   if (Value known = point.values.lookup(value))
     return known;
@@ -110,6 +129,8 @@ Value BodyEvaluator::compute(Value value, Point &point) {
             return emitCast(*this, here(op.getInput()), getDType(op.getInput()), getDType(op));
           })
           .Case([&](MapOp op) {
+            if (Value fused = emitContraction(*this, op, here))
+              return fused;
             return emitMap(*this, op.getKind(), getDType(op.getInputs().back()),
                            llvm::map_to_vector(op.getInputs(), here));
           })

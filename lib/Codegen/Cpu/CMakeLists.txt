@@ -8,6 +8,7 @@ rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
     CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp
     MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp Schedules.cpp Target.cpp
+    IntegerConversions.cpp
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
     Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/OnlineSoftmax.cpp
     Attention/RowwiseAttention.cpp

@@ -1,5 +1,6 @@
 /// From the LLVM dialect to a shared library.
 #include "HalfConversions.h"
+#include "IntegerConversions.h"
 #include "Link.h"
 #include "Passes.h"
 #include "rushlight/Codegen/Cpu/CpuBackend.h"
@@ -88,6 +89,8 @@ static std::unique_ptr<llvm::Module> translate(mlir::ModuleOp kernel, llvm::LLVM
       continue;
     if (lacksHalves)
       expandHalfConversions(function);
+    if (machine.getTargetTriple().isX86())
+      useNativeTruncation(function, target.vectorBytes);
     function.setDoesNotThrow();
     // Some CPUs are tuned to split 512-bit vectors, which would spill the micro-kernel's tile.
     function.addFnAttr("prefer-vector-width", std::to_string(target.vectorBytes * 8));

@@ -60,7 +60,7 @@ protected:
   /// Gives a parameter with the axes of its operand those of the product.
   virtual Value align(size_t /*side*/, Value parameter) { return parameter; }
   /// The product of the codes. It may replace them by those that `sumCodes` should get.
-  virtual Value multiply(Factor &left, const Factor &right) = 0;
+  virtual Value multiply(Factor &left, Factor &right) = 0;
   /// The sums along the depth, with the axes of the product.
   virtual Value sumCodes(size_t side, Value codes) = 0;
   /// The axis of an operand that is the same axis of its sums, and that may be left empty.
@@ -90,7 +90,7 @@ private:
   Axes getFixedAxes(size_t side) override { return {type.getRank() - 1 - int64_t(side)}; }
   std::optional<int64_t> getOuterAxis(size_t side) override { return type.getRank() - 2 + side; }
 
-  Value multiply(Factor &left, const Factor &right) override {
+  Value multiply(Factor &left, Factor &right) override {
     return MatmulOp::create(builder, type.with(DType::I32), left.codes, right.codes);
   }
 
@@ -102,10 +102,11 @@ private:
 /// For a forward convolution with its channels last.
 class ConvolutionRewriter final : public Rewriter {
 public:
-  ConvolutionRewriter(ConvolutionOp op, Context &context) : Rewriter(op, context), original(op) {}
+  ConvolutionRewriter(ConvolutionOp op, Context &context)
+      : Rewriter(op, context), original(op), depth(op.getDepth()) {}
 
 private:
-  SymInt getDepth() override { return original.getDepth(); }
+  SymInt getDepth() override { return depth; }
   Axes getFixedAxes(size_t) override { return llvm::to_vector(llvm::seq<int64_t>(1, getRank())); }
   int64_t getRank() const { return type.getRank(); }
 
@@ -129,11 +130,15 @@ private:
     return builder.reshape(parameter, sizes);
   }
 
-  Value multiply(Factor &image, const Factor &weight) override;
+  Value multiply(Factor &image, Factor &weight) override;
   Value sumCodes(size_t side, Value codes) override;
-  Value pad(const Factor &image);
+  Value getCodeOfZero(const Factor &image);
+  Value pad(Value image, Value padding);
+  Value joinBytes(llvm::ArrayRef<Value> bytes);
+  void addFourthChannel(Factor &image, Factor &weight);
 
   ConvolutionOp original;
+  SymInt depth;
 };
 } // namespace
 
@@ -200,7 +205,9 @@ Value Rewriter::sumCodesIfNeeded(size_t side, const Factor &own, const Factor &o
   Value any = builder.reduce(Combiner::Max, builder.cast(other.zeroPoint, DType::Bool),
                              llvm::to_vector(llvm::seq(type.getRank())));
   SymInt isNeeded = SymInt::symbol(format("asymmetric{}", context.symbolCount++), 0, 1);
-  ReadOp::create(builder, isNeeded, builder.cast(builder.reshape(any, {}), DType::I64));
+  ReadOp::create(
+      builder, isNeeded,
+      MaterializeOp::create(builder, builder.cast(builder.reshape(any, {}), DType::I64)));
 
   TensorType codes = getTensorType(own.codes);
   Shape sizes = codes.getShape(), starts(sizes.size(), 0), steps(sizes.size(), 1);
@@ -247,8 +254,8 @@ void Rewriter::run() {
     DType common = getDType(from) == getDType(zeroPoint) && getDType(from) == getDType(factor)
                        ? getDType(from)
                        : dtype;
-    return builder.map(Sub, builder.cast(from, common),
-                       builder.map(Mul, builder.cast(zeroPoint, common), factor));
+    return builder.contract(Sub, builder.cast(from, common),
+                            builder.map(Mul, builder.cast(zeroPoint, common), factor));
   };
   if (left.zeroPoint)
     sums = subtract(sums, left.zeroPoint, sumCodesIfNeeded(1, right, left));
@@ -260,30 +267,76 @@ void Rewriter::run() {
       depth = builder.reshape(builder.cast(depth, DType::I32), Shape(type.getRank(), 1));
       leftSums = subtract(leftSums, left.zeroPoint, depth);
     }
-    sums = subtract(sums, right.zeroPoint, leftSums);
+    // Stored in their final form, they cost the epilogue one multiply-add.
+    if (getDType(right.zeroPoint) != getDType(sums) || isFloat(getDType(sums)))
+      leftSums = builder.cast(leftSums, dtype);
+    sums = subtract(sums, right.zeroPoint, MaterializeOp::create(builder, leftSums));
   }
   op->getResult(0).replaceAllUsesWith(applyScales(builder.cast(sums, dtype), left, right));
 }
 
-/// Surrounds the codes with the one that stands for 0.
-Value ConvolutionRewriter::pad(const Factor &image) {
-  TensorType codes = getTensorType(image.codes);
-  Shape sizes = codes.getShape(), starts(getRank(), 0);
+Value ConvolutionRewriter::getCodeOfZero(const Factor &image) {
+  TensorType scalar = getTensorType(image.codes).with(Shape(getRank(), 1));
+  std::optional<double> zero = image.zeroPoint ? findConstant(image.zeroPoint) : 0;
+  return zero ? builder.fill(scalar, *zero) : builder.cast(image.zeroPoint, scalar.getDType());
+}
+
+Value ConvolutionRewriter::pad(Value image, Value padding) {
+  Shape sizes = getTensorType(image).getShape(), starts(getRank(), 0);
   for (auto [axis, before, after] : llvm::enumerate(original.getBefore(), original.getAfter())) {
     starts[axis + 1] = before;
     sizes[axis + 1] = before + sizes[axis + 1] + after;
   }
-  std::optional<double> zero = image.zeroPoint ? findConstant(image.zeroPoint) : 0;
-  Value padding = zero ? builder.fill(codes.with(sizes), *zero)
-                       : builder.broadcast(builder.cast(image.zeroPoint, codes.getDType()), sizes);
-  return InsertOp::create(builder, codes.with(sizes), padding, image.codes, starts,
-                          Shape(getRank(), 1));
+  return InsertOp::create(builder, getTensorType(image).with(sizes),
+                          builder.broadcast(padding, sizes), image, starts, Shape(getRank(), 1));
 }
 
-Value ConvolutionRewriter::multiply(Factor &image, const Factor &weight) {
-  bool padsFirst = isPadded() && (image.zeroPoint || weight.zeroPoint);
-  if (padsFirst)
-    image.codes = pad(image);
+/// The i32 whose bytes in memory are these.
+Value ConvolutionRewriter::joinBytes(llvm::ArrayRef<Value> bytes) {
+  Value word;
+  for (Value byte : llvm::reverse(bytes)) {
+    byte = builder.cast(builder.cast(byte, DType::U8), DType::I32);
+    word = word ? builder.map(Add, builder.map(Mul, word, 256), byte) : byte;
+  }
+  return word;
+}
+
+/// Dot products take four bytes at a time. With a fourth channel that stands for 0, they can read
+/// the windows of a colour image where they lie, and vectors of whole pixels can interleave its
+/// planes. This also pads the image.
+void ConvolutionRewriter::addFourthChannel(Factor &image, Factor &weight) {
+  auto withChannels = [](Value value, SymInt count) {
+    Shape sizes = getTensorType(value).getShape();
+    sizes.back() = count;
+    return getTensorType(value).with(sizes);
+  };
+  Shape starts(getRank(), 0), steps(getRank(), 1);
+  TensorType wider = withChannels(weight.codes, 4);
+  weight.codes =
+      MaterializeOp::create(builder, InsertOp::create(builder, wider, builder.fill(wider, 0),
+                                                      weight.codes, starts, steps));
+  depth = product(wider.getSizes().drop_front());
+
+  Value zero = getCodeOfZero(image);
+  llvm::SmallVector<Value> planes(4, zero);
+  Value padding = joinBytes(planes);
+  for (int64_t channel = 0; channel < 3; ++channel) {
+    starts.back() = channel;
+    planes[channel] =
+        SliceOp::create(builder, withChannels(image.codes, 1), image.codes, starts, steps);
+  }
+  Value pixels = pad(joinBytes(planes), padding);
+  image.codes = BitcastOp::create(builder, withChannels(pixels, 4).with(getDType(zero)), pixels);
+}
+
+Value ConvolutionRewriter::multiply(Factor &image, Factor &weight) {
+  bool isColour = getTensorType(image.codes).getSizes().back() == 3 && original.getGroups() == 1 &&
+                  hasByteZeroPoint(image.found);
+  bool padsFirst = isColour || (isPadded() && (image.zeroPoint || weight.zeroPoint));
+  if (isColour)
+    addFourthChannel(image, weight);
+  else if (padsFirst)
+    image.codes = pad(image.codes, getCodeOfZero(image));
   auto product = mlir::cast<ConvolutionOp>(builder.clone(*op));
   product->setOperands({image.codes, weight.codes});
   product.getResult().setType(type.with(DType::I32));

@@ -1,9 +1,9 @@
 /// A quantisation is a cast from floats to bytes, with the steps before it that keep the order of
-/// their values: scaling, shifting, rounding and clamping. No rewrite here changes a code.
-#include "Dequantized.h"
+/// their values: scaling, shifting, rounding and clamping. Only `foldIntoScales` can change a
+/// code, and only one that is within rounding of a tie.
 #include "DynamicRanges.h"
 #include "KnownValues.h"
-#include "Transforms/UniqueOps.h"
+#include "Requantization.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
@@ -120,24 +120,37 @@ private:
     return applySteps(value);
   }
 
-  /// All clamps become one at the end, so a ReLU costs nothing.
+  /// All clamps become one near the end, so a ReLU costs nothing.
   Value applySteps(Value x) {
-    for (const Step &step : steps) {
+    Steps rest = llvm::filter_to_vector(steps, [](const Step &step) {
       bool addsZero = (step.kind == Add || step.kind == Sub) && step.constant == 0;
-      if (!step.kind)
-        x = builder.cast(x, step.dtype);
-      else if (step.kind == RoundEven)
-        x = MapOp::create(builder, RoundEven, x);
-      else if (step.kind != Min && step.kind != Max && !addsZero)
-        x = builder.map(*step.kind, x, step.constant);
-    }
+      return step.kind != Min && step.kind != Max && !addsZero;
+    });
+    // A device can round and convert in one instruction.
+    bool roundsLast = !rest.empty() && rest.back().kind == RoundEven &&
+                      bounds.least == std::trunc(bounds.least) &&
+                      bounds.greatest == std::trunc(bounds.greatest);
+    rest.pop_back_n(roundsLast);
+    for (const Step &step : rest)
+      x = applyStep(step, x);
     // Unlike Min and Max, these need not allow for a bound that is NaN.
     x = builder.cast(x, getComputeType(getDType(x)));
     Value least = builder.fill(getTensorType(x), bounds.least),
           greatest = builder.fill(getTensorType(x), bounds.greatest);
     x = MapOp::create(builder, Select, {builder.map(Less, x, least), least, x});
     x = MapOp::create(builder, Select, {builder.map(Less, greatest, x), greatest, x});
-    return builder.cast(x, dtype);
+    return builder.cast(roundsLast ? MapOp::create(builder, RoundEven, x) : x, dtype);
+  }
+
+  Value applyStep(const Step &step, Value x) {
+    if (!step.kind)
+      return builder.cast(x, step.dtype);
+    if (step.kind == RoundEven)
+      return MapOp::create(builder, RoundEven, x);
+    Value folded;
+    if (step.kind == Mul || step.kind == Div)
+      folded = foldIntoScales(builder, x, step.kind == Mul ? step.constant : 1 / step.constant);
+    return folded ? folded : builder.map(*step.kind, x, step.constant);
   }
 
   TensorBuilder builder;

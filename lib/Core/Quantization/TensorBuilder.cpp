@@ -1,6 +1,7 @@
 #include "TensorBuilder.h"
 
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Contraction.h"
 
 using namespace rushlight;
 using namespace rushlight::core;
@@ -55,6 +56,13 @@ Value TensorBuilder::map(MapKind kind, Value lhs, Value rhs) {
 
 Value TensorBuilder::map(MapKind kind, Value lhs, double rhs) {
   return map(kind, lhs, fill(getTensorType(lhs), rhs));
+}
+
+Value TensorBuilder::contract(MapKind kind, Value lhs, Value rhs) {
+  Value result = map(kind, lhs, rhs);
+  if (isFloat(getTensorType(result).getDType()))
+    result.getDefiningOp()->setDiscardableAttr(contractsAttrName, getUnitAttr());
+  return result;
 }
 
 Value TensorBuilder::reduce(Combiner combiner, Value value, llvm::ArrayRef<int64_t> axes) {

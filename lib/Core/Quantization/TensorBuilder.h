@@ -30,6 +30,8 @@ public:
   /// The operands have one rank. The right one takes the dtype of the left.
   mlir::Value map(MapKind kind, mlir::Value lhs, mlir::Value rhs);
   mlir::Value map(MapKind kind, mlir::Value lhs, double rhs);
+  /// A sum or a difference that need not round a product among its operands.
+  mlir::Value contract(MapKind kind, mlir::Value lhs, mlir::Value rhs);
   /// Keeps the axes, with a size of 1.
   mlir::Value reduce(Combiner combiner, mlir::Value value, llvm::ArrayRef<int64_t> axes);
 };

@@ -4,6 +4,8 @@
 #include "Cpu/Matmul/MultiplyInstruction.h"
 #include "rushlight/Core/Analysis.h"
 
+#include "llvm/ADT/MapVector.h"
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
@@ -40,13 +42,35 @@ public:
     matmul.getResult().replaceAllUsesExcept(result, result);
   }
 
+  /// Has all other readers of computed bytes undo the flip, so that only one form is stored.
+  void shareFlips(const llvm::DenseSet<Value> &loadTimeValues) {
+    for (auto [bytes, flipped] : flips) {
+      if (!bytes.getDefiningOp() || isView(bytes.getDefiningOp()) || loadTimeValues.contains(bytes))
+        continue;
+      builder.setInsertionPointAfterValue(flipped);
+      Value restored = flipElements(flipped);
+      restored.getDefiningOp()->setDiscardableAttr(recomputedAttrName, builder.getUnitAttr());
+      bytes.replaceUsesWithIf(restored, [&](mlir::OpOperand &use) {
+        return restored.getDefiningOp()->isBeforeInBlock(use.getOwner());
+      });
+    }
+  }
+
 private:
+  static TensorType getFlippedType(Value bytes) {
+    TensorType type = getTensorType(bytes);
+    return type.with(type.getDType() == DType::U8 ? DType::I8 : DType::U8);
+  }
+
+  Value flipElements(Value bytes) {
+    Value same = CastOp::create(builder, getFlippedType(bytes), bytes);
+    return MapOp::create(builder, MapKind::Xor, {same, makeSignBits(getFlippedType(bytes))});
+  }
+
   /// It goes below views and padding, so that it fuses into what makes the bytes.
   Value flip(Value bytes) {
     if (Value known = flips.lookup(bytes))
       return known;
-    TensorType type = getTensorType(bytes);
-    type = type.with(type.getDType() == DType::U8 ? DType::I8 : DType::U8);
     mlir::Operation *op = bytes.getDefiningOp();
     auto insert = llvm::dyn_cast_if_present<InsertOp>(op);
     if (isView(op) || llvm::isa_and_present<MaterializeOp>(op) ||
@@ -55,12 +79,11 @@ private:
       builder.setInsertionPointAfter(op);
       mlir::Operation *copy = builder.clone(*op);
       copy->setOperands(operands);
-      copy->getResult(0).setType(type);
+      copy->getResult(0).setType(getFlippedType(bytes));
       return flips[bytes] = copy->getResult(0);
     }
     builder.setInsertionPointAfterValue(bytes);
-    Value same = CastOp::create(builder, type, bytes);
-    return flips[bytes] = MapOp::create(builder, MapKind::Xor, {same, makeSignBits(type)});
+    return flips[bytes] = flipElements(bytes);
   }
 
   Value spread(Value value, const Shape &own, TensorType type) {
@@ -73,7 +96,7 @@ private:
   }
 
   mlir::ImplicitLocOpBuilder builder;
-  llvm::DenseMap<Value, Value> flips;
+  llvm::MapVector<Value, Value> flips;
 };
 } // namespace
 
@@ -97,4 +120,5 @@ void codegen::matchByteSigns(mlir::Block &body, const Target &target) {
     if (leftType && matmul.getLhs().getType().getDType() != leftType)
       matcher.flipOperand(matmul, 0);
   }
+  matcher.shareFlips(loadTimeValues);
 }

@@ -132,7 +132,7 @@ def make_network(middle):
     return nn.Sequential(
         nn.Conv2d(3, 8, 3, bias=False),
         nn.BatchNorm2d(8),
-        nn.ReLU(),
+        nn.ReLU6(inplace=True),
         middle,
         nn.Conv2d(8, 12, 3, padding=1),
         nn.GroupNorm(4, 12),
@@ -140,7 +140,7 @@ def make_network(middle):
     )
 
 
-def train_like_eager(model, x, monkeypatch):
+def train_like_eager(model, x, monkeypatch, dynamic=False):
     """Returns the text of each graph that was compiled."""
     texts, compile_text = [], building.compile_text
 
@@ -151,7 +151,7 @@ def train_like_eager(model, x, monkeypatch):
     monkeypatch.setattr(building, "compile_text", record)
     torch.compiler.reset()
     twin = copy.deepcopy(model)
-    results = model(x), torch.compile(twin, backend="rushlight", fullgraph=True)(x)
+    results = model(x), torch.compile(twin, backend="rushlight", fullgraph=True, dynamic=dynamic)(x)
     assert_close(*results, **CLOSE, check_stride=True)
     grad = torch.randn_like(results[0])
     for result in results:
@@ -165,11 +165,17 @@ def train_like_eager(model, x, monkeypatch):
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_activations_are_saved_with_their_channels_last(layout, monkeypatch):
     model = make_network(nn.Identity()).to(memory_format=layout)
+    nn.init.constant_(model[1].weight, 5)
     x = torch.randn(2, 3, 9, 7).contiguous(memory_format=layout)
     _, backward = train_like_eager(model, x, monkeypatch)
     arguments = next(line for line in backward.splitlines() if "func.func" in line)
-    assert "[2,7,5,8]" in arguments
+    # The norm's input and the clamped result, but not the norm's own.
+    assert arguments.partition("->")[0].count("[2,7,5,8]") == 2
     assert "[2,8,7,5]" not in arguments
+
+
+def test_training_on_images_of_symbolic_sizes(monkeypatch):
+    train_like_eager(make_network(nn.Identity()), torch.randn(5, 3, 21, 25), monkeypatch, True)
 
 
 def test_ops_that_pytorch_runs_see_saved_activations_with_its_strides(monkeypatch):

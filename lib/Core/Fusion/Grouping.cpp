@@ -55,6 +55,7 @@ private:
   bool canRecompute(Operation *op, const Needs &own) const;
   bool canReadInPlace(GatherOp op, const Needs &own) const;
   bool isBetterRecomputed(Operation *op, const Needs &own) const;
+  ReduceOp findFreeReduction(Operation *op, const Group &group) const;
   std::optional<Applicant> findGroupToJoin(Operation *op, const Needs &own) const;
   bool canBeSibling(Operation *op, const Needs &own, const Group &group) const;
 
@@ -118,6 +119,25 @@ bool Grouper::isBetterRecomputed(Operation *op, const Needs &own) const {
          llvm::all_of(own.demands, isInPassing) && canRecompute(op, own);
 }
 
+/// The reduction that `op` follows, unless a group before `group` is already known to need it.
+ReduceOp Grouper::findFreeReduction(Operation *op, const Group &group) const {
+  ReduceOp reduce = findings.precedingReductions.lookup(op->getResult(0));
+  auto follows = [&](Value value) { return findings.precedingReductions.lookup(value) == reduce; };
+  auto isEarlier = [&](const Demand &demand) {
+    return getPosition(*demand.group) < getPosition(group);
+  };
+  // A norm's statistics are a few steps from their sums.
+  constexpr int maxSteps = 8;
+  for (int step = 0; reduce && op != reduce && step < maxSteps; ++step) {
+    Value operand = *llvm::find_if(op->getOperands(), follows);
+    if (auto known = needs.find(operand);
+        known != needs.end() && llvm::any_of(known->second.demands, isEarlier))
+      return nullptr;
+    op = operand.getDefiningOp();
+  }
+  return reduce;
+}
+
 /// Only the first group that reads `op` comes into question, as the others run after it.
 std::optional<Applicant> Grouper::findGroupToJoin(Operation *op, const Needs &own) const {
   if (!findings.merge || own.demands.empty() ||
@@ -146,7 +166,7 @@ std::optional<Applicant> Grouper::findGroupToJoin(Operation *op, const Needs &ow
   Applicant applicant{.op = op,
                       .demand = first,
                       .isStored = own.demands.size() > 1 || own.inMemoryAt != never,
-                      .precedingReduction = findings.precedingReductions.lookup(op->getResult(0))};
+                      .precedingReduction = findFreeReduction(op, group)};
   // The matmul must store something, so it may as well be this, which the reduction then only
   // reads.
   if (applicant.isStored && findings.epilogues.contains(op) && !group.inner.empty() &&

@@ -1,16 +1,53 @@
-"""The layout of the activations that a forward graph saves for its backward graph.
+"""Which activations a forward graph saves for its backward graph, and in what layout.
 
 A convolution leaves its result with the channels last, whatever the strides of its operands, and
 the ops after it keep that order. Only the backward graph sees a saved activation, so it need not be
 transposed into eager PyTorch's layout, and then back.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
 from . import layout
+
+aten = torch.ops.aten
+
+
+def _skip_copies(node: Any) -> Any:
+    while node.target in (aten.clone.default, aten.alias.default, aten.detach.default):
+        node = node.args[0]
+    return node
+
+
+def _get_bounds(numbers: Sequence[Any]) -> tuple[Any, ...]:
+    """With the defaults of `hardtanh`."""
+    return (*numbers, *(-1, 1)[len(numbers) :])
+
+
+def mask_by_clamped_results(joint: Graph) -> None:
+    """Has the gradient of a `hardtanh`, such as ReLU6, read its result in place of its input.
+
+    Both are at or beyond a bound in the same places, and the next layer saves the result anyway.
+    """
+    outputs = {layout.find_base(node) for node in joint.output_node().all_input_nodes}
+    results = {
+        (_skip_copies(node.args[0]), _get_bounds(node.args[1:])): node
+        for node in joint.find_nodes(op="call_function", target=aten.hardtanh.default)
+        # The caller may overwrite what it gets.
+        if node not in outputs and not node.kwargs
+    }
+    for node in joint.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
+        bounds = node.args[2:]
+        # Every dtype holds these exactly.
+        are_exact = all(
+            isinstance(each, int | float) and each in range(-256, 257) for each in bounds
+        )
+        result = results.get((_skip_copies(node.args[1]), bounds))
+        if are_exact and result and result < node:
+            node.update_arg(1, result)
 
 
 def _find_images(graph: Graph) -> set[Node]:
@@ -22,7 +59,7 @@ def _find_images(graph: Graph) -> set[Node]:
         if not isinstance(first, torch.Tensor) or first.ndim not in (4, 5):
             continue
         follows = not images.isdisjoint(node.all_input_nodes) and not layout.get_viewed(node)
-        if follows or node.target is layout.aten.convolution.default:
+        if follows or node.target is aten.convolution.default:
             images.add(node)
     return images
 

@@ -116,6 +116,7 @@ class _Compilers:
     def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         described = joint.graph.output_node().meta.get("desc", [])
         described = pytree.arg_tree_leaves(described)[: kwargs["num_fwd_outputs"]]
+        activations.mask_by_clamped_results(joint.graph)
         forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
         higher_order.annotate_replays(forward.graph, backward.graph, described)
         activations.save_channels_last(forward.graph, backward.graph, kwargs["num_fwd_outputs"])

@@ -14,7 +14,7 @@ rushlight_mlir_library(RushlightCore
     Fusion/Grouping.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp Fusion/MergeAxes.cpp
     Fusion/ShareKernels.cpp Fusion/Softmax.cpp Fusion/Updates.cpp
     IR/Analysis.cpp IR/Control.cpp IR/Convolution.cpp IR/CoreDialect.cpp IR/CoreOps.cpp
-    IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
+    IR/ConvolutionKernel.cpp IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
     Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp Quantization/IntegerProducts.cpp

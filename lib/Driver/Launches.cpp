@@ -1,6 +1,7 @@
 #include "Launches.h"
 
 #include "rushlight/Core/Control.h"
+#include "rushlight/Core/ConvolutionKernel.h"
 #include "rushlight/Support/Format.h"
 #include "rushlight/Torch/TorchDialect.h"
 
@@ -37,6 +38,21 @@ private:
 };
 } // namespace
 
+/// The sizes of a convolution's output, and then those of one filter.
+static std::pair<Shape, Shape> getConvolutionExtents(KernelOp kernel) {
+  llvm::ArrayRef<SymInt> result = kernel.getParallel();
+  llvm::ArrayRef<SymInt> rhs = kernel.getInner().slice(result.size(), result.size());
+  if (ConvolutionKernel::of(kernel).kind == ConvolutionKind::Forward)
+    return {result, rhs.drop_front()};
+  return {rhs, result.drop_front()};
+}
+
+/// Those of the direct method, of which Winograd's saves some.
+static SymInt countProducts(KernelOp kernel) {
+  auto [output, filter] = getConvolutionExtents(kernel);
+  return product(output) * product(filter);
+}
+
 WorkCounter::WorkCounter(KernelOp kernel)
     : bytes(kernel.getPointerCount()), kernel(kernel), variables(kernel.getParallelVariables()),
       extents(kernel.getParallel().vec()), parallelCount(extents.size()) {
@@ -51,6 +67,8 @@ WorkCounter::WorkCounter(KernelOp kernel)
   else if (kernel.getForm() == KernelForm::Attention)
     flops =
         flops + 2 * product(parallel.drop_back().vec()) * inner[0] * (inner[1] + parallel.back());
+  else if (kernel.getForm() == KernelForm::Convolution)
+    flops = flops + 2 * countProducts(kernel);
   else if (kernel.getForm() == KernelForm::Sort)
     bytes.back() = product(parallel.vec()) * getByteSize(DType::I64);
 }
@@ -122,6 +140,8 @@ static LaunchDescription describeWork(LaunchOp launch, KernelOp kernel) {
   LaunchDescription description{.parallel = kernel.getParallel().vec(),
                                 .inner = kernel.getInner().vec(),
                                 .flops = counter.flops};
+  if (kernel.getForm() == KernelForm::Convolution)
+    std::tie(description.parallel, description.inner) = getConvolutionExtents(kernel);
   llvm::SmallVector<mlir::Value> tensors(launch.getInputs());
   llvm::append_range(tensors, launch.getResults());
   for (mlir::Value tensor : tensors)

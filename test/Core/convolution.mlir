@@ -31,10 +31,11 @@ func.func @transposed_image(%x: !given, %w: !weight) -> !output {
 !image = !core.tensor<[1, 8, 8, 128], f32>
 !weight = !core.tensor<[128, 3, 3, 128], f32>
 
-// Only a constant weight is worth transforming, so only that one waits for Winograd's method.
+// Sixteen patches repay Winograd's method only if the weight is transformed once and for all.
 // CPU-LABEL: func @winograd
 // CPU: %[[CONSTANT:.+]] = core.weight
-// CPU: core.convolution <forward> %arg0, %[[CONSTANT]]
+// CPU: %[[PACKED:.+]] = core.pack {{.*}}winograd = 2
+// CPU: core.convolution <forward> %arg0, %[[CONSTANT]] packed %[[PACKED]]
 // CPU-NOT: core.convolution
 // CPU: core.matmul
 func.func @winograd(%x: !image, %live: !weight) -> !image {

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, check, load_together
-from kernel_listing import count_largest_temporary, get_forms, lower
+from kernel_listing import count_largest_temporary, get_forms, list_schedules, lower
 
 EXACT = {"rtol": 0, "atol": 0}
 CPUS = ["host", "x86-64-v3" if platform.machine() == "x86_64" else "generic"]
@@ -21,27 +21,90 @@ def seed():
     torch.manual_seed(0)
 
 
-def get_product_sizes(program):
-    """The result type of each matmul of a call."""
-    lines = lower(program, "optimized").splitlines()
-    return [line.rpartition("<[")[2].partition("]")[0] for line in lines if "core.matmul" in line]
+def to_last(tensor):
+    """The order in which the layers of a model find their images."""
+    return tensor.movedim(1, -1).contiguous()
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+def record_layer(image, weight, sizes="static", live=False, transposed=False, **options):
+    """A convolution with a ReLU, and both its gradients, on images whose channels are last."""
+    dims = weight.ndim - 2
+    geometry = [
+        options.get("stride", [1] * dims),
+        options.get("padding", [0] * dims),
+        options.get("dilation", [1] * dims),
+        transposed,
+        options.get("output_padding", [0] * dims),
+        options.get("groups", 1),
+    ]
+    output = torch.convolution(image, weight, None, *geometry)
+    bias, gradient = (whole(*each).to(image.dtype) for each in ([output.shape[1]], output.shape))
+
+    def layer(x, dy, given=weight):
+        x, dy = x.movedim(-1, 1), dy.movedim(-1, 1)
+        yield torch.convolution(x, given, bias, *geometry).relu().movedim(1, -1)
+        wanted = [True, True, False]
+        dx, dw, _ = torch.ops.aten.convolution_backward(dy, x, given, None, *geometry, wanted)
+        yield from (dx.movedim(1, -1), dw)
+
+    return Program(layer, to_last(image), to_last(gradient), *[weight] * live, sizes=sizes)
+
+
 @pytest.mark.parametrize(
-    ("image", "padding", "products"),
+    ("image", "weight", "options", "cpu"),
     [
-        ((1, 128, 8, 10), 1, "1, 16, 20, 130"),
-        ((2, 128, 9, 7), 1, "2, 16, 20, 130"),
-        ((1, 144, 11, 12), 0, "1, 16, 25, 130"),
-        ((1, 128, 48, 64), 1, ", 16, "),
+        ((4, 48, 19, 29), (48, 1, 3, 3), {"padding": [1, 1], "live": True}, 0),
+        ((2, 21, 9, 15), (21, 1, 3, 3), {"padding": [1, 1], "stride": [2, 2]}, 0),
+        ((1, 70, 8, 14), (70, 1, 7, 7), {"padding": [3, 3]}, 1),
+        ((2, 20, 11, 13), (20, 1, 2, 5), {"padding": [2, 4], "dilation": [3, 2]}, 1),
+        ((2, 35, 12, 15), (35, 1, 3, 3), {"padding": [1, 1], "sizes": "unknown"}, 0),
+        ((1, 18, 300), (18, 1, 31), {"padding": [15]}, 0),
+        ((2, 16, 5, 6, 7), (16, 1, 3, 3, 3), {"padding": [1, 1, 1]}, 0),
+        ((2, 20, 9, 10), (20, 4, 3, 3), {"padding": [1, 1], "live": True}, 0),
+        ((2, 9, 9, 10), (18, 1, 3, 3), {"padding": [1, 0]}, 1),
     ],
 )
-def test_winograd(image, padding, products, cpu):
-    weight, bias = whole(130, image[1], 3, 3), whole(130)
-    program = Program(lambda x: F.conv2d(x, weight, bias, padding=padding).relu(), whole(*image))
-    assert products in get_product_sizes(program)[0]
-    program.compare(f"--cpu={cpu}", **EXACT)
+def test_narrow_groups(image, weight, options, cpu):
+    groups = image[1] // weight[1]
+    program = record_layer(whole(*image), whole(*weight), groups=groups, **options)
+    assert list_schedules(program, CPUS[cpu]).count("depthwise") >= 3
+    assert "core.scatter" not in lower(program, "optimized")
+    program.compare(f"--cpu={CPUS[cpu]}", **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_depthwise_in_other_dtypes(dtype):
+    image, weight = whole(1, 19, 5, 9).to(dtype), whole(19, 1, 3, 3).to(dtype)
+    program = record_layer(image, weight, groups=19, padding=[1, 1])
+    assert list_schedules(program).count("depthwise") == 3
+    program.compare(**EXACT)
+
+
+def test_depthwise_needs_no_padded_copy():
+    weight = whole(32, 1, 3, 3)
+
+    def layer(x):
+        padded = F.pad(x.movedim(-1, 1), (0, 1, 0, 1))
+        return F.conv2d(padded, weight, stride=2, groups=32).relu().movedim(1, -1)
+
+    assert get_forms(check(layer, whole(1, 12, 12, 32), **EXACT)) == ["convolution"]
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options", "cpu"),
+    [
+        ((1, 128, 8, 10), (130, 128, 3, 3), {"padding": [1, 1]}, 0),
+        ((2, 35, 21, 17), (40, 35, 3, 3), {"padding": [1, 0], "live": True}, 0),
+        ((2, 35, 9, 7), (40, 35, 3, 3), {"padding": [2, 1], "sizes": "unknown"}, 1),
+        ((1, 64, 15, 23), (64, 32, 3, 3), {"padding": [2, 3], "dilation": [2, 3], "groups": 2}, 0),
+        ((1, 32, 4, 6, 8), (33, 32, 2, 3, 3), {"padding": [1, 1, 1]}, 1),
+        ((2, 70, 51), (64, 70, 3), {"padding": [1]}, 0),
+    ],
+)
+def test_winograd(image, weight, options, cpu):
+    program = record_layer(whole(*image), whole(*weight), **options)
+    assert list_schedules(program, CPUS[cpu]).count("winograd") >= 2
+    program.compare(f"--cpu={CPUS[cpu]}", **EXACT)
 
 
 def test_winograd_keeps_a_nan_within_its_windows():
@@ -54,7 +117,7 @@ def test_winograd_keeps_a_nan_within_its_windows():
 def test_winograd_gives_way_to_extreme_images(sizes):
     weight = whole(128, 128, 3, 3).clamp(-1, 1)
     program = Program(lambda x: F.conv2d(x, weight, padding=1), whole(*sizes))
-    assert ", 16, " in get_product_sizes(program)[0]
+    assert "winograd" in list_schedules(program)
     (convolve,) = load_together([program])
     for extreme in (torch.inf, torch.finfo().min, 2.0**100, 1):
         image = whole(*sizes)
@@ -69,10 +132,26 @@ def test_winograd_gives_way_to_extreme_weights():
     Program(lambda x: F.conv2d(x, weight), whole(1, 128, 10, 10)).compare(**EXACT)
 
 
-@pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}])
+@pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 6}, {"groups": 16}])
 def test_other_windows_are_not_taken_for_winograds(options):
     weight = whole(256, 256 // options.get("groups", 1), 3, 3)
     program = Program(lambda x: F.conv2d(x, weight, **options), whole(1, 256, 14, 14))
+    assert "winograd" not in list_schedules(program)
+    program.compare(**EXACT)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((2, 20, 5, 6), (20, 18, 4, 4), {"stride": [2, 2], "padding": [1, 1], "live": True}),
+        ((1, 16, 4, 7), (16, 9, 2, 3), {"stride": [2, 3], "groups": 2}),
+        ((2, 6, 4, 5), (6, 17, 1, 3), {"stride": [3, 2], "output_padding": [2, 1]}),
+        ((2, 16, 11), (16, 20, 16), {"stride": [8], "padding": [4], "sizes": "unknown"}),
+    ],
+)
+def test_a_transposed_convolution_is_split_into_phases(image, weight, options):
+    program = record_layer(whole(*image), whole(*weight), transposed=True, **options)
+    assert "core.scatter" not in lower(program, "optimized")
     program.compare(**EXACT)
 
 
@@ -114,7 +193,7 @@ def test_batch_norm_joins_the_convolution(dims, groups):
         return F.batch_norm(convolved, mean, variance, scale, shift, eps=1e-30)
 
     program = check(layer, whole(2, 6, *[9] * dims), **EXACT)
-    assert get_forms(program)[-1] == "matmul"
+    assert get_forms(program)[-1] == ("matmul" if groups == 1 else "convolution")
 
 
 def test_a_scale_after_a_product_keeps_its_range():

@@ -18,6 +18,17 @@ struct ConvolutionCopies {
   bool depthwiseWeight = false;
 };
 
+/// A tensor as a `core.strided` of `source` would give it.
+struct StridedView {
+  mlir::Value source;
+  SymInt offset;
+  /// That of an axis of size 1 may be anything.
+  Shape strides;
+
+  /// Looks through the views of `value`, if they amount to one stride for each axis.
+  static StridedView of(mlir::Value value);
+};
+
 /// Adds ops before a convolution that compute the same.
 class ConvolutionExpander {
 public:
@@ -25,10 +36,6 @@ public:
 
   /// A matmul that reads the windows where they lie, or a sum over each if it is depthwise.
   mlir::Value expand();
-
-  mlir::Value getPaddedImage();
-  /// [groups, filters, kernel * channels].
-  mlir::Value getWeightMatrices();
 
 private:
   /// A size or a stride for each axis of a view of the image's windows.
@@ -43,9 +50,11 @@ private:
   mlir::Value expandDepthwiseForward();
   mlir::Value expandDepthwiseWeightGradient();
 
+  mlir::Value getPaddedImage();
   WindowAxes getWindowStrides(const Shape &imageStrides);
   mlir::Value getWindows();
   mlir::Value getPatchMatrices();
+  mlir::Value getWeightMatrices();
   mlir::Value getOutputMatrices();
   mlir::Value getDepthwiseWeight();
   mlir::Value addUpWindows(mlir::Value values);

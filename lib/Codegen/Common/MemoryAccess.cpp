@@ -15,8 +15,9 @@ using mlir::Value;
 /// Tensors in files and behind bitcasts need not be aligned, and no target of ours minds.
 static constexpr unsigned alignment = 1;
 
-/// Up to this stride, one wide access and a shuffle beat a gather.
-static constexpr int64_t maxShuffledStride = 4;
+/// Up to this stride, that of the taps of a 3x3 kernel, one wide access and a shuffle beat a
+/// gather.
+static constexpr int64_t maxShuffledStride = 9;
 
 Type CodeBuilder::getPointerType() { return LLVM::LLVMPointerType::get(getContext()); }
 

@@ -13,6 +13,8 @@ rushlight_mlir_library(RushlightCodegenCpu
     Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/OnlineSoftmax.cpp
     Attention/RowwiseAttention.cpp
     Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
+    Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp Convolution/Depthwise.cpp
+    Convolution/Strips.cpp Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
     Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
     Matmul/DotProducts.cpp Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp
@@ -24,7 +26,8 @@ rushlight_mlir_library(RushlightCodegenCpu
     Quantized/ByteTile.cpp Quantized/CodeLayout.cpp Quantized/CodePackKernel.cpp
     Quantized/CodePanel.cpp Quantized/RoundedRows.cpp
     Rewrite/ByteSigns.cpp
-    Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp Rewrite/Winograd.cpp
+    Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp
+    Rewrite/Phases.cpp Rewrite/WholeConvolutions.cpp
     Sort/SortKernel.cpp
   PRECOMPILE <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/Vector/IR/VectorOps.h>
     <rushlight/Core/CoreDialect.h>

@@ -47,7 +47,9 @@ public:
 
   core::Limits getLimits() const override { return cpuLimits; }
 
-  Pass createLoweringPass() const override { return createLowerConvolutionsPass(cpuLimits); }
+  Pass createLoweringPass() const override {
+    return createLowerConvolutionsPass(cpuLimits, target);
+  }
   Pass createPackingPass() const override { return createPackWeightsPass(target); }
   Pass createEmissionPass(bool optimize) const override {
     return createEmitLoopsPass(target, optimize);

@@ -1,3 +1,5 @@
+#include "Convolution/ConvolutionKernel.h"
+#include "Convolution/Winograd.h"
 #include "Fourier/FourierKernel.h"
 #include "KernelEmitter.h"
 #include "Ordered/Ordered.h"
@@ -25,7 +27,11 @@ static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
   case KernelForm::Matmul:
     return emitMatmulKernel(emitter, optimize);
   case KernelForm::Pack:
+    if (std::optional<WinogradLayout> layout = WinogradLayout::of(emitter.kernel))
+      return emitWinogradWeights(emitter, *layout);
     return emitPackKernel(emitter);
+  case KernelForm::Convolution:
+    return emitConvolutionKernel(emitter);
   case KernelForm::Attention:
     return emitAttentionKernel(emitter);
   case KernelForm::Sort:

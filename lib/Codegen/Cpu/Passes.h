@@ -14,9 +14,9 @@ constexpr llvm::StringLiteral skipsOptimizationAttrName = "core.skips_optimizati
 /// On the module of a kernel that uses the target's matrix unit.
 constexpr llvm::StringLiteral matrixUnitAttrName = "core.matrix_unit";
 
-/// Turns convolutions into matmuls and loops. Those for Winograd's method stay whole until their
-/// weights are packed.
-std::unique_ptr<mlir::Pass> createLowerConvolutionsPass(const core::Limits &limits);
+/// Turns convolutions into matmuls and loops, but for those that have a template of their own.
+std::unique_ptr<mlir::Pass> createLowerConvolutionsPass(const core::Limits &limits,
+                                                        const Target &target);
 
 /// Lays constant right operands of matmuls out in the panels that the target's tiles read.
 std::unique_ptr<mlir::Pass> createPackWeightsPass(const Target &target);

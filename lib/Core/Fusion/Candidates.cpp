@@ -149,7 +149,7 @@ OpSet core::findEpilogues(mlir::Block &body) {
   auto leadsOn = [&](Value operand) {
     Operation *source = operand.getDefiningOp();
     return operand.hasOneUse() &&
-           (llvm::isa_and_present<MatmulOp>(source) || epilogues.contains(source));
+           (llvm::isa_and_present<MatmulOp, ConvolutionOp>(source) || epilogues.contains(source));
   };
   for (Operation &op : body)
     if (mlir::isa<MapOp, CastOp, ReshapeOp, PermuteOp>(op) &&

@@ -23,7 +23,7 @@ OpSet findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits);
 /// argument or has other readers. The centering and scaling in a norm are such.
 OpSet findNearMemory(mlir::Block &body, const Limits::Fusion &limits);
 
-/// The ops that follow by elementwise steps from a matmul that nothing else reads.
+/// The ops that follow by elementwise steps from a product that nothing else reads.
 OpSet findEpilogues(mlir::Block &body);
 
 } // namespace rushlight::core

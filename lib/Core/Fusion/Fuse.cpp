@@ -3,6 +3,7 @@
 #include "KernelBuilder.h"
 #include "Transforms/UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/ConvolutionKernel.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Support/Error.h"
@@ -54,6 +55,8 @@ public:
       emitAttention(group.rows->matmul, group.matmul);
     else if (group.matmul)
       emitMatmul(group.matmul);
+    else if (group.convolution)
+      emitConvolution(group.convolution);
     else
       emitLoop();
     Value target = mlir::isa<InsertOp, ScatterOp>(group.root) ? group.root->getOperand(0) : Value();
@@ -138,6 +141,27 @@ private:
       emitOperand(1, op.getRhs(), rhs);
     startBody(2, &group);
     emitResults(*followViews(result, op.getType().getSizes(), group.viewsToRoot));
+  }
+
+  void emitConvolution(ConvolutionOp op) {
+    std::optional<ConvolutionKernel> form = ConvolutionKernel::of(op);
+    if (!form)
+      fail("this convolution cannot be a kernel; an earlier pass should have expanded it");
+    Shape extents;
+    for (Value operand : op->getOperands())
+      llvm::append_range(extents, getTensorType(operand).getSizes());
+    std::vector<Axis> parallel = makeAxes(".i", op.getType().getSizes());
+    std::vector<Axis> inner = makeAxes(".r", extents);
+    startKernel(KernelForm::Convolution, parallel, inner, op->getNumOperands() + 1);
+    form->attachTo(kernel->getKernel());
+    llvm::ArrayRef<Axis> rest = inner;
+    for (auto [number, operand] : llvm::enumerate(op->getOperands())) {
+      int64_t rank = getTensorType(operand).getRank();
+      emitOperand(number, operand, getVariables(rest.take_front(rank)));
+      rest = rest.drop_front(rank);
+    }
+    startBody(op->getNumOperands(), &group);
+    emitResults(*followViews(getVariables(parallel), op.getType().getSizes(), group.viewsToRoot));
   }
 
   void emitAttention(MatmulOp first, MatmulOp second) {
@@ -311,7 +335,7 @@ private:
         .Case([&](ScanOp scan) {
           return accumulate(scan.getCombiner(), here(scan.getInput()), true);
         })
-        .Case([&](MatmulOp) {
+        .Case<MatmulOp, ConvolutionOp>([&](auto) {
           productIndices = indices;
           return kernel->create<ProductOp>(type);
         })

@@ -34,6 +34,9 @@ struct Group {
   /// The matmul whose template it fills, if any, and the views that lead from there to the root.
   MatmulOp matmul;
   llvm::SmallVector<mlir::Operation *> viewsToRoot;
+  /// A convolution that the back end has kept whole takes the place of the matmul.
+  ConvolutionOp convolution;
+  bool hasProduct() const { return matmul || convolution; }
 
   /// In attention, the part of the kernel that computes the rows of the matmul's left operand. It
   /// has the same root, and its own matmul is the one that gives the scores.

@@ -19,7 +19,7 @@ static llvm::SmallVector<Operation *> getViewsToRoot(const Demand &demand) {
 
 /// Whether a matmul, or the op at the root, dictates the order of the loops.
 static bool hasFixedLoops(const Group &group) {
-  return group.matmul ||
+  return group.hasProduct() ||
          mlir::isa<ScatterOp, ScanOp, SortOp, FourierOp, PackOp>(group.update.writer);
 }
 
@@ -64,14 +64,14 @@ static bool fitsAsReduction(ReduceOp op, const Demand &demand) {
   return !reduced.empty() && (row.empty() || row == reduced) && canBeOnePerRow(demand);
 }
 
-/// Whether all that the group has so far can be the matmul's epilogue, which sees each element of
-/// the product once.
-static bool fitsAsMatmul(MatmulOp op, const Demand &demand) {
+/// Whether all that the group has so far can be the epilogue of a matmul or a convolution, which
+/// sees each element of the product once.
+static bool fitsAsProduct(Operation *op, const Demand &demand) {
   const Group &group = *demand.group;
   if (hasFixedLoops(group) || !group.inner.empty() || demand.cover != Cover::Exact ||
       !usesAllAxes(demand) || !group.siblings.empty())
     return false;
-  llvm::ArrayRef<SymInt> sizes = op.getType().getSizes();
+  llvm::ArrayRef<SymInt> sizes = getTensorType(op->getResult(0)).getSizes();
   return followViews(getVariables(".i", sizes), sizes, getViewsToRoot(demand)).has_value();
 }
 
@@ -96,7 +96,9 @@ bool core::fitsLoops(const Applicant &applicant) {
   if (applicant.isStored && demand.cover != Cover::Exact)
     return false;
   if (auto matmul = mlir::dyn_cast<MatmulOp>(applicant.op))
-    return demand.group->isRows ? fitsAsScores(matmul, demand) : fitsAsMatmul(matmul, demand);
+    return demand.group->isRows ? fitsAsScores(matmul, demand) : fitsAsProduct(matmul, demand);
+  if (mlir::isa<ConvolutionOp>(applicant.op))
+    return !demand.group->isRows && fitsAsProduct(applicant.op, demand);
   if (auto reduce = mlir::dyn_cast<ReduceOp>(applicant.op))
     return fitsAsReduction(reduce, demand);
   return (!applicant.isStored || canStore(demand)) && !wouldRecompute(applicant);
@@ -122,6 +124,9 @@ void core::addToGroup(const Applicant &applicant) {
     group.matmul = matmul;
     if (!group.isRows)
       group.viewsToRoot = getViewsToRoot(demand);
+  } else if (auto convolution = mlir::dyn_cast<ConvolutionOp>(applicant.op)) {
+    group.convolution = convolution;
+    group.viewsToRoot = getViewsToRoot(demand);
   } else if (auto reduce = mlir::dyn_cast<ReduceOp>(applicant.op)) {
     splitIntoRows(group, demand.indices);
     if (group.inner.empty())
@@ -173,6 +178,7 @@ std::unique_ptr<Group> core::createGroup(Operation *root, Update update) {
   auto group = std::make_unique<Group>(Group{.root = root, .update = std::move(update)});
   group->members.insert(root);
   group->matmul = mlir::dyn_cast<MatmulOp>(root);
+  group->convolution = mlir::dyn_cast<ConvolutionOp>(root);
 
   std::vector<Axis> axes;
   group->rootIndices = addAxes(axes, ".i", getTensorType(getComputedValue(writer)).getSizes());

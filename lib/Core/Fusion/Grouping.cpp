@@ -141,7 +141,7 @@ ReduceOp Grouper::findFreeReduction(Operation *op, const Group &group) const {
 /// Only the first group that reads `op` comes into question, as the others run after it.
 std::optional<Applicant> Grouper::findGroupToJoin(Operation *op, const Needs &own) const {
   if (!findings.merge || own.demands.empty() ||
-      !mlir::isa<MapOp, CastOp, GuardOp, GatherOp, ReduceOp, MatmulOp>(op))
+      !mlir::isa<MapOp, CastOp, GuardOp, GatherOp, ReduceOp, MatmulOp, ConvolutionOp>(op))
     return std::nullopt;
   const Demand &first = *llvm::min_element(own.demands, [&](auto &lhs, auto &rhs) {
     return getPosition(*lhs.group) < getPosition(*rhs.group);
@@ -181,7 +181,7 @@ bool Grouper::canBeSibling(Operation *op, const Needs &own, const Group &group) 
   constexpr size_t maxSiblings = 3;
   ReduceOp ours = findings.precedingReductions.lookup(op->getResult(0));
   ReduceOp theirs = findings.precedingReductions.lookup(group.root->getResult(0));
-  if (!ours || !theirs || isView(op) || isView(group.root) || group.matmul ||
+  if (!ours || !theirs || isView(op) || isView(group.root) || group.hasProduct() ||
       group.siblings.size() >= maxSiblings || group.members.size() >= findings.limits.maxKernelOps)
     return false;
   auto readsLater = [&](const Demand &demand) {
@@ -308,7 +308,7 @@ void Grouper::demandOperands(Operation *op, Demand demand) {
     addDemand(matmul.getRhs(), {&group, Cover::Other});
   } else {
     // A template reads its operands in an order of its own, and more than once.
-    if (mlir::isa<MatmulOp, PackOp>(op))
+    if (mlir::isa<MatmulOp, ConvolutionOp, PackOp>(op))
       demand = {&group, Cover::Other};
     for (Value operand : op->getOperands())
       addDemand(operand, demand);

@@ -234,12 +234,13 @@ void PermuteOp::build(mlir::OpBuilder &builder, mlir::OperationState &state, mli
 }
 
 llvm::StringRef core::getName(KernelForm form) {
-  return std::array{"loop", "matmul", "pack", "attention", "sort", "fourier"}[size_t(form)];
+  return std::array{
+      "loop", "matmul", "pack", "attention", "sort", "fourier", "convolution"}[size_t(form)];
 }
 
 KernelForm KernelOp::getForm() {
   for (KernelForm form : {KernelForm::Matmul, KernelForm::Pack, KernelForm::Attention,
-                          KernelForm::Sort, KernelForm::Fourier})
+                          KernelForm::Sort, KernelForm::Fourier, KernelForm::Convolution})
     if (core::getName(form) == getFormName())
       return form;
   return KernelForm::Loop;

@@ -252,8 +252,11 @@ LogicalResult KernelOp::verify() {
   struct Layout {
     size_t bodies, leastParallel, inner;
   };
-  std::array<Layout, 6> layouts = {
-      {{1, 0, getInner().size()}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}, {1, 1, 1}, {2, 3, 2}}};
+  // A convolution may have a packed operand, of any rank, after its two others.
+  size_t inner = getInner().size(), operandAxes = 2 * getParallel().size();
+  Layout convolution = inner > operandAxes ? Layout{4, 3, inner} : Layout{3, 3, operandAxes};
+  std::array<Layout, 7> layouts = {
+      {{1, 0, inner}, {3, 2, 1}, {1, 1, 1}, {5, 2, 2}, {1, 1, 1}, {2, 3, 2}, convolution}};
   Layout layout = layouts[size_t(getForm())];
   auto countAccumulations = [](mlir::Region &body) {
     return llvm::range_size(body.getOps<AccumulateOp>());

@@ -1,4 +1,5 @@
 #include "rushlight/Core/Convolution.h"
+#include "rushlight/Core/Indexing.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
@@ -20,6 +21,24 @@ static llvm::SmallVector<int64_t> getAxes(int64_t first, int64_t end) {
 static Shape without(Shape sizes, size_t axis) {
   sizes.erase(sizes.begin() + axis);
   return sizes;
+}
+
+StridedView StridedView::of(Value value) {
+  Shape sizes = getTensorType(value).getShape(), variables = getVariables(".i", sizes);
+  auto [source, position] = findElement(value, variables);
+  auto getPosition = [&](SymInt moved) {
+    return position.substitute([&](SymInt symbol) {
+      return llvm::is_contained(variables, symbol) ? SymInt(symbol == moved) : symbol;
+    });
+  };
+  StridedView view{source, getPosition(0), getRowMajorStrides(sizes)};
+  SymInt linear = view.offset;
+  for (auto [variable, stride] : llvm::zip(variables, view.strides)) {
+    if (variable.isSymbol())
+      stride = getPosition(variable) - view.offset;
+    linear = linear + variable * stride;
+  }
+  return linear == position ? view : StridedView{value, 0, getRowMajorStrides(sizes)};
 }
 
 ConvolutionExpander::ConvolutionExpander(ConvolutionOp op, ConvolutionCopies copies)
@@ -122,19 +141,13 @@ ConvolutionExpander::WindowAxes ConvolutionExpander::getWindowStrides(const Shap
 /// [batch, windows..., kernel..., groups * channels].
 Value ConvolutionExpander::getWindows() {
   Value image = getPaddedImage();
-  // A transposition goes into the strides, where symbolic sizes need no division to undo it.
-  auto permute = image.getDefiningOp<PermuteOp>();
-  Value source = permute ? permute.getInput() : image;
-  Shape own = getRowMajorStrides(getTensorType(source).getShape());
-  Shape permuted = own;
-  if (permute)
-    for (auto [stride, axis] : llvm::zip(permuted, permute.getOrder()))
-      stride = own[axis];
-  WindowAxes strides = getWindowStrides(permuted);
+  // Views go into the strides, where symbolic sizes need no division to undo them.
+  StridedView view = StridedView::of(image);
+  WindowAxes strides = getWindowStrides(view.strides);
   return StridedOp::create(
       builder,
-      getTensorType(image).with(concat(sizes.batchAndWindows, sizes.kernel, sizes.channel)), source,
-      SymInt(0), concat(strides.batchAndWindows, strides.kernel, strides.channel));
+      getTensorType(image).with(concat(sizes.batchAndWindows, sizes.kernel, sizes.channel)),
+      view.source, view.offset, concat(strides.batchAndWindows, strides.kernel, strides.channel));
 }
 
 /// [groups, batch * windows, kernel * channels].
@@ -147,6 +160,7 @@ Value ConvolutionExpander::getPatchMatrices() {
                  {groups, rows, op.getDepth()});
 }
 
+/// [groups, filters, kernel * channels].
 Value ConvolutionExpander::getWeightMatrices() {
   return reshape(op.getWeight(), {op.getGroups(), filters, op.getDepth()});
 }

@@ -8,6 +8,15 @@ static Shape getSpatialSizes(const Tensor &tensor) {
   return getSizeRange(tensor, 2, tensor.getRank());
 }
 
+/// Spells the sizes of an image as others that a check has shown to be equal. Its channels stay
+/// last if they are.
+static Tensor respell(const Tensor &image, const Shape &sizes) {
+  int64_t channelAxis = isStoredChannelsLast(image) ? image.getRank() - 1 : 1;
+  Shape stored = sizes;
+  std::rotate(stored.begin() + 1, stored.begin() + 2, stored.begin() + channelAxis + 1);
+  return moveAxis(matchSizes(moveAxis(image, 1, channelAxis), stored, "the image"), channelAxis, 1);
+}
+
 namespace {
 /// The linear map of a convolution, from a wide side, over which the windows slide, to a narrow one
 /// that has an element for each. A transposed convolution runs it backward. Results are left in the
@@ -30,7 +39,7 @@ struct Convolution {
     require(eq(tensor.getSize(1), groups * perGroup),
             "the input {} has {} channels, but the weight {} in {} groups needs {}", tensor,
             tensor.getSize(1), weight, groups, groups * perGroup);
-    return slice(tensor, 1, 0, groups * perGroup);
+    return respell(tensor, concat({tensor.getSize(0), groups * perGroup}, getSpatialSizes(tensor)));
   }
 
   /// A depthwise convolution keeps the order in which its image is stored. Any other puts the
@@ -196,7 +205,8 @@ static Gradients convolutionBackward(const Tensor &given, const Tensor &input, c
   requireSameDType(input, given);
   Layer layer(input, weight, stride, padding, padding, dilation,
               isTransposed ? std::optional(outputPadding) : std::nullopt, groups);
-  Tensor grad = matchSizes(given, layer.outputSizes, "the gradient");
+  matchSizes(given, layer.outputSizes, "the gradient");
+  Tensor grad = respell(given, layer.outputSizes);
   Tensor inputGrad =
       isTransposed ? layer.forward(grad) : layer.backward(grad, getSpatialSizes(input));
   Tensor weightGrad = isTransposed ? layer.getWeightGradient(grad, layer.input)

@@ -1,15 +1,16 @@
 /// Chooses an algorithm for each convolution.
-#include "Convolutions.h"
-
 #include "Cpu/Passes.h"
-#include "Winograd.h"
+#include "Phases.h"
+#include "WholeConvolutions.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Convolution.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
+using mlir::Value;
 
 /// In f32 elements.
 static constexpr int64_t widestVector = 16;
@@ -27,37 +28,146 @@ static bool hasShortRuns(ConvolutionOp op) {
   return !isReadInPlace && floorMod(run, widestVector) != 0;
 }
 
-ConvolutionCopies codegen::chooseCopies(ConvolutionOp op) {
+/// The copies with which loops and matmuls read a convolution's operands in whole vectors.
+static ConvolutionCopies chooseCopies(ConvolutionOp op) {
   if (op.isDepthwise())
     return {.depthwiseWeight = !op.getChannelsFirst()};
   // Each pixel is read only once, so a copy would save nothing.
   if (product(op.getKernelSizes()) == 1)
     return {};
-  return {.image = op.getImage().getDefiningOp<PermuteOp>() != nullptr,
-          .patches = hasShortRuns(op)};
+  return {.image = StridedView::of(op.getImage()).strides.back() != 1, .patches = hasShortRuns(op)};
 }
 
-static void lowerConvolutions(mlir::Block &body, const Limits &limits) {
-  auto convolutions = llvm::to_vector(body.getOps<ConvolutionOp>());
-  if (convolutions.empty())
+/// A matmul copies a weight that is not packed in vectors of channels or of filters. PyTorch's
+/// usual order has the taps last, so neither is contiguous until the weight has been stored again.
+static void storeTapsApart(ConvolutionOp op) {
+  Value weight = op.getWeight();
+  Shape strides = StridedView::of(weight).strides;
+  if (op.isDepthwise() || strides.front() == 1 || strides.back() == 1)
     return;
-  llvm::DenseSet<mlir::Value> loadTimeValues = findLoadTimeValues(body);
-  // Winograd's branch would keep a constant convolution from moving to load time.
-  llvm::erase_if(convolutions, [&](ConvolutionOp op) {
-    return suitsWinograd(op) && loadTimeValues.contains(op.getWeight()) &&
-           !loadTimeValues.contains(op);
-  });
-  for (ConvolutionOp op : convolutions) {
-    op.replaceAllUsesWith(ConvolutionExpander(op, chooseCopies(op)).expand());
-    op.erase();
+  mlir::ImplicitLocOpBuilder builder(op.getLoc(), op);
+  if (!(strides.front() < strides.back()).isTrue())
+    return op.getRhsMutable().set(MaterializeOp::create(builder, weight));
+  auto order = llvm::to_vector(llvm::seq(op.getType().getRank()));
+  std::swap(order.front(), order.back());
+  Value stored = MaterializeOp::create(builder, PermuteOp::create(builder, weight, order));
+  op.getRhsMutable().set(PermuteOp::create(builder, stored, order));
+}
+
+/// Makes zeros that the program has put around the image part of the convolution's own padding.
+static void absorbPadding(ConvolutionOp op) {
+  auto insert = op.getLhs().getDefiningOp<InsertOp>();
+  Value fill = insert ? findPaddingValue(insert) : Value();
+  auto constant = fill ? skipViews(fill).getDefiningOp<ConstantOp>() : nullptr;
+  if (!constant || constant.getBits() != 0 || op.getKind() == ConvolutionKind::Transposed ||
+      op.getChannelsFirst())
+    return;
+  llvm::ArrayRef<SymInt> padded = insert.getType().getSizes(),
+                         own = insert.getUpdate().getType().getSizes();
+  if (padded.front() != own.front() || padded.back() != own.back())
+    return;
+  Shape before = op.getBefore(), after = op.getAfter();
+  for (size_t axis = 1; axis + 1 < own.size(); ++axis) {
+    SymInt start = insert.getStarts()[axis], rest = padded[axis] - own[axis] - start;
+    if (!start.isConstant() || !rest.isConstant())
+      return;
+    before[axis - 1] = before[axis - 1] + start;
+    after[axis - 1] = after[axis - 1] + rest;
+  }
+  op.getLhsMutable().set(insert.getUpdate());
+  op.setBefore(before);
+  op.setAfter(after);
+}
+
+/// The gradient of a depthwise weight is so much faster with the channels last that it repays two
+/// transpositions.
+static void putChannelsLast(ConvolutionOp op) {
+  if (!op.getChannelsFirst() || op.getKind() != ConvolutionKind::WeightGradient ||
+      !(op.getGroups() >= widestVector).isTrue())
+    return;
+  mlir::ImplicitLocOpBuilder builder(op.getLoc(), op);
+  auto order = llvm::to_vector(llvm::seq(op.getType().getRank()));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  for (mlir::OpOperand &operand : op->getOpOperands())
+    operand.set(MaterializeOp::create(builder, PermuteOp::create(builder, operand.get(), order)));
+  op.setChannelsFirst(false);
+}
+
+/// Whether `value` becomes a result of the function by elementwise steps, with its axes in their
+/// present order.
+static bool isReturned(Value value, int depth = 8) {
+  return depth > 0 && llvm::any_of(value.getUsers(), [&](mlir::Operation *user) {
+           return mlir::isa<mlir::func::ReturnOp>(user) ||
+                  (mlir::isa<MapOp, CastOp, ReshapeOp>(user) &&
+                   isReturned(user->getResult(0), depth - 1));
+         });
+}
+
+/// An epilogue would write a result whose channels come first one element at a time. A loop that
+/// transposes it afterwards takes less time.
+static void storeBeforeTransposing(Value value, int depth = 8) {
+  // Fewer elements do not repay a launch.
+  constexpr int64_t leastElements = 4096;
+  if ((getTensorType(value).getElementCount() < leastElements).isTrue())
+    return;
+  for (mlir::Operation *user : llvm::to_vector(value.getUsers())) {
+    auto permute = mlir::dyn_cast<PermuteOp>(user);
+    if (permute && permute.getOrder().back() + 1 != permute.getType().getRank() &&
+        isReturned(permute)) {
+      mlir::ImplicitLocOpBuilder builder(permute.getLoc(), permute);
+      permute.getInputMutable().set(MaterializeOp::create(builder, value));
+    } else if (depth > 0 && mlir::isa<MapOp, CastOp>(user)) {
+      storeBeforeTransposing(user->getResult(0), depth - 1);
+    }
+  }
+}
+
+static void replace(ConvolutionOp op, Value result) {
+  op.replaceAllUsesWith(result);
+  op.erase();
+}
+
+static void lowerConvolutions(mlir::Block &body, const Limits &limits, const Target &target) {
+  auto listConvolutions = [&] { return llvm::to_vector(body.getOps<ConvolutionOp>()); };
+  if (listConvolutions().empty())
+    return;
+  llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(body);
+  for (ConvolutionOp op : listConvolutions()) {
+    absorbPadding(op);
+    putChannelsLast(op);
+    if (op.getKind() == ConvolutionKind::Forward && !op.getChannelsFirst())
+      storeBeforeTransposing(op);
+    if (op.getKind() != ConvolutionKind::Transposed)
+      continue;
+    if (!loadTimeValues.contains(op.getWeight()))
+      storeTapsApart(op);
+    Value result = splitIntoPhases(op);
+    if (!result)
+      continue;
+    replace(op, result);
+    // Several convolutions have stored their phases already.
+    if (skipViews(result).getDefiningOp<ConvolutionOp>())
+      storeBeforeTransposing(result);
+  }
+  loadTimeValues = findLoadTimeValues(body);
+  for (ConvolutionOp op : listConvolutions()) {
+    bool hasConstantWeight = loadTimeValues.contains(op.getWeight());
+    if (Value result = keepWhole(op, hasConstantWeight, target)) {
+      replace(op, result);
+      continue;
+    }
+    if (op.getKind() == ConvolutionKind::Forward && !hasConstantWeight)
+      storeTapsApart(op);
+    replace(op, ConvolutionExpander(op, chooseCopies(op)).expand());
   }
   simplify(body, limits);
 }
 
-std::unique_ptr<mlir::Pass> codegen::createLowerConvolutionsPass(const Limits &limits) {
-  return makePass("rushlight-lower-convolutions",
-                  "Turn convolutions into a CPU's matmuls and loops", [=](mlir::ModuleOp module) {
+std::unique_ptr<mlir::Pass> codegen::createLowerConvolutionsPass(const Limits &limits,
+                                                                 const Target &target) {
+  return makePass("rushlight-lower-convolutions", "Choose a CPU's algorithm for each convolution",
+                  [=](mlir::ModuleOp module) {
                     for (auto function : module.getOps<mlir::func::FuncOp>())
-                      lowerConvolutions(function.front(), limits);
+                      lowerConvolutions(function.front(), limits, target);
                   });
 }

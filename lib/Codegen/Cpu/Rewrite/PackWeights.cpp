@@ -4,7 +4,6 @@
 #include "Cpu/PanelLayout.h"
 #include "Cpu/Passes.h"
 #include "PackQuantized.h"
-#include "Winograd.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
 
@@ -83,7 +82,7 @@ static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
   return layout;
 }
 
-static void packWeights(mlir::Block &body, const Target &target, size_t &winogradCount) {
+static void packWeights(mlir::Block &body, const Target &target) {
   matchByteSigns(body, target);
   packQuantized(body, target);
   llvm::DenseSet<mlir::Value> loadTimeValues = findLoadTimeValues(body);
@@ -97,16 +96,12 @@ static void packWeights(mlir::Block &body, const Target &target, size_t &winogra
     if (layout.group == 1)
       widenLeftOperand(matmul, widened);
   }
-  // Lowering has left whole only those that suit Winograd's method.
-  for (ConvolutionOp op : llvm::to_vector(body.getOps<ConvolutionOp>()))
-    packRightOperand(rewriteAsWinograd(op, winogradCount++, target), target);
 }
 
 std::unique_ptr<mlir::Pass> codegen::createPackWeightsPass(const Target &target) {
   return makePass("rushlight-pack-weights", "Lay constant matmul operands out in panels",
                   [=](mlir::ModuleOp module) {
-                    size_t winogradCount = 0;
                     for (auto function : llvm::to_vector(module.getOps<mlir::func::FuncOp>()))
-                      packWeights(function.front(), target, winogradCount);
+                      packWeights(function.front(), target);
                   });
 }

@@ -1,0 +1,16 @@
+/// Hands a kernel of the form `convolution` to the template that its weight was packed for.
+#include "ConvolutionKernel.h"
+
+#include "Depthwise.h"
+#include "Winograd.h"
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+
+Workload codegen::emitConvolutionKernel(KernelEmitter &emitter) {
+  ConvolutionProblem problem = describeConvolution(emitter);
+  if (problem.kind == ConvolutionKind::WeightGradient)
+    return emitDepthwiseWeightGradient(emitter, problem);
+  return problem.packedSizes.size() == WinogradLayout::rank ? emitWinograd(emitter, problem)
+                                                            : emitDepthwise(emitter, problem);
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "Cpu/KernelEmitter.h"
+
+namespace rushlight::codegen {
+
+Workload emitConvolutionKernel(KernelEmitter &emitter);
+
+} // namespace rushlight::codegen

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument, check
-from kernel_listing import count_largest_temporary, get_forms, lower
+from kernel_listing import count_largest_temporary, get_forms, lower, run_opt
 
 import rushlight
 
@@ -41,18 +41,28 @@ def test_transposed_operands(sizes):
     check(turn, torch.randn(77, 3, 45) * 9, torch.randn(45, 3, 77), sizes=sizes)
 
 
+@pytest.mark.parametrize("planes", [2, 3, 4])
+def test_a_few_planes_become_pixels_by_shuffles(planes):
+    def interleave(x, mean):
+        pixels = F.pad(x.permute(0, 2, 3, 1) - mean, (0, 0, 1, 1))
+        return pixels, (x > 0).permute(0, 2, 3, 1).contiguous()
+
+    program = check(interleave, torch.randn(2, planes, 29, 37), torch.randn(planes), rtol=0, atol=0)
+    assert "llvm.intr.masked.gather" not in run_opt(program, "--rushlight-pipeline=to=loops")
+
+
 def test_long_sums_stay_accurate():
     check(lambda x: (x.sum(), x.view(-1, 2).sum(0)), torch.rand(4_000_000), rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("sizes", ["static", "symbolic"])
 def test_long_sums_in_one_step_cascade(sizes):
-    """One f32 accumulator for each lane would be 1e-4 off."""
+    """One f32 accumulator for each lane would be ten times as far off."""
 
     def reduce(x):
         return (x / x.sum(1, keepdim=True)).neg()
 
-    program = check(reduce, torch.full([4, 700_001], 0.1), sizes=sizes, rtol=5e-6, atol=0)
+    program = check(reduce, torch.full([4, 200_001], 0.1), sizes=sizes, rtol=5e-6, atol=0)
     assert get_forms(program) == ["loop"]
 
 

@@ -2,6 +2,8 @@
 #include "Cpu/Prefetch.h"
 #include "Sweeps.h"
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
@@ -10,6 +12,8 @@ using namespace rushlight::core;
 static constexpr int64_t vectorsPerItem = 64;
 /// How many steps ahead a walk down columns asks for memory. The CPU does not foresee such strides.
 static constexpr int64_t prefetchSteps = 12;
+/// The longest last axis whose vectors are interleaved by shuffles.
+static constexpr int64_t maxInterleaved = 4;
 
 namespace {
 enum LoopBody : size_t { ElementBody };
@@ -31,6 +35,8 @@ private:
   SymInt emitItems() {
     if (std::optional<size_t> axis = inner.empty() ? findTransposedAxis() : std::nullopt)
       return emitTiles(*axis);
+    if (inner.empty() && canInterleave())
+      return emitInterleaved();
     if (inner.empty())
       return parallel.empty() ? emitRows(1) : emitElementwise();
     auto countScattered = [&](const Shape &variables, const Shape &extents) {
@@ -150,6 +156,69 @@ private:
       });
     });
     return product(counts);
+  }
+
+  /// Whether the last axis is very short and read with gaps, while the one before it is read
+  /// without, as when the three planes of an image become pixels.
+  bool canInterleave() {
+    if (parallel.size() < 2 || !parallelExtents.back().isConstant())
+      return false;
+    SymInt count = parallelExtents.back(), variable = parallel.end()[-2];
+    auto isDense = [&](StoreOp store) {
+      return store.getCombiner() == Combiner::Replace &&
+             emitter.getStride(store.getPosition(), variable, lanes) == count &&
+             emitter.getStride(store.getPosition(), parallel.back(), maxInterleaved) == SymInt(1);
+    };
+    auto stores = body.getOps<StoreOp>();
+    return (count >= 2 && count <= maxInterleaved).isTrue() && llvm::all_of(stores, isDense) &&
+           emitter.countScatteredAccesses(body, parallel.back(), maxInterleaved) > 0 &&
+           emitter.countScatteredAccesses(body, variable, lanes) == llvm::range_size(stores);
+  }
+
+  /// Stores the first lane of each vector in turn, then the second, and so on.
+  void storeInterleaved(StoreOp store, llvm::MutableArrayRef<Point> points) {
+    auto shuffle = [&](mlir::Value lhs, mlir::Value rhs, llvm::ArrayRef<int64_t> picks) {
+      return emitter.make<mlir::vector::ShuffleOp>(lhs, rhs, picks);
+    };
+    Values vectors;
+    for (Point &point : points)
+      vectors.push_back(emitter.splat(emitter.compute(store.getValue(), point), lanes));
+    vectors.resize(maxInterleaved, vectors.back());
+    auto both = llvm::to_vector(llvm::seq(2 * lanes));
+    mlir::Value low = shuffle(vectors[0], vectors[1], both);
+    mlir::Value high = shuffle(vectors[2], vectors[3], both);
+
+    int64_t count = points.size();
+    const Lanes &some = points[0].lanes;
+    SymInt start = emitter.place(store.getPosition(), points[0]).substitute(some.getLane(), 0);
+    for (int64_t first = 0; first < count * lanes; first += lanes) {
+      llvm::SmallVector<int64_t> picks;
+      for (int64_t element = first; element < first + lanes; ++element)
+        picks.push_back(element % count * lanes + element / count);
+      emitter.store(shuffle(low, high, picks), emitter.getPointer(store.getPointer()),
+                    getTensorType(store.getValue()).getDType(), start + first + some.getLane(),
+                    {lanes, some.count * count - first});
+    }
+  }
+
+  /// Vectors run along the axis before the last, one for each index of the last.
+  SymInt emitInterleaved() {
+    SymInt last = parallel.back();
+    int64_t count = parallelExtents.back().getConstantTerm();
+    parallel.pop_back();
+    parallelExtents.pop_back();
+    return forEachChunk(lanes * vectorsPerItem, [&](const Point &point, Sweeps::Axis axis) {
+      emitter.vectorLoop(axis.count, lanes, [&](SymInt first, Lanes some) {
+        std::vector<Point> points;
+        for (int64_t index = 0; index < count; ++index)
+          points.push_back(point.along(axis.variable, axis.first + first, some).with(last, index));
+        for (GuardOp guard : body.getOps<GuardOp>())
+          for (Point &each : points)
+            emitter.execute(guard, each);
+        for (StoreOp store : body.getOps<StoreOp>())
+          storeInterleaved(store, points);
+      });
+    });
   }
 
   /// Finds the loads that are scattered along the last axis, and contiguous along `axis`.

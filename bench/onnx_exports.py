@@ -1,6 +1,7 @@
 """Writes a workload as ONNX, in the form that suits the peers that read it."""
 
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -26,8 +27,10 @@ def make_onnx(case: Case) -> Facts:
             layer.set_attn_implementation("eager")
     names = name_inputs(loaded)
     axes = {name: list(each) for name, each in zip(names, loaded.symbols, strict=False)}
-    # Those fusions look for what the older exporter writes.
-    torch.onnx.export(
-        loaded.model, loaded.inputs, path, dynamo=False, input_names=names, dynamic_axes=axes
-    )
+    # No input packs several texts, and the search for them needs an op that the exporter lacks.
+    with mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None):
+        # The peers' fusions look for what the older exporter writes.
+        torch.onnx.export(
+            loaded.model, loaded.inputs, path, dynamo=False, input_names=names, dynamic_axes=axes
+        )
     return {}

@@ -29,17 +29,11 @@ class _ExpertLoop(torch.nn.Module):
         return (torch.cat(results)[places.view_as(choices)] * shares[..., None]).sum(1)
 
 
-def _add_mask(_: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    return arguments, keywords | {"attention_mask": torch.ones_like(keywords["input_ids"])}
-
-
 class Mixture(Positional):
     def suit_onnx(self) -> None:
         model: Any = self.model
         for layer in model.layers:
             layer.mlp.experts = _ExpertLoop(layer.mlp.experts)
-        # Without a mask it looks for packed sequences, by an op that the exporter lacks.
-        model.register_forward_pre_hook(_add_mask, with_kwargs=True)
 
 
 def mixtral(is_tiny: bool) -> Work:

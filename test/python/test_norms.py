@@ -89,6 +89,15 @@ def test_a_variance_in_parts_is_as_accurate_as_in_two_passes(sizes):
     assert len(get_forms(program)) > 2
 
 
+@pytest.mark.parametrize("shape", [(3, 0, 8), (0, 3, 8)], ids=str)
+def test_parts_of_nothing(shape):
+    def spread(x):
+        deviations = x - x.mean((0, 1), keepdim=True)
+        return (deviations * deviations).sum((0, 1)), x.sum()
+
+    check(spread, torch.empty(shape), sizes="unknown")
+
+
 def test_extreme_values_stay_in_their_channels():
     x = torch.randn(2, 96, 96, 8)
     x[1, 5, 7, :4] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])

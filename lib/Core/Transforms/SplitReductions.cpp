@@ -183,7 +183,7 @@ public:
   }
 
   std::optional<Variance> matchVariance();
-  void splitVariance(Variance variance);
+  void splitVariance(const Variance &variance);
 
 private:
   SymInt getRest() const { return reduction.sizes[cut.axis] - cutSizes[cut.axis] * cut.length; }
@@ -229,14 +229,19 @@ private:
   Value reduceParts(Value parts) { return reshape(reduce(parts, partAxes), partialSizes); }
 
   /// How many elements each part has.
-  Value countElements() {
+  SymInt countElements() const {
     SymInt count = 1;
     for (int64_t axis : partAxes)
       count = count * cutSizes[axis];
+    return count;
+  }
+
+  /// The same number for each part.
+  Value repeat(SymInt number, DType dtype) {
     TensorType scalar = op.getType().with(Shape());
-    Value number =
-        CastOp::create(builder, scalar, SizeOp::create(builder, scalar.with(DType::I64), count));
-    return broadcast(reshape(number, Shape(partialSizes.size(), 1)), partialSizes);
+    Value cast = CastOp::create(builder, scalar.with(dtype),
+                                SizeOp::create(builder, scalar.with(DType::I64), number));
+    return broadcast(reshape(cast, Shape(partialSizes.size(), 1)), partialSizes);
   }
 
   void recomputeInEachReader(Value value);
@@ -313,9 +318,10 @@ std::optional<Variance> Splitter::matchVariance() {
 
 /// Takes each part's squares around its own mean, while the part is in the cache, and moves them to
 /// the center as Chan, Golub and LeVeque do. That reads the samples once, and nothing cancels.
-void Splitter::splitVariance(Variance variance) {
+void Splitter::splitVariance(const Variance &variance) {
   builder.setInsertionPoint(variance.sum);
-  Value samples = cutUp(arrange(variance.samples, variance.order)), count = countElements();
+  Value samples = cutUp(arrange(variance.samples, variance.order));
+  Value count = repeat(countElements(), op.getType().getDType());
   Value means = map(MapKind::Div, reduceParts(samples), count);
   Value deviations = map(MapKind::Sub, samples, broadcast(means, cutSizes));
   // What rounding has taken from each mean counts if the samples lie far from zero.
@@ -327,6 +333,10 @@ void Splitter::splitVariance(Variance variance) {
                        partialSizes);
   Value shifts =
       map(MapKind::Add, map(MapKind::Sub, means, center), map(MapKind::Div, residuals, count));
+  // An empty part has no mean.
+  if (countElements().getRange().min == 0)
+    shifts = MapOp::create(builder, MapKind::Select,
+                           {repeat(countElements(), DType::Bool), shifts, count});
   finish(map(MapKind::Add, squares, map(MapKind::Mul, count, map(MapKind::Mul, shifts, shifts))));
 }
 

@@ -87,6 +87,15 @@ def test_a_long_reduction_with_few_results_takes_two_steps():
     assert get_forms(program) == ["loop"] * 8
 
 
+def test_a_shared_number_leaves_a_loop_parallel():
+    def scale(x, y, factor):
+        factor = factor.exp()
+        return x * factor, y * factor
+
+    program = check(scale, torch.randn(30, 50), torch.randn(7), torch.randn(()))
+    assert "parallel <[1500]>" in run_opt(program, "--rushlight-pipeline=to=kernels")
+
+
 def test_sizes_whose_product_has_no_bound():
     check(lambda x: x.flatten(0, 1).neg(), torch.randn(3, 5, 6), sizes="unknown")
 

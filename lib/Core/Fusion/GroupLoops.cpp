@@ -48,7 +48,10 @@ static bool wouldRecompute(const Applicant &applicant) {
   llvm::append_range(axes, demand.group->inner);
   std::vector<Axis> unused = getUnusedAxes(axes, demand.indices);
   // What does not change in the innermost loops is computed outside them.
-  if (llvm::equal(unused, llvm::ArrayRef(axes).take_back(unused.size())))
+  // But to store a single number would make one row, and so one work item, of all the group's
+  // points.
+  bool wouldSerialize = applicant.isStored && !demand.group->parallel.empty() && unused == axes;
+  if (llvm::equal(unused, llvm::ArrayRef(axes).take_back(unused.size())) && !wouldSerialize)
     return false;
   // The reduction that it follows will make those axes the inner ones.
   ReduceOp reduce = applicant.precedingReduction;

@@ -45,7 +45,7 @@ def _parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="a name, a pattern or a group (all)")
     add("--engines", type=_parse_engines, default=ENGINES, help=f"some of {','.join(ENGINES)}")
-    add("--quick", action="store_true", help="only the engines that decide who is fastest")
+    add("--quick", action="store_true", help="leave out the engines that seldom win")
     add("--threads", type=_parse_positive, default=cores, help="for each engine (%(default)s)")
     add("--rounds", type=_parse_positive, default=7, help="turns for each engine (%(default)s)")
     add("--call-limit", type=_parse_positive, default=15, help="in seconds (%(default)s)")

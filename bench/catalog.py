@@ -22,8 +22,8 @@ class Workload:
     builder: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     engines: tuple[str, ...] = (FROZEN, UNFROZEN, *_USUAL_PEERS)
-    # Those that --quick leaves out. The peers among them are far from the best.
-    minor_engines: tuple[str, ...] = (UNFROZEN, ONE_THREAD, "eager", "iree")
+    # Those that --quick leaves out, as they take long to start and are seldom the fastest.
+    minor_engines: tuple[str, ...] = (UNFROZEN, ONE_THREAD, "eager", "inductor", "zentorch", "iree")
     # Of the error, which runner.measure_error and runner.measure_distance define.
     tolerance: float = 1e-3
     limit: Literal["compute", "integer", "memory"] = "compute"
@@ -60,7 +60,7 @@ def _list_models(is_tiny: bool) -> list[Workload]:
         model("published.distilgpt2", "DistilGPT-2, 128 tokens", goal=0.85, engines=_WITH_IREE),
         model("published.bert", "BERT-base, 128 tokens", goal=0.85, engines=threaded),
         model("published.t5", "T5-small, 128 and 32 tokens", goal=0.85, engines=_WITH_IREE),
-        model("experts.mixtral", "Mixture of experts, 128 tokens", minor_engines=(UNFROZEN,)),
+        model("experts.mixtral", "Mixture of experts, 128 tokens"),
         model("published.resnet50", "ResNet-50", engines=threaded),
         model("published.vit", "ViT-base", goal=0.85, engines=threaded),
         model("published.mobilenet", "MobileNetV2", engines=_WITH_IREE),
@@ -83,7 +83,10 @@ def _list_models(is_tiny: bool) -> list[Workload]:
 
 def _list_training(is_tiny: bool) -> list[Workload]:
     def step(builder: str, title: str, **fields: Any) -> Workload:
-        fields = {"engines": (UNFROZEN, "eager", "inductor"), "minor_engines": ()} | fields
+        fields = {
+            "engines": (UNFROZEN, "eager", "inductor"),
+            "minor_engines": ("inductor",),
+        } | fields
         return _describe(builder, title, "training", is_tiny, **fields)
 
     # Batch norms and the kinks of ReLU magnify the last bits of a sum, in eager PyTorch too.
@@ -102,8 +105,7 @@ def _list_narrow_weights(is_tiny: bool) -> list[Workload]:
         return Workload(name, title, group, f"llama.{step}", arguments, **fields)
 
     half = {"engines": (*_WITH_IREE, "llama.cpp"), "tolerance": 1e-2, "goal": 0.85}
-    prefill = half | {"minor_engines": (UNFROZEN, "eager", "inductor", "iree")}
-    decode = half | {"minor_engines": (UNFROZEN, "inductor"), "limit": "memory"}
+    decode = half | {"minor_engines": (UNFROZEN, "inductor", "zentorch"), "limit": "memory"}
     # llama.cpp rounds the activations to eight bits where the weights are quantised.
     quantized = {"engines": (FROZEN, "iree", "llama.cpp"), "tolerance": 5e-2, "limit": "memory"}
     quantized["minor_engines"] = ()
@@ -111,10 +113,10 @@ def _list_narrow_weights(is_tiny: bool) -> list[Workload]:
         "engines": (FROZEN, UNFROZEN, "eager", "inductor", "zentorch", "openvino"),
         "tolerance": 5e-2,
     }
-    bf16 |= {"minor_engines": (UNFROZEN,), "narrowing": "bf16"}
+    bf16 |= {"minor_engines": (UNFROZEN, "zentorch"), "narrowing": "bf16"}
     return [
         _describe("published.bert_bf16", "BERT-base bf16, 128 tokens", "half", is_tiny, **bf16),
-        llama("llama_prefill", "Llama f16, prefill of 512", "prefill", None, **prefill),
+        llama("llama_prefill", "Llama f16, prefill of 512", "prefill", None, **half),
         llama("llama_decode", "Llama f16, decode", "decode", None, **decode),
         llama("q8_decode", "Llama Q8_0, decode", "decode", "Q8_0", goal=0.75, **quantized),
         llama("q4_decode", "Llama Q4_1, decode", "decode", "Q4_1", **quantized),

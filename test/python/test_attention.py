@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument, check
-from kernel_listing import count_largest_temporary, get_forms, run_opt
+from kernel_listing import count_largest_temporary, get_forms, list_schedules, run_opt
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 
@@ -86,6 +86,47 @@ def test_keys_that_a_mask_hides_from_a_block_of_rows(hidden, sizes):
     v[0, 2, 298, 3] = torch.inf
     program = Program(attend, q, k, v, bias, sizes=sizes)
     program.compare(rtol=1e-3, atol=1e-3 if hidden == -1e4 else 1e-5)
+
+
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
+def test_an_online_softmax_keeps_extreme_values(sizes):
+    def attend(q, k, v, bias):
+        yield (q @ k.mT + bias).softmax(-1) @ v
+        # PyTorch's own kernel overflows on the huge values, as it divides by the total last.
+        yield F.scaled_dot_product_attention(q[1:], k[1:], v[1:], bias)
+
+    q, k, v = (torch.randn(4, length, 7) for length in (49, 150, 150))
+    bias = torch.randn(49, 150)
+    # Rows whose first blocks of keys are hidden, that are wholly hidden, and whose maximum leaps.
+    bias[1, :140] = bias[2] = bias[5] = -torch.inf
+    bias[3, 149], bias[4, 70], bias[5, 9], bias[48, 100] = 1e30, torch.inf, torch.nan, torch.nan
+    v[0] = v[0].abs() / 8 * torch.finfo().max
+    q[2, 20, 0], v[3, 5, 1] = torch.nan, torch.inf
+    program = Program(attend, q, k, v, bias, sizes=sizes)
+    program.compare(**CLOSE)
+    assert "  flash" in list_schedules(program)
+
+
+def test_padding_and_logsumexp_with_one_schedule_for_all_lengths():
+    def attend(q, k, v, keep):
+        bias = torch.where(keep, 0.0, -torch.inf)[:, None, None]
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, attn_mask=bias)
+
+    keep = torch.arange(81) < torch.tensor([[70], [3]])
+    program = Program(attend, *make_heads(81, 81), keep, sizes="symbolic")
+    program.compare(**CLOSE)
+    assert re.findall(r"  (\S+)", list_schedules(program)) == ["flash"]
+
+
+@pytest.mark.parametrize(("queries", "method"), [(3, "few-rows"), (20, "flash")])
+def test_transposed_keys_and_values_and_none_at_all(queries, method):
+    def attend(q, k, v):
+        return [(q @ k[..., :end]).softmax(-1) @ v[..., :end].mT for end in (None, -140)]
+
+    q, k, v = torch.randn(2, queries, 5), torch.randn(2, 5, 140), torch.randn(2, 19, 140)
+    program = Program(attend, q, k, v, sizes="symbolic")
+    program.compare(**CLOSE)
+    assert method in list_schedules(program)
 
 
 @pytest.mark.parametrize("queries", [1, 70])

@@ -89,10 +89,10 @@ def test_attention(cpu):
     def attend():
         k, v = argument(torch.randn, 2, 3, 200, 24), argument(torch.randn, 2, 3, 200, 24)
         keep = argument(lambda: torch.arange(200).view(1, 200) < 70)
-        for rows in 1, 4, 5, 8, 9, 60:
+        for rows in 1, 2, 4, 5, 8, 9, 17, 33, 60:
             yield F.scaled_dot_product_attention(argument(torch.randn, 2, 3, rows, 24), k, v, keep)
 
-    expected = ["dot-products if rows <= 8"]
+    expected = [": few-rows", "  flash"]
     compare(Program(attend, sizes="symbolic"), cpu, expected, rtol=1e-4, atol=1e-5)
 
 

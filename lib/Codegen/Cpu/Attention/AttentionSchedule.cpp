@@ -4,67 +4,99 @@
 #include "Cpu/Matmul/FmaTile.h"
 #include "rushlight/Support/Format.h"
 
+#include <bit>
 #include <numeric>
 
 using namespace rushlight;
 using namespace rushlight::codegen;
 
-/// Fewer rows than this do not repay fetching a panel from beyond the second-level cache.
-static constexpr int64_t wantedBlockRows = 48;
-
-static int64_t countSharingHeads(KernelEmitter &emitter) {
-  Shape variables = emitter.kernel.getParallelVariables();
-  if (variables.size() < 3)
-    return 1;
-  SymInt head = variables.end()[-3], heads = emitter.kernel.getParallel().end()[-3];
-  int64_t divisor = getKnownDivisor(heads);
-  for (int64_t count = std::min<int64_t>(divisor, 256); count > 1; --count) {
-    if (divisor % count != 0)
-      continue;
-    SymInt first = SymInt::symbol("group", 0, floorDiv(heads, count) - 1) * count;
-    SymInt other = first + SymInt::symbol("member", 0, count - 1);
-    auto isShared = [&](mlir::Operation &op) {
-      SymInt expression = KernelEmitter::getExpression(&op);
-      return expression.substitute(head, first) == expression.substitute(head, other);
-    };
-    if (llvm::all_of(emitter.getBody(KeyBody), isShared) &&
-        llvm::all_of(emitter.getBody(ValueBody), isShared))
-      return count;
-  }
-  return 1;
+static AttentionSchedule chooseFlash(const AttentionProblem &problem, const Target &target) {
+  // Two vectors share each broadcast, which keeps the loads below the multiply-adds. More would
+  // only waste more lanes on the last block, and more keys on the diagonal of a causal mask.
+  int64_t width = 2 * problem.lanes;
+  TileShape tile{countFittingRows(target, problem.dtype, width), width};
+  constexpr int64_t wantedKeys = 64;
+  return {.method = AttentionMethod::Flash,
+          .rows = problem.queries,
+          .keyTile = tile,
+          .valueTile = tile,
+          .blockRows = width,
+          .blockKeys = int64_t(llvm::alignTo(wantedKeys, std::lcm(tile.rows, problem.lanes))),
+          .keepsCopies = problem.sharingHeads > 1 ? SymBool(true) : problem.queries > width,
+          .prefetches = problem.keys * (problem.depth + problem.columns) * sizeof(float) <=
+                        target.cacheBytes / 4};
 }
 
-AttentionSchedule codegen::chooseAttentionSchedule(KernelEmitter &emitter) {
-  const Target &target = emitter.target;
-  Shape extents = emitter.kernel.getParallel(), inner = emitter.kernel.getInnerVariables();
-  DType dtype = emitter.getYieldedType(QueryBody);
-  int64_t sharingHeads = countSharingHeads(emitter);
-  SymInt rows = extents.end()[-2] * sharingHeads;
+static AttentionSchedule chooseRowTiles(const AttentionProblem &problem, const Target &target) {
+  // Fewer rows than this do not repay fetching a panel from beyond the second-level cache.
+  constexpr int64_t wantedRows = 48;
+  SymInt rows = problem.queries * problem.sharingHeads;
   auto chooseTile = [&](SymInt columns) {
-    return chooseFmaTileShape(target, dtype, rows, choosePanelWidth(target, dtype, columns));
+    return chooseFmaTileShape(target, problem.dtype, rows,
+                              choosePanelWidth(target, problem.dtype, columns));
   };
-  TileShape keyTile = chooseTile(emitter.kernel.getInner()[0]);
-  TileShape valueTile = chooseTile(extents.back());
-  int64_t blockRows = llvm::alignTo(std::clamp<int64_t>(rows.getRange().max, 1, wantedBlockRows),
+  TileShape keyTile = chooseTile(problem.keys), valueTile = chooseTile(problem.columns);
+  int64_t blockRows = llvm::alignTo(std::clamp<int64_t>(rows.getRange().max, 1, wantedRows),
                                     std::lcm(keyTile.rows, valueTile.rows));
-  bool suitsDots = rows != 0 && suitsDotProducts(emitter, emitter.getBody(KeyBody), inner[1],
-                                                 inner[0], countLanes(target, dtype));
-  return {.sharingHeads = sharingHeads,
+  return {.method = AttentionMethod::RowTiles,
           .rows = rows,
           .keyTile = keyTile,
           .valueTile = valueTile,
           .blockRows = blockRows,
-          .keepsPanels = !(ceilDiv(rows, blockRows) <= 1).isTrue(),
-          .usesDotProducts = suitsDots ? rows <= maxDotProductRows : false};
+          .blockKeys = 128,
+          .keepsCopies = !(rows <= blockRows).isTrue()};
 }
 
-std::string codegen::toString(const AttentionSchedule &schedule) {
-  std::string keys = format("{}x{}", schedule.keyTile.rows, schedule.keyTile.columns);
-  if (schedule.usesDotProducts.isTrue())
-    keys = "dot-products";
-  else if (!schedule.usesDotProducts.isFalse())
-    keys = format("(dot-products if rows <= {}, else {})", maxDotProductRows, keys);
-  return format("attention keys={} values={}x{} block={} sharing-heads={} panels={}", keys,
+/// Every tile is whole, so symbolic queries run the same code as a single one.
+static AttentionSchedule chooseFewRows(const AttentionProblem &problem, SymInt queries,
+                                       const Target &target) {
+  constexpr int64_t maxBlockRows = 32, maxVectors = 8;
+  SymInt rows = queries * problem.sharingHeads;
+  int64_t height = maxDotProductRows;
+  while (getKnownDivisor(rows) % height != 0)
+    --height;
+  // Each vector of a tile takes a register for itself and one for each row.
+  uint64_t fitting =
+      std::clamp<int64_t>((target.vectorRegisters - 1) / (height + 1), 1, maxVectors);
+  auto chooseTile = [&](SymInt columns) -> TileShape {
+    uint64_t needed = ceilDiv(columns, problem.lanes).getRange().max;
+    return {height,
+            problem.lanes * int64_t(std::min(std::bit_floor(fitting), std::bit_ceil(needed)))};
+  };
+  return {.method = AttentionMethod::FewRows,
+          .rows = rows,
+          .keyTile = chooseTile(problem.keys),
+          .valueTile = chooseTile(problem.columns),
+          .blockRows = std::clamp(rows.getRange().max, height, maxBlockRows) / height * height,
+          .blockKeys = maxVectors * problem.lanes};
+}
+
+std::vector<AttentionSchedule> codegen::chooseAttentionSchedules(const AttentionProblem &problem,
+                                                                 bool hasOnlineSoftmax,
+                                                                 const Target &target) {
+  // More queries fill enough of a vector, or of a tile, to repay copying the keys and values.
+  int64_t few = std::max<int64_t>(problem.lanes / 2, 2);
+  SymBool areFew = problem.queries <= few;
+  std::vector<AttentionSchedule> schedules;
+  // If the keys are then as few, the work is too little to repay compiling a second schedule.
+  if (areFew.isTrue() || (!areFew.isFalse() && problem.keys != problem.queries)) {
+    schedules.push_back(chooseFewRows(problem, min(problem.queries, few), target));
+    schedules.back().condition = areFew;
+  }
+  if (!areFew.isTrue())
+    schedules.push_back(hasOnlineSoftmax ? chooseFlash(problem, target)
+                                         : chooseRowTiles(problem, target));
+  return schedules;
+}
+
+std::string codegen::toString(const AttentionSchedule &schedule, const AttentionProblem &problem) {
+  constexpr std::array methods = {"flash", "row-tiles", "few-rows"};
+  std::string condition =
+      schedule.condition.isTrue()
+          ? ""
+          : format("if queries <= {}: ", schedule.rows.getRange().max / problem.sharingHeads);
+  return format("{}{} keys={}x{} values={}x{} block={}x{} sharing-heads={}", condition,
+                methods[size_t(schedule.method)], schedule.keyTile.rows, schedule.keyTile.columns,
                 schedule.valueTile.rows, schedule.valueTile.columns, schedule.blockRows,
-                schedule.sharingHeads, schedule.keepsPanels ? "kept" : "reused");
+                schedule.blockKeys, problem.sharingHeads);
 }

@@ -1,33 +1,47 @@
+/// Every choice of how attention runs, made before any code is emitted.
 #pragma once
 
+#include "AttentionProblem.h"
 #include "Cpu/Matmul/TileKernel.h"
 
 namespace rushlight::codegen {
 
-/// The bodies of an attention kernel, in their order.
-enum AttentionBody : size_t { QueryBody, KeyBody, SoftmaxBody, ValueBody, ResultBody };
-
-/// How an attention kernel runs, chosen before any code is emitted.
-struct AttentionSchedule {
-  /// How many neighbours along the last batch axis have the same keys and values.
-  int64_t sharingHeads;
-  /// The queries of all those heads, with the heads varying fastest.
-  SymInt rows;
-  /// The tiles that multiply queries by keys, and probabilities by values.
-  TileShape keyTile, valueTile;
-  /// The rows of a work item.
-  int64_t blockRows;
-  /// Whether a thread lays out all keys and values once for its blocks of rows. With one block,
-  /// each panel is used once, so the next may take its place.
-  bool keepsPanels;
-  /// When the queries meet the keys as dot products, and not in tiles.
-  SymBool usesDotProducts;
+enum class AttentionMethod {
+  /// Queries lie in the lanes of vectors, and the softmax goes on from one block of keys to the
+  /// next. It needs an `OnlineSoftmax`.
+  Flash,
+  /// These two keep whole rows of scores, and run any loop over them. The first lays the keys and
+  /// values out in panels. The second reads them where they lie, as a decoding step should.
+  RowTiles,
+  FewRows,
 };
 
-/// Looks at the bodies of the emitter's kernel, and emits nothing.
-AttentionSchedule chooseAttentionSchedule(KernelEmitter &emitter);
+struct AttentionSchedule {
+  /// A launch takes the first of its kernel's schedules whose condition holds.
+  SymBool condition = true;
+  AttentionMethod method = AttentionMethod::Flash;
+  /// The queries, with what the condition tells about them. But for `Flash`, those of all the heads
+  /// that share keys count, with the heads varying fastest.
+  SymInt rows;
+  /// The tiles that give the scores and the result. Those of `Flash` are transposed.
+  TileShape keyTile{}, valueTile{};
+  /// The rows of a work item.
+  int64_t blockRows = 0;
+  /// How many keys stay in the first-level cache while the rows go past.
+  int64_t blockKeys = 0;
+  /// Whether a thread copies all keys and values once, for several blocks of rows. With one block,
+  /// each copy is used once, so the next may take its place.
+  SymBool keepsCopies = false;
+  /// Whether an item fetches the operands of those after it, which the cache must have room for.
+  SymBool prefetches = false;
+};
+
+/// One schedule, or two if the queries are symbolic and may be few. The last has no condition.
+std::vector<AttentionSchedule> chooseAttentionSchedules(const AttentionProblem &problem,
+                                                        bool hasOnlineSoftmax,
+                                                        const Target &target);
 
 /// One line, as docs/debugging.md describes it.
-std::string toString(const AttentionSchedule &schedule);
+std::string toString(const AttentionSchedule &schedule, const AttentionProblem &problem);
 
 } // namespace rushlight::codegen

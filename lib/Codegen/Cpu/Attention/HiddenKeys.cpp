@@ -2,6 +2,10 @@
 
 #include "Common/Arithmetic.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include <cmath>
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
@@ -41,8 +45,7 @@ std::optional<HiddenKeys> HiddenKeys::find(KernelOp kernel, SymInt keyVariable) 
   auto dependsOnKey = [&](Operation &op) {
     return KernelEmitter::getExpression(&op).dependsOn(keyVariable);
   };
-  if (getTensorType(found.score).getDType() != DType::F32 || llvm::none_of(body, dependsOnKey) ||
-      llvm::any_of(llvm::make_pointer_range(body), KernelEmitter::isEffect))
+  if (getTensorType(found.score).getDType() != DType::F32 || llvm::none_of(body, dependsOnKey))
     return std::nullopt;
 
   llvm::DenseSet<Value> followsProduct = {found.product};
@@ -95,6 +98,37 @@ Value HiddenKeys::countNeeded(KernelEmitter &emitter, const Point &point, const 
   })[0];
   // A row with no visible key weighs all keys alike.
   return emitter.select(isNone(needed), all, needed);
+}
+
+Value HiddenKeys::isVisible(KernelEmitter &emitter, Point point, Value max) const {
+  auto map = [&](MapKind kind, Values operands) {
+    return emitMap(emitter, kind, DType::Bool, std::move(operands));
+  };
+  point.values[product] = emitter.constant(emitter.getF32Type(), 0);
+  Value own = emitter.compute(score, point);
+  Value isFarBelow =
+      map(MapKind::And, {compare(emitter, MapKind::Less, own, mostHidden),
+                         map(MapKind::Not, {compare(emitter, MapKind::Less, max, leastVisible)})});
+  Value isHidden = map(MapKind::Or, {compare(emitter, MapKind::Equal, own, -INFINITY), isFarBelow});
+  return map(MapKind::And, {map(MapKind::Not, {isHidden}), emitter.getMask(point.lanes)});
+}
+
+SymInt HiddenKeys::countUpToLast(KernelEmitter &emitter, SymInt count,
+                                 llvm::function_ref<Value(SymInt)> holds) {
+  mlir::Type type = emitter.getI64Type();
+  auto search = mlir::scf::WhileOp::create(emitter, type, emitter.evaluate(count));
+  mlir::OpBuilder::InsertionGuard guard(emitter);
+  auto begin = [&](mlir::Region &region) {
+    return emitter.createBlock(&region, {}, type, emitter.getLoc())->getArgument(0);
+  };
+  Value left = begin(search.getBefore());
+  SymInt last = emitter.let(max(emitter.name(left, count) - 1, 0), count - 1);
+  Value goesOn = emitter.select(holds(last), emitter.integer(emitter.getI1Type(), 0),
+                                emitCast(emitter, left, DType::I64, DType::Bool));
+  mlir::scf::ConditionOp::create(emitter, goesOn, left);
+  mlir::scf::YieldOp::create(emitter,
+                             emitter.evaluate(emitter.name(begin(search.getAfter()), count) - 1));
+  return emitter.name(search.getResult(0), count);
 }
 
 Value HiddenKeys::isModerate(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,

@@ -16,6 +16,14 @@ public:
   mlir::Value countNeeded(KernelEmitter &emitter, const Point &point, const Span &keys,
                           int64_t length, int64_t width) const;
 
+  /// For a vector of queries and one key, the lanes in which its probability may not be 0, given
+  /// the greatest score so far.
+  mlir::Value isVisible(KernelEmitter &emitter, Point point, mlir::Value max) const;
+
+  /// How many of `count` things there are, up to the last for which `holds` gives true.
+  static SymInt countUpToLast(KernelEmitter &emitter, SymInt count,
+                              llvm::function_ref<mlir::Value(SymInt)> holds);
+
   /// Whether all is finite and of moderate size, as an i1. An operand that is not could show in
   /// the result even where it is hidden.
   static mlir::Value isModerate(KernelEmitter &emitter, const Matrix &matrix, SymInt rows,

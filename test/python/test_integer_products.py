@@ -126,19 +126,52 @@ def test_other_products_stay_as_written():
 
 @pytest.mark.parametrize("sizes", ["static", "symbolic"])
 def test_convolutions_pad_with_the_zero_point(sizes):
-    symmetric, shifted = make_weight(10, 6, 3, 3), make_weight(10, 3, 3, 2, zeros=(-5, 5))
-    line = make_weight(5, 6, 4)
+    symmetric, shifted = make_weight(10, 18, 3, 3), make_weight(10, 9, 3, 2, zeros=(-5, 5))
+    line, colour = make_weight(5, 18, 4), make_weight(5, 3, 2, 3, zeros=(-5, 5))
 
     def convolve(codes):
         image = dequantize(codes, 0.5, 120)
         yield F.conv2d(image, symmetric(), padding=1)
         yield F.conv2d(dequantize(codes, 0.5, 0), shifted(), None, (2, 1), (1, 2), (1, 2), 2)
         yield F.conv2d(image, shifted(), None, 2, 1, 1, 2)
-        yield F.conv1d(image[:, :, 0], line(), padding="same")
+        yield F.conv1d(image[:, :, 0], line(), padding=2)
+        yield F.conv2d(image[:, :3], colour(), padding=(0, 1))
 
-    program = Program(convolve, make_codes(2, 6, 9, 7, dtype=U8), sizes=sizes)
+    program = Program(convolve, make_codes(2, 18, 9, 7, dtype=U8), sizes=sizes)
     require_exact(program)
-    assert list_products(program) == ["i32"] * 4
+    assert list_products(program) == ["i32"] * 5
+
+
+def test_requantizing_is_one_multiply_add_for_each_term():
+    main, shortcut = make_codes(24, 16), make_codes(24, 16)
+    bias = torch.randint(-9, 9, (24,)) / 4
+
+    def add_branches(codes):
+        x = dequantize(codes, 0.25, 0)
+        y = F.linear(x, dequantize(main, 1 / 64, 0), bias)
+        residual = quantize(F.linear(x, dequantize(shortcut, 1 / 64, 0)), 4, 120)
+        return quantize((y + dequantize(residual, 4, 120)).relu(), 2, 0)
+
+    program = Program(add_branches, make_codes(3, 11, 16, dtype=U8))
+    require_exact(program)
+    assert list_stored(program, 33 * 24) == ["u8", "u8"]
+    last = lower(program, "optimized").rpartition("core.materialize")[2]
+    assert (last.count("<mul>"), last.count("core.contracts"), last.count("<max>")) == (2, 2, 0)
+
+
+def test_narrow_groups_read_bytes():
+    depthwise = make_weight(20, 1, 3, 3, dtype=U8, zeros=(120, 136))
+    grouped = make_weight(20, 4, 3, 3, zeros=(-5, 5))
+
+    def convolve(codes):
+        for zero in 0, 77:
+            image = dequantize(codes.permute(0, 3, 1, 2), 0.5, zero)
+            yield quantize(F.conv2d(image, depthwise(), padding=1, groups=20), 8, 99)
+            yield quantize(F.conv2d(image, grouped(), None, 2, 1, groups=5), 8, 0)
+
+    program = Program(convolve, make_codes(2, 9, 7, 20, dtype=U8))
+    require_exact(program)
+    assert set(list_stored(program, 2 * 5 * 4 * 20)) == {"u8"}
 
 
 def test_activations_stay_bytes_between_layers():

@@ -63,6 +63,8 @@ protected:
   virtual Value multiply(Factor &left, Factor &right) = 0;
   /// The sums along the depth, with the axes of the product.
   virtual Value sumCodes(size_t side, Value codes) = 0;
+  /// Gives each column of the product its sum of left codes, where groups of them share one.
+  virtual Value spreadOverGroups(Value sums) { return sums; }
   /// The axis of an operand that is the same axis of its sums, and that may be left empty.
   virtual std::optional<int64_t> getOuterAxis(size_t side) = 0;
 
@@ -132,6 +134,8 @@ private:
 
   Value multiply(Factor &image, Factor &weight) override;
   Value sumCodes(size_t side, Value codes) override;
+  Value spreadOverGroups(Value sums) override;
+  bool hasNarrowGroups();
   Value getCodeOfZero(const Factor &image);
   Value pad(Value image, Value padding);
   Value joinBytes(llvm::ArrayRef<Value> bytes);
@@ -270,7 +274,8 @@ void Rewriter::run() {
     // Stored in their final form, they cost the epilogue one multiply-add.
     if (getDType(right.zeroPoint) != getDType(sums) || isFloat(getDType(sums)))
       leftSums = builder.cast(leftSums, dtype);
-    sums = subtract(sums, right.zeroPoint, MaterializeOp::create(builder, leftSums));
+    sums =
+        subtract(sums, right.zeroPoint, spreadOverGroups(MaterializeOp::create(builder, leftSums)));
   }
   op->getResult(0).replaceAllUsesWith(applyScales(builder.cast(sums, dtype), left, right));
 }
@@ -329,7 +334,22 @@ void ConvolutionRewriter::addFourthChannel(Factor &image, Factor &weight) {
   image.codes = BitcastOp::create(builder, withChannels(pixels, 4).with(getDType(zero)), pixels);
 }
 
+/// Such as a depthwise convolution. Its sums are too short for dot products, and the sums of its
+/// windows would be as much work again. So only its image stays in bytes, and is read as floats.
+bool ConvolutionRewriter::hasNarrowGroups() {
+  constexpr int64_t maxChannels = 8;
+  return original.getGroups() != 1 &&
+         (getTensorType(original.getWeight()).getSizes().back() <= maxChannels).isTrue();
+}
+
 Value ConvolutionRewriter::multiply(Factor &image, Factor &weight) {
+  DType dtype = hasNarrowGroups() && isFloat(type.getDType()) ? type.getDType() : DType::I32;
+  if (isFloat(dtype)) {
+    weight.codes = builder.cast(weight.codes, dtype);
+    if (Value zeroPoint = std::exchange(weight.zeroPoint, {}))
+      weight.codes = builder.map(Sub, weight.codes, align(1, zeroPoint));
+    weight.codes = MaterializeOp::create(builder, weight.codes);
+  }
   bool isColour = getTensorType(image.codes).getSizes().back() == 3 && original.getGroups() == 1 &&
                   hasByteZeroPoint(image.found);
   bool padsFirst = isColour || (isPadded() && (image.zeroPoint || weight.zeroPoint));
@@ -337,9 +357,11 @@ Value ConvolutionRewriter::multiply(Factor &image, Factor &weight) {
     addFourthChannel(image, weight);
   else if (padsFirst)
     image.codes = pad(image.codes, getCodeOfZero(image));
+  Value read = isFloat(dtype) ? builder.cast(image.codes, dtype) : image.codes;
   auto product = mlir::cast<ConvolutionOp>(builder.clone(*op));
-  product->setOperands({image.codes, weight.codes});
-  product.getResult().setType(type.with(DType::I32));
+  product.getLhsMutable().set(read);
+  product.getRhsMutable().set(weight.codes);
+  product.getResult().setType(type.with(dtype));
   if (padsFirst) {
     product.setBefore(Shape(getRank() - 2, 0));
     product.setAfter(Shape(getRank() - 2, 0));
@@ -348,9 +370,10 @@ Value ConvolutionRewriter::multiply(Factor &image, Factor &weight) {
 }
 
 Value ConvolutionRewriter::sumCodes(size_t side, Value codes) {
-  if (side == 1)
-    return align(1,
-                 builder.reduce(Combiner::Sum, builder.cast(codes, DType::I32), getFixedAxes(1)));
+  if (side == 1) {
+    Value wide = isFloat(getDType(codes)) ? codes : builder.cast(codes, DType::I32);
+    return align(1, builder.reduce(Combiner::Sum, wide, getFixedAxes(1)));
+  }
 
   // The windows are [batch, windows..., groups, kernel..., channels].
   TensorType image = getTensorType(codes);
@@ -371,14 +394,16 @@ Value ConvolutionRewriter::sumCodes(size_t side, Value codes) {
   Value windows = StridedOp::create(builder, image.with(sizes), codes, SymInt(0), strides);
   Value sums = builder.reduce(Combiner::Sum, builder.cast(windows, DType::I32),
                               llvm::to_vector(llvm::seq<int64_t>(getRank(), sizes.size())));
-  if (groups == 1)
-    return builder.reshape(sums, pixels);
+  return builder.reshape(sums, pixels);
+}
 
-  Shape single = pixels, spread = pixels;
+Value ConvolutionRewriter::spreadOverGroups(Value sums) {
+  if (original.getGroups() == 1)
+    return sums;
+  Shape single = getTensorType(sums).getShape(), spread = single;
   single.push_back(1);
-  spread.push_back(floorDiv(type.getSizes().back(), groups));
-  pixels.back() = type.getSizes().back();
-  return builder.reshape(builder.broadcast(builder.reshape(sums, single), spread), pixels);
+  spread.push_back(floorDiv(type.getSizes().back(), original.getGroups()));
+  return builder.reshape(builder.broadcast(builder.reshape(sums, single), spread), type.getShape());
 }
 
 /// The two matmuls of each attention. They stay in floats, as only then do they share a kernel.
@@ -413,7 +438,7 @@ static void recognizeIntegerProducts(mlir::Block &body, size_t &symbolCount) {
       if (!matmul.isPacked() && !(attention.contains(matmul) && isFloat(getDType(matmul))))
         MatmulRewriter(matmul, context).run();
     } else if (auto convolution = mlir::dyn_cast<ConvolutionOp>(op)) {
-      if (convolution.getKind() == ConvolutionKind::Forward && !convolution.isDepthwise())
+      if (convolution.getKind() == ConvolutionKind::Forward && !convolution.getChannelsFirst())
         ConvolutionRewriter(convolution, context).run();
     }
   }

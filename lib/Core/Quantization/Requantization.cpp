@@ -27,10 +27,17 @@ static bool isRepeated(Value value) {
   return llvm::any_of(viewed.views, llvm::IsaPred<BroadcastOp>);
 }
 
+static bool readsBytes(mlir::Operation *product) {
+  Value left = product->getOperand(0);
+  if (auto cast = left.getDefiningOp<CastOp>(); cast && isFloat(cast.getType().getDType()))
+    left = cast.getInput();
+  return isByte(getTensorType(left).getDType());
+}
+
 static bool followsFromByteProduct(Value value, int depth) {
   mlir::Operation *op = skipViews(value).getDefiningOp();
   if (llvm::isa_and_present<MatmulOp, ConvolutionOp>(op))
-    return isByte(getTensorType(op->getOperand(0)).getDType());
+    return readsBytes(op);
   if (auto cast = llvm::dyn_cast_if_present<CastOp>(op))
     return cast.getInput().getType().getDType() == DType::I32 &&
            followsFromByteProduct(cast.getInput(), depth);

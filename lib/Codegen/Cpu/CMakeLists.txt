@@ -25,7 +25,7 @@ rushlight_mlir_library(RushlightCodegenCpu
     Quantized/ByteDot.cpp Quantized/ByteMatmulKernel.cpp Quantized/ByteSchedule.cpp
     Quantized/ByteTile.cpp Quantized/CodeLayout.cpp Quantized/CodePackKernel.cpp
     Quantized/CodePanel.cpp Quantized/RoundedRows.cpp
-    Rewrite/ByteSigns.cpp
+    Rewrite/ByteSigns.cpp Rewrite/SplitDepth.cpp
     Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp
     Rewrite/Phases.cpp Rewrite/WholeConvolutions.cpp
     Sort/SortKernel.cpp

@@ -2,7 +2,7 @@
 
 #include "Cpu/Passes.h"
 #include "NarrowOperands.h"
-#include "rushlight/Support/Error.h"
+#include "rushlight/Support/Format.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -107,7 +107,6 @@ void AmxTile::prefetch(const TilePrefetch &prefetch, SymInt step) {
 }
 
 void AmxTile::multiply(const Tile &tile) {
-  RUSHLIGHT_ASSERT(!tile.epilogue);
   SymInt steps = emitter.let(ceilDiv(tile.depth.count, stepDepth));
   emitter.when(
       tile.rows > registerRows, [&] { multiplyRegisters(tile, steps, /*rowRegisters=*/2); },

@@ -105,9 +105,20 @@ private:
            (problem.rows <= maxWindowRows || problem.depth <= shortDepth).isTrue();
   }
 
+  /// Each step then touches another cache line, which costs less than a transposing copy only if
+  /// few panels would share that.
+  bool readsLeftDownColumns() const {
+    constexpr int64_t maxPanels = 4;
+    const std::optional<RowLayout> &layout = problem.leftColumns;
+    return layout && layout->rowStride && layout->runs == 1 && instruction.getGroup() == 1 &&
+           (problem.columns <= maxPanels * tile.columns).isTrue();
+  }
+
   LeftAccess chooseLeftAccess() const {
     if (readsLeftInPlace())
       return LeftAccess::InPlace;
+    if (readsLeftDownColumns())
+      return LeftAccess::DownColumns;
     return problem.left.isTransposed ? LeftAccess::Transposed : LeftAccess::Copied;
   }
 
@@ -168,13 +179,16 @@ private:
     // All the rows and two panels may take three quarters of the cache.
     int64_t fitting =
         target.cacheBytes * 3 / 4 / (mostRows * elementBytes + 2 * getPanelStepBytes());
-    int64_t depth =
-        cutEvenly(problem.depth,
-                  streamsRight() ? streamedDepth : std::max(fitting, getLeastDepth()), depthUnit);
-    // A tile reads either one run of its windows, or all of them.
-    bool cutsWindows =
-        readsLeftInPlace() && problem.left.rows->runs > 1 && !(problem.depth <= depth).isTrue();
-    return cutsWindows ? *problem.left.rows->runLength.getConstant() : depth;
+    int64_t mostDepth = streamsRight() ? streamedDepth : std::max(fitting, getLeastDepth());
+    int64_t depth = cutEvenly(problem.depth, mostDepth, depthUnit);
+    if (!readsLeftInPlace() || problem.left.rows->runs == 1 || (problem.depth <= depth).isTrue())
+      return depth;
+    // A tile reads whole runs of its windows, and equally many in each block.
+    int64_t length = *problem.left.rows->runLength.getConstant();
+    int64_t runs = std::max<int64_t>(mostDepth / length, 1);
+    while (problem.left.rows->runs % runs != 0)
+      --runs;
+    return runs * length;
   }
 
   int64_t cutRows(int64_t most) const {
@@ -216,11 +230,19 @@ private:
     return isSmall ? Prefetching::None : Prefetching::List;
   }
 
-  /// In registers, an epilogue is compiled once for each vector of each tile function. A bare store
-  /// of whole panels adds no code there, as it takes the place of the store to scratch memory.
+  /// In registers, an epilogue is compiled once for each vector of a tile. That repays its time if
+  /// the epilogue is brief and the products are few. A bare store of whole panels adds no code, as
+  /// it takes the place of the store to scratch memory.
   bool keepsEpilogueInRegisters(int64_t blockDepth) const {
-    return problem.isEpilogueOneStore && problem.rows.isConstant() &&
-           floorMod(problem.columns, tile.columns) == 0 && (problem.depth <= blockDepth).isTrue();
+    constexpr int64_t maxSteps = 64, maxCycles = 56, minTiles = 8;
+    if (!(problem.depth <= blockDepth).isTrue() || !problem.columns.isConstant())
+      return false;
+    if (problem.isEpilogueOneStore && problem.rows.isConstant() &&
+        floorMod(problem.columns, tile.columns) == 0)
+      return true;
+    return problem.isEpiloguePlain && problem.epilogueCycles <= maxCycles &&
+           (problem.depth <= maxSteps * instruction.getGroup()).isTrue() &&
+           problem.rows.getRange().max >= minTiles * tile.rows;
   }
 
   const MatmulProblem &problem;
@@ -291,6 +313,16 @@ static MatmulSchedule chooseFewRowsSchedule(const MatmulProblem &problem, const 
           .right = RightAccess::InPlace};
 }
 
+/// The most rows for which tiles stream the right operand, or 0 if it does not suit that.
+static int64_t getStreamedRowsLimit(const MatmulProblem &problem, const Target &target) {
+  int64_t width = getVectorPanelWidth(problem, target);
+  bool isLarge = (problem.depth * problem.columns).getRange().max > target.cacheBytes / 4;
+  return isLarge && problem.isRightContiguous && problem.columns.getRange().max > 4 * width &&
+                 chooseInstruction(problem, target, /*optimize=*/true).getGroup() == 1
+             ? 2 * countFittingRows(target, problem.sumType, width)
+             : 0;
+}
+
 static bool repaysAmx(const MatmulProblem &problem, const Target &target) {
   // Fewer rows do not repay copying a right operand that is not a weight.
   constexpr int64_t minRows = 9;
@@ -337,6 +369,8 @@ std::vector<MatmulSchedule> codegen::chooseSchedules(const MatmulProblem &proble
     addCase(eq(problem.rows, 1), 1);
     addCase(problem.rows <= few, min(problem.rows, few));
   }
+  if (int64_t few = optimize ? getStreamedRowsLimit(problem, target) : 0)
+    addCase(problem.rows <= few, min(problem.rows, few));
   addCase(true, problem.rows);
   return schedules;
 }

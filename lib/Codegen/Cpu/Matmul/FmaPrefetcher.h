@@ -7,12 +7,11 @@ namespace rushlight::codegen {
 /// Spreads a tile's prefetches over the unrolled loop of `FmaTile`. None of them changes a result.
 class FmaPrefetcher {
 public:
-  static constexpr int64_t stepsPerIteration = 4;
-
   /// The loop has `iterations` for each run of the tile's depth.
   FmaPrefetcher(KernelEmitter &emitter, const Tile &tile, TileShape shape, int64_t stepDepth,
-                SymInt iterations)
-      : emitter(emitter), tile(tile), shape(shape), stepDepth(stepDepth), iterations(iterations) {}
+                int64_t stepsPerIteration, SymInt iterations)
+      : emitter(emitter), tile(tile), shape(shape), stepDepth(stepDepth),
+        stepsPerIteration(stepsPerIteration), iterations(iterations) {}
 
   /// Before the loop, fetches the partial sums that the tile will add to.
   void fetchOldSums();
@@ -32,7 +31,7 @@ private:
   KernelEmitter &emitter;
   const Tile &tile;
   TileShape shape;
-  int64_t stepDepth;
+  int64_t stepDepth, stepsPerIteration;
   SymInt iterations;
   /// The run that is being emitted, and its share of the next panel.
   SymInt run;

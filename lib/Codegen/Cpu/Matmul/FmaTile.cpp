@@ -4,6 +4,7 @@
 #include "FmaPrefetcher.h"
 #include "NarrowOperands.h"
 #include "Outline.h"
+#include "RowLayout.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -11,7 +12,11 @@ using mlir::Value;
 
 /// More rows than this would need more address registers than x86 has.
 static constexpr int64_t maxTileRows = 8;
-static constexpr int64_t unrolledSteps = FmaPrefetcher::stepsPerIteration;
+/// The loop of whole tiles takes so many steps at a time. The others are not worth the time that
+/// unrolling them would take to compile.
+static constexpr int64_t wholeTileSteps = 4;
+/// One cache line in an iteration.
+static constexpr int64_t lowPrefetchRate = cacheLineBytes / wholeTileSteps;
 
 int64_t codegen::countLanes(const Target &target, DType dtype) {
   return target.vectorBytes / std::max<int64_t>(getByteSize(getComputeType(dtype)), 4);
@@ -50,15 +55,15 @@ class TileFunction {
 public:
   /// With `mayLackRows`, `tile.rows` may be less than the rows of `shape`.
   TileFunction(KernelEmitter &emitter, const Tile &tile, const MultiplyInstruction &instruction,
-               TileShape shape, bool mayLackRows)
+               TileShape shape, bool mayLackRows, int64_t unrolledSteps)
       : emitter(emitter), tile(tile), instruction(instruction), shape(shape),
-        mayLackRows(mayLackRows), dtype(tile.sums.dtype), whole{instruction.lanes},
-        group(instruction.getGroup()), bandRows(instruction.getRows()),
+        mayLackRows(mayLackRows), unrolledSteps(unrolledSteps), dtype(tile.sums.dtype),
+        whole{instruction.lanes}, group(instruction.getGroup()), bandRows(instruction.getRows()),
         bands(llvm::divideCeil(shape.rows, bandRows)),
         vectors(shape.columns / whole.width * bandRows),
         steps(emitter.let(ceilDiv(tile.depth.count, group))),
         iterations(emitter.let(floorDiv(steps, unrolledSteps))),
-        prefetcher(emitter, tile, shape, group, iterations) {}
+        prefetcher(emitter, tile, shape, group, unrolledSteps, iterations) {}
 
   void emit() {
     locateRows();
@@ -85,7 +90,9 @@ private:
   }
 
   Values addRun(SymInt run, Values sums) {
-    Value left = getSubmatrix(emitter, tile.left.matrix, 0, run * tile.left.runStride).pointer;
+    Value left = getSubmatrix(emitter, tile.left.matrix, 0,
+                              tile.left.runStart.substitute(getRunSymbol(), run))
+                     .pointer;
     Matrix panel = getSubmatrix(emitter, tile.panel, run * tile.depth.count);
     prefetcher.beginRun(run);
     sums = emitter.loop(iterations, sums, [&](SymInt iteration, Values carried) {
@@ -96,7 +103,7 @@ private:
       }
       return carried;
     });
-    if (tile.depth.multiple % (unrolledSteps * group) == 0)
+    if (unrolledSteps == 1 || tile.depth.multiple % (unrolledSteps * group) == 0)
       return sums;
     SymInt done = iterations * unrolledSteps;
     return emitter.loop(steps - done, sums, [&](SymInt offset, const Values &carried) {
@@ -106,6 +113,7 @@ private:
 
   /// `sums` holds the vectors of the tile, band by band.
   Values addStep(Value left, const Matrix &panel, SymInt step, Values sums) {
+    SymInt along = step * group * tile.left.depthStride;
     Values factors(bands), right(vectors);
     for (int64_t number = 0; number < bands * vectors; ++number) {
       // The side with fewer vectors stays in registers while the other passes.
@@ -116,9 +124,9 @@ private:
             emitter, panel.pointer,
             (step * panel.rowStride + vector * whole.width / bandRows) * group);
       if (!factors[band])
-        factors[band] = instruction.loadLeft(emitter, left,
-                                             {rowStarts[band * bandRows] + step * group,
-                                              rowStarts[(band + 1) * bandRows - 1] + step * group});
+        factors[band] = instruction.loadLeft(
+            emitter, left,
+            {rowStarts[band * bandRows] + along, rowStarts[(band + 1) * bandRows - 1] + along});
       Value &sum = sums[band * vectors + vector];
       sum = instruction.multiply(emitter, factors[band], right[vector], sum);
     }
@@ -137,8 +145,7 @@ private:
           sum = emitCombine(emitter, Combiner::Sum, dtype,
                             emitter.load(tile.sums.pointer, dtype, position, whole), sum);
         if (tile.epilogue)
-          emitter.when(mayLackRows ? row < tile.rows : true,
-                       [&] { tile.epilogue(row, column, sum); });
+          tile.epilogue(row, column, sum);
         else
           emitter.store(sum, tile.sums.pointer, dtype, position, whole);
       }
@@ -149,6 +156,7 @@ private:
   const MultiplyInstruction &instruction;
   TileShape shape;
   bool mayLackRows;
+  int64_t unrolledSteps;
   DType dtype;
   Lanes whole;
   int64_t group;
@@ -207,24 +215,32 @@ SymInt FmaTile::choosePrefetchRate(SymInt tiles) {
   return emitter.let(ceilDiv(stepBytes, hasStaticRows ? tiles.getRange().max : tiles), stepBytes);
 }
 
+SymBool FmaTile::takesEpilogue(const Tile &tile) const {
+  SymInt rate = tile.prefetch.bytesPerStep;
+  bool areAllWhole = hasStaticRows && heights.size() == 1;
+  return (areAllWhole ? SymBool(true) : eq(tile.rows, shape.rows)) &&
+         (rate.isConstant() ? SymBool(true) : rate <= lowPrefetchRate);
+}
+
 void FmaTile::multiply(const Tile &tile) {
   SymInt rate = tile.prefetch.bytesPerStep;
-  if (rate.isConstant())
-    return callByHeight(tile);
   // With many rows, most tiles are whole and fetch at most one cache line in an iteration. They get
-  // a function that counts on both.
-  constexpr int64_t lowRate = cacheLineBytes / unrolledSteps;
-  Tile common = tile;
+  // a function that counts on both, and only that one holds the epilogue.
+  Tile common = tile, other = tile;
   common.rows = shape.rows;
-  common.prefetch.bytesPerStep = min(rate, lowRate);
+  common.prefetch.bytesPerStep = rate.isConstant() ? rate : min(rate, lowPrefetchRate);
+  other.epilogue = {};
+  if (hasStaticRows)
+    other.rows = heights.front();
   emitter.when(
-      eq(tile.rows, shape.rows) && rate <= lowRate,
+      takesEpilogue(tile),
       [&] {
         emitter.when(
-            tile.isWidened, [&] { call(common, shape.rows, /*readsWidened=*/true); },
-            [&] { call(common, shape.rows, /*readsWidened=*/false); });
+            tile.isWidened,
+            [&] { call(common, shape.rows, wholeTileSteps, /*readsWidened=*/true); },
+            [&] { call(common, shape.rows, wholeTileSteps, /*readsWidened=*/false); });
       },
-      [&] { callByHeight(tile); });
+      [&] { callByHeight(other); });
 }
 
 void FmaTile::callByHeight(const Tile &tile) {
@@ -232,12 +248,13 @@ void FmaTile::callByHeight(const Tile &tile) {
   for (int64_t height : heights) {
     SymBool isNeeded = lower == 0 ? SymBool(true) : tile.rows > lower;
     SymBool isEnough = height == shape.rows ? SymBool(true) : tile.rows <= height;
-    emitter.when(isNeeded && isEnough, [&] { call(tile, height, tile.isWidened.isTrue()); });
+    emitter.when(isNeeded && isEnough,
+                 [&] { call(tile, height, /*unrolledSteps=*/1, tile.isWidened.isTrue()); });
     lower = height;
   }
 }
 
-void FmaTile::call(Tile tile, int64_t height, bool readsWidened) {
+void FmaTile::call(Tile tile, int64_t height, int64_t unrolledSteps, bool readsWidened) {
   MultiplyInstruction own = instruction;
   if (readsWidened) {
     tile.panel = {tile.widenedPanel, types.accumulator, shape.columns};
@@ -246,14 +263,15 @@ void FmaTile::call(Tile tile, int64_t height, bool readsWidened) {
   // The caller works out these numbers, so that the function gets one argument for each.
   auto evaluate = [&](SymInt value) { return emitter.let(value, value.getRange().max); };
   for (SymInt *value :
-       {&tile.rows, &tile.depth.count, &tile.left.matrix.rowStride, &tile.left.runStride,
+       {&tile.rows, &tile.depth.count, &tile.left.matrix.rowStride, &tile.left.depthStride,
         &tile.sums.rowStride, &tile.prefetch.bytesPerStep, &tile.prefetch.listLength})
     *value = evaluate(*value);
   llvm::transform(tile.left.starts, tile.left.starts.begin(), evaluate);
   tile.accumulates = SymBool::fromBit(evaluate(tile.accumulates.asInt()));
   // A function of its own keeps the kernel's other values out of the registers.
   emitOutlined(emitter, "tile", [&] {
-    TileFunction(emitter, tile, own, {height, shape.columns}, /*mayLackRows=*/!hasStaticRows)
+    TileFunction(emitter, tile, own, {height, shape.columns},
+                 /*mayLackRows=*/!tile.rows.isConstant(), unrolledSteps)
         .emit();
   });
 }

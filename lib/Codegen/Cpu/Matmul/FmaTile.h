@@ -32,6 +32,7 @@ public:
   void copyPanel(mlir::Block &body, const Point &point, const Span &depth, const Span &columns,
                  const Matrix &destination) override;
   SymInt choosePrefetchRate(SymInt tiles) override;
+  SymBool takesEpilogue(const Tile &tile) const override;
   void multiply(const Tile &tile) override;
 
   /// How many elements of the left operand make a vector. Blocks of the depth are multiples of it.
@@ -40,7 +41,7 @@ public:
 private:
   /// Calls the lowest function that has enough rows for `tile`.
   void callByHeight(const Tile &tile);
-  void call(Tile tile, int64_t height, bool readsWidened);
+  void call(Tile tile, int64_t height, int64_t unrolledSteps, bool readsWidened);
 
   KernelEmitter &emitter;
   MultiplyInstruction instruction;

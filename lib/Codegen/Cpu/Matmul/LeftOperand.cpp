@@ -12,6 +12,11 @@ LeftOperand::LeftOperand(KernelEmitter &emitter, const MatmulProblem &problem,
     inPlace = problem.left.rows;
     return;
   }
+  if (schedule.left == LeftAccess::DownColumns) {
+    inPlace = {.load = problem.leftColumns->load, .rowStride = 1};
+    depthStride = *problem.leftColumns->rowStride;
+    return;
+  }
   DType dtype = kernel.types.left;
   int64_t stride = kernel.getLeftStride(schedule.blockDepth);
   copy = {emitter.reserveScratch(schedule.blockRows * stride * getByteSize(dtype)), dtype, stride};
@@ -62,7 +67,8 @@ void LeftOperand::copyForTile(SymBool isNeeded, const PanelRun &run, SymInt numb
 void LeftOperand::listNextRows(SymBool isNeeded, const PanelRun &run, SymInt number,
                                const Span &depth, PrefetchList &list) {
   // Overlapping windows find most of their lines in the cache.
-  if (!llvm::hasSingleElement(body.getOps<core::LoadOp>()) || (inPlace && inPlace->runs > 1))
+  if (!llvm::hasSingleElement(body.getOps<core::LoadOp>()) || (inPlace && inPlace->runs > 1) ||
+      schedule.left == LeftAccess::DownColumns)
     return;
   PlaceInGroup place = findGroup(number);
   list.add(isNeeded, body, run.point, getGroupRows(run, place.group + 1), depth,
@@ -73,15 +79,18 @@ void LeftOperand::listNextRows(SymBool isNeeded, const PanelRun &run, SymInt num
 void LeftOperand::describeWindows(Tile &tile, const Point &point, const Span &rows) {
   if (!inPlace)
     return;
+  tile.left.depthStride = emitter.place(depthStride, point);
   SymInt last = schedule.rows - 1;
   for (int64_t row = 0; row < schedule.tile.rows && !inPlace->rowStride; ++row) {
     SymInt number = emitter.let(min(rows.first + row, last), last);
     tile.left.starts.push_back(emitter.place(inPlace->rowStart, point.with(rows.variable, number)));
   }
-  // A block of the depth is either one run or all of them.
+  // A block of the depth is a number of whole runs.
   if (inPlace->runs > 1 && tile.depth.count != inPlace->runLength) {
-    tile.left.runs = inPlace->runs;
-    tile.left.runStride = inPlace->runStride;
+    SymInt first = floorDiv(tile.depth.first, inPlace->runLength), run = getRunSymbol();
+    tile.left.runs = *floorDiv(tile.depth.count, inPlace->runLength).getConstant();
+    tile.left.runStart =
+        inPlace->runStart.substitute(run, first + run) - inPlace->runStart.substitute(run, first);
     tile.depth.count = inPlace->runLength;
     tile.depth.multiple = getKnownDivisor(inPlace->runLength);
   }

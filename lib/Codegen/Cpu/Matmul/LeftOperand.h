@@ -39,6 +39,7 @@ private:
   TileKernel &kernel;
   mlir::Block &body;
   std::optional<RowLayout> inPlace;
+  SymInt depthStride = 1;
   Matrix copy;
 };
 

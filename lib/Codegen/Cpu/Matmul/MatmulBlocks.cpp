@@ -7,13 +7,14 @@ void MatmulBlocks::forEachRun(llvm::function_ref<void(const PanelRun &)> visit) 
   SymInt panels = schedule.countPanels(problem), rowVariable = variables.end()[-2];
   Shape blockCounts = emitter.kernel.getParallel().drop_back();
   blockCounts.back() = ceilDiv(schedule.rows, schedule.blockRows);
-  bool keepsLeftCopy = schedule.usesTiles() && schedule.left != LeftAccess::InPlace;
+  bool keepsLeftCopy = schedule.usesTiles() && schedule.copiesLeft();
+  SymInt blockRows = getEvenBlockRows();
   SymInt firstBlock = emitter.let(floorDiv(emitter.begin, panels));
   emitter.loop(ceilDiv(emitter.end, panels) - firstBlock, [&](SymInt offset) {
     SymInt block = firstBlock + offset;
     Point point = emitter.locate(block, llvm::ArrayRef(variables).drop_back(), blockCounts);
-    Span rows = getBlock(emitter, rowVariable, schedule.rows, point.coordinates[rowVariable],
-                         schedule.blockRows);
+    Span rows =
+        getBlock(emitter, rowVariable, schedule.rows, point.coordinates[rowVariable], blockRows);
     SymInt first = emitter.let(max(emitter.begin - block * panels, 0));
     SymInt count = emitter.let(min(emitter.end - block * panels, panels) - first);
     if (depthBlocks == 1)
@@ -25,6 +26,15 @@ void MatmulBlocks::forEachRun(llvm::function_ref<void(const PanelRun &)> visit) 
              emitter.let(floorDiv((group + 1) * count, groups) - skipped), false});
     });
   });
+}
+
+/// Static rows have been cut evenly already.
+SymInt MatmulBlocks::getEvenBlockRows() {
+  int64_t most = schedule.blockRows, unit = schedule.leftCopyRows;
+  if (schedule.rows.isConstant() || (schedule.rows <= most).isTrue() || most % unit != 0)
+    return most;
+  SymInt blocks = max(ceilDiv(schedule.rows, most), 1);
+  return emitter.let(ceilDiv(schedule.rows, blocks * unit), most / unit) * unit;
 }
 
 Span MatmulBlocks::getDepthSpan(SymInt depthBlock) {

@@ -44,6 +44,7 @@ public:
   Panel getNextPanel(const PanelRun &run, SymInt offset, SymInt depthBlock, SymInt tiles);
 
 private:
+  SymInt getEvenBlockRows();
   bool doesNextBatchFollow() const;
 
   KernelEmitter &emitter;

@@ -127,10 +127,14 @@ private:
     right.describePanel(tile, number);
     left.describeWindows(tile, point, rows);
     auto inRegisters = [&](int64_t row, int64_t column, mlir::Value vector) {
-      Lanes whole{countLanes(emitter.target, sums.dtype)};
+      Lanes lanes{countLanes(emitter.target, sums.dtype)};
+      // Only the last panel can be narrower.
+      SymInt fewest = problem.columns - (schedule.countPanels(problem) - 1) * schedule.tile.columns;
+      if (!(fewest >= column + lanes.width).isTrue())
+        lanes.count = emitter.let(max(min(columns.count - column, lanes.width), 0), lanes.width);
       emitEpilogueInRegisters(emitter,
                               point.with(rows.variable, rows.first + row)
-                                  .along(columns.variable, columns.first + column, whole),
+                                  .along(columns.variable, columns.first + column, lanes),
                               vector);
     };
     if (schedule.hasEpilogueInRegisters)
@@ -138,9 +142,8 @@ private:
     kernel.multiply(tile);
 
     right.copyAhead(number);
-    if (!schedule.hasEpilogueInRegisters)
-      emitter.when(product.isLast,
-                   [&] { emitEpilogueInMemory(emitter, point, rows, columns, tile.sums); });
+    emitter.when(product.isLast && (tile.epilogue ? !kernel.takesEpilogue(tile) : SymBool(true)),
+                 [&] { emitEpilogueInMemory(emitter, point, rows, columns, tile.sums); });
   }
 
   /// The first panel of a run is the one that finds the left operand's block not yet at hand.

@@ -20,6 +20,12 @@ static bool isOneStore(KernelEmitter &emitter, SymInt column, int64_t lanes) {
          });
 }
 
+static bool isPlain(KernelEmitter &emitter, SymInt column, int64_t lanes) {
+  mlir::Block &body = emitter.getBody(EpilogueBody);
+  return body.getOps<core::GuardOp>().empty() && !column.isConstant() &&
+         emitter.countScatteredAccesses(body, column, lanes) == 0;
+}
+
 MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
   core::KernelOp kernel = emitter.kernel;
   Shape variables = kernel.getParallelVariables(), extents = kernel.getParallel();
@@ -41,11 +47,14 @@ MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
                         .depth = depth,
                         .left = describe(LeftBody, row, step, depth),
                         .right = describe(RightBody, step, column, columns),
+                        .leftColumns = findRowLayout(emitter.getBody(LeftBody).back().getOperand(0),
+                                                     step, row, extents.end()[-2]),
                         .sumType = sumType,
                         .packing = PanelLayout::of(kernel),
                         .epilogueCycles =
                             KernelEmitter::estimateCycles(emitter.getBody(EpilogueBody)),
-                        .isEpilogueOneStore = isOneStore(emitter, column, lanes)};
+                        .isEpilogueOneStore = isOneStore(emitter, column, lanes),
+                        .isEpiloguePlain = isPlain(emitter, column, lanes)};
   if (problem.isPacked())
     return problem;
 

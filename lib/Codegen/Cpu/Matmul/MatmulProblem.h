@@ -25,6 +25,8 @@ struct OperandLayout {
 struct MatmulProblem {
   SymInt batches, rows, columns, depth;
   OperandLayout left, right;
+  /// The layout of the left operand's transpose.
+  std::optional<RowLayout> leftColumns;
   /// The type that products are summed in.
   DType sumType;
   /// The right operand's panels, if it was packed at load time.
@@ -37,6 +39,8 @@ struct MatmulProblem {
   int64_t epilogueCycles = 0;
   /// Whether the epilogue does nothing but store each row of products contiguously.
   bool isEpilogueOneStore = false;
+  /// Whether it has no guard, and no access that is a gather or a scatter.
+  bool isEpiloguePlain = false;
 
   bool isPacked() const { return packing.width > 0; }
   TileTypes getTypes() const { return {left.dtype, right.dtype, sumType}; }

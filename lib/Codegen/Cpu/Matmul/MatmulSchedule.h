@@ -19,6 +19,8 @@ enum class MatmulMethod {
 
 enum class LeftAccess {
   InPlace,
+  /// In place too, though it is stored by columns.
+  DownColumns,
   /// A block is copied to scratch memory.
   Copied,
   /// The same, but it is read down its columns, whole vectors of rows at a time.
@@ -73,9 +75,11 @@ struct MatmulSchedule {
   /// Whether so few rows meet a wide, row-major right operand that memory sets the speed.
   bool streamsRight = false;
   Prefetching prefetching = Prefetching::None;
-  /// Whether the epilogue is a `TileEpilogue`. Otherwise it reads the sums from scratch memory.
+  /// Whether the epilogue of whole tiles is a `TileEpilogue`. Otherwise it reads the sums from
+  /// scratch memory.
   bool hasEpilogueInRegisters = false;
 
+  bool copiesLeft() const { return left == LeftAccess::Copied || left == LeftAccess::Transposed; }
   bool usesTiles() const {
     return method == MatmulMethod::FmaTiles || method == MatmulMethod::AmxTiles;
   }

@@ -29,9 +29,7 @@ static SymInt estimateSetupCycles(const MatmulProblem &problem, const MatmulSche
   bool keepsLeft = schedule.usesTiles() && schedule.countDepthBlocks(problem) == 1;
   SymInt leftVectors = min(schedule.rows, schedule.blockRows) *
                        ceilDiv(problem.depth, isAmx ? schedule.tile.columns : lanes);
-  SymInt left = schedule.left == LeftAccess::InPlace
-                    ? 0
-                    : leftVectors * (keepsLeft ? 1 : cyclesPerCopiedVector);
+  SymInt left = !schedule.copiesLeft() ? 0 : leftVectors * (keepsLeft ? 1 : cyclesPerCopiedVector);
   // A run's first panel is copied before it is in the cache. AMX prefetches none of its copies.
   bool copiesRight =
       schedule.right == RightAccess::Copied || schedule.right == RightAccess::CopiedAhead;

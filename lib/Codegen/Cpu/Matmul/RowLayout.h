@@ -4,8 +4,8 @@
 
 namespace rushlight::codegen {
 
-/// How a matrix lies in memory, if its rows can be read where they are. A row is one or more evenly
-/// spaced runs of contiguous elements.
+/// How a matrix lies in memory, if its rows can be read where they are. A row is one or more
+/// equally long runs of contiguous elements.
 struct RowLayout {
   core::LoadOp load;
   /// How far a row starts after the first, in terms of its variable.
@@ -13,8 +13,12 @@ struct RowLayout {
   /// None if the rows are not evenly spaced.
   std::optional<SymInt> rowStride;
   int64_t runs = 1;
-  SymInt runLength, runStride;
+  SymInt runLength;
+  /// How far run `getRunSymbol()` starts after the first.
+  SymInt runStart;
 };
+
+inline SymInt getRunSymbol() { return SymInt::symbol("run", 0, maxSize); }
 
 /// A constant that `expression` divides `variable` by.
 std::optional<int64_t> findDivisor(SymInt expression, SymInt variable);

@@ -18,7 +18,10 @@ struct TileRows {
   Shape starts{};
   /// A row may be several runs of the tile's depth, as a convolution's window is.
   int64_t runs = 1;
-  SymInt runStride{};
+  /// Where run `getRunSymbol()` starts in a row.
+  SymInt runStart{};
+  /// The distance between neighbours along the depth.
+  SymInt depthStride = 1;
 };
 
 /// What a tile brings into the second-level cache between its multiplications.
@@ -48,8 +51,8 @@ struct Tile {
   /// A copy of the panel in the accumulator's type, which may be read if `isWidened`.
   mlir::Value widenedPanel{};
   SymBool isWidened = false;
-  /// If there is one, the sums go to it straight from their registers, and are not stored. It may
-  /// use any value of the kernel.
+  /// If there is one, and the kernel `takesEpilogue`, the sums go to it straight from their
+  /// registers, and are not stored. It may use any value of the kernel.
   TileEpilogue epilogue{};
 };
 
@@ -82,6 +85,7 @@ public:
 
   /// Emits `body`, which holds all the calls of `multiply`, with the registers set up for them.
   virtual void withRegisters(llvm::function_ref<void()> body) { body(); }
+  virtual SymBool takesEpilogue(const Tile &tile) const { return false; }
   virtual void multiply(const Tile &tile) = 0;
 
 protected:

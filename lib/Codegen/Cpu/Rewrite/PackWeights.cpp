@@ -4,6 +4,7 @@
 #include "Cpu/PanelLayout.h"
 #include "Cpu/Passes.h"
 #include "PackQuantized.h"
+#include "SplitDepth.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
 
@@ -96,6 +97,7 @@ static void packWeights(mlir::Block &body, const Target &target) {
     if (layout.group == 1)
       widenLeftOperand(matmul, widened);
   }
+  splitDeepMatmuls(body);
 }
 
 std::unique_ptr<mlir::Pass> codegen::createPackWeightsPass(const Target &target) {

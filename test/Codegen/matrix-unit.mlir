@@ -5,6 +5,8 @@
 // REDEFINE: %{options} = cpu=sapphirerapids
 // RUN: %{assemble} | FileCheck %s
 // REDEFINE: %{options} = cpu=cooperlake
+// RUN: %{assemble} | FileCheck %s --check-prefix=DOT --implicit-check-not=%%tmm
+// REDEFINE: %{options} = cpu=cascadelake
 // RUN: %{assemble} | FileCheck %s --check-prefix=PLAIN --implicit-check-not=%%tmm
 // REDEFINE: %{options} = cpu=sapphirerapids optimize=false
 // RUN: %{assemble} | FileCheck %s --check-prefix=PLAIN --implicit-check-not=%%tmm
@@ -22,6 +24,7 @@
 // CHECK: tdpbf16ps %tmm6, %tmm5, %tmm2
 // CHECK-NOT: %tmm
 // CHECK: tdpbf16ps %tmm7, %tmm5, %tmm3
+// DOT: vdpbf16ps
 // PLAIN: vfmadd
 
 !operand = !core.tensor<[192, 192], bf16>

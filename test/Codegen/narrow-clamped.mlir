@@ -2,10 +2,9 @@
 // RUN:   | FileCheck %s --implicit-check-not=vblend --implicit-check-not=vmaskmov
 
 // A clamp needs no blend, and three vectors of columns make one panel, with no partial one.
-// CHECK: rushlight.matmul0:
-// CHECK: vmaxps
 // CHECK: rushlight.matmul0.tile{{[0-9]+}}:
 // CHECK-COUNT-48: vfmadd{{.*}}%ymm
+// CHECK: vmaxps
 
 !left = !core.tensor<[192, 64], f32>
 !right = !core.tensor<[64, 24], f32>

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from conftest import BUILD, ROOT
-from odd_programs import FUNCTIONS, TOLERANCES, record
+from kernel_listing import list_schedules
+from odd_programs import FUNCTIONS, TOLERANCES, byte_matmuls, packed_matmuls, record
 from safetensors.torch import load_file, save_file
 
 pytestmark = pytest.mark.skipif(
@@ -54,6 +55,22 @@ def test_results(runner, rushlight, function, sizes):
     done = emulate(runner, rushlight, program, "neoverse-n1", "neoverse-n1")
     assert done.returncode == 0, done.stderr
     assert not program.list_faults(load_file("out.safetensors"), **TOLERANCES)
+
+
+@pytest.mark.parametrize(
+    ("function", "cpu", "tiles"),
+    [
+        (byte_matmuls, "cortex-a53", "fma-tiles"),
+        (byte_matmuls, "neoverse-v1", "i8-matrix-tiles"),
+        (packed_matmuls, "neoverse-v1", "bf16-dot-tiles"),
+    ],
+)
+def test_other_multiply_instructions(runner, rushlight, function, cpu, tiles):
+    program = record(function, "symbolic")
+    assert tiles in list_schedules(program, cpu)
+    done = emulate(runner, rushlight, program, cpu, "max")
+    assert done.returncode == 0, done.stderr
+    assert not program.list_faults(load_file("out.safetensors"), rtol=0, atol=0)
 
 
 def test_a_lesser_cpu_gets_a_message(runner, rushlight):

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Program, argument
-from kernel_listing import list_schedules
+from kernel_listing import get_forms, list_schedules
 
 EXACT = {"rtol": 0, "atol": 0}
 ROWS = [*range(11), 29]
@@ -49,6 +49,48 @@ def test_live_weights(dtype, cpu):
 
     expected = ["if rows == 1: dot-products", "if rows <= 8: dot-products", "  fma-tiles"]
     compare(Program(products, sizes="unknown"), cpu, expected, **EXACT)
+
+
+@any_cpu
+def test_a_few_rows_stream_a_wide_operand(cpu):
+    def products():
+        weight = argument(whole, 37, 331)
+        for rows in 1, 3, 12, 13:
+            yield argument(whole, rows, 37) @ weight
+
+    compare(Program(products, sizes="unknown"), cpu, [",streamed"], **EXACT)
+
+
+@any_cpu
+@pytest.mark.parametrize("sizes", ["static", "unknown"])
+def test_epilogues_in_registers(sizes, cpu):
+    """The last tile lacks rows, and the last panel columns."""
+    weight, bias = whole(83, 19), whole(83)
+
+    def products():
+        for rows in 5, 1201:
+            yield F.linear(argument(whole, rows, 19), weight, bias).relu()
+
+    compare(Program(products, sizes=sizes), cpu, ["epilogue=registers"], **EXACT)
+
+
+@any_cpu
+def test_a_deep_transposed_operand_is_read_in_place_and_in_parts(cpu):
+    program = Program(lambda x, y: x.T @ y, whole(3000, 31), whole(3000, 17))
+    assert get_forms(program) == ["matmul", "loop"]
+    compare(program, cpu, ["left=down-columns"], **EXACT)
+
+
+def test_dilated_windows_are_read_in_place():
+    """The second has too many runs for one block of the depth."""
+    weights = whole(70, 16, 3, 2, 3), whole(300, 400, 3, 3)
+    program = Program(
+        lambda x, y: (F.conv3d(x, weights[0], dilation=2), F.conv2d(y, weights[1], dilation=3)),
+        whole(1, 16, 6, 5, 9),
+        whole(1, 400, 25, 21),
+    )
+    assert "left=copied" not in list_schedules(program)
+    compare(program, "host", ["left=in-place"], **EXACT)
 
 
 def test_dot_products_over_several_blocks_of_the_depth():

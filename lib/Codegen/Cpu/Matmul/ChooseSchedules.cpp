@@ -368,9 +368,9 @@ std::vector<MatmulSchedule> codegen::chooseSchedules(const MatmulProblem &proble
   if (int64_t few = optimize ? getFewRowsLimit(problem, target) : 0) {
     addCase(eq(problem.rows, 1), 1);
     addCase(problem.rows <= few, min(problem.rows, few));
+  } else if (int64_t streamed = optimize ? getStreamedRowsLimit(problem, target) : 0) {
+    addCase(problem.rows <= streamed, min(problem.rows, streamed));
   }
-  if (int64_t few = optimize ? getStreamedRowsLimit(problem, target) : 0)
-    addCase(problem.rows <= few, min(problem.rows, few));
   addCase(true, problem.rows);
   return schedules;
 }

@@ -2,20 +2,26 @@
 
 Run it from the root of the checkout, after a build: the precompiled header and the lists of
 included files come from there. The cache does not depend on where the checkout is.
+
+Most of the time for a file goes to the headers of MLIR, so neighbours are checked as one text. If
+that is not clean, perhaps only because two of their private names collide, its halves are checked.
 """
 
 import argparse
 import functools
 import hashlib
 import json
+import math
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TIDY = "clang-tidy-22"
 ROOT = Path.cwd()
 BUILD = ROOT / "build"
+MAX_BATCH = 8
 
 
 def capture(*command: str | Path) -> str:
@@ -52,16 +58,43 @@ def compute_key(source: Path) -> str:
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def is_clean(source: Path, marker: Path) -> bool:
-    if marker.exists():
-        return True
-    command = [TIDY, "-p", str(BUILD), "--quiet", str(source)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
+def split_into_batches(sources: list[Path]) -> list[list[Path]]:
+    """The files of a batch share their folder, and so their checks, and their compiler flags."""
+    groups: dict[tuple[Path, str], list[Path]] = {}
+    for source in sources:
+        flags = read_commands()[source].partition(" -o ")[0]
+        groups.setdefault((source.parent, flags), []).append(source)
+    batches = []
+    for group in groups.values():
+        count = math.ceil(len(group) / MAX_BATCH)
+        batches += [group[first::count] for first in range(count)]
+    return sorted(batches, key=len, reverse=True)
+
+
+def run_tidy(batch: list[Path]) -> subprocess.CompletedProcess[str]:
+    """Checks the text of all the files in place of the first."""
+    with tempfile.TemporaryDirectory() as folder:
+        joined, overlay = Path(folder, "joined.cpp"), Path(folder, "overlay.json")
+        joined.write_text("".join(source.read_text() for source in batch))
+        entry = {"type": "file", "name": str(batch[0]), "external-contents": str(joined)}
+        overlay.write_text(
+            json.dumps({"version": 0, "use-external-names": False, "roots": [entry]})
+        )
+        command = [TIDY, "-p", str(BUILD), "--quiet", f"--vfsoverlay={overlay}", str(batch[0])]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def count_clean(batch: list[Path], markers: dict[Path, Path]) -> int:
+    done = run_tidy(batch)
+    if done.returncode == 0:
+        for source in batch:
+            markers[source].touch()
+        return len(batch)
+    if len(batch) == 1:
         print(done.stdout + done.stderr, flush=True)
-        return False
-    marker.touch()
-    return True
+        return 0
+    half = len(batch) // 2
+    return count_clean(batch[:half], markers) + count_clean(batch[half:], markers)
 
 
 def main() -> int:
@@ -74,10 +107,12 @@ def main() -> int:
         sys.exit(f"these files have not been built, so they cannot be checked: {' '.join(unbuilt)}")
 
     options.cache.mkdir(parents=True, exist_ok=True)
-    markers = [options.cache / compute_key(source) for source in options.sources]
-    cached = sum(marker.exists() for marker in markers)
+    markers = {source: options.cache / compute_key(source) for source in options.sources}
+    changed = [source for source, marker in markers.items() if not marker.exists()]
+    cached = len(markers) - len(changed)
     with ThreadPoolExecutor(options.jobs) as pool:
-        clean = sum(pool.map(is_clean, options.sources, markers))
+        counts = pool.map(lambda batch: count_clean(batch, markers), split_into_batches(changed))
+        clean = cached + sum(counts)
     print(f"{clean} of {len(markers)} files are clean, {cached} of them unchanged")
     return int(clean < len(markers))
 

@@ -85,7 +85,7 @@ public:
 
   /// Emits `body`, which holds all the calls of `multiply`, with the registers set up for them.
   virtual void withRegisters(llvm::function_ref<void()> body) { body(); }
-  virtual SymBool takesEpilogue(const Tile &tile) const { return false; }
+  virtual SymBool takesEpilogue(const Tile &) const { return false; }
   virtual void multiply(const Tile &tile) = 0;
 
 protected:

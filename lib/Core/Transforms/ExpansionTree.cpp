@@ -2,6 +2,7 @@
 
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Expansion.h"
+#include "rushlight/Core/IntegerRange.h"
 
 using namespace rushlight;
 using namespace rushlight::core;
@@ -63,6 +64,14 @@ bool ExpansionTree::readsOnly(const llvm::DenseSet<Value> &values) const {
   return hasSteps() ? llvm::all_of(operands, isWithin) : values.contains(value);
 }
 
+/// Rounding small whole numbers to half precision takes time, and changes none.
+static Value skipExactRounding(Value value) {
+  auto cast = value.getDefiningOp<CastOp>();
+  bool isExact =
+      isExpansionStep(cast) && isHalf(cast.getType().getDType()) && findIntegerRange(cast);
+  return isExact ? cast.getInput() : value;
+}
+
 Value ExpansionTree::rebuild(mlir::ImplicitLocOpBuilder &builder, bool keepsRounding) const {
   if (!hasSteps()) {
     Value read = value;
@@ -79,7 +88,7 @@ Value ExpansionTree::rebuild(mlir::ImplicitLocOpBuilder &builder, bool keepsRoun
     dtype = DType::F32;
   auto map = value.getDefiningOp<MapOp>();
   if (!map)
-    return castInExpansion(builder, inputs[0], dtype);
+    return castInExpansion(builder, skipExactRounding(inputs[0]), dtype);
   // This is the one map that takes halves.
   if (map.getKind() == MapKind::Select)
     for (Value &choice : llvm::drop_begin(inputs))

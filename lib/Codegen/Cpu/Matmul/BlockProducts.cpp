@@ -2,6 +2,8 @@
 
 #include "Common/Arithmetic.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
 #include <numeric>
 
 using namespace rushlight;
@@ -12,24 +14,63 @@ using mlir::Value;
 /// Longer blocks are cut, which keeps sums short. Shorter ones do not repay applying their scales.
 static constexpr int64_t maxBlockDepth = 128, minBlockDepth = 8;
 
+/// The number that `value` is, if the kernel's code holds it.
+static std::optional<int64_t> findNumber(Value value) {
+  if (auto cast = value.getDefiningOp<CastOp>())
+    value = cast.getInput();
+  auto size = value.getDefiningOp<SizeOp>();
+  return size ? size.getValue().getConstant() : std::nullopt;
+}
+
+/// One permutation of AVX-512 then does for the mask, the bias and the conversion.
+std::optional<BlockProducts::Lookup> BlockProducts::findLookup(mlir::Block &right,
+                                                               const Target &target) {
+  if (target.vectorBytes != 64 ||
+      getTensorType(right.back().getOperand(0)).getDType() != DType::F32)
+    return std::nullopt;
+  for (MapOp mask : right.getOps<MapOp>()) {
+    std::optional<int64_t> bits =
+        mask.getKind() == MapKind::And ? findNumber(mask.getOperand(1)) : std::nullopt;
+    if (!bits || *bits < 0 || *bits > 15 || mask.getType().getDType() != DType::I32)
+      continue;
+    Value last = mask;
+    auto addsNothingElse = [&](mlir::Operation *step) {
+      return mlir::isa<MapOp, CastOp>(step) && llvm::all_of(step->getOperands(), [&](Value each) {
+               return each == last || findNumber(each);
+             });
+    };
+    while (last.hasOneUse() && addsNothingElse(*last.user_begin())) {
+      last = last.user_begin()->getResult(0);
+      if (getTensorType(last).getDType() == DType::F32)
+        return Lookup{mask.getOperand(0), last};
+    }
+  }
+  return std::nullopt;
+}
+
+Value BlockProducts::computeCode(KernelEmitter &emitter, Point &point, Value table) const {
+  if (lookup) {
+    Value indices = emitter.splat(emitter.compute(lookup->index, point), lanes);
+    point.values[lookup->result] =
+        mlir::LLVM::CallIntrinsicOp::create(emitter, table.getType(),
+                                            emitter.getStringAttr("llvm.x86.avx512.permvar.sf.512"),
+                                            mlir::ValueRange{table, indices})
+            .getResult(0);
+  }
+  return emitter.splat(emitter.compute(code, point), lanes);
+}
+
 std::optional<BlockProducts> BlockProducts::find(KernelEmitter &emitter, mlir::Block &right,
                                                  const Span &depth, SymInt columnVariable,
                                                  int64_t width, int64_t lanes) {
   auto quantized = right.getOps<DequantizeOp>();
-  if (quantized.empty() || !isFloat(getTensorType(right.back().getOperand(0)).getDType()) ||
-      emitter.countScatteredAccesses(right, columnVariable, lanes) > 0)
+  if (quantized.empty() || !isFloat(getTensorType(right.back().getOperand(0)).getDType()))
     return std::nullopt;
   DequantizeOp operand = *quantized.begin();
 
   BlockProducts products;
   products.unrolledSteps = operand.getFormat().bits < 8 ? 8 : 4;
   products.blockDepth = std::gcd(operand.getFormat().size, maxBlockDepth);
-  for (LoadOp load : right.getOps<LoadOp>()) {
-    SymInt position = load.getPosition();
-    SymInt step = position.substitute(depth.variable, 1) - position.substitute(depth.variable, 0);
-    if (!(step <= width).isTrue())
-      return std::nullopt;
-  }
   if (products.blockDepth < minBlockDepth)
     return std::nullopt;
 
@@ -40,8 +81,19 @@ std::optional<BlockProducts> BlockProducts::find(KernelEmitter &emitter, mlir::B
     if (llvm::all_of(op.getOperands(), isOfBlock) &&
         !KernelEmitter::getExpression(&op).substitute(depth.variable, anyStep).dependsOn(within))
       products.ofBlock.insert(op.getResult(0));
+  // What is read once for a block may lie anywhere.
+  for (LoadOp load : right.getOps<LoadOp>()) {
+    SymInt position = load.getPosition();
+    SymInt step = position.substitute(depth.variable, 1) - position.substitute(depth.variable, 0);
+    std::optional<SymInt> stride =
+        columnVariable.isConstant() ? 0 : emitter.getStride(position, columnVariable, lanes);
+    bool isInPanel = stride && (*stride == 0 || *stride == 1) && (step <= width).isTrue();
+    if (!load.getIndices().empty() || (!isInPanel && !isOfBlock(load)))
+      return std::nullopt;
+  }
   std::tie(products.right, products.depth, products.width, products.lanes) =
       std::tuple(&right, depth, width, lanes);
+  products.lookup = findLookup(right, emitter.target);
   products.scale = operand.getScales();
   products.offset = operand.getOffsets();
   products.code = products.scale ? operand.getCodes() : right.back().getOperand(0);
@@ -88,6 +140,14 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left,
   }
   prefetch(emitter, points[0], /*wantsBlock=*/true);
 
+  Value table;
+  if (lookup) {
+    Point entries;
+    entries.values[lookup->index] =
+        emitCast(emitter, emitter.evaluate(Lanes{lanes}.getLane()), DType::I64, DType::I32);
+    table = emitter.compute(lookup->result, entries);
+  }
+
   // For each row: a sum for each vector of the panel, and then that of the row's own elements.
   size_t perRow = points.size() + 1;
   Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), lanes);
@@ -101,7 +161,7 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left,
           Values codes;
           for (const Point &point : points) {
             Point at = point.with(depth.variable, step);
-            codes.push_back(emitter.splat(emitter.compute(code, at), lanes));
+            codes.push_back(computeCode(emitter, at, table));
           }
           for (int64_t row = 0; row < rows; ++row) {
             Value factor = emitter.splat(

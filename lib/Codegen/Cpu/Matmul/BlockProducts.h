@@ -25,6 +25,14 @@ private:
                  llvm::ArrayRef<Point> vectors, SymInt first, const Matrix &result) const;
   void prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const;
 
+  /// A float that follows from the low four bits of `index` alone, and so from a table in a
+  /// register.
+  struct Lookup {
+    mlir::Value index, result;
+  };
+  static std::optional<Lookup> findLookup(mlir::Block &right, const Target &target);
+  mlir::Value computeCode(KernelEmitter &emitter, Point &point, mlir::Value table) const;
+
   mlir::Block *right = nullptr;
   Span depth;
   int64_t width = 0, lanes = 0, blockDepth = 0;
@@ -33,6 +41,7 @@ private:
   /// The values of the body that stay the same within a block.
   llvm::SetVector<mlir::Value> ofBlock;
   mlir::Value code, scale, offset;
+  std::optional<Lookup> lookup;
 };
 
 } // namespace rushlight::codegen

@@ -151,8 +151,9 @@ Workload codegen::emitByteMatmulKernel(KernelEmitter &emitter, const CodeLayout 
   if (!format)
     fail("the CPU '{}' cannot multiply the codes of the kernel '{}' as bytes", emitter.target.cpu,
          emitter.kernel.getSymName().str());
-  std::vector<ByteSchedule> schedules =
-      chooseByteSchedules(*format, emitter.kernel.getParallel().end()[-2], emitter.target);
+  llvm::ArrayRef<SymInt> sizes = emitter.kernel.getParallel();
+  std::vector<ByteSchedule> schedules = chooseByteSchedules(
+      *format, sizes.end()[-2], ceilDiv(sizes.back(), layout.width), emitter.target);
   std::vector<ScheduleCase> cases;
   for (const ByteSchedule &schedule : schedules)
     cases.push_back({schedule.condition, toString(*format, schedule), [&] {

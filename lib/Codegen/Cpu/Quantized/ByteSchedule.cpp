@@ -30,17 +30,30 @@ std::optional<ByteFormat> ByteFormat::choose(const Target &target, const CodeLay
                     .hasOffsets = bool(weight.getOffsets())};
 }
 
+int64_t ByteFormat::countRowsWithSums(const Target &target) const {
+  // Each vector of the panel takes a register, as does the quad of a row.
+  constexpr int64_t maxTileRows = 8;
+  int64_t vectors = layout.width / countLanes(target, DType::I32);
+  int64_t registers = target.vectorRegisters - vectors - 1 - dot.countSpareRegisters();
+  return std::clamp<int64_t>(registers / vectors, 1, maxTileRows);
+}
+
 std::vector<ByteSchedule> codegen::chooseByteSchedules(const ByteFormat &format, SymInt rows,
-                                                       const Target &target) {
+                                                       SymInt panels, const Target &target) {
   // A strip must stay in the first-level cache while the rows and their sums pass through.
   constexpr int64_t stripBytes = 16 << 10;
-  // These tiles repay unpacking a strip. More would leave the threads fewer blocks of their own.
-  constexpr int64_t blockTiles = 16, maxTileRows = 8;
-  int64_t vectors = format.layout.width / countLanes(target, DType::I32);
-  int64_t registers = target.vectorRegisters - 1 - format.dot.countSpareRegisters();
-  int64_t tileRows = std::clamp<int64_t>(registers / vectors - 1, 1, maxTileRows);
+  // Each block unpacks all strips again. But threads that share a block each round all its rows,
+  // which few panels do not repay.
+  constexpr int64_t manyPanels = 32;
+  int64_t blockRows = (panels >= manyPanels).isTrue() ? 264 : 96;
+  // A tile is faster with its totals in registers, if enough sums are left to hide their latency.
+  constexpr int64_t minSums = 12;
+  int64_t mostRows = format.countRowsWithSums(target),
+          tileRows = format.countRowsWithTotals(target);
+  if (tileRows * format.layout.width < minSums * countLanes(target, DType::I32))
+    tileRows = mostRows;
   // Unpacking holds a second register for each vector, and a mask.
-  int64_t fewRows = std::clamp<int64_t>((registers - 1) / vectors - 2, 1, 4);
+  int64_t fewRows = std::clamp<int64_t>(mostRows - 1, 1, 4);
   int64_t stripBlocks =
       std::clamp<int64_t>(stripBytes / format.layout.width / format.blockDepth, 1, format.blocks);
 
@@ -55,7 +68,8 @@ std::vector<ByteSchedule> codegen::chooseByteSchedules(const ByteFormat &format,
   if (fewRows > 1)
     addCase({rows <= fewRows, min(rows, fewRows), fewRows, fewRows, /*unpacksStrips=*/false,
              format.blocks});
-  addCase({true, rows, tileRows, blockTiles * tileRows, /*unpacksStrips=*/true, stripBlocks});
+  addCase(
+      {true, rows, tileRows, blockRows / tileRows * tileRows, /*unpacksStrips=*/true, stripBlocks});
   return schedules;
 }
 

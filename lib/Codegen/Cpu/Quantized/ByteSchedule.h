@@ -25,6 +25,10 @@ struct ByteFormat {
                                           core::DequantizeOp weight, int64_t depth);
 
   int64_t countRuns() const { return blockDepth / runDepth; }
+  /// The most rows of a tile whose integer sums fit the registers, and the most whose totals do
+  /// too.
+  int64_t countRowsWithSums(const Target &target) const;
+  int64_t countRowsWithTotals(const Target &target) const { return countRowsWithSums(target) / 2; }
   /// What each code is more than the byte that is multiplied.
   int64_t getBias() const { return layout.least + dot.getBias(); }
 };
@@ -44,7 +48,7 @@ struct ByteSchedule {
   int64_t stripBlocks;
 };
 
-std::vector<ByteSchedule> chooseByteSchedules(const ByteFormat &format, SymInt rows,
+std::vector<ByteSchedule> chooseByteSchedules(const ByteFormat &format, SymInt rows, SymInt panels,
                                               const Target &target);
 
 /// One line, as docs/debugging.md describes it.

@@ -8,88 +8,108 @@
 
 using namespace rushlight;
 using namespace rushlight::codegen;
+using enum DType;
 using mlir::Value;
 
 namespace {
-/// The products of one block. Its sums are held row by row, with a vector for each of the panel's.
-class BlockEmitter {
+/// The body of a tile's function. Sums and totals are listed row by row, with a vector for each of
+/// the panel's.
+class TileFunction {
 public:
-  BlockEmitter(KernelEmitter &emitter, const ByteFormat &format, const ByteTile &tile, SymInt block)
-      : emitter(emitter), format(format), tile(tile), block(block),
-        whole{countLanes(emitter.target, DType::F32)}, vectors(format.layout.width / whole.width) {
-    for (SymInt row : tile.rows)
-      records.push_back(tile.left.getRecord(tile.strip, row, block));
-  }
+  TileFunction(KernelEmitter &emitter, const ByteFormat &format, const ByteTile &tile)
+      : emitter(emitter), format(format), tile(tile), lanes(countLanes(emitter.target, F32)),
+        vectors(format.layout.width / lanes) {}
 
-  void emitRun(int64_t run) {
-    constexpr int64_t groupDepth = CodeLayout::groupDepth;
-    int64_t quads = std::min(format.runDepth, groupDepth) / CodeLayout::quadDepth;
-    Values sums;
-    for (const RoundedRows::Record &record : records)
-      sums.append(vectors, format.dot.start(emitter, record.loadBiasSum(run)));
-    sums = emitter.loop(ceilDiv(format.runDepth, groupDepth), sums, [&](SymInt group, Values own) {
-      if (run == 0)
-        tile.panel.beginGroup(getPanelGroup(group));
-      for (int64_t quad = run * quads; quad < (run + 1) * quads; ++quad)
-        addQuad(group, quad, own);
-      return own;
+  void emit() {
+    Values totals;
+    if (std::ssize(tile.rows) <= format.countRowsWithTotals(emitter.target))
+      for (size_t number = 0; number < tile.rows.size() * vectors; ++number)
+        totals.push_back(loadTotal(number));
+    totals = emitter.loop(tile.blocks, totals, [&](SymInt block, Values carried) {
+      Records records;
+      for (SymInt row : tile.rows)
+        records.push_back(tile.left.getRecord(tile.strip, row, block));
+      for (int64_t run = 0; run < format.countRuns(); ++run)
+        addToTotals(records, block, run, sumRun(records, block, run), carried);
+      return carried;
     });
-    addToTotals(run, sums);
+    for (auto [number, total] : llvm::enumerate(totals))
+      storeTotal(number, total);
   }
 
 private:
-  SymInt getPanelGroup(SymInt group) const {
-    return block * (format.blockDepth / CodeLayout::groupDepth) + group;
+  using Records = std::vector<RoundedRows::Record>;
+
+  Values sumRun(const Records &records, SymInt block, int64_t run) {
+    constexpr int64_t groupDepth = CodeLayout::groupDepth, quadDepth = CodeLayout::quadDepth;
+    int64_t quads = std::min(format.runDepth, groupDepth) / quadDepth;
+    Values start;
+    for (const RoundedRows::Record &record : records)
+      start.append(vectors, format.dot.start(emitter, record.loadBiasSum(run)));
+    auto addGroup = [&](SymInt group, Values sums) {
+      SymInt inPanel = block * (format.blockDepth / groupDepth) + group;
+      if (run == 0)
+        tile.panel.beginGroup(inPanel);
+      for (int64_t quad = run * quads; quad < (run + 1) * quads; ++quad) {
+        Values codes = tile.panel.loadQuads(inPanel, quad);
+        for (auto [row, record] : llvm::enumerate(records)) {
+          Value own = record.loadQuad(group * (groupDepth / quadDepth) + quad);
+          for (auto [other, sum] : llvm::zip(codes, llvm::drop_begin(sums, row * vectors)))
+            sum = format.dot.multiply(emitter, other, own, sum);
+        }
+      }
+      return sums;
+    };
+    return emitter.loop(ceilDiv(format.runDepth, groupDepth), start, addGroup);
   }
 
-  void addQuad(SymInt group, int64_t quad, Values &sums) {
-    Values codes = tile.panel.loadQuads(getPanelGroup(group), quad);
-    for (auto [row, record] : llvm::enumerate(records)) {
-      Value own = record.loadQuad(group * (CodeLayout::groupDepth / CodeLayout::quadDepth) + quad);
-      for (auto [other, sum] : llvm::zip(codes, llvm::drop_begin(sums, row * vectors)))
-        sum = format.dot.multiply(emitter, other, own, sum);
-    }
-  }
-
-  void addToTotals(int64_t run, const Values &sums) {
-    using enum DType;
+  /// `totals` is empty if they are in memory.
+  void addToTotals(const Records &records, SymInt block, int64_t run, const Values &sums,
+                   Values &totals) {
     auto [scales, offsets] = tile.panel.loadParameters(block * format.countRuns() + run);
     for (auto [row, record] : llvm::enumerate(records)) {
       Value rowScale = record.loadScale(), rowSum = record.loadSum(run);
       Value biasSum = record.loadBiasSum(run);
       for (int64_t vector = 0; vector < vectors; ++vector) {
-        Value sum = format.dot.finish(emitter, sums[row * vectors + vector], biasSum);
-        sum = emitCast(emitter, sum, I32, F32);
+        size_t number = row * vectors + vector;
+        Value sum = emitCast(emitter, format.dot.finish(emitter, sums[number], biasSum), I32, F32);
         if (format.hasScales)
           sum = emitMap(emitter, MapKind::Mul, F32, {sum, scales[vector]});
-        Value address = getSubmatrix(emitter, tile.totals, row, vector * whole.width).pointer;
-        // Unless they are volatile, LLVM carries the totals from block to block, and spills.
-        Value total = emitter.make<mlir::LLVM::LoadOp>(sum.getType(), address, sizeof(float),
-                                                       /*isVolatile=*/true);
+        Value total = totals.empty() ? loadTotal(number) : totals[number];
         total = emitMultiplyAdd(emitter, F32, sum, rowScale, total);
         if (format.hasOffsets)
           total = emitMultiplyAdd(emitter, F32, rowSum, offsets[vector], total);
-        mlir::LLVM::StoreOp::create(emitter, total, address, sizeof(float), /*isVolatile=*/true);
+        if (totals.empty())
+          storeTotal(number, total);
+        else
+          totals[number] = total;
       }
     }
+  }
+
+  Value getTotalAddress(int64_t number) {
+    return getSubmatrix(emitter, tile.totals, number / vectors, number % vectors * lanes).pointer;
+  }
+
+  /// Unless these two are volatile, LLVM carries totals that do not fit from block to block.
+  Value loadTotal(int64_t number) {
+    return emitter.make<mlir::LLVM::LoadOp>(mlir::VectorType::get(lanes, emitter.getF32Type()),
+                                            getTotalAddress(number), sizeof(float),
+                                            /*isVolatile=*/true);
+  }
+
+  void storeTotal(int64_t number, Value total) {
+    mlir::LLVM::StoreOp::create(emitter, total, getTotalAddress(number), sizeof(float),
+                                /*isVolatile=*/true);
   }
 
   KernelEmitter &emitter;
   const ByteFormat &format;
   const ByteTile &tile;
-  SymInt block;
-  Lanes whole;
-  int64_t vectors;
-  std::vector<RoundedRows::Record> records;
+  int64_t lanes, vectors;
 };
 } // namespace
 
 void codegen::emitByteTile(KernelEmitter &emitter, const ByteFormat &format, const ByteTile &tile) {
-  emitOutlined(emitter, "tile", [&] {
-    emitter.loop(tile.blocks, [&](SymInt block) {
-      BlockEmitter products(emitter, format, tile, block);
-      for (int64_t run = 0; run < format.countRuns(); ++run)
-        products.emitRun(run);
-    });
-  });
+  emitOutlined(emitter, "tile", [&] { TileFunction(emitter, format, tile).emit(); });
 }

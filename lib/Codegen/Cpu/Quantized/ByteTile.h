@@ -5,8 +5,8 @@
 
 namespace rushlight::codegen {
 
-/// A few rounded rows times some blocks of a panel. The integer sums of one run fill the registers,
-/// and are then scaled and added to `totals`, which stay in the first-level cache.
+/// A few rounded rows times some blocks of a panel. The integer sums of each run are scaled, and
+/// added to `totals`. Those stay in registers too if they fit, and else in the first-level cache.
 struct ByteTile {
   const RoundedRows &left;
   Matrix strip;

@@ -5,6 +5,8 @@ stored tensors. Scales are small multiples of a half, so that sums of products a
 """
 
 import torch
+import torch.nn.functional as F
+from harness import Program, argument
 
 
 def random_bytes(*sizes):
@@ -115,3 +117,23 @@ FORMATS = {
     channels: (8, 301),
     bare: (8, 384),
 }
+# A sum that lacked its least product would be off by a half.
+EXACT_SUMS = {"rtol": 2e-6, "atol": 0.4}
+
+
+def roundable(rows, depth):
+    """Whole numbers with 127 in each block, which rounding leaves as they are."""
+    x = torch.randint(-127, 128, (rows, depth)).float()
+    x[:, 5::32] = -127
+    return x * torch.randint(1, 3, (rows, 1))
+
+
+def record(maker, row_counts, sizes, columns=150):
+    depth = FORMATS[maker][1]
+    weight = maker(columns, depth)
+
+    def products():
+        for rows in row_counts:
+            yield F.linear(argument(roundable, rows, depth), weight())
+
+    return Program(products, sizes=sizes)

@@ -4,15 +4,19 @@ import platform
 import re
 
 import pytest
-import rushlight
 import torch
 import torch.nn.functional as F
 from harness import Program, argument
 from kernel_listing import count_largest_temporary, list_schedules, lower
-from quantized_weights import FORMATS, q4_0, q8_0
+from quantized_weights import EXACT_SUMS, FORMATS, gptq, q2_k, q4_0, q5_1, q8_0, record, roundable
 
-IS_X86 = platform.machine() == "x86_64"
-OTHER_CPU = "x86-64-v3" if IS_X86 else "neoverse-n1"
+import rushlight
+
+# These add pairs of products, in vectors of each width.
+X86_CPUS = ["x86-64-v3", pytest.param("x86-64-v2", marks=pytest.mark.slow)]
+if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    X86_CPUS.append(pytest.param("x86-64-v4", marks=pytest.mark.slow))
+OTHER_CPUS = X86_CPUS if platform.machine() == "x86_64" else ["neoverse-n1"]
 
 
 @pytest.fixture(autouse=True)
@@ -21,43 +25,34 @@ def seed_and_guard(monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_GUARD_PAGES", "after")
 
 
-def roundable(rows, depth):
-    """Whole numbers with 127 in each block, which rounding leaves as they are."""
-    x = torch.randint(-127, 128, (rows, depth)).float()
-    x[:, 5::32] = -127
-    return x * torch.randint(1, 3, (rows, 1))
-
-
-def record(maker, row_counts, sizes, columns=150):
-    depth = FORMATS[maker][1]
-    weight = maker(columns, depth)
-
-    def products():
-        for rows in row_counts:
-            yield F.linear(argument(roundable, rows, depth), weight())
-
-    return Program(products, sizes=sizes)
-
-
 def compare(program, *flags):
-    """A sum that lacked its least product would be off by a half."""
-    program.compare("--threads=2", *flags, rtol=2e-6, atol=0.4)
+    program.compare("--threads=2", *flags, **EXACT_SUMS)
 
 
-@pytest.mark.parametrize(
-    ("cpu", "row_counts", "sizes"),
-    [("host", [0, 1, 2, 4, 5, 6, 11, 201], "unknown"), (OTHER_CPU, [23], "static")],
-)
-@pytest.mark.parametrize("maker", FORMATS)
-def test_formats(maker, cpu, row_counts, sizes):
-    program = record(maker, row_counts, sizes)
-    schedules = list_schedules(program, cpu, activations="int8")
-    assert f"bits={FORMATS[maker][0]}" in schedules and "unpack=strips" in schedules
-    assert ("if rows == 1: byte-products" in schedules) == (sizes == "unknown")
+def formats(*quick):
+    """All formats, of which the others are left to the slow tests."""
+    cases = [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in FORMATS]
+    return pytest.mark.parametrize("maker", cases)
+
+
+@formats(*FORMATS)
+def test_formats(maker):
+    program = record(maker, [0, 1, 3, 5, 7, 200], "unknown")
+    schedules = list_schedules(program, activations="int8")
+    for expected in "if rows == 1: byte-products", f"bits={FORMATS[maker][0]}", "unpack=strips":
+        assert expected in schedules
+    compare(program, "--activations=int8")
+
+
+@pytest.mark.parametrize("cpu", OTHER_CPUS)
+@formats(q4_0, q8_0)
+def test_formats_on_other_cpus(maker, cpu):
+    program = record(maker, [23], "static")
+    assert "byte-products" in list_schedules(program, cpu, activations="int8")
     compare(program, "--activations=int8", f"--cpu={cpu}")
 
 
-@pytest.mark.parametrize("maker", FORMATS)
+@formats(q4_0, q5_1, q2_k, gptq)
 def test_formats_as_written(maker):
     program = record(maker, [2, 9], "static")
     assert f"of {FORMATS[maker][0]} bits" in lower(program, "optimized")

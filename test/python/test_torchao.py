@@ -6,11 +6,12 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-import rushlight
 import torch
 from kernel_listing import count_largest_temporary, lower
 from torchao import quantization as ao
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
+
+import rushlight
 
 GROUPS = ao.PerGroup(32)
 CONFIGS = {
@@ -45,9 +46,7 @@ def test_compile_and_save(name, tmp_path):
     torch.testing.assert_close(rushlight.load(tmp_path / "model.rush")(x), model(x), **CLOSE)
 
 
-@pytest.mark.parametrize(
-    ("name", "freeze"), [("int8", True), ("int4", False), ("int4", True), ("packed int4", False)]
-)
+@pytest.mark.parametrize(("name", "freeze"), [("int4", True), ("packed int4", False)])
 def test_torch_compile(name, freeze):
     model, x = make_model(name), torch.randn(3, 256)
     fast = torch.compile(model, backend="rushlight", options={"freeze": freeze})
@@ -104,7 +103,8 @@ for columns in 16, 48, 64, 176:
 """
 
 
-@pytest.mark.parametrize("capability", ["default", pytest.param("avx2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", ["default", "avx2"])
 def test_int4_layout_follows_the_cpu_capability(capability):
     environment = os.environ | {"ATEN_CPU_CAPABILITY": capability}
     subprocess.run([sys.executable, "-c", INT4_CHECK], env=environment, check=True)

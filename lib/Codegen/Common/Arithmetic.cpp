@@ -227,6 +227,11 @@ Value codegen::emitCast(CodeBuilder &b, Value x, DType from, DType to) {
     return x;
   if (isHalf(from))
     return emitCast(b, widenHalf(b, x, from), DType::F32, to);
+  // Every byte is a bf16, so the low half of its float is zero.
+  if (to == DType::BF16 && getByteSize(from) == 1) {
+    Value bits = reinterpret(b, emitCast(b, x, from, DType::F32), b.getI32Type());
+    return resize(b, b.make<ShRUIOp>(bits, b.integer(bits.getType(), 16)), 16, false);
+  }
   if (isHalf(to))
     return roundToHalf(b, emitCast(b, x, from, DType::F32), to);
   Type type = b.getTypeLike(x, b.getElementType(to));

@@ -24,7 +24,7 @@ rushlight_mlir_library(RushlightCore
     Transforms/ExpansionTree.cpp Transforms/Guards.cpp
     Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
     Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
-    Transforms/Simplify.cpp Transforms/SplitReductions.cpp
+    Transforms/RowGroups.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
     Transforms/MemoryOrder.cpp
   LINKS RushlightSupport
   PRECOMPILE <rushlight/Core/CoreDialect.h>

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers.integrations.moe  # Defines that package's ops.
 from harness import Program, check, op
-from kernel_listing import run_opt
+from kernel_listing import lower, run_opt
 from torch.testing import assert_close
 
 import rushlight
@@ -60,6 +60,19 @@ def test_rows_after_the_last_offset_count_for_nothing():
     x[ROWS:] = grad[ROWS:] = torch.nan
     program = Program(multiply, x, torch.randn(EXPERTS, DEPTH, COLUMNS), grad, OFFSETS)
     program.compare(**CLOSE)
+
+
+def test_elementwise_steps_join_the_loop():
+    def gate(x, first, second, bias, offsets):
+        gates = (op("_grouped_mm", x, first, offsets) + bias).sigmoid()
+        yield gates * op("_grouped_mm", x, second, offsets)
+        yield op("_grouped_mm", x.t(), x, offsets)
+
+    x, bias = torch.randn(ROWS, DEPTH).bfloat16(), torch.randn(COLUMNS).bfloat16()
+    first, second = torch.randn(2, EXPERTS, DEPTH, COLUMNS).bfloat16() / 8
+    program = Program(gate, x, first, second, bias, OFFSETS, sizes="symbolic")
+    program.compare(rtol=2e-2, atol=1e-2)
+    assert "<exp>" not in lower(program, "optimized")
 
 
 def test_matrices_that_indices_choose_are_not_copied():

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import quantized_weights
 from conftest import BUILD, ROOT
 from kernel_listing import list_schedules
 from odd_programs import FUNCTIONS, TOLERANCES, byte_matmuls, packed_matmuls, record
@@ -37,12 +38,12 @@ def runner(tmp_path_factory):
     return folder / "runner"
 
 
-def emulate(runner, rushlight, program, cpu, machine):
+def emulate(runner, rushlight, program, cpu, machine, *options):
     Path("p.mlir").write_text(program.text)
     save_file(program.weights, "weights.safetensors")
     save_file({str(index): each for index, each in enumerate(program.inputs)}, "in.safetensors")
     flags = ["--parameters=weights.safetensors", "--weights=inline", f"--cpu={cpu}"]
-    rushlight("compile", "p.mlir", *flags, "-o", "p.rush")
+    rushlight("compile", "p.mlir", *flags, *options, "-o", "p.rush")
     command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", machine, runner]
     files = ["p.rush", "in.safetensors", "out.safetensors"]
     return subprocess.run([*command, *files], capture_output=True, text=True, timeout=600)
@@ -71,6 +72,15 @@ def test_other_multiply_instructions(runner, rushlight, function, cpu, tiles):
     done = emulate(runner, rushlight, program, cpu, "max")
     assert done.returncode == 0, done.stderr
     assert not program.list_faults(load_file("out.safetensors"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("maker", [quantized_weights.q8_0, quantized_weights.q2_k])
+def test_int8_activations(runner, rushlight, maker):
+    program, cpu = quantized_weights.record(maker, [1, 3, 11], "unknown"), "neoverse-n1"
+    assert "byte-products" in list_schedules(program, cpu, activations="int8")
+    done = emulate(runner, rushlight, program, cpu, cpu, "--activations=int8")
+    assert done.returncode == 0, done.stderr
+    assert not program.list_faults(load_file("out.safetensors"), **quantized_weights.EXACT_SUMS)
 
 
 def test_a_lesser_cpu_gets_a_message(runner, rushlight):

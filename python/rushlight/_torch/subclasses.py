@@ -13,7 +13,7 @@ from .._errors import Error
 aten = torch.ops.aten
 
 # The bits that are stored for the codes of each of these dtypes. They divide a byte.
-_STORED_BITS = {torch.int1: 1, torch.int2: 2, torch.int3: 4, torch.int4: 4}
+_STORED_BITS = {"torch.int1": 1, "torch.int2": 2, "torch.int3": 4, "torch.int4": 4}
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Part:
 def _find_code_bits(owner: Any, name: str) -> int | None:
     """torchao names the codes `qdata`, and gives their range as a dtype."""
     codes, dtype = getattr(owner, name), getattr(owner, "target_dtype", None)
-    bits = _STORED_BITS.get(dtype) if isinstance(dtype, torch.dtype) else None
+    bits = _STORED_BITS.get(str(dtype))
     if not bits or name != "qdata" or codes.dtype != torch.int8 or codes.ndim == 0:
         return None
     return bits if codes.numel() and codes.shape[-1] * bits % 8 == 0 else None
@@ -63,10 +63,11 @@ def pack_codes(codes: torch.Tensor, bits: int) -> torch.Tensor:
     least = -(2 ** (bits - 1))
     if not codes.is_meta and not (least <= codes.min() and codes.max() < -least):
         raise Error(f"a quantised weight has codes that do not fit its {bits} bits")
-    packed, *others = (codes.detach() - least).to(torch.uint8).chunk(8 // bits, -1)
-    for number, run in enumerate(others, 1):
-        packed = packed | run << number * bits
-    return packed.contiguous()
+    runs = (codes.detach() - least).to(torch.uint8).chunk(8 // bits, -1)
+    packed = torch.zeros_like(runs[0], memory_format=torch.contiguous_format)
+    for number, run in enumerate(runs):
+        packed |= run << number * bits
+    return packed
 
 
 def take_packed_codes(placeholder: Node, bits: int) -> None:

@@ -1,5 +1,6 @@
 """The functions that have vector forms of their own, over the whole range of their dtypes."""
 
+import numpy as np
 import pytest
 import torch
 from harness import Program
@@ -65,30 +66,42 @@ def test_within_a_few_units_in_the_last_place(dtype, names, count, rtol):
         assert_near(result, expected, rtol, name)
 
 
-@pytest.mark.parametrize(("name", "rtol"), [("pow", 1.2e-7), ("atan2", 6e-7), ("fmod", 0)])
-def test_functions_of_two_operands(name, rtol):
+@pytest.mark.parametrize("dtype", list(INTEGERS), ids=str)
+@pytest.mark.parametrize(("name", "units"), [("pow", 1), ("atan2", 4), ("fmod", 0)])
+def test_functions_of_two_operands(name, units, dtype):
+    unit = torch.finfo(dtype).eps
     x = with_both_signs(
-        list_every_magnitude(torch.float32, 200),
-        torch.linspace(0.01, 9, 150),
-        1 + torch.arange(-5, 6) * 2.0**-23,
-        torch.tensor(SPECIAL),
+        list_every_magnitude(dtype, 200),
+        torch.linspace(0.01, 9, 100, dtype=dtype),
+        torch.linspace(10, 2000, 50, dtype=dtype),
+        1 + torch.arange(-5, 6, dtype=dtype) * unit,
+        torch.tensor(SPECIAL, dtype=dtype),
     )
-    function = getattr(torch, name)
-    result = Program(function, x[:, None], x).run_here()["0"]
-    assert_near(result, function(x[:, None].double(), x.double()), rtol, name)
+    result = Program(getattr(torch, name), x[:, None], x).run_here()["0"]
+    # PyTorch's vector form of fmod gives NaN where the quotient overflows, so NumPy is the judge.
+    with np.errstate(all="ignore"):
+        wide = x.double().numpy()
+        expected = getattr(np, {"pow": "power", "atan2": "arctan2"}.get(name, name))(
+            wide[:, None], wide
+        )
+    assert_near(result, torch.from_numpy(expected), units * unit, name)
 
 
-def test_whole_powers_and_their_logarithms_are_exact():
-    bases, exponents = torch.arange(1.0, 16)[:, None], torch.arange(7.0)
-    twos = 2.0 ** torch.arange(-149.0, 128, dtype=torch.float64)
-    program = Program(lambda x, y, z: (x**y, z.log2(), z.float().log2()), bases, exponents, twos)
-    assert program.list_faults(program.run_here(), rtol=0, atol=0) == []
+@pytest.mark.parametrize(("dtype", "bits"), [(torch.float32, 24), (torch.float64, 53)], ids=str)
+def test_whole_powers_and_their_logarithms_are_exact(dtype, bits):
+    pairs = [(base, n) for base in range(1, 3000) for n in range(bits) if base**n < 2**bits]
+    bases, exponents = torch.tensor(pairs, dtype=dtype).T
+    logs = torch.arange(-149, 128, dtype=dtype)
+    twos = torch.tensor([2.0**n for n in logs.tolist()], dtype=dtype)
+    saved = Program(lambda x, y, z: (x**y, z.log2()), bases, exponents, twos).run_here()
+    assert saved["0"].tolist() == [base**n for base, n in pairs]
+    assert torch.equal(saved["1"], logs)
 
 
 @pytest.mark.parametrize("cpu", ["x86-64-v3", "neoverse-n1"])
 def test_the_c_library_is_not_called(cpu):
     def function(x, y):
-        return x.pow(x).log2().asin().atan2(x).cosh(), y.exp().log().tanh().erf().acos()
+        return x.pow(x).log2().asin().atan2(x).cosh(), y.pow(y).exp().log().tanh().erf().acos()
 
     program = Program(function, torch.rand(64), torch.rand(64, dtype=torch.float64))
     assembly = run_opt(program, f"--rushlight-pipeline=cpu={cpu}", "--rushlight-print-assembly")

@@ -2,6 +2,7 @@
 #include "rushlight/Ops/Define.h"
 
 #include <numbers>
+#include <utility>
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -60,10 +61,11 @@ static Tensor complementaryErfOfSingle(const Tensor &x) {
 static Tensor complementaryErf(const Tensor &x) {
   if (x.getDType() == DType::F32)
     return complementaryErfOfSingle(x);
-  Tensor fraction = x;
+  // Its numerator and denominator are kept apart, to spare the divisions. From 30 on it is 0.
+  Tensor bounded = minimum(x, 30), above = bounded, below = full({}, 1, DType::F64);
   for (int term = 24; term > 0; --term)
-    fraction = x + term / 2.0 / fraction;
-  return where(x > 3, exp(-x * x) * std::numbers::inv_sqrtpi / fraction,
+    below = std::exchange(above, bounded * above + term / 2.0 * below);
+  return where(x > 3, exp(-x * x) * (std::numbers::inv_sqrtpi * below / above),
                1 - apply(MapKind::Erf, {x}));
 }
 

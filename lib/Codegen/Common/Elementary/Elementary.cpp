@@ -9,13 +9,15 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
 
-/// C's `fmod`. In f64 all its steps are exact, unless the quotient is huge.
-static Term getRemainderOfSingles(Term x, Term y) {
-  Term dividend = toDouble(x), divisor = toDouble(y), quotient = trunc(dividend / divisor);
-  Term rest = copySign(toSingle(multiplyAdd(-quotient, divisor, dividend)), x);
+/// C's `fmod`. Every step but the division is exact, unless the quotient is huge.
+static Term getRemainder(Term x, Term y) {
+  Term dividend = abs(x), divisor = abs(y), quotient = trunc(dividend / divisor);
+  Term rest = multiplyAddExactly(-quotient, divisor, dividend), isNegative = rest < 0.0;
+  // The quotient may have been rounded up to a whole number.
+  rest = where(isNegative, rest + divisor, rest);
   // An infinite divisor would make NaN of it.
-  Term magnitude = abs(x), result = where(magnitude < abs(y), x, rest);
-  return mendLanes(result, abs(quotient) > 0x1p28, {x, y}, [&](const Values &operands) {
+  Term isItself = dividend < divisor, result = where(isItself, x, copySign(rest, x));
+  return mendLanes(result, quotient > getRoundingShift(x), {x, y}, [&](const Values &operands) {
     return x.builder->make<mlir::arith::RemFOp>(operands[0], operands[1]);
   });
 }
@@ -23,8 +25,8 @@ static Term getRemainderOfSingles(Term x, Term y) {
 Value codegen::emitElementary(CodeBuilder &builder, MapKind kind, Value first, Value second) {
   using enum MapKind;
   Term x{&builder, first}, y{&builder, second};
-  // The C library is as fast on one double, and has the further precision that these two need.
-  if (x.isDouble() && (!mlir::isa<mlir::VectorType>(first.getType()) || kind == Pow || kind == Rem))
+  // On one double the C library is as fast, and a little more accurate.
+  if (x.isDouble() && !mlir::isa<mlir::VectorType>(first.getType()))
     return {};
   // clang-format off
   switch (kind) {
@@ -45,7 +47,7 @@ Value codegen::emitElementary(CodeBuilder &builder, MapKind kind, Value first, V
   case Erf:   return erf(x).value;
   case Pow:   return pow(x, y).value;
   case Atan2: return atan2(x, y).value;
-  case Rem:   return getRemainderOfSingles(x, y).value;
+  case Rem:   return getRemainder(x, y).value;
   default:    return {};
   }
   // clang-format on

@@ -44,27 +44,33 @@ static Term expOfSingle(Term x) {
   return where(isTiny, fromBits(tinyBits), result);
 }
 
-/// 2 to the power of a double, which is first rounded to a whole number.
+static Term roundProduct(Term x, double factor) {
+  return multiplyAdd(x, factor, getRoundingShift(x)) - getRoundingShift(x);
+}
+
+/// 2 to the power of a whole double.
 static Term getPowerOfTwo(Term n) {
   return fromBits(shiftBits(toBits(n + (getRoundingShift(n) + 1023)), 52));
 }
 
 /// Splits e^x into 2^n and the rest, and gives n and that rest.
 static std::pair<Term, Term> reduceExp(Term x, int precision) {
-  double shift = getRoundingShift(x);
-  Term n = multiplyAdd(x, M_LOG2E, shift) - shift;
+  Term n = roundProduct(x, M_LOG2E);
   Term rest = multiplyAdd(n, -ln2Low, multiplyAdd(n, -ln2High, x));
   return {n, sumSeries(rest, M_LN2 / 2, precision, getInverseFactorial)};
+}
+
+/// x * 2^n, by two factors, as 2^n may lie outside the normal numbers.
+static Term scale(Term x, Term n) {
+  Term half = roundProduct(n, 0.5), scaled = x * getPowerOfTwo(half);
+  return scaled * getPowerOfTwo(n - half);
 }
 
 static Term expOfDouble(Term x) {
   // Masked scores skip the slow underflow.
   Term vanishes = x < -746.0;
   auto [n, rest] = reduceExp(where(vanishes, 0.0, where(x > 710.0, 710.0, x)), x.getPrecision());
-  // Two factors, as 2^n may lie outside the normal numbers.
-  Term half = multiplyAdd(n, 0.5, getRoundingShift(x)) - getRoundingShift(x);
-  Term scaled = rest * getPowerOfTwo(half);
-  return where(vanishes, 0.0, scaled * getPowerOfTwo(n - half));
+  return where(vanishes, 0.0, scale(rest, n));
 }
 
 Term codegen::exp(Term x) { return x.isDouble() ? expOfDouble(x) : expOfSingle(x); }
@@ -78,8 +84,8 @@ Term codegen::expm1(Term x) {
 }
 
 /// Splits a positive number into 2^n and a factor between the square roots of 1/2 and 2. Gives n
-/// and the logarithm of that factor.
-static std::pair<Term, Term> reduceLog(Term x, int precision) {
+/// and that factor.
+static std::pair<Term, Term> splitExponent(Term x) {
   int fractionBits = x.getPrecision() - 1, bias = x.isDouble() ? 1023 : 127;
   auto getBits = [&](double number) -> int64_t {
     return x.isDouble() ? std::bit_cast<int64_t>(number) : std::bit_cast<int32_t>(float(number));
@@ -90,13 +96,18 @@ static std::pair<Term, Term> reduceLog(Term x, int precision) {
   double shift = getRoundingShift(x);
   Term n = fromBits(addBits(shiftBits(bits, -fractionBits), getBits(shift))) - (shift + bias);
   Term fraction = maskBits(bits, (int64_t(1) << fractionBits) - 1);
-  Term f = fromBits(addBits(fraction, getBits(M_SQRT1_2))) - 1.0;
+  return {where(isTiny, n - 54.0, n), fromBits(addBits(fraction, getBits(M_SQRT1_2)))};
+}
+
+/// The same, with the logarithm of the factor.
+static std::pair<Term, Term> reduceLog(Term x, int precision) {
+  auto [n, factor] = splitExponent(x);
+  Term f = factor - 1.0;
   // log(1 + f) = 2 atanh(s), whose first term is f - s f. So s only makes a correction.
   Term s = f / (f + 2.0), square = s * s;
   Term series =
       sumSeries(square, 0.03, precision - 6, [](int degree) { return 2.0 / (2 * degree + 3); });
-  Term log = multiplyAdd(s, multiplyAdd(square, series, -f), f);
-  return {where(isTiny, n - 54.0, n), log};
+  return {n, multiplyAdd(s, multiplyAdd(square, series, -f), f)};
 }
 
 /// `log` holds where `x` is positive and finite.
@@ -131,16 +142,67 @@ Term codegen::log2(Term x) {
   return finishLog(x, multiplyAdd(rest, M_LOG2E, n));
 }
 
-/// In f64, as the exponential magnifies the error of the logarithm. It is so nearly correctly
-/// rounded that a power which f32 can hold comes out exactly.
-Term codegen::pow(Term base, Term exponent) {
+/// In f64, as the exponential magnifies the error of the logarithm.
+static Term raiseSingle(Term base, Term exponent) {
   constexpr int logPrecision = 40, expPrecision = 33;
-  Term magnitude = abs(base), log = logOfDouble(toDouble(magnitude), logPrecision);
-  Term product = log * toDouble(exponent);
+  Term log = logOfDouble(toDouble(base), logPrecision), product = log * toDouble(exponent);
   product = where(product < -110.0, -110.0, product);
   auto [n, rest] = reduceExp(where(product > 90.0, 90.0, product), expPrecision);
-  Term result = toSingle(rest * getPowerOfTwo(n));
+  return toSingle(rest * getPowerOfTwo(n));
+}
 
+namespace {
+/// A number with about twice the precision of a double, as the sum of two.
+struct Extended {
+  /// This must be the greater of the two, or be 0.
+  Extended plus(const Extended &other) const {
+    Term sum = high + other.high, lost = (high - sum) + other.high;
+    return {sum, lost + (low + other.low)};
+  }
+
+  Extended times(const Extended &other) const {
+    Term product = high * other.high, lost = multiplyAddExactly(high, other.high, -product);
+    return {product, multiplyAdd(high, other.low, multiplyAdd(low, other.high, lost))};
+  }
+
+  Term high, low;
+};
+} // namespace
+
+/// The first two terms of 2 atanh(s) are extended.
+static Extended extendLog(Term x) {
+  auto [n, factor] = splitExponent(x);
+  Term f = factor - 1.0, sum = factor + 1.0, inverse = 1.0 / sum, quotient = f * inverse;
+  Term rest = multiplyAddExactly(-quotient, sum, f);
+  Extended s{quotient, multiplyAdd(quotient, (sum - 1.0) - factor, rest) * inverse};
+  Extended square = s.times(s), cube = square.times(s);
+  Term series = square.high * sumSeries(square.high, 0.03, x.getPrecision() - 2,
+                                        [](int degree) { return 2.0 / (2 * degree + 5); });
+  Extended twoThirds{x.like(2.0 / 3), x.like(0x1p-53 / 3)};
+  Extended tail = cube.times(twoThirds.plus({series, x.like(0)}));
+  Extended log = Extended{s.high * 2.0, s.low * 2.0}.plus(tail);
+  return Extended{n * ln2High, n * ln2Low}.plus(log);
+}
+
+static Term raiseDouble(Term base, Term exponent) {
+  Extended log = extendLog(base);
+  // An infinite product has no low part, but then its high part decides.
+  log.high = finishLog(base, log.high);
+  Extended product = log.times({exponent, base.like(0)});
+  Term vanishes = product.high < -750.0, overflows = product.high > 715.0;
+  Term n = roundProduct(product.high, M_LOG2E), high = multiplyAdd(n, -ln2High, product.high);
+  Term low = multiplyAdd(n, -ln2Low, product.low), rest = high + low;
+  Term series = sumSeries(rest, M_LN2 / 2, base.getPrecision(),
+                          [](int degree) { return getInverseFactorial(degree + 2); });
+  Term tail = multiplyAdd(rest * rest, series, low);
+  Extended power = Extended{base.like(1), base.like(0)}.plus({high, tail});
+  return where(vanishes, 0.0, where(overflows, infinity, scale(power.high + power.low, n)));
+}
+
+/// It is so nearly correctly rounded that a power which the dtype can hold comes out exactly.
+Term codegen::pow(Term base, Term exponent) {
+  Term magnitude = abs(base);
+  Term result = (base.isDouble() ? raiseDouble : raiseSingle)(magnitude, exponent);
   Term isWhole = equal(trunc(exponent), exponent), half = exponent * 0.5;
   Term isEven = equal(trunc(half), half), isNegative = base < 0.0;
   result = where(isWhole & equal(magnitude, 1.0), 1.0, result);

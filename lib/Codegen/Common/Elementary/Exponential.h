@@ -10,7 +10,6 @@ Term expm1(Term x);
 Term log(Term x);
 Term log1p(Term x);
 Term log2(Term x);
-/// For f32 alone.
 Term pow(Term base, Term exponent);
 Term sinh(Term x);
 Term cosh(Term x);

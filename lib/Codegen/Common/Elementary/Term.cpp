@@ -66,6 +66,11 @@ Term codegen::multiplyAdd(Term x, const TermOrNumber &factor, const TermOrNumber
   return {x.builder, x.builder->make<math::FmaOp>(x.value, others[0], others[1])};
 }
 
+Term codegen::multiplyAddExactly(Term x, const TermOrNumber &factor, Term addend) {
+  return {x.builder,
+          x.builder->make<mlir::LLVM::FMAOp>(x.value, getValue(factor, x), addend.value)};
+}
+
 Term codegen::operator<(Term lhs, const TermOrNumber &rhs) {
   return combine<CmpFOp>(lhs, rhs, CmpFPredicate::OLT);
 }

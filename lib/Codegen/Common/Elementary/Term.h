@@ -29,6 +29,8 @@ Term operator*(const TermOrNumber &lhs, const TermOrNumber &rhs);
 Term operator/(const TermOrNumber &lhs, const TermOrNumber &rhs);
 Term operator-(Term x);
 Term multiplyAdd(Term x, const TermOrNumber &factor, const TermOrNumber &addend);
+/// Rounds only once on every CPU, which on one without the instruction takes a call.
+Term multiplyAddExactly(Term x, const TermOrNumber &factor, Term addend);
 
 /// These compare floats, and are false for NaN.
 Term operator<(Term lhs, const TermOrNumber &rhs);

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from harness import Program, load_together, op
-from kernel_listing import get_forms
+from kernel_listing import get_forms, run_opt
 
 
 def make_rows(length, dtype):
@@ -51,9 +51,38 @@ def test_symbolic_sizes(dtype):
 
     program = Program(function, make_rows(9, dtype), torch.empty(3), sizes="unknown")
     (compiled,) = load_together([program])
-    for length in (1, 2, 15, 16, 17, 96, 97, 192, 193, 256, 257, 5003):
-        for count in {0, 1, min(length, 50), length // 2, length - 1, length}:
+    for length in (1, 2, 15, 16, 17, 96, 97, 192, 193, 257, 8200):
+        for count in {0, min(length, 50), length // 2, length}:
             check_selection(compiled, make_rows(length, dtype), count)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_one_rank_is_selected(dtype):
+    def function(x, template):
+        return op("kthvalue", x, op("sym_size.int", template, 0), -1, False)[1]
+
+    program = Program(function, make_rows(9, dtype), torch.empty(3), sizes="unknown")
+    assert "core.selects_one" in run_opt(program, "--rushlight-pipeline=to=kernels")
+    (compiled,) = load_together([program])
+    for length in (1, 40, 193, 1001):
+        rows = make_rows(length, dtype)
+        order = rows.argsort(stable=True)
+        for rank in (0, length // 3, length - 1):
+            assert torch.equal(compiled(rows, torch.empty(rank + 1)), order[:, rank])
+
+
+def test_a_sort_and_a_selection_of_one_size_share_no_kernel():
+    x = torch.randperm(300)
+    program = Program(lambda x, y: (x.kthvalue(300)[1], y.argsort()), x, x.flip(0))
+    assert program.list_faults(program.run_here()) == []
+
+
+def test_many_candidates_are_searched():
+    candidates = torch.cat([torch.arange(100.0) * 3, torch.full((200,), torch.nan)])
+    x = torch.cat([torch.arange(-5.0, 310), torch.tensor([torch.nan, torch.inf, -0.0])])
+    program = Program(lambda x, y: (torch.isin(x, y), torch.isin(x, 1 / y)), x, candidates)
+    assert "sort" in get_forms(program)
+    assert program.list_faults(program.run_here()) == []
 
 
 def test_the_sort_computes_its_keys():

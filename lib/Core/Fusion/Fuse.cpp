@@ -6,6 +6,7 @@
 #include "rushlight/Core/ConvolutionKernel.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Core/Selection.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -102,6 +103,13 @@ private:
     indices.back() = inner[0].variable;
     emitOperand(0, op.getKeys(), indices, &group);
     kernel->addPointerToResult(0);
+    auto readsOnlyLast = [&](Operation *user) {
+      auto slice = mlir::dyn_cast<SliceOp>(user);
+      return slice && slice.getStarts().back() == parallel.back().extent - 1 &&
+             slice.getType().getSizes().back() == 1;
+    };
+    if (llvm::all_of(op->getUsers(), readsOnlyLast))
+      kernel->getKernel()->setAttr(selectsOneAttrName, mlir::UnitAttr::get(op.getContext()));
   }
 
   /// The template transforms forward. The inverse is that between two conjugations.

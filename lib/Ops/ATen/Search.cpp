@@ -58,10 +58,23 @@ static Tensor bucketize(const Operand &self, const Tensor &boundaries, bool give
   return searchSorted(boundaries, self, gives32Bits, isRight, std::nullopt, std::nullopt);
 }
 
+static Tensor isAmongSorted(const Tensor &elements, const Tensor &candidates) {
+  SymInt count = candidates.getSize(0);
+  Tensor sorted = gather(candidates, {argsort(candidates, false, count)});
+  // A NaN, which comes last, would lead the search astray.
+  Tensor bounds = isFloat(sorted.getDType()) ? where(isNaN(sorted), infinity, sorted) : sorted;
+  Tensor place = searchSorted(bounds, elements, false, false, std::nullopt, std::nullopt);
+  return equal(gather(sorted, {minimum(place, count - 1)}), elements);
+}
+
 static Tensor isIn(const Operand &elements, const Operand &candidates, bool inverts) {
+  // Up to so many candidates, comparing with all in vectors is faster than a search.
+  constexpr int64_t maxCompared = 128;
   DType dtype = getPromotedType({elements, candidates});
-  Tensor matches = equal(unsqueeze(elements.to(dtype), -1), flatten(candidates.to(dtype)));
-  Tensor found = amax(matches, {elements.getRank()});
+  Tensor x = elements.to(dtype), all = flatten(candidates.to(dtype));
+  Tensor found = (all.getSize(0) > maxCompared).isTrue() && !isComplex(dtype)
+                     ? isAmongSorted(x, all)
+                     : amax(equal(unsqueeze(x, -1), all), {elements.getRank()});
   return inverts ? ~found : found;
 }
 

@@ -1,7 +1,9 @@
 /// The template for sorting. It selects the keys of a row that may be among those wanted, and sorts
-/// these by counting if they are few, or else by their digits. Every step is stable.
+/// these by counting if they are few, or else by their digits. Every step is stable. If one
+/// index is wanted, bisection finds its key and nothing is sorted.
 #include "Common/Arithmetic.h"
 #include "Cpu/KernelEmitter.h"
+#include "rushlight/Core/Selection.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -12,7 +14,8 @@ using namespace rushlight::core;
 namespace arith = mlir::arith;
 using mlir::Value;
 
-static constexpr int64_t digitBits = 8, bucketCount = 1 << digitBits;
+/// Long rows repay the further buckets of long digits, as long as they stay in the cache.
+static constexpr int64_t shortDigitBits = 8, longDigitBits = 11, minKeysForLongDigits = 8192;
 /// Counting takes a step for each key and each vector of keys. Up to so many vectors, that is less
 /// than the sort by digits spends on its buckets.
 static constexpr int64_t maxCountedVectors = 12;
@@ -32,7 +35,7 @@ public:
         half((ceilDiv(length, width) + 4) * width),
         keys(emitter.reserveScratch(2 * half * getByteSize(dtype))),
         indices(emitter.reserveScratch(2 * half * getByteSize(DType::I64))),
-        buckets(emitter.reserveScratch(bucketCount * getByteSize(DType::I64))) {}
+        buckets(emitter.reserveScratch(getByteSize(DType::I64) << longDigitBits)) {}
 
   Workload emit() {
     Shape variables = emitter.kernel.getParallelVariables();
@@ -61,6 +64,10 @@ private:
   SymInt nameInteger(Value value, DType from) {
     return emitter.name(emitCast(emitter, value, from, DType::I64));
   }
+  Value getResult() { return emitter.getPointer(emitter.kernel.getPointerCount() - 1); }
+  Value isBelowWanted(Value count) {
+    return emitMap(emitter, MapKind::Less, DType::I64, {count, emitter.evaluate(wanted)});
+  }
   /// Adds 1 to the lanes of `counts` in which `lhs` is less than `rhs`.
   Value countIfLess(Value counts, Value lhs, Value rhs) {
     return map(MapKind::Add, counts,
@@ -77,46 +84,78 @@ private:
   }
 
   void sortRow(SymInt row) {
-    int64_t maxCounted = std::min(maxCountedVectors * width, bucketCount);
+    int64_t maxCounted = std::min(maxCountedVectors * width, int64_t(1) << shortDigitBits);
+    if (emitter.kernel->hasAttr(selectsOneAttrName))
+      return emitter.when(
+          length > maxCounted, [&] { selectLast(row); },
+          [&] {
+            numberKeys();
+            storeRow(row, sortByCounting(length));
+          });
     SymBool selects = length > maxCounted && 4 * wanted <= 3 * length;
     Value selected = emitter.loop(selects.asInt(), {emitter.evaluate(length)},
                                   [&](SymInt, const Values &) -> Values { return {select()}; })[0];
-    emitter.when(!selects, [&] {
-      Lanes lanes{emitter.target.vectorBytes / getByteSize(DType::I64)};
-      emitter.loop(ceilDiv(length, lanes.width), [&](SymInt vector) {
-        SymInt index = vector * lanes.width + lanes.getLane();
-        emitter.store(emitter.evaluate(index), indices, DType::I64, index, lanes);
-      });
-    });
+    emitter.when(!selects, [&] { numberKeys(); });
     SymInt count = selects.isFalse() ? length : emitter.name(selected, length);
     emitter.when(
         count <= maxCounted, [&] { storeRow(row, sortByCounting(count)); },
         [&] { storeRow(row, sortByDigits(count)); });
   }
 
+  void numberKeys() {
+    Lanes lanes{emitter.target.vectorBytes / getByteSize(DType::I64)};
+    emitter.loop(ceilDiv(length, lanes.width), [&](SymInt vector) {
+      SymInt index = vector * lanes.width + lanes.getLane();
+      emitter.store(emitter.evaluate(index), indices, DType::I64, index, lanes);
+    });
+  }
+
+  /// Visits the keys one by one, but skips the vectors in which `matches` holds for none.
+  Values
+  forEachMatch(const Values &initial, llvm::function_ref<Value(Value, const Values &)> matches,
+               llvm::function_ref<Values(SymInt index, SymInt isMatch, const Values &)> visit) {
+    return emitter.loop(ceilDiv(length, width), initial, [&](SymInt vector, const Values &before) {
+      Value hasAny = emitCombineLanes(emitter, Combiner::Max, DType::Bool,
+                                      matches(loadKeys(vector * width, {width}), before));
+      SymInt steps = nameInteger(hasAny, DType::Bool) * width;
+      return emitter.loop(steps, before, [&](SymInt lane, const Values &state) {
+        SymInt index = vector * width + lane;
+        return visit(index, nameInteger(matches(loadKey(index), state), DType::Bool), state);
+      });
+    });
+  }
+
+  void selectLast(SymInt row) {
+    SymInt vectors = ceilDiv(length, width);
+    Value key = findLastWanted(0, vectors);
+    // Each index is stored for as long as the keys before it that sort ahead of it are too few.
+    forEachMatch(
+        {countBelow(key, 0, vectors)},
+        [&](Value other, const Values &) { return map(MapKind::Equal, other, key); },
+        [&](SymInt index, SymInt isEqual, const Values &state) -> Values {
+          SymInt ahead = emitter.name(state[0]);
+          emitter.when(ahead < wanted, [&] {
+            emitter.store(emitter.evaluate(index), getResult(), DType::I64, (row + 1) * wanted - 1);
+          });
+          return {emitter.evaluate(ahead + isEqual)};
+        });
+  }
+
   /// Moves the candidates to the front, and returns their number.
   Value select() {
-    SymInt vectors = ceilDiv(length, width);
-    Value bound = findBound(vectors);
+    Value bound = findBound(ceilDiv(length, width));
     // Once there are enough candidates, a later key that equals the bound loses to them all.
-    auto isCandidate = [&](Value key, Value count) {
-      return emitter.select(
-          emitMap(emitter, MapKind::Less, DType::I64, {count, emitter.evaluate(wanted)}),
-          map(MapKind::LessEqual, key, bound), map(MapKind::Less, key, bound));
+    auto isCandidate = [&](Value key, const Values &count) {
+      return emitter.select(isBelowWanted(count[0]), map(MapKind::LessEqual, key, bound),
+                            map(MapKind::Less, key, bound));
     };
-    return emitter.loop(vectors, {emitter.evaluate(0)}, [&](SymInt vector, const Values &before) {
-      Value hasAny = emitCombineLanes(emitter, Combiner::Max, DType::Bool,
-                                      isCandidate(loadKeys(vector * width, {width}), before[0]));
-      return emitter.loop(
-          nameInteger(hasAny, DType::Bool) * width, before,
-          [&](SymInt lane, const Values &count) -> Values {
-            SymInt index = vector * width + lane, at = emitter.name(count[0]);
-            Value key = loadKey(index);
-            emitter.store(key, keys, dtype, at);
-            emitter.store(emitter.evaluate(index), indices, DType::I64, at);
-            return {emitter.evaluate(at + nameInteger(isCandidate(key, count[0]), DType::Bool))};
-          });
-    })[0];
+    auto append = [&](SymInt index, SymInt isKept, const Values &count) -> Values {
+      SymInt at = emitter.name(count[0]);
+      emitter.store(loadKey(index), keys, dtype, at);
+      emitter.store(emitter.evaluate(index), indices, DType::I64, at);
+      return {emitter.evaluate(at + isKept)};
+    };
+    return forEachMatch({emitter.evaluate(0)}, isCandidate, append)[0];
   }
 
   /// A key that no wanted one exceeds, and that few others stay below. The row is dealt out into
@@ -137,23 +176,26 @@ private:
                   half + vector * width, lanes);
       });
     });
+    return findLastWanted(half, groupVectors);
+  }
 
-    // Bisection finds its bits, from the highest down.
+  /// The key of rank `wanted` among some vectors. Bisection finds its bits, from the highest down.
+  Value findLastWanted(SymInt first, SymInt vectors) {
     Value lowest = emitIdentity(emitter, Combiner::Max, dtype);
     return emitter.loop(bits, {lowest, lowest}, [&](SymInt, const Values &state) -> Values {
-      Value bound = state[0], bit = state[1], trial = map(MapKind::Xor, bound, bit);
-      Value counts = emitter.loop(groupVectors, {emitter.splat(makeKey(0), width)},
-                                  [&](SymInt vector, const Values &sums) -> Values {
-                                    Value minima = loadKeys(half + vector * width, lanes);
-                                    return {countIfLess(sums[0], minima, trial)};
-                                  })[0];
-      Value below = emitCombineLanes(emitter, Combiner::Sum, DType::I64,
-                                     emitCast(emitter, counts, dtype, DType::I64));
-      Value areTooFew =
-          emitMap(emitter, MapKind::Less, DType::I64, {below, emitter.evaluate(wanted)});
-      return {emitter.select(areTooFew, trial, bound),
+      Value key = state[0], bit = state[1], trial = map(MapKind::Xor, key, bit);
+      return {emitter.select(isBelowWanted(countBelow(trial, first, vectors)), trial, key),
               emitter.make<arith::ShRUIOp>(bit, makeKey(1))};
     })[0];
+  }
+
+  Value countBelow(Value bound, SymInt first, SymInt vectors) {
+    auto step = [&](SymInt vector, const Values &counts) -> Values {
+      return {countIfLess(counts[0], loadKeys(first + vector * width, {width}), bound)};
+    };
+    Value counts = emitter.loop(vectors, {emitter.splat(makeKey(0), width)}, step)[0];
+    return emitCombineLanes(emitter, Combiner::Sum, DType::I64,
+                            emitCast(emitter, counts, dtype, DType::I64));
   }
 
   void clearBuckets(SymInt count) {
@@ -205,19 +247,26 @@ private:
         map(MapKind::Sub, emitCombineLanes(emitter, Combiner::Max, dtype, extremes[1]), least);
     Value zeros = emitter.make<mlir::LLVM::CountLeadingZerosOp>(spread.getType(), spread,
                                                                 /*is_zero_poison=*/false);
+    SymBool isLong = count >= minKeysForLongDigits && count * 8 <= emitter.target.cacheBytes;
+    SymInt digitBits = emitter.let(where(isLong, longDigitBits, shortDigitBits));
+    SymInt bucketCount = emitter.let(where(isLong, 1 << longDigitBits, 1 << shortDigitBits));
     SymInt passes = emitter.let(ceilDiv(bits - nameInteger(zeros, dtype), digitBits));
+    auto toKey = [&](SymInt number) {
+      return emitCast(emitter, emitter.evaluate(number), DType::I64, dtype);
+    };
     emitter.loop(passes, [&](SymInt pass) {
-      Value shift = emitCast(emitter, emitter.evaluate(pass * digitBits), DType::I64, dtype);
-      distribute(count, emitter.let(floorMod(pass, 2) * half), [&](Value key) {
+      Value shift = toKey(pass * digitBits), mask = toKey(bucketCount - 1);
+      distribute(count, emitter.let(floorMod(pass, 2) * half), bucketCount, [&](Value key) {
         Value shifted = emitter.make<arith::ShRUIOp>(map(MapKind::Sub, key, least), shift);
-        return nameInteger(map(MapKind::And, shifted, makeKey(bucketCount - 1)), dtype);
+        return nameInteger(map(MapKind::And, shifted, mask), dtype);
       });
     });
     return floorMod(passes, 2) * half;
   }
 
   /// Moves the keys at `from` and their indices to the other half, in the order of one digit.
-  void distribute(SymInt count, SymInt from, llvm::function_ref<SymInt(Value)> getDigit) {
+  void distribute(SymInt count, SymInt from, SymInt bucketCount,
+                  llvm::function_ref<SymInt(Value)> getDigit) {
     clearBuckets(bucketCount);
     emitter.loop(count, [&](SymInt at) { incrementBucket(getDigit(loadKey(from + at))); });
     emitter.loop(bucketCount, {emitter.evaluate(half - from)},
@@ -235,12 +284,11 @@ private:
   }
 
   void storeRow(SymInt row, SymInt from) {
-    Value result = emitter.getPointer(emitter.kernel.getPointerCount() - 1);
     emitter.vectorLoop(wanted, emitter.target.vectorBytes / getByteSize(DType::I64),
                        [&](SymInt first, Lanes lanes) {
                          SymInt at = first + lanes.getLane();
                          emitter.store(emitter.load(indices, DType::I64, from + at, {lanes.width}),
-                                       result, DType::I64, row * wanted + at, lanes);
+                                       getResult(), DType::I64, row * wanted + at, lanes);
                        });
   }
 

@@ -47,8 +47,8 @@ def agree(results: Any, expected: Any) -> bool:
         if (result.shape, result.dtype) != (wanted.shape, wanted.dtype):
             return False
         is_exact = not wanted.is_floating_point() and not wanted.is_complex()
-        allowed = 0 if is_exact else _TOLERANCE * wanted.abs().max()
-        if not (result - wanted).abs().max() <= allowed:
+        allowed = 0 if is_exact else _TOLERANCE * float(wanted.abs().max())
+        if not torch.allclose(result, wanted, rtol=0, atol=allowed):
             return False
     return True
 

@@ -79,6 +79,10 @@ public:
   /// The distance between the positions of neighbouring lanes, if it is the same for all.
   std::optional<SymInt> getLaneStride(SymInt position, const Lanes &lanes);
 
+protected:
+  /// Up to so many lanes are loaded one by one, in place of a gather.
+  int64_t maxLoadsForGather = 0;
+
 private:
   mlir::Type getStorageType(DType dtype);
   mlir::Value loadVector(mlir::Value pointer, DType dtype, SymInt position, const Lanes &lanes);

@@ -60,6 +60,17 @@ Value CodeBuilder::loadContiguous(Value address, DType dtype, const Lanes &lanes
 
 Value CodeBuilder::gather(Value pointer, DType dtype, SymInt position, const Lanes &lanes) {
   auto type = mlir::VectorType::get(lanes.width, getStorageType(dtype));
+  if (std::optional<int64_t> count = lanes.count.getConstant();
+      count && *count <= maxLoadsForGather) {
+    Value offsets = evaluate(position), result = constant(type, 0);
+    for (int64_t lane = 0; lane < *count; ++lane) {
+      SymInt offset = name(make<mlir::vector::ExtractOp>(offsets, lane));
+      Value element =
+          make<LLVM::LoadOp>(type.getElementType(), getAddress(pointer, dtype, offset), alignment);
+      result = make<mlir::vector::InsertOp>(element, result, lane);
+    }
+    return result;
+  }
   return make<LLVM::masked_gather>(type, getAddress(pointer, dtype, position), getMask(lanes),
                                    mlir::ValueRange(constant(type, 0)), alignment);
 }

@@ -17,6 +17,8 @@ using mlir::Value;
 
 KernelEmitter::KernelEmitter(KernelOp kernel, mlir::ModuleOp module, const Target &target)
     : BodyEvaluator(kernel), module(module), target(target) {
+  // Any gather takes as long to start as a few loads take, and Zen's is slower at every width.
+  maxLoadsForGather = target.cpu.starts_with("znver") ? target.vectorBytes : 4;
   setInsertionPointToEnd(module.getBody());
   mlir::Type pointer = getPointerType(), integer = getI64Type();
   auto function = mlir::func::FuncOp::create(

@@ -40,7 +40,7 @@ static auto embeddingBag(const Tensor &weight, const Tensor &indices, const Tens
   // Padding, and whatever follows a last offset, goes to a spare bag.
   Tensor ownBags = findBags(offsets, indices.getSize(0));
   SymInt bagCount = offsets.getSize(0) - hasLastOffset;
-  Tensor bags = where(equal(rows, paddingIndex), bagCount, ownBags);
+  Tensor bags = paddingIndex < 0 ? ownBags : where(equal(rows, paddingIndex), bagCount, ownBags);
   auto collect = [&](Combiner combiner, const Operand &start, const Tensor &each) {
     return scatter(combiner,
                    full(withSize(each.getSizes(), 0, bagCount + 1), start, each.getDType()), each,

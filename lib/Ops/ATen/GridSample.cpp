@@ -26,18 +26,17 @@ struct Ruler {
     return outside == Outside::Zeros ? x : where(x > 0, minimum(x, length - 1), 0);
   }
 
-  /// The pixels around each coordinate, along a last axis, and their weights.
-  TensorPair getTaps(Method method, const Tensor &coordinate) const {
-    Tensor x = toPixels(coordinate);
+  /// The pixels around `x`, and their weights. `taps` numbers them.
+  TensorPair getTaps(Method method, Tensor x, const Tensor &taps) const {
     if (method == Method::Cubic) {
-      Tensor pixels = floor(x) + (iota(4) - 1);
+      Tensor pixels = floor(x) - 1 + taps;
       return {bringInside(pixels), getCubicWeight(x - pixels, -0.75)};
     }
     x = bringInside(x);
     if (method == Method::Nearest)
       return {apply(MapKind::RoundEven, {x}), full(x.getSizes(), 1, x.getDType())};
-    Tensor fraction = x - floor(x);
-    return {floor(x) + iota(2), where(equal(iota(2), 1), fraction, 1 - fraction)};
+    Tensor pixels = floor(x) + taps;
+    return {pixels, 1 - abs(x - pixels)};
   }
 
   SymInt length;
@@ -58,24 +57,31 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
   Shape points = withSize(getSizeRange(given, 0, dims + 1), 0, input.getSize(0));
   Tensor grid = widenFloat(matchSizes(given, concat(points, {dims}), "the grid"));
 
-  // These broadcast to [batch, points..., taps...].
-  Shape single = concat(points, Shape(dims, 1));
-  std::vector<Tensor> indices{getIndexAlong(single, 0)};
+  // Every step has the sizes of all the terms, so that one kernel computes them as it goes.
+  bool channelsLast = isStoredChannelsLast(input);
+  SymInt tapCount = Method(method) == Method::Cubic ? 4 : Method(method) == Method::Linear ? 2 : 1;
+  Shape single = concat(concat(points, {1}), Shape(dims, 1));
+  Shape sizes = concat(concat(points, {input.getSize(1)}), Shape(dims, tapCount));
+  auto arrange = [&](const Tensor &tensor) {
+    return moveAxis(broadcastTo(tensor, sizes), dims + 1, channelsLast ? dims + 1 : 1);
+  };
+  std::vector<Tensor> indices{arrange(getIndexAlong(sizes, 0))};
   Tensor weights = full({}, 1, grid.getDType()), isInside = full({}, 1, DType::Bool);
   for (int64_t axis = 0; axis < dims; ++axis) {
     Ruler ruler{input.getSize(axis + 2), Outside(outside), alignsCorners};
     require(ruler.length > 0, "{} has no pixels to sample", input);
-    auto [pixels, shares] = ruler.getTaps(Method(method), slice(grid, -1, dims - 1 - axis, 1));
-    Shape sizes = withSize(single, dims + 1 + axis, pixels.getSize(-1));
+    Tensor x = ruler.toPixels(select(grid, -1, dims - 1 - axis));
+    auto [pixels, shares] = ruler.getTaps(Method(method), arrange(reshape(x, single)),
+                                          arrange(getIndexAlong(sizes, dims + 2 + axis)));
     Tensor fits = (pixels >= 0) & (pixels <= ruler.length - 1);
-    indices.push_back(
-        reshape(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1), sizes));
-    weights = weights * reshape(shares, sizes);
-    isInside = isInside & reshape(fits, sizes);
+    indices.push_back(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1));
+    weights = weights * shares;
+    isInside = isInside & fits;
   }
-  Tensor values = where(unsqueeze(isInside, -1), widen(gather(moveAxis(input, 1, -1), indices)), 0);
-  Tensor sums = sum(values * unsqueeze(weights, -1), getAxisRange(dims + 1, 2 * dims + 1));
-  return moveAxis(sums, -1, 1).to(input.getDType());
+  indices.push_back(arrange(getIndexAlong(sizes, dims + 1)));
+  Tensor terms = where(isInside, widen(gather(moveAxis(input, 1, -1), indices)), 0) * weights;
+  Tensor sums = sum(terms, getAxisRange(dims + 2, 2 * dims + 2)).to(input.getDType());
+  return channelsLast ? moveAxis(sums, -1, 1) : sums;
 }
 
 static Tensor affineGrid(const Tensor &theta, const Shape &sizes, bool alignsCorners) {

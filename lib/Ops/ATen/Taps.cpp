@@ -48,44 +48,123 @@ Tensor ops::gatherTaps(const Tensor &input, const AxisTaps &taps) {
   return rotateAxes(gather(rotateAxes(input, dims), getIndices(taps, input.getSizes())), -2 * dims);
 }
 
-/// Resamples one axis of widened values.
-static Tensor resampleAxis(const Tensor &x, int64_t axis, const Taps &taps) {
-  SymInt length = x.getSize(axis);
-  require(length > 0, "the sizes {} leave nothing to sample", x.getSizes());
-  // Vectors read a table without a gather if its results come last. It is stored that way if a
-  // step follows the transposition, be that only a product with 1.
-  Tensor indices = clamp(transpose(taps.indices, 0, 1), 0, length - 1);
-  auto align = [&](const Tensor &table) {
-    return reshape(table, withSize(withSize(Shape(x.getRank() + 1, 1), 0, table.getSize(0)),
-                                   axis + 1, table.getSize(1)));
+/// Vectors read a table without a gather if its results lie side by side. A view of it is stored
+/// that way once any step follows, be that only a product with 1.
+static Taps rearrange(const Taps &taps, SymInt length,
+                      const std::function<Tensor(const Tensor &)> &view) {
+  Taps result{clamp(view(taps.indices), 0, length - 1)};
+  auto spread = [&](const Tensor &table) {
+    return view(broadcastTo(table, taps.indices.getSizes()));
   };
-  Tensor values = moveAxis(gather(moveAxis(x, axis, 0), {indices}), 1, axis + 1);
-  if (taps.weights)
-    values = values * align(transpose(*taps.weights, 0, 1) * 1.0);
+  result.weights = spread(*taps.weights) * 1.0;
   if (taps.isUsed)
-    values = where(align(~transpose(*taps.isUsed, 0, 1)), 0, values);
-  return sum(values, {0});
+    result.isUsed = spread(*taps.isUsed) & SymBool(true);
+  return result;
+}
+
+static Tensor weigh(const Tensor &values, const Taps &taps, const Shape &tableSizes) {
+  Tensor products = values * reshape(*taps.weights, tableSizes);
+  return taps.isUsed ? where(reshape(*taps.isUsed, tableSizes), products, 0) : products;
+}
+
+/// Resamples one axis, as a reduction over its taps.
+static Tensor sumTaps(const Tensor &x, int64_t axis, const Taps &given) {
+  Taps taps = rearrange(given, x.getSize(axis), [](auto &table) { return transpose(table, 0, 1); });
+  Shape sizes(x.getRank() + 1, 1);
+  sizes[0] = taps.indices.getSize(0);
+  sizes[axis + 1] = taps.indices.getSize(1);
+  Tensor values = moveAxis(gather(moveAxis(x, axis, 0), {taps.indices}), 1, axis + 1);
+  return sum(weigh(values, taps, sizes), {0});
+}
+
+/// Resamples the axes from `first` on, with a term for each of their few taps. The terms within
+/// have the `chosen` indices along the first of those axes.
+static Tensor addTaps(const Tensor &x, int64_t first, const AxisTaps &taps,
+                      std::vector<Tensor> chosen = {}) {
+  int64_t number = chosen.size(), axis = first + number;
+  if (number == taps.size()) {
+    Axes order = getAxisRange(x.getRank());
+    std::rotate(order.begin(), order.begin() + first, order.begin() + axis);
+    return permute(gather(permute(x, order), chosen), invertPermutation(order));
+  }
+  SymInt results = taps[number].indices.getSize(0);
+  OptionalTensor total;
+  for (int64_t tap = 0; tap < taps[number].indices.getSize(1).getConstantTerm(); ++tap) {
+    Taps one = rearrange(taps[number], x.getSize(axis),
+                         [&](const Tensor &table) { return select(table, 1, tap); });
+    chosen.resize(number);
+    chosen.push_back(reshape(one.indices, withSize(Shape(taps.size(), 1), number, results)));
+    Tensor term =
+        weigh(addTaps(x, first, taps, chosen), one, withSize(Shape(x.getRank(), 1), axis, results));
+    total = total ? *total + term : term;
+  }
+  return *total;
+}
+
+static bool hasFewTerms(const AxisTaps &taps) {
+  constexpr int64_t maxTerms = 4;
+  SymInt terms = 1;
+  for (const Taps &each : taps)
+    terms = terms * each.indices.getSize(1);
+  return terms.isConstant() && (terms > 0 && terms <= maxTerms).isTrue();
+}
+
+/// One axis at a time. The last needs gathers, so its turn comes when the tensor is smallest.
+static Tensor resampleSeparably(Tensor x, int64_t first, const AxisTaps &taps) {
+  Axes shrinking, growing;
+  for (size_t number = 0; number < taps.size(); ++number)
+    if ((taps[number].indices.getSize(0) >= x.getSize(first + number)).isTrue())
+      growing.insert(growing.begin(), number);
+    else
+      shrinking.push_back(number);
+  for (const Axes &numbers : {shrinking, growing})
+    for (int64_t number : numbers)
+      x = hasFewTerms({taps[number]}) ? addTaps(x, first + number, {taps[number]})
+                                      : sumTaps(x, first + number, taps[number]);
+  return x;
 }
 
 Tensor ops::resample(const Tensor &input, const AxisTaps &taps) {
   int64_t dims = taps.size(), rank = input.getRank();
   if (!taps[0].weights)
     return squeeze(gatherTaps(input, taps), getAxisRange(rank, rank + dims));
+  for (int64_t dim = -dims; dim < 0; ++dim)
+    require(input.getSize(dim) > 0, "the sizes {} leave nothing to sample", input.getSizes());
   bool channelsLast = rank == dims + 2 && isStoredChannelsLast(input);
   Tensor x = widen(channelsLast ? moveAxis(input, 1, -1) : input);
   int64_t first = rank - dims - channelsLast;
-  // One axis at a time. The last needs gathers, so its turn comes when the tensor is smallest.
-  Axes shrinking, growing;
-  for (int64_t axis = 0; axis < dims; ++axis)
-    if ((taps[axis].indices.getSize(0) >= x.getSize(first + axis)).isTrue())
-      growing.insert(growing.begin(), axis);
-    else
-      shrinking.push_back(axis);
-  for (const Axes &axes : {shrinking, growing})
-    for (int64_t axis : axes)
-      x = resampleAxis(x, first + axis, taps[axis]);
+  // A few terms beat several passes if they need no gathers, or skip most of each row.
+  bool skipsMost = (4 * taps.back().indices.getSize(0) <= input.getSize(-1)).isTrue();
+  x = hasFewTerms(taps) && (channelsLast || skipsMost) ? addTaps(x, first, taps)
+                                                       : resampleSeparably(x, first, taps);
   x = x.to(input.getDType());
   return channelsLast ? moveAxis(x, -1, 1) : x;
+}
+
+/// Adds each value into the elements that its taps name, along the last axes of `sizes`.
+static Tensor scatterTaps(const Tensor &values, const AxisTaps &taps, const Shape &sizes) {
+  int64_t dims = taps.size();
+  Tensor terms = weigh(reshape(values, concat(values.getSizes(), Shape(dims, 1))), taps);
+  Tensor zeros = rotateAxes(full(sizes, 0, values.getDType()), dims);
+  return rotateAxes(
+      scatter(Combiner::Sum, zeros, rotateAxes(terms, 2 * dims), getIndices(taps, sizes)), -dims);
+}
+
+/// The same along any one axis.
+static Tensor scatterTapsAlong(const Tensor &values, int64_t axis, const Taps &taps,
+                               SymInt length) {
+  require(length > 0, "the sizes {} leave nothing to sample",
+          withSize(values.getSizes(), axis, length));
+  Tensor rows = moveAxis(values, axis, 0), terms = unsqueeze(rows, 1);
+  auto align = [&](const Tensor &table) {
+    return reshape(table, concat(table.getSizes(), Shape(rows.getRank() - 1, 1)));
+  };
+  terms = terms * align(*taps.weights);
+  if (taps.isUsed)
+    terms = where(align(*taps.isUsed), terms, 0);
+  Tensor zeros = full(withSize(rows.getSizes(), 0, length), 0, rows.getDType());
+  return moveAxis(scatter(Combiner::Sum, zeros, terms, {clamp(taps.indices, 0, length - 1)}), 0,
+                  axis);
 }
 
 Tensor ops::resampleBackward(const Tensor &grad, const AxisTaps &taps, const Shape &sizes) {
@@ -94,12 +173,13 @@ Tensor ops::resampleBackward(const Tensor &grad, const AxisTaps &taps, const Sha
   Shape results(sizes.begin(), sizes.end() - dims);
   for (const Taps &each : taps)
     results.push_back(each.indices.getSize(0));
-  Tensor values =
-      reshape(widen(matchSizes(grad, results, "the gradient")), concat(results, Shape(dims, 1)));
-  Tensor zeros = rotateAxes(full(sizes, 0, values.getDType()), dims);
-  Tensor sums = scatter(Combiner::Sum, zeros, rotateAxes(weigh(values, taps), 2 * dims),
-                        getIndices(taps, sizes));
-  return rotateAxes(sums, -dims).to(grad.getDType());
+  Tensor values = widen(matchSizes(grad, results, "the gradient"));
+  if (!taps[0].weights || isStoredChannelsLast(grad))
+    return scatterTaps(values, taps, sizes).to(grad.getDType());
+  // One axis at a time. Only the last needs gathers, and by then an enlarged image has shrunk.
+  for (int64_t dim = -dims; dim < 0; ++dim)
+    values = scatterTapsAlong(values, values.getAxis(dim), taps.end()[dim], sizes.end()[dim]);
+  return values.to(grad.getDType());
 }
 
 Tensor ops::getCubicWeight(const Tensor &distance, double a) {

@@ -19,7 +19,7 @@ static constexpr int64_t minUpdates = 256;
 static constexpr int64_t stripBytes = 1024;
 static constexpr int64_t ownerBits = 5, ownerCount = 1 << ownerBits;
 /// How many updates ahead an item asks for the rows that indices name.
-static constexpr int64_t prefetchSteps = 8;
+static constexpr int64_t prefetchSteps = 16;
 static constexpr int64_t cyclesToFindOwner = 4;
 
 static mlir::ValueRange getIndices(Operation *op) {
@@ -126,9 +126,14 @@ private:
       Value address =
           emitter.getAddress(emitter.getPointer(load ? load.getPointer() : store.getPointer()),
                              dtype, locateAccess(&op, start));
-      emitter.loop(ceilDiv(span.count * getByteSize(dtype), cacheLineBytes), [&](SymInt line) {
+      auto prefetchLine = [&](SymInt line) {
         emitter.prefetch(emitter.getAddress(address, DType::U8, line * cacheLineBytes), 1);
-      });
+      };
+      SymInt lines = ceilDiv(span.count * getByteSize(dtype), cacheLineBytes);
+      if (!lines.isConstant())
+        emitter.loop(lines, prefetchLine);
+      for (int64_t line = 0; line < lines.getConstant().value_or(0); ++line)
+        prefetchLine(line);
     }
   }
 

@@ -66,6 +66,7 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "log2": (torch.log2, _POSITIVE),
         "pow": (torch.pow, _POSITIVE, _MATRIX),
         "pow-scalar": (lambda x: x**2.4, _POSITIVE),
+        "exp2": (torch.exp2, _MATRIX),
         "sin": (torch.sin, _MATRIX),
         "tan": (torch.tan, _MATRIX),
         "acos": (torch.acos, uniform(-1, 1, 1024, 1024)),

@@ -61,7 +61,12 @@ def test_the_last_row_wins_and_a_bad_index_is_reported():
 @pytest.mark.parametrize("sizes", ["static", "unknown"])
 def test_elements_are_scattered_in_order_along_any_axis(sizes):
     def function(x, index, values):
-        return [x.scatter_add(dim, index, values) for dim in range(3)]
+        for dim in range(3):
+            # With one index along `dim`, no two updates meet.
+            yield (
+                x.scatter_add(dim, index, values),
+                x.scatter_add(dim, index.narrow(dim, 0, 1), values),
+            )
 
     index = torch.randint(7, (7, 9, 70))
     check(

@@ -34,7 +34,7 @@ struct Ruler {
     }
     x = bringInside(x);
     if (method == Method::Nearest)
-      return {apply(MapKind::RoundEven, {x}), full(x.getSizes(), 1, x.getDType())};
+      return {apply(MapKind::RoundEven, {x}), full({}, 1, x.getDType())};
     Tensor pixels = floor(x) + taps;
     return {pixels, 1 - abs(x - pixels)};
   }
@@ -71,8 +71,9 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
     Ruler ruler{input.getSize(axis + 2), Outside(outside), alignsCorners};
     require(ruler.length > 0, "{} has no pixels to sample", input);
     Tensor x = ruler.toPixels(select(grid, -1, dims - 1 - axis));
-    auto [pixels, shares] = ruler.getTaps(Method(method), arrange(reshape(x, single)),
-                                          arrange(getIndexAlong(sizes, dims + 2 + axis)));
+    auto [pixels, shares] =
+        ruler.getTaps(Method(method), arrange(reshape(x, single)),
+                      arrange(getIndexAlong(sizes, dims + 2 + axis).to(x.getDType())));
     Tensor fits = (pixels >= 0) & (pixels <= ruler.length - 1);
     indices.push_back(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1));
     weights = weights * shares;

@@ -54,6 +54,7 @@ void Bluestein::computeChirps() {
                   doubles);
     });
   };
+  // These squares are exact up to a length of 94 million, and beyond it precise enough for f32.
   fill(chirp, max(sizes.points, sizes.frequencies), [](Term index) { return index * index; });
   // The convolution is circular, so the negative distances come last.
   fill(fft.getBuffers(), padded, [&](Term index) {

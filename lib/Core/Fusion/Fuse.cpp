@@ -3,6 +3,7 @@
 #include "KernelBuilder.h"
 #include "Transforms/UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Contraction.h"
 #include "rushlight/Core/ConvolutionKernel.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
@@ -315,7 +316,11 @@ private:
         .Case([&](IotaOp) { return kernel->size(indices[0]); })
         .Case([&](CastOp cast) { return kernel->create<CastOp>(type, here(cast.getInput())); })
         .Case([&](MapOp map) {
-          return kernel->create<MapOp>(map.getKind(), llvm::map_to_vector(map.getInputs(), here));
+          Value element =
+              kernel->create<MapOp>(map.getKind(), llvm::map_to_vector(map.getInputs(), here));
+          if (mlir::Attribute contracts = map->getDiscardableAttr(contractsAttrName))
+            element.getDefiningOp()->setDiscardableAttr(contractsAttrName, contracts);
+          return element;
         })
         .Case([&](MaterializeOp copy) { return here(copy.getInput()); })
         .Case([&](DequantizeOp quantized) {

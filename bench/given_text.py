@@ -14,9 +14,10 @@ from .engines import time_command
 
 
 def _draw(description: Any, generator: np.random.Generator) -> Array:
-    if np.dtype(description.dtype).kind == "f":
-        return generator.standard_normal(description.sizes).astype(description.dtype)
-    return generator.integers(2, size=description.sizes).astype(description.dtype)
+    sizes: tuple[int, ...] = description.sizes
+    is_float = np.dtype(description.dtype).kind == "f"
+    values = generator.standard_normal(sizes) if is_float else generator.integers(2, size=sizes)
+    return np.asarray(values, description.dtype)
 
 
 def make(case: Case) -> Facts:

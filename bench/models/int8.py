@@ -29,7 +29,9 @@ def resnet50_int8(is_tiny: bool) -> Work:
     calibration: list[Inputs] = [
         (prepare(crop(photographs[call % 2]))[None],) for call in range(_CALIBRATION_CALLS)
     ]
-    portrait = Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg"))
+    portrait = Image.open(
+        str(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    )
     model = Tupled(network)
     quantized = pt2e.quantize(model, calibration)
     return Work(quantized, (prepare(portrait)[None],), model, calibration=calibration)

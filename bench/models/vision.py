@@ -57,7 +57,7 @@ def _wrap_training(model: torch.nn.Module, is_tiny: bool) -> Work:
     batch, side = (4, 64) if is_tiny else (16, 112)
     images = torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last)
     vary_vectors(model)
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return Work(Loss(model), (images, torch.randint(1000, (batch,))))
 
 

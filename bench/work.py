@@ -38,6 +38,12 @@ def _count_attention_backward(_: Any, *shapes: Any, **__: Any) -> int:
     return 2 * _count_attention(*shapes)
 
 
+def _count_convolution_backward(gradient: Any, _: Any, weight: Any, *others: Any, **__: Any) -> int:
+    """PyTorch's own count ignores groups. No convolution that is trained here is transposed."""
+    wants_image, wants_weight, _ = others[-1]
+    return int(2 * math.prod(gradient) * math.prod(weight[1:]) * (wants_image + wants_weight))
+
+
 def _count_matmul(a: Any, b: Any, *_: Any, **__: Any) -> int:
     return int(2 * math.prod(a) * b[-1])
 
@@ -54,6 +60,7 @@ def _run_reference(
     counts = {
         aten._scaled_dot_product_flash_attention_for_cpu: _count_attention,
         aten._scaled_dot_product_flash_attention_for_cpu_backward: _count_attention_backward,
+        aten.convolution_backward: _count_convolution_backward,
         aten._int_mm: _count_matmul,
         aten._grouped_mm: _count_matmul,
         aten.mkldnn_rnn_layer: _count_recurrent_layer,

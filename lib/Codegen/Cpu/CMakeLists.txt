@@ -10,8 +10,8 @@ rushlight_mlir_library(RushlightCodegenCpu
     MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp Schedules.cpp Target.cpp
     IntegerConversions.cpp
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
-    Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/OnlineSoftmax.cpp
-    Attention/RowwiseAttention.cpp
+    Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/KeyCopies.cpp
+    Attention/OnlineSoftmax.cpp Attention/QueryBlocks.cpp Attention/RowwiseAttention.cpp
     Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
     Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp Convolution/Depthwise.cpp
     Convolution/Strips.cpp Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp

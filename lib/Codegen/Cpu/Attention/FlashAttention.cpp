@@ -1,8 +1,9 @@
 #include "FlashAttention.h"
 
 #include "Common/Arithmetic.h"
-#include "Cpu/Prefetch.h"
 #include "HiddenKeys.h"
+#include "KeyCopies.h"
+#include "QueryBlocks.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -12,24 +13,6 @@ namespace arith = mlir::arith;
 using mlir::Value;
 
 namespace {
-/// What is known about the copies of a block of keys and values.
-enum Moderation : int64_t { Unchecked, Moderate, Extreme };
-
-/// A block of keys, and the copies of them and of their values.
-struct KeyBlock {
-  SymInt number;
-  Span keys;
-  Matrix keyRows, valueRows;
-};
-
-/// Rows that will soon be read or written, of which each tile fetches `share`.
-struct Upcoming {
-  AttentionBody body;
-  Point point;
-  Span rows, columns;
-  SymInt share;
-};
-
 class FlashAttention {
 public:
   FlashAttention(KernelEmitter &emitter, const AttentionProblem &problem,
@@ -39,8 +22,7 @@ public:
         hiddenKeys(HiddenKeys::find(emitter.kernel, problem.keyVariable)), whole{problem.lanes},
         height(schedule.keyTile.rows), depthSpan(getWhole(problem.depthVariable, problem.depth)),
         columnSpan(getWhole(problem.columnVariable, problem.columns)),
-        queryBlocks(ceilDiv(problem.queries, schedule.blockRows)),
-        keyBlocks(ceilDiv(problem.keys, schedule.blockKeys)) {
+        items(emitter, problem, schedule), copies(emitter, problem, schedule) {
     reserveScratch();
   }
 
@@ -52,7 +34,7 @@ public:
     SymInt batches = product(problem.batchExtents), width = problem.depth + problem.columns;
     SymInt scoreVectors = ceilDiv(problem.queries, whole.width) * problem.keys;
     SymInt copyCycles = problem.keys * ceilDiv(width, whole.width) * cyclesPerCopiedVector;
-    return {batches * queryBlocks,
+    return {batches * items.blocksPerBatch,
             batches * (scoreVectors * (floorDiv(width, 2) + softmaxCycles) + 3 * copyCycles),
             where(schedule.keepsCopies, copyCycles, 0)};
   }
@@ -62,22 +44,14 @@ private:
     auto reserve = [&](SymInt rows, SymInt stride) -> Matrix {
       return {emitter.reserveScratch(rows * stride * sizeof(float)), DType::F32, stride};
     };
-    // An odd number of vectors spreads a column over all sets of the cache.
-    auto pad = [&](SymInt length) {
-      return (floorDiv(ceilDiv(length, whole.width), 2) * 2 + 1) * whole.width;
-    };
     SymInt columns = ceilDiv(problem.columns, height) * height;
-    SymInt keptKeys = where(schedule.keepsCopies, keyBlocks, 1) * schedule.blockKeys;
     queries = reserve(problem.depth, schedule.blockRows);
     scores = reserve(schedule.blockKeys, schedule.blockRows);
     for (size_t count = softmax.masks.size(); count > 0; --count)
       masks.push_back(reserve(schedule.blockKeys, schedule.blockRows));
     sums = reserve(columns + whole.width, schedule.blockRows);
     factors = reserve(1, schedule.blockRows);
-    results = reserve(schedule.blockRows, pad(problem.columns));
-    keyCopies = reserve(keptKeys, ceilDiv(problem.depth, whole.width) * whole.width);
-    valueCopies = reserve(keptKeys, pad(columns));
-    moderations = emitter.reserveScratch(keyBlocks * sizeof(Moderation));
+    results = reserve(schedule.blockRows, getSpreadStride(problem.columns, whole.width));
   }
 
   /// The vectors of a matrix whose columns are the item's queries.
@@ -95,30 +69,16 @@ private:
   }
   Value getZeros() { return emitter.splat(emitter.constant(emitter.getF32Type(), 0), whole.width); }
 
-  /// The batch of an item, and its queries.
-  std::pair<Point, Span> locate(SymInt item) {
-    SymInt number = emitter.let(floorDiv(item, queryBlocks));
-    return {emitter.locate(number, problem.batchVariables, problem.batchExtents),
-            getBlock(emitter, problem.queryVariable, problem.queries,
-                     emitter.let(item - number * queryBlocks, queryBlocks - 1),
-                     schedule.blockRows)};
-  }
-
-  void emitItem(SymInt number) {
-    item = number;
-    std::tie(batch, block) = locate(item);
-    hasCopies = emitter.keepBlock(floorDiv(item, countSharingItems()));
+  void emitItem(SymInt item) {
+    std::tie(batch, block) = items.locate(item);
+    copies.beginItem(batch, floorDiv(item, items.countSharing()));
     emitMatrixCopy(emitter, emitter.getBody(QueryBody), batch, depthSpan, block, queries,
                    whole.width);
     locateVectors();
-    if (!schedule.prefetches.isFalse())
-      planPrefetches();
+    items.planPrefetches(item);
     emitSums();
     emitResults();
   }
-
-  /// How many neighbouring items have the same keys and values.
-  SymInt countSharingItems() const { return queryBlocks * problem.sharingHeads; }
 
   /// Whether the item's queries fit one vector.
   SymBool isNarrow() const {
@@ -151,8 +111,9 @@ private:
       for (size_t vector = 0; vector < vectors.size(); ++vector)
         store(getZeros(), sums, column, vector);
     });
-    states = emitter.loop(keyBlocks, states, [&](SymInt number, const Values &before) {
-      KeyBlock keys = prepareKeys(number);
+    states = emitter.loop(copies.blockCount, states, [&](SymInt number, const Values &before) {
+      KeyBlock keys = copies.getBlock(number);
+      transposeMasks(keys);
       SymInt count = countNeededKeys(keys, before);
       auto addIf = [&](SymBool isCase, size_t width, const Values &old) {
         return emitter.loop((isCase && count > 0).asInt(), old, [&](SymInt, const Values &carried) {
@@ -169,19 +130,7 @@ private:
     return {states[2 * vector], states[2 * vector + 1]};
   }
 
-  /// Copies the keys and values, unless the thread has them, and transposes the masks.
-  KeyBlock prepareKeys(SymInt number) {
-    SymInt row = emitter.let(where(schedule.keepsCopies, number * schedule.blockKeys, 0));
-    KeyBlock own{number,
-                 getBlock(emitter, problem.keyVariable, problem.keys, number, schedule.blockKeys),
-                 getSubmatrix(emitter, keyCopies, row), getSubmatrix(emitter, valueCopies, row)};
-    emitter.when(!hasCopies, [&] {
-      emitMatrixCopy(emitter, emitter.getBody(KeyBody), batch, own.keys, depthSpan, own.keyRows,
-                     whole.width);
-      emitMatrixCopy(emitter, emitter.getBody(ValueBody), batch, own.keys, columnSpan,
-                     own.valueRows, whole.width);
-      emitter.store(emitter.evaluate(Unchecked), moderations, DType::I64, own.number);
-    });
+  void transposeMasks(const KeyBlock &own) {
     for (auto [mask, copy] : llvm::zip(softmax.masks, masks)) {
       auto read = [&](Point &at) {
         return emitCast(emitter, emitter.compute(mask, at), core::getTensorType(mask).getDType(),
@@ -189,7 +138,6 @@ private:
       };
       emitMatrixCopy(emitter, read, /*transposes=*/true, batch, own.keys, block, copy, whole.width);
     }
-    return own;
   }
 
   /// Where one vector of queries meets key `offset` of a block.
@@ -224,23 +172,10 @@ private:
   }
 
   Value areOperandsModerate(const KeyBlock &own) {
-    auto isModerate = [&](const Matrix &matrix, SymInt rows, const Span &columns) {
-      return HiddenKeys::isModerate(emitter, matrix, rows, columns, whole.width);
-    };
-    auto is = [&](Moderation moderation) {
-      return emitMap(
-          emitter, MapKind::Equal, DType::I64,
-          {emitter.load(moderations, DType::I64, own.number), emitter.evaluate(moderation)});
-    };
-    emitter.when(is(Unchecked), [&] {
-      Value both =
-          emitter.make<arith::AndIOp>(isModerate(own.keyRows, own.keys.count, depthSpan),
-                                      isModerate(own.valueRows, own.keys.count, columnSpan));
-      emitter.store(emitter.select(both, emitter.evaluate(Moderate), emitter.evaluate(Extreme)),
-                    moderations, DType::I64, own.number);
-    });
+    Span lanes = getPadded(0, block.count);
     return emitter.make<arith::AndIOp>(
-        is(Moderate), isModerate(queries, problem.depth, getPadded(0, block.count)));
+        copies.isModerate(own),
+        HiddenKeys::isModerate(emitter, queries, problem.depth, lanes, whole.width));
   }
 
   /// Takes the softmax and the sums of `width` vectors on, over the first `count` keys of a block.
@@ -300,7 +235,7 @@ private:
   void multiplyKeys(const KeyBlock &own, SymInt count, size_t width) {
     emitter.loop(ceilDiv(count, height), [&](SymInt tile) {
       if (width > 1)
-        prefetchShare(emitter.let(own.number * (schedule.blockKeys / height) + tile));
+        items.prefetchShare(emitter.let(own.number * (schedule.blockKeys / height) + tile));
       Matrix rows = getSubmatrix(emitter, own.keyRows, tile * height);
       Values products =
           multiplyTile(rows.pointer, rows.rowStride, 1, queries, problem.depth, width);
@@ -341,37 +276,6 @@ private:
         });
   }
 
-  /// With short sequences, the copies would wait for memory for a good part of the time. So each
-  /// tile of scores fetches its share of what comes next.
-  void planPrefetches() {
-    SymInt tiles = emitter.let(ceilDiv(problem.keys, height));
-    auto add = [&](AttentionBody body, Point point, Span rows, const Span &columns, SymInt items,
-                   SymInt itemsBefore) {
-      SymInt share = emitter.let(ceilDiv(rows.count, items * tiles));
-      SymInt done = emitter.let(itemsBefore * tiles * share);
-      rows.first = emitter.let(rows.first + done);
-      rows.count = emitter.let(max(rows.count - done, 0) * schedule.prefetches.asInt());
-      upcoming.push_back({body, std::move(point), rows, columns, share});
-    };
-    auto [nextBatch, nextBlock] = locate(item + 1);
-    add(QueryBody, nextBatch, nextBlock, depthSpan, 1, 0);
-    add(ResultBody, batch, block, columnSpan, 1, 0);
-    SymInt sharing = countSharingItems(), before = emitter.let(floorMod(item, sharing));
-    Point nextHead = locate(item + sharing).first;
-    Span keys = getWhole(problem.keyVariable, problem.keys);
-    add(KeyBody, nextHead, keys, depthSpan, sharing, before);
-    add(ValueBody, nextHead, keys, columnSpan, sharing, before);
-  }
-
-  void prefetchShare(SymInt tile) {
-    for (const auto &[body, point, rows, columns, share] : upcoming) {
-      SymInt done = tile * share;
-      Span own{rows.variable, rows.first + done,
-               emitter.let(max(min(rows.count - done, share), 0))};
-      emitMatrixPrefetch(emitter, emitter.getBody(body), point, own, columns);
-    }
-  }
-
   void emitResults() {
     SymInt query = SymInt::symbol("query"), column = SymInt::symbol("column");
     auto read = [&](Point &at) {
@@ -400,23 +304,20 @@ private:
   /// The rows of a tile, which are keys or columns of the values.
   int64_t height;
   Span depthSpan, columnSpan;
-  SymInt queryBlocks, keyBlocks;
+  QueryBlocks items;
+  KeyCopies copies;
 
   /// In scratch memory. The columns of these are the item's queries.
   Matrix queries, scores, sums, factors;
   llvm::SmallVector<Matrix, 1> masks;
-  Matrix results, keyCopies, valueCopies;
-  /// A `Moderation` for each block of keys.
-  Value moderations;
+  /// The sums, transposed back.
+  Matrix results;
 
   /// The state of the item that is being emitted.
-  SymInt item;
   Point batch;
   Span block;
-  SymBool hasCopies;
   /// Where its vectors of queries are.
   std::vector<Point> vectors;
-  std::vector<Upcoming> upcoming;
 };
 } // namespace
 

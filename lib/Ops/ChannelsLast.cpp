@@ -11,17 +11,25 @@ static Axes getChannelsFirstOrder(int64_t rank) {
   return order;
 }
 
-static bool hasChannelsLast(Node node, size_t leastRank) {
+static bool hasChannelsLast(Node node) {
   Axes order = getGraph().getPermutation(node);
-  return order.size() >= leastRank && order == getChannelsFirstOrder(order.size());
+  return order.size() >= 3 && order == getChannelsFirstOrder(order.size());
 }
 
-bool ops::isStoredChannelsLast(const Tensor &tensor) { return hasChannelsLast(tensor.read(), 3); }
+/// At rank 3, any transposed batch of matrices has its channels last.
+static bool isImage(Node node) {
+  Graph &graph = getGraph();
+  return hasChannelsLast(node) &&
+         (graph.getSizes(node).size() > 3 || graph.followsConvolution(node));
+}
+
+bool ops::isStoredChannelsLast(const Tensor &tensor) { return hasChannelsLast(tensor.read()); }
+
+bool ops::isChannelsLastImage(const Tensor &tensor) { return isImage(tensor.read()); }
 
 Node ops::recordElementwise(std::vector<Node> inputs,
                             const std::function<Node(const std::vector<Node> &)> &record) {
-  // At rank 3 this order is any transposed batch of matrices.
-  if (std::ranges::none_of(inputs, [](Node input) { return hasChannelsLast(input, 4); }))
+  if (std::ranges::none_of(inputs, isImage))
     return record(inputs);
   Graph &graph = getGraph();
   Axes order = getChannelsFirstOrder(graph.getSizes(inputs[0]).size());

@@ -13,11 +13,6 @@ Tensor ops::getIndexAlong(const Shape &sizes, int64_t axis) {
   return reshape(iota(sizes[axis]), withSize(Shape(sizes.size(), 1), axis, sizes[axis]));
 }
 
-/// Copies of such an image keep its order.
-static bool isChannelsLastImage(const Tensor &tensor) {
-  return tensor.getRank() >= 4 && isStoredChannelsLast(tensor);
-}
-
 Tensor ops::concatenate(const std::vector<Tensor> &tensors, int64_t axis) {
   const Tensor &first = tensors.front();
   SymInt length = 0;

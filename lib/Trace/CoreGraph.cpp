@@ -2,6 +2,7 @@
 
 #include "rushlight/Support/Error.h"
 
+#include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/SmallVectorExtras.h>
 
 namespace rushlight::trace {
@@ -22,6 +23,21 @@ core::MessageAttr CoreGraph::convert(const ops::Message &message) const {
 ops::Axes CoreGraph::getPermutation(Node node) const {
   auto permute = unwrap(node).getDefiningOp<core::PermuteOp>();
   return permute ? permute.getOrder().vec() : ops::Axes();
+}
+
+bool CoreGraph::followsConvolution(Node node) const {
+  using namespace core;
+  constexpr size_t maxSteps = 48;
+  llvm::SmallSetVector<mlir::Value, 16> sources;
+  sources.insert(unwrap(node));
+  for (size_t next = 0; next < std::min(sources.size(), maxSteps); ++next) {
+    mlir::Operation *op = sources[next].getDefiningOp();
+    if (llvm::isa_and_present<ConvolutionOp>(op))
+      return true;
+    if (llvm::isa_and_present<MapOp, CastOp, PermuteOp, ReshapeOp, SliceOp, InsertOp, GatherOp>(op))
+      sources.insert_range(op->getOperands());
+  }
+  return false;
 }
 
 Node CoreGraph::constant(DType dtype, uint64_t bits) {
@@ -66,6 +82,20 @@ Node CoreGraph::permute(Node input, const ops::Axes &order) {
 }
 
 Node CoreGraph::slice(Node input, const Shape &starts, const Shape &sizes, const Shape &steps) {
+  // A part of an image keeps its channels last, which ops see by the permutation on top.
+  if (auto permuted = unwrap(input).getDefiningOp<core::PermuteOp>();
+      permuted && followsConvolution(input)) {
+    ops::Axes order = permuted.getOrder();
+    auto asStored = [&](const Shape &values) {
+      Shape stored(values.size());
+      for (auto [axis, value] : llvm::zip(order, values))
+        stored[axis] = value;
+      return stored;
+    };
+    return permute(record<core::SliceOp>(getType(input).with(asStored(sizes)), permuted.getInput(),
+                                         asStored(starts), asStored(steps)),
+                   order);
+  }
   return record<core::SliceOp>(getType(input).with(sizes), unwrap(input), starts, steps);
 }
 

@@ -49,6 +49,7 @@ public:
   DType getDType(Node node) const override { return getType(node).getDType(); }
   Shape getSizes(Node node) const override { return getType(node).getShape(); }
   ops::Axes getPermutation(Node node) const override;
+  bool followsConvolution(Node node) const override;
 
   Node constant(DType dtype, uint64_t bits) override;
   Node size(SymInt value) override;

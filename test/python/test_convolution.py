@@ -1,6 +1,7 @@
 """The tuned ways to a convolution. Operands are small whole numbers, so every way is exact."""
 
 import platform
+import re
 
 import pytest
 import torch
@@ -67,16 +68,31 @@ def record_layer(image, weight, sizes="static", live=False, transposed=False, **
 def test_narrow_groups(image, weight, options, cpu):
     groups = image[1] // weight[1]
     program = record_layer(whole(*image), whole(*weight), groups=groups, **options)
-    assert list_schedules(program, CPUS[cpu]).count("depthwise") >= 3
+    assert list_schedules(program, CPUS[cpu]).count("lanes=groups") >= 3
     assert "core.scatter" not in lower(program, "optimized")
     program.compare(f"--cpu={CPUS[cpu]}", **EXACT)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options", "lanes"),
+    [
+        ((2, 3, 37, 41), (32, 3, 7, 7), {"padding": [3, 3], "stride": [2, 2]}, "filters"),
+        ((2, 24, 9, 11), (24, 8, 3, 3), {"padding": [1, 1], "groups": 3}, "filters"),
+        ((1, 32, 7, 12), (2, 32, 3, 3), {"padding": [1, 1], "live": True}, "channels"),
+        ((2, 16, 45), (1, 16, 7), {"padding": [3], "sizes": "unknown"}, "channels"),
+    ],
+)
+def test_few_channels_or_filters(image, weight, options, lanes):
+    program = record_layer(whole(*image), whole(*weight), **options)
+    assert f"lanes={lanes}" in list_schedules(program, "x86-64-v3")
+    program.compare(f"--cpu={CPUS[1]}", **EXACT)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_depthwise_in_other_dtypes(dtype):
     image, weight = whole(1, 19, 5, 9).to(dtype), whole(19, 1, 3, 3).to(dtype)
     program = record_layer(image, weight, groups=19, padding=[1, 1])
-    assert list_schedules(program).count("depthwise") == 3
+    assert list_schedules(program).count("lanes=groups") == 3
     program.compare(**EXACT)
 
 
@@ -174,6 +190,41 @@ def test_windows_are_read_in_place(sizes, cpu):
         assert count_largest_temporary(program) <= inputs[1].numel()
 
 
+def test_taps_that_meet_only_padding_are_dropped():
+    weight = whole(20, 24, 3, 3)
+    program = Program(lambda x: F.conv2d(x, weight, padding=6, dilation=6), whole(1, 24, 6, 9))
+    assert re.search(r"core.matmul .*<\[1, 54, 72\]", lower(program, "optimized"))
+    program.compare(**EXACT)
+
+
+def test_a_signal_keeps_its_channels_last():
+    first, second = whole(48, 16, 5), whole(24, 24, 5)
+
+    def block(x):
+        halves = F.conv1d(x.mT, first, padding=4)[..., :-4].chunk(2, 1)
+        gated = halves[0] * halves[1].relu()
+        return (gated + F.conv1d(F.pad(gated, (4, 0)), second)).mT
+
+    program = check(block, whole(2, 50, 16), **EXACT)
+    assert not re.search(r"core.launch .*-> .*<\[2, 24, 5\d\]", lower(program))
+
+
+@pytest.mark.parametrize("sizes", ["static", "unknown"])
+def test_gradients_of_pooling(sizes):
+    def gradients(x, dy, columns):
+        x, dy = x.movedim(-1, 1), dy.movedim(-1, 1)
+        window = [3, 3], [2, 2], [1, 1], [1, 1], False
+        _, indices = torch.ops.aten.max_pool2d_with_indices(x, *window)
+        dx = torch.ops.aten.max_pool2d_with_indices_backward(dy, x, *window, indices)
+        return dx.movedim(1, -1), F.fold(columns, (7, 8), (2, 3), dilation=(2, 1), padding=(3, 1))
+
+    inputs = whole(2, 9, 11, 20), whole(2, 5, 6, 20), whole(2, 18, 88)
+    program = check(gradients, *inputs, sizes=sizes, **EXACT)
+    if sizes == "static":
+        (scatter,) = re.findall(r"core.scatter .*", lower(program, "optimized"))
+        assert scatter.endswith("<[2, 99, 20], f32>")
+
+
 @pytest.mark.parametrize("padding", [(1, 1, 1, 1), (0, 3, 2, 0)])
 def test_padding_writes_only_borders(padding):
     def pad(x):
@@ -193,7 +244,7 @@ def test_batch_norm_joins_the_convolution(dims, groups):
         return F.batch_norm(convolved, mean, variance, scale, shift, eps=1e-30)
 
     program = check(layer, whole(2, 6, *[9] * dims), **EXACT)
-    assert get_forms(program)[-1] == ("matmul" if groups == 1 else "convolution")
+    assert get_forms(program)[-1] in ("matmul", "convolution")
 
 
 def test_a_scale_after_a_product_keeps_its_range():

@@ -41,6 +41,8 @@ public:
   virtual Shape getSizes(Node node) const = 0;
   /// The order of the `permute` that made the node, or none.
   virtual Axes getPermutation(Node node) const = 0;
+  /// Whether a few views, pads and elementwise steps lead from a convolution to the node.
+  virtual bool followsConvolution(Node node) const = 0;
 
   virtual Node constant(DType dtype, uint64_t bits) = 0;
   virtual Node size(SymInt value) = 0;

@@ -49,6 +49,8 @@ std::vector<Tensor> broadcastAll(std::vector<Tensor> tensors);
 /// Whether the tensor's value is a view of one whose axis 1 comes last, as convolutions leave
 /// theirs. This is about memory in the compiled program, and not about PyTorch's strides.
 bool isStoredChannelsLast(const Tensor &tensor);
+/// Whether it is stored so, and is no mere batch of matrices. Copies of it then keep that order.
+bool isChannelsLastImage(const Tensor &tensor);
 /// Records an elementwise primitive. If an operand is an image that is stored with its channels
 /// last, so is the result, which spares the next convolution a transposition.
 Node recordElementwise(std::vector<Node> inputs,

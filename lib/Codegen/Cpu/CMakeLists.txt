@@ -13,7 +13,8 @@ rushlight_mlir_library(RushlightCodegenCpu
     Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/KeyCopies.cpp
     Attention/OnlineSoftmax.cpp Attention/QueryBlocks.cpp Attention/RowwiseAttention.cpp
     Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
-    Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp Convolution/Depthwise.cpp
+    Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp
+    Convolution/DirectGradient.cpp Convolution/DirectKernel.cpp
     Convolution/Strips.cpp Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
     Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp

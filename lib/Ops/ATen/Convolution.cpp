@@ -285,7 +285,8 @@ static Tensor columnsToImage(const Tensor &self, const Shape &spatial, const Sha
   SymInt batch = x.getSize(0), channels = floorDiv(x.getSize(1), product(kernel));
   x = matchSizes(x, {batch, channels * product(kernel), product(counts)}, "the columns");
   Tensor patches = reshape(x, concat({batch, channels}, concat(kernel, counts)));
-  return restoreBatch(addWindows(permute(patches, {0, 1, 4, 5, 2, 3}), windows, spatial), self, 1);
+  return restoreBatch(addWindows(permute(patches, {0, 1, 4, 5, 2, 3}), windows, spatial, false),
+                      self, 1);
 }
 
 void ops::registerConvolutionOps(OpRegistry &ops) {

@@ -74,10 +74,19 @@ static Tensor unpool(Combiner combiner, const Tensor &values, const Tensor &indi
   requireValidSizes(concat(leading, spatial));
   Tensor places = checkIndices(matchSizes(addBatch(indices, dims), x.getSizes(), "the indices"),
                                product(spatial), 2);
-  Tensor zeros = full(concat(leading, {product(spatial)}), 0, x.getDType());
-  Tensor result = scatter(combiner, zeros, x,
-                          {getIndexAlong(x.getSizes(), 0), getIndexAlong(x.getSizes(), 1), places});
-  return restoreBatch(reshape(result, concat(leading, spatial)), values, dims);
+  int64_t channelAxis = isStoredChannelsLast(x) || isStoredChannelsLast(places) ? dims + 1 : 1;
+  x = moveAxis(x, 1, channelAxis);
+  Shape flat = concat(leading, {product(spatial)}), sizes = concat(leading, spatial);
+  std::vector<Tensor> targets = {getIndexAlong(x.getSizes(), 0),
+                                 getIndexAlong(x.getSizes(), channelAxis),
+                                 moveAxis(places, 1, channelAxis)};
+  if (channelAxis != 1) {
+    std::swap(flat[1], flat[2]);
+    std::swap(targets[1], targets[2]);
+    std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  }
+  Tensor result = scatter(combiner, full(flat, 0, x.getDType()), x, targets);
+  return restoreBatch(moveAxis(reshape(result, sizes), channelAxis, 1), values, dims);
 }
 
 template <int Dims>
@@ -151,7 +160,7 @@ static Tensor avgPoolBackward(const Tensor &grad, const Tensor &self, const Shap
   Tensor shares = widenFloat(matchSizes(addBatch(grad, Dims), sizes, "the gradient")) /
                   getDivisors(x, windows, countsPadding, divisor);
   Tensor sums = addWindows(reshape(shares, concat(sizes, Shape(Dims, 1))), windows,
-                           getSizeRange(x, 2, Dims + 2));
+                           getSizeRange(x, 2, Dims + 2), isStoredChannelsLast(shares));
   return restoreBatch(sums.to(x.getDType()), self, Dims);
 }
 

@@ -78,7 +78,41 @@ Tensor ops::reduceWindows(Combiner combiner, const Tensor &windows, int64_t dims
   return moveAxis(reduce(combiner, moveAxis(windows, 1, rank - dims - 1), axes), -1, 1);
 }
 
-Tensor ops::addWindows(const Tensor &values, const Windows &windows, const Shape &spatial) {
+/// `addWindows` at a stride of 1, where each pixel can gather its values: one from each tap.
+static Tensor gatherWindows(const Tensor &values, const Windows &windows, const Shape &spatial) {
+  int64_t dims = windows.size();
+  Axes order = getAxisRange(2 * dims + 2);
+  std::rotate(order.begin() + 2, order.begin() + 2 + dims, order.end());
+  Shape before(dims + 2, 0), after = before;
+  for (int64_t axis = 0; axis < dims; ++axis) {
+    const Window &window = windows[axis];
+    before.push_back(max(window.getSpan() - 1 - window.before, 0));
+    after.push_back(max(spatial[axis] + window.before - window.count, 0));
+  }
+  Tensor padded = pad(permute(values, order), before, after, 0);
+  Shape own = getRowMajorStrides(padded.getSizes()), steps = {own[0], own[1]}, tapSteps;
+  SymInt first = 0;
+  for (int64_t axis = 0; axis < dims; ++axis) {
+    SymInt step = own[dims + 2 + axis];
+    SymInt tapStep = padded.getSize(axis + 2) == 1 ? 0 : own[axis + 2];
+    first = first + (before[dims + 2 + axis] + windows[axis].before) * step;
+    steps.push_back(step);
+    tapSteps.push_back(tapStep - windows[axis].dilation * step);
+  }
+  Shape sizes =
+      concat(getSizeRange(values, 0, 2), concat(spatial, collect(windows, &Window::size)));
+  requireValidSizes(sizes);
+  return reduceWindows(
+      Combiner::Sum,
+      padded.makeView({View::Strided, padded.getDType(), sizes, {first}, concat(steps, tapSteps)},
+                      std::nullopt),
+      dims, false);
+}
+
+Tensor ops::addWindows(const Tensor &values, const Windows &windows, const Shape &spatial,
+                       bool channelsLast) {
+  if (!channelsLast && collect(windows, &Window::step) == Shape(windows.size(), 1))
+    return gatherWindows(values, windows, spatial);
   SymInt channels = values.getSize(1);
   Shape pixels{values.getSize(0)};
   for (size_t axis = 0; axis < windows.size(); ++axis)

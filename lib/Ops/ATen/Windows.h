@@ -35,7 +35,8 @@ Tensor getWindows(const Tensor &input, const Windows &windows, const Operand &fi
 /// Reduces the last `dims` axes of what `getWindows` gives.
 Tensor reduceWindows(Combiner combiner, const Tensor &windows, int64_t dims, bool channelsLast);
 /// The transpose of `getWindows`: adds up the values that fall on each element of a tensor with the
-/// `spatial` sizes.
-Tensor addWindows(const Tensor &values, const Windows &windows, const Shape &spatial);
+/// `spatial` sizes. `channelsLast` says how the values are stored.
+Tensor addWindows(const Tensor &values, const Windows &windows, const Shape &spatial,
+                  bool channelsLast);
 
 } // namespace rushlight::ops

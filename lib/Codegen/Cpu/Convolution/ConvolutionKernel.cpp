@@ -1,7 +1,7 @@
 /// Hands a kernel of the form `convolution` to the template that its weight was packed for.
 #include "ConvolutionKernel.h"
 
-#include "Depthwise.h"
+#include "Direct.h"
 #include "Winograd.h"
 
 using namespace rushlight;
@@ -10,7 +10,7 @@ using namespace rushlight::codegen;
 Workload codegen::emitConvolutionKernel(KernelEmitter &emitter) {
   ConvolutionProblem problem = describeConvolution(emitter);
   if (problem.kind == ConvolutionKind::WeightGradient)
-    return emitDepthwiseWeightGradient(emitter, problem);
+    return emitDirectWeightGradient(emitter, problem);
   return problem.packedSizes.size() == WinogradLayout::rank ? emitWinograd(emitter, problem)
-                                                            : emitDepthwise(emitter, problem);
+                                                            : emitDirect(emitter, problem);
 }

@@ -2,6 +2,8 @@
 
 #include "Common/Arithmetic.h"
 #include "Cpu/Matmul/FmaTile.h"
+#include "Cpu/Schedules.h"
+#include "rushlight/Support/Format.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -11,9 +13,22 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
 
-static llvm::SmallVector<int64_t> chooseWidths(const ConvolutionAxis &axis, const Target &target) {
-  // Each window takes a register for its sum, and up to one for a tap.
-  int64_t fitting = target.vectorRegisters / 2 - 1;
+std::optional<LaneUse> codegen::chooseLaneUse(ConvolutionKind kind, int64_t groups,
+                                              int64_t channels, int64_t filters, int64_t lanes) {
+  if (groups > 1 && filters < lanes && lanes % filters == 0 && channels <= 2 * filters)
+    return LaneUse::Groups;
+  if (kind == ConvolutionKind::Forward && groups == 1 && 4 * filters <= lanes &&
+      channels % lanes == 0)
+    return LaneUse::Channels;
+  if (groups == 1 ? filters > 1 : filters % lanes == 0)
+    return LaneUse::Filters;
+  return std::nullopt;
+}
+
+static llvm::SmallVector<int64_t> chooseWidths(const ConvolutionAxis &axis, int64_t windowSums,
+                                               const Target &target) {
+  // Each sum takes a register, and up to one more for a tap.
+  int64_t fitting = (target.vectorRegisters - 1) / (2 * windowSums);
   // Eight sums hide the latency of a multiply-add.
   int64_t usual = std::min<int64_t>(8, fitting);
   std::optional<int64_t> windows = axis.windows.getConstant();
@@ -29,10 +44,17 @@ static llvm::SmallVector<int64_t> chooseWidths(const ConvolutionAxis &axis, cons
   return {usual, *windows % usual};
 }
 
+static int64_t countLaneAxis(const ConvolutionProblem &problem, LaneUse use) {
+  return use == LaneUse::Channels ? problem.channels : problem.groups * problem.filters;
+}
+
 Strips::Strips(KernelEmitter &emitter, const ConvolutionProblem &problem, DType dtype)
     : lanes(countLanes(emitter.target, dtype)),
-      widths(chooseWidths(problem.axes.back(), emitter.target)), emitter(emitter), problem(problem),
-      dtype(dtype) {}
+      use(*chooseLaneUse(problem.kind, problem.groups, problem.channels, problem.filters, lanes)),
+      allVectors(llvm::divideCeilSigned(countLaneAxis(problem, use), lanes)),
+      widths(chooseWidths(problem.axes.back(), use == LaneUse::Channels ? problem.filters : 1,
+                          emitter.target)),
+      emitter(emitter), problem(problem), dtype(dtype) {}
 
 Values Strips::makeZeros(int64_t count) const {
   Values zeros(count, emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), lanes));
@@ -40,8 +62,8 @@ Values Strips::makeZeros(int64_t count) const {
 }
 
 void Strips::forEachVector(SymInt first, int64_t count,
-                           llvm::function_ref<void(const FilterVector &)> visit) const {
-  int64_t all = problem.groups * problem.filters, whole = all / lanes;
+                           llvm::function_ref<void(const LaneVector &)> visit) const {
+  int64_t all = countLaneAxis(problem, use), whole = all / lanes;
   emitter.loop(whole % count == 0 && all % lanes == 0 ? count : min(whole - first, count),
                [&](SymInt offset) { visit({emitter.let(first + offset, whole - 1), {lanes}}); });
   if (all % lanes != 0)
@@ -89,8 +111,20 @@ Strips::forEachImageRow(const Shape &windows, const Values &values,
   return descend({{windows.front()}, 0}, values);
 }
 
-Values Strips::addProducts(const ImageRow &row, const Strip &strip, const FilterVector &filters,
-                           int64_t channel, Values sums, const Products &products) const {
+Values Strips::forEachChannel(Values values,
+                              llvm::function_ref<Values(SymInt, const Values &)> visit) const {
+  if (use != LaneUse::Groups)
+    return emitter.loop(use == LaneUse::Filters ? problem.channels : 1, values, visit);
+  // A shuffle has to know its channel.
+  for (int64_t channel = 0; channel < problem.channels; ++channel)
+    values = visit(channel, values);
+  return values;
+}
+
+Values
+Strips::addProducts(const ImageRow &row, const Strip &strip, const LaneVector &vector,
+                    SymInt channel, Values sums,
+                    llvm::function_ref<Products(int64_t window, int64_t tap)> getProducts) const {
   struct Meeting {
     int64_t window, tap;
   };
@@ -101,9 +135,9 @@ Values Strips::addProducts(const ImageRow &row, const Strip &strip, const Filter
       columns[window * axis.stride + tap * axis.dilation].push_back({window, tap});
   int64_t last = columns.rbegin()->first;
   for (const auto &[column, meetings] : columns) {
-    Values factors;
+    Products products;
     for (auto [window, tap] : meetings)
-      factors.push_back(products.getFactor(window, tap));
+      products.append(getProducts(window, tap));
     Shape pixel = row.indices;
     pixel.push_back(axis.getPixel(strip.first, 0) + column);
     // All the windows lie within the padded image, so only their outer columns can be padding.
@@ -111,11 +145,9 @@ Values Strips::addProducts(const ImageRow &row, const Strip &strip, const Filter
                        (column + axis.after <= last ? SymBool(true) : pixel.back() < axis.pixels);
     sums = updateIf(emitter, isInside, sums, [&] {
       Values next = sums;
-      Value value = readPixel(pixel, filters, channel);
-      for (auto [meeting, factor] : llvm::zip(meetings, factors)) {
-        Value &sum = next[products.getSum(meeting.window, meeting.tap)];
-        sum = emitMultiplyAdd(emitter, dtype, value, factor, sum);
-      }
+      Value value = readPixel(pixel, vector, channel);
+      for (auto [factor, sum] : products)
+        next[sum] = emitMultiplyAdd(emitter, dtype, value, factor, next[sum]);
       return next;
     });
   }
@@ -128,15 +160,33 @@ Value Strips::read(const ConvolutionTensor &operand, Point point) const {
                        point.lanes.width);
 }
 
-/// Gives each filter's lane that channel of its group.
-Value Strips::readPixel(const Shape &pixel, const FilterVector &filters, int64_t channel) const {
+Workload Strips::emitSchedule(int64_t blockVectors, llvm::function_ref<SymInt()> emit) const {
+  constexpr std::array uses = {"groups", "filters", "channels"};
+  std::string description = format("direct lanes={} strip={} block={}", uses[size_t(use)],
+                                   rushlight::join(widths, "+"), blockVectors * lanes);
+  SymInt products = product(problem.output.sizes) * problem.countTaps() * problem.channels;
+  SymInt cycles = ceilDiv(products + product(problem.getResult().sizes) *
+                                         KernelEmitter::estimateCycles(*problem.getResult().body),
+                          lanes);
+  return emitScheduleCases(
+      emitter, ScheduleCase{true, description, [&] { return Workload{emit(), cycles}; }});
+}
+
+/// Gives each lane the channel that it multiplies.
+Value Strips::readPixel(const Shape &pixel, const LaneVector &vector, SymInt channel) const {
+  const ConvolutionTensor &image = problem.image;
+  if (use == LaneUse::Filters) {
+    SymInt group = problem.groups == 1 ? 0 : floorDiv(vector.getFirst(), problem.filters);
+    return emitter.splat(read(image, image.at(pixel, group * problem.channels + channel, {})),
+                         lanes);
+  }
+  if (use == LaneUse::Channels || (problem.filters == 1 && problem.channels == 1))
+    return read(image, image.at(pixel, vector.getFirst(), vector.lanes));
   Lanes own{lanes / problem.filters * problem.channels,
-            floorDiv(filters.lanes.count, problem.filters) * problem.channels};
-  Value all = read(problem.image, problem.image.at(pixel, filters.number * own.width, own));
-  if (own.width == 1 || (problem.filters == 1 && problem.channels == 1))
-    return emitter.splat(all, lanes);
+            floorDiv(vector.lanes.count, problem.filters) * problem.channels};
+  Value all = read(image, image.at(pixel, vector.number * own.width, own));
   llvm::SmallVector<int64_t> picks;
   for (int64_t lane = 0; lane < lanes; ++lane)
-    picks.push_back(lane / problem.filters * problem.channels + channel);
+    picks.push_back(lane / problem.filters * problem.channels + *channel.getConstant());
   return emitter.make<mlir::vector::ShuffleOp>(all, all, picks);
 }

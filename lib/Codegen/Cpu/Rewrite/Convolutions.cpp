@@ -4,6 +4,7 @@
 #include "WholeConvolutions.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Convolution.h"
+#include "rushlight/Core/ConvolutionKernel.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
@@ -79,6 +80,36 @@ static void absorbPadding(ConvolutionOp op) {
   op.setAfter(after);
 }
 
+/// Drops the outer taps that meet only padding, as those of a wide dilation on a small image do.
+static void dropIdleTaps(ConvolutionOp op) {
+  std::optional<ConvolutionKernel> form = ConvolutionKernel::of(op);
+  if (!form || form->kind != ConvolutionKind::Forward)
+    return;
+  TensorType weight = op.getRhs().getType();
+  Shape sizes = weight.getShape(), starts(sizes.size(), 0);
+  Shape before = op.getBefore(), after = op.getAfter();
+  for (auto [axis, stride, dilation] : llvm::enumerate(form->strides, form->dilations)) {
+    SymInt pixels = op.getLhs().getType().getSizes()[axis + 1];
+    SymInt travel = (op.getType().getSizes()[axis + 1] - 1) * stride;
+    SymInt first =
+        max(min(ceilDiv(before[axis] - travel, dilation), floorDiv(before[axis], dilation)), 0);
+    SymInt count = min(ceilDiv(before[axis] + pixels, dilation), sizes[axis + 1]) - first;
+    if (!first.isConstant() || count.getConstant().value_or(0) <= 0 || count == sizes[axis + 1])
+      continue;
+    starts[axis + 1] = first;
+    sizes[axis + 1] = count;
+    before[axis] = before[axis] - first * dilation;
+    after[axis] = max(travel + (count - 1) * dilation + 1 - before[axis] - pixels, 0);
+  }
+  if (sizes == weight.getShape())
+    return;
+  mlir::ImplicitLocOpBuilder builder(op.getLoc(), op);
+  op.getRhsMutable().set(
+      SliceOp::create(builder, weight.with(sizes), op.getWeight(), starts, Shape(sizes.size(), 1)));
+  op.setBefore(before);
+  op.setAfter(after);
+}
+
 /// The gradient of a depthwise weight is so much faster with the channels last that it repays two
 /// transpositions.
 static void putChannelsLast(ConvolutionOp op) {
@@ -134,6 +165,7 @@ static void lowerConvolutions(mlir::Block &body, const Limits &limits, const Tar
   llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(body);
   for (ConvolutionOp op : listConvolutions()) {
     absorbPadding(op);
+    dropIdleTaps(op);
     putChannelsLast(op);
     if (op.getKind() == ConvolutionKind::Forward && !op.getChannelsFirst())
       storeBeforeTransposing(op);

@@ -1,9 +1,11 @@
 /// Which convolutions become kernels of their own, and the layouts of their operands.
 #include "WholeConvolutions.h"
 
+#include "Cpu/Convolution/Direct.h"
 #include "Cpu/Convolution/Winograd.h"
 #include "Cpu/Matmul/FmaTile.h"
 #include "Cpu/PanelLayout.h"
+#include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Convolution.h"
 #include "rushlight/Core/ConvolutionKernel.h"
 
@@ -25,25 +27,37 @@ public:
 
   Value rewrite(bool hasConstantWeight) {
     bool isForward = form.kind == ConvolutionKind::Forward;
-    if (isForward && hasNarrowGroups())
-      return addConvolution(packForDepthwise());
-    if (form.kind == ConvolutionKind::WeightGradient && hasNarrowGroups())
-      return addWeightGradient();
+    std::optional<LaneUse> use = chooseLaneUse(form.kind, form.groups, channels, filters, lanes);
+    if (use && form.kind != ConvolutionKind::Transposed && suitsDirect(*use)) {
+      Value image = use == LaneUse::Filters ? storeIfComputed(op.getImage())
+                                            : storeChannelsLast(op.getImage());
+      return isForward ? addForward(image, packForDirect(*use)) : addWeightGradient(image);
+    }
     int64_t axes = isForward ? countWinogradAxes() : 0;
-    if (axes > 0 && repaysWinograd(axes, hasConstantWeight))
-      return addConvolution(packForWinograd({axes, choosePanelWidth(target, dtype, filters)}));
-    return {};
+    if (axes == 0 || !repaysWinograd(axes, hasConstantWeight))
+      return {};
+    Value packed = packForWinograd({axes, choosePanelWidth(target, dtype, filters)});
+    return addForward(storeChannelsLast(op.getImage()), packed);
   }
 
 private:
-  bool hasNarrowGroups() const {
-    // A group of more filters fills enough of a matmul's vectors.
-    constexpr int64_t maxFilters = 8;
+  bool suitsDirect(LaneUse use) {
     // The products of one row of a window are unrolled.
     constexpr int64_t maxRowProducts = 64;
-    return llvm::is_contained({DType::F32, DType::F64, DType::I32}, dtype) && form.groups > 1 &&
-           filters <= maxFilters && lanes % filters == 0 && channels <= 2 * filters &&
-           channels * taps.back() <= maxRowProducts;
+    if (!llvm::is_contained({DType::F32, DType::F64, DType::I32}, dtype) ||
+        taps.back() * (use == LaneUse::Groups ? channels : 1) > maxRowProducts)
+      return false;
+    if (use != LaneUse::Filters)
+      return use == LaneUse::Groups || isFloat(dtype);
+    // Halves and bytes have dot products of their own. Without windows that overlap, each product
+    // would load a pixel.
+    bool reusesPixels =
+        taps.back() > form.strides.back() && form.strides.back() % form.dilations.back() == 0;
+    if (op.getLhs().getType().getDType() != dtype || !reusesPixels)
+      return false;
+    // A first layer's matmul would spend much of its time on copies of the image.
+    constexpr int64_t maxFirstChannels = 4, maxFirstFilters = 128;
+    return filters <= lanes || (channels <= maxFirstChannels && filters <= maxFirstFilters);
   }
 
   /// How many of the last axes Winograd's method can transform.
@@ -89,9 +103,11 @@ private:
     return ReshapeOp::create(builder, getTensorType(value).with(sizes), value);
   }
 
-  Value packForDepthwise() {
-    Value matrix = PermuteOp::create(
-        builder, reshape(op.getWeight(), {weight.front(), op.getDepth()}), {1, 0});
+  Value packForDirect(LaneUse use) {
+    Value matrix = reshape(op.getWeight(), {weight.front(), op.getDepth()});
+    matrix = use == LaneUse::Channels
+                 ? reshape(matrix, {filters * floorDiv(op.getDepth(), channels), channels})
+                 : PermuteOp::create(builder, matrix, {1, 0});
     // Sums of f32 are faster than those of integers, and exact while they stay below 2^24.
     constexpr int64_t maxExactByteProducts = 256;
     TensorType type = getTensorType(matrix);
@@ -115,15 +131,19 @@ private:
                                                       : MaterializeOp::create(builder, image);
   }
 
+  /// A broadcast straight from memory takes no arithmetic.
+  Value storeIfComputed(Value image) {
+    return skipViews(image).getDefiningOp<CastOp>() ? MaterializeOp::create(builder, image) : image;
+  }
+
   Value addConvolution(TensorType type, Value lhs, Value rhs, Value packed, SymInt groups) {
     return ConvolutionOp::create(builder, type, form.kind, lhs, rhs, packed, op.getStrides(),
                                  op.getDilations(), op.getBefore(), op.getAfter(), groups,
                                  /*channelsFirst=*/false);
   }
 
-  Value addConvolution(Value packed) {
-    return addConvolution(op.getType(), storeChannelsLast(op.getImage()), op.getWeight(), packed,
-                          form.groups);
+  Value addForward(Value image, Value packed) {
+    return addConvolution(op.getType(), image, op.getWeight(), packed, form.groups);
   }
 
   /// Into how many parts the batch is cut, so that threads have more to share than the filters.
@@ -152,11 +172,11 @@ private:
     return reshape(PermuteOp::create(builder, reshape(images, apart), order), sizes);
   }
 
-  Value addWeightGradient() {
+  Value addWeightGradient(Value image) {
     int64_t parts = countBatchParts();
     Shape sizes = op.getType().getShape();
     sizes.front() = sizes.front() * parts;
-    Value image = moveBatchParts(storeChannelsLast(op.getImage()), parts);
+    image = moveBatchParts(image, parts);
     Value gradient = moveBatchParts(storeChannelsLast(op.getOutput()), parts);
     Value sums =
         addConvolution(op.getType().with(sizes), image, gradient, Value(), form.groups * parts);

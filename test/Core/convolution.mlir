@@ -4,8 +4,8 @@
 
 !given = !core.tensor<[1, 16, 8, 8], f32>
 !image = !core.tensor<[1, 8, 8, 16], f32>
-!weight = !core.tensor<[4, 3, 3, 16], f32>
-!output = !core.tensor<[1, 6, 6, 4], f32>
+!weight = !core.tensor<[24, 3, 3, 16], f32>
+!output = !core.tensor<[1, 6, 6, 24], f32>
 
 // WHOLE-LABEL: func @transposed_image
 // WHOLE: core.convolution <forward> {{.*}} strides <[1, 1]> dilations <[1, 1]> padding <[0, 0]> <[0, 0]> groups <1>
@@ -13,7 +13,7 @@
 // The plain expansion copies nothing: the transposition goes into the strides of the windows.
 // PLAIN-LABEL: func @transposed_image
 // PLAIN-NEXT: core.strided %arg0 offset <0> strides <[1024, 8, 1, 8, 1, 64]>
-// PLAIN: core.matmul {{.*}} -> !core.tensor<[1, 36, 4], f32>
+// PLAIN: core.matmul {{.*}} -> !core.tensor<[1, 36, 24], f32>
 
 // A CPU first stores the image with its channels last.
 // CPU-LABEL: func @transposed_image

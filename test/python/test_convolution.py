@@ -100,8 +100,7 @@ def test_depthwise_needs_no_padded_copy():
     weight = whole(32, 1, 3, 3)
 
     def layer(x):
-        padded = F.pad(x.movedim(-1, 1), (0, 1, 0, 1))
-        return F.conv2d(padded, weight, stride=2, groups=32).relu().movedim(1, -1)
+        return F.conv2d(x.movedim(-1, 1), weight, padding=1, groups=32).relu().movedim(1, -1)
 
     assert get_forms(check(layer, whole(1, 12, 12, 32), **EXACT)) == ["convolution"]
 
@@ -142,10 +141,23 @@ def test_winograd_gives_way_to_extreme_images(sizes):
         torch.testing.assert_close(convolve(image), expected, equal_nan=True)
 
 
-def test_winograd_gives_way_to_extreme_weights():
-    weight = whole(128, 128, 3, 3)
-    weight[3, 4, 0, 2] = torch.inf
-    Program(lambda x: F.conv2d(x, weight), whole(1, 128, 10, 10)).compare(**EXACT)
+@pytest.mark.parametrize(
+    ("image", "weight"),
+    [((1, 128, 10, 10), (128, 128, 3, 3)), ((1, 70, 3, 9, 8), (70, 35, 2, 3, 3))],
+)
+def test_winograd_gives_way_to_extreme_weights(image, weight):
+    groups, weight = image[1] // weight[1], whole(*weight)
+    weight[-3, 4, ..., 0, 2] = torch.inf
+    convolve = getattr(F, f"conv{len(image) - 2}d")
+    program = Program(lambda x: convolve(x, weight, groups=groups), whole(*image))
+    assert "winograd" in list_schedules(program)
+    program.compare(**EXACT)
+
+
+def test_many_windows_repay_packing_a_live_weight():
+    program = Program(lambda x, w: F.conv1d(x, w, padding=2), whole(2, 20, 300), whole(40, 20, 5))
+    assert "right=packed" in list_schedules(program)
+    program.compare(**EXACT)
 
 
 @pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 6}, {"groups": 16}])

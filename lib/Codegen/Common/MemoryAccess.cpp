@@ -18,6 +18,8 @@ static constexpr unsigned alignment = 1;
 /// Up to this stride, that of the taps of a 3x3 kernel, one wide access and a shuffle beat a
 /// gather.
 static constexpr int64_t maxShuffledStride = 9;
+/// A wider access takes too long to compile.
+static constexpr int64_t maxShuffledElements = 256;
 
 Type CodeBuilder::getPointerType() { return LLVM::LLVMPointerType::get(getContext()); }
 
@@ -98,7 +100,8 @@ Value CodeBuilder::loadVector(Value pointer, DType dtype, SymInt position, const
         make<mlir::vector::ShuffleOp>(all, all, llvm::SmallVector<int64_t>(lanes.width, 0));
     return select(make<arith::TruncIOp>(getI1Type(), evaluate(*stride)), all, repeated);
   }
-  if (!stride->isConstant() || range.min < 1 || range.min > maxShuffledStride)
+  if (!stride->isConstant() || range.min < 1 || range.min > maxShuffledStride ||
+      range.min * lanes.width > maxShuffledElements)
     return gather(pointer, dtype, position, lanes);
   int64_t step = range.min;
   Value wide = loadContiguous(

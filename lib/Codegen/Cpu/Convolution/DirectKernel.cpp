@@ -89,9 +89,25 @@ private:
                    const Values &sums) {
     return strips.forEachImageRow(row, sums, [&](const ImageRow &pixels, const Values &ofRows) {
       return strips.forEachChannel(ofRows, [&](SymInt channel, const Values &ofChannels) {
+        if (strips.use == LaneUse::Filters && problem.groups == 1)
+          prefetchLowerRow(pixels, strip, channel);
         return addRow(pixels, strip, vector, channel, ofChannels);
       });
     });
+  }
+
+  /// A first layer's image is seldom in the cache, and its planes are read at too many places at
+  /// once for the CPU to foresee.
+  void prefetchLowerRow(const ImageRow &pixels, const Strip &strip, SymInt channel) {
+    constexpr int64_t windowsAhead = 2;
+    auto load = problem.image.body->back().getOperand(0).getDefiningOp<core::LoadOp>();
+    if (!load || !load.getIndices().empty() || problem.axes.size() < 2)
+      return;
+    Shape pixel = pixels.indices;
+    pixel.back() = pixel.back() + windowsAhead * problem.axes.end()[-2].stride;
+    pixel.push_back(problem.axes.back().getPixel(strip.first, 0));
+    SymInt position = emitter.place(load.getPosition(), problem.image.at(pixel, channel, {}));
+    emitter.prefetch(emitter.getAddress(emitter.getPointer(load.getPointer()), dtype, position), 2);
   }
 
   Values addRow(const ImageRow &pixels, const Strip &strip, const LaneVector &vector,

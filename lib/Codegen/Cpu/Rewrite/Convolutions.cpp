@@ -22,10 +22,13 @@ static bool hasShortRuns(ConvolutionOp op) {
   Shape kernel = op.getKernelSizes();
   SymInt channels = getTensorType(op.getWeight()).getSizes().back();
   bool joinsTaps = op.getGroups() == 1 && op.getDilations().back() == 1;
-  bool isReadInPlace = op.getKind() == ConvolutionKind::Forward && joinsTaps &&
-                       kernel.size() <= 2 &&
-                       getTensorType(op.getImage()).getDType() == op.getType().getDType();
   SymInt run = joinsTaps ? channels * kernel.back() : channels;
+  DType image = getTensorType(op.getImage()).getDType();
+  // Dot products take four bytes at a time.
+  bool hasWholeSteps =
+      image == op.getType().getDType() || (getByteSize(image) == 1 && floorMod(run, 4) == 0);
+  bool isReadInPlace = op.getKind() == ConvolutionKind::Forward && hasWholeSteps &&
+                       (joinsTaps || (run >= widestVector).isTrue());
   return !isReadInPlace && floorMod(run, widestVector) != 0;
 }
 
@@ -53,31 +56,6 @@ static void storeTapsApart(ConvolutionOp op) {
   std::swap(order.front(), order.back());
   Value stored = MaterializeOp::create(builder, PermuteOp::create(builder, weight, order));
   op.getRhsMutable().set(PermuteOp::create(builder, stored, order));
-}
-
-/// Makes zeros that the program has put around the image part of the convolution's own padding.
-static void absorbPadding(ConvolutionOp op) {
-  auto insert = op.getLhs().getDefiningOp<InsertOp>();
-  Value fill = insert ? findPaddingValue(insert) : Value();
-  auto constant = fill ? skipViews(fill).getDefiningOp<ConstantOp>() : nullptr;
-  if (!constant || constant.getBits() != 0 || op.getKind() == ConvolutionKind::Transposed ||
-      op.getChannelsFirst())
-    return;
-  llvm::ArrayRef<SymInt> padded = insert.getType().getSizes(),
-                         own = insert.getUpdate().getType().getSizes();
-  if (padded.front() != own.front() || padded.back() != own.back())
-    return;
-  Shape before = op.getBefore(), after = op.getAfter();
-  for (size_t axis = 1; axis + 1 < own.size(); ++axis) {
-    SymInt start = insert.getStarts()[axis], rest = padded[axis] - own[axis] - start;
-    if (!start.isConstant() || !rest.isConstant())
-      return;
-    before[axis - 1] = before[axis - 1] + start;
-    after[axis - 1] = after[axis - 1] + rest;
-  }
-  op.getLhsMutable().set(insert.getUpdate());
-  op.setBefore(before);
-  op.setAfter(after);
 }
 
 /// Drops the outer taps that meet only padding, as those of a wide dilation on a small image do.
@@ -164,7 +142,6 @@ static void lowerConvolutions(mlir::Block &body, const Limits &limits, const Tar
     return;
   llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(body);
   for (ConvolutionOp op : listConvolutions()) {
-    absorbPadding(op);
     dropIdleTaps(op);
     putChannelsLast(op);
     if (op.getKind() == ConvolutionKind::Forward && !op.getChannelsFirst())

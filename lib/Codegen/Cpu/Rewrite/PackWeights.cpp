@@ -83,6 +83,22 @@ static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
   return layout;
 }
 
+/// Whether the left rows are so many overlapping windows that a live weight is worth packing on
+/// each call. Tiles then read the windows in place.
+static bool repaysLivePacking(MatmulOp matmul) {
+  constexpr int64_t leastRows = 512;
+  mlir::Value left = matmul.getLhs();
+  while (isView(left.getDefiningOp()) && !left.getDefiningOp<StridedOp>())
+    left = left.getDefiningOp()->getOperand(0);
+  auto windows = left.getDefiningOp<StridedOp>();
+  TensorType right = matmul.getRhs().getType();
+  return windows && right.getElementCount().isConstant() &&
+         !skipViews(matmul.getRhs()).getDefiningOp<DequantizeOp>() &&
+         !(windows.getType().getElementCount() <= windows.getInput().getType().getElementCount())
+              .isTrue() &&
+         !(matmul.getType().getSizes().end()[-2] < leastRows).isTrue();
+}
+
 static void packWeights(mlir::Block &body, const Target &target) {
   matchByteSigns(body, target);
   packQuantized(body, target);
@@ -91,7 +107,7 @@ static void packWeights(mlir::Block &body, const Target &target) {
   for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
     if (matmul.isPacked() || matmul.getRhs().getType().getElementCount() == 0)
       continue;
-    if (!loadTimeValues.contains(getWeight(matmul)))
+    if (!loadTimeValues.contains(getWeight(matmul)) && !repaysLivePacking(matmul))
       continue;
     PanelLayout layout = packRightOperand(matmul, target);
     if (layout.group == 1)

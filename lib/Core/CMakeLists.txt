@@ -17,6 +17,7 @@ rushlight_mlir_library(RushlightCore
     IR/ConvolutionKernel.cpp IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
+    Quantization/ConvolutionRewriter.cpp Quantization/ProductRewriter.cpp
     Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp Quantization/IntegerProducts.cpp
     Quantization/KnownValues.cpp Quantization/Requantization.cpp
     Quantization/SimplifyQuantization.cpp Quantization/TensorBuilder.cpp

@@ -6,6 +6,7 @@ Scales are powers of two unless a test says otherwise, so eager's floats are exa
 import math
 import platform
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 from harness import Program
 from kernel_listing import get_forms, lower
+
+import rushlight
 
 OPS = torch.ops.quantized_decomposed
 U8, I8 = torch.uint8, torch.int8
@@ -258,3 +261,37 @@ def test_attention_on_bytes_stays_one_kernel():
     program = Program(attend, *(make_codes(2, 20, 16) for _ in range(3)))
     require_exact(program)
     assert get_forms(program).count("attention") == 1
+
+
+def test_empty_batches_and_single_terms():
+    wide, single = make_weight(5, 12, zeros=(-3, 3)), make_weight(5, 1, zeros=(-3, 3))
+    kernel = make_weight(4, 3, 3, 3, zeros=(-3, 3))
+
+    def project(empty, column, images):
+        yield F.linear(dequantize(empty, 0.5, 9), wide())
+        yield F.linear(dequantize(column, 0.5, 9), single())
+        yield F.conv2d(dequantize(images, 0.5, 9), kernel(), padding=1)
+
+    inputs = [make_codes(*sizes) for sizes in [(0, 12), (7, 1), (0, 3, 4, 4)]]
+    for sizes in "static", "unknown":
+        require_exact(Program(project, *inputs, sizes=sizes))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_from_pt2e():
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    nn = torch.nn
+    layers = nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
+    model, x = nn.Sequential(*layers, nn.Linear(72, 5)).eval(), torch.randn(2, 3, 7, 7)
+    config = x86.get_default_x86_inductor_quantization_config()
+    quantizer = x86.X86InductorQuantizer().set_global(config)
+    with torch.no_grad():
+        model = prepare_pt2e(torch.export.export(model, (x,)).module(), quantizer)
+        model(x)
+        model = convert_pt2e(model)
+        torch.testing.assert_close(rushlight.compile(model, (x,))(x), model(x))
+        live = torch.compile(model, backend="rushlight", options={"fallback": False})
+        torch.testing.assert_close(live(x), model(x))
+    assert list_products(SimpleNamespace(text=rushlight.export(model, (x,)))) == ["i32"] * 2

@@ -33,7 +33,7 @@ std::unique_ptr<mlir::Pass> createGroupMatmulsPass();
 std::unique_ptr<mlir::Pass> createIntegerProductsPass();
 
 /// Keeps quantised activations in bytes through padding, concatenation and max pooling, drops the
-/// quantisations that only undo a dequantisation, and makes the rest cheap. No code changes.
+/// quantisations that only undo a dequantisation, and makes the rest cheap.
 std::unique_ptr<mlir::Pass> createSimplifyQuantizationPass(const Limits &limits);
 
 /// Spells out each convolution in other primitives, in the plainest way.

@@ -20,6 +20,8 @@ using Steps = llvm::SmallVector<Step>;
 
 /// More than any spelling of a quantisation, or of its inverse, has.
 static constexpr size_t maxSteps = 16;
+/// How many inserts deep a quantisation moves, and how many a max pooling's operand may have.
+static constexpr int maxParts = 256, maxPooledParts = 4;
 
 static DType getDType(Value value) { return getTensorType(value).getDType(); }
 
@@ -49,7 +51,7 @@ public:
     if (!least || !greatest || !getBounds(dtype).contains({*least, *greatest}))
       return {};
     bounds = {*least, *greatest};
-    return quantize(input);
+    return quantize(input, maxParts);
   }
 
 private:
@@ -79,30 +81,32 @@ private:
   }
 
   /// Whether quantising `value` takes no arithmetic. It then holds no NaN either.
-  bool hasCodes(Value value) const {
+  bool hasCodes(Value value, int depth) const {
     if (auto insert = skipViews(value).getDefiningOp<InsertOp>())
-      return hasCodes(insert.getTarget()) && hasCodes(insert.getUpdate());
+      return depth > 0 && hasCodes(insert.getTarget(), depth - 1) &&
+             hasCodes(insert.getUpdate(), depth - 1);
     return findCode(findConstant(value)) || findSameCodes(value);
   }
 
   /// Quantises the parts of a concatenation or a padding, and the operand of a max pooling.
-  Value quantizeEarlier(Operation *op) {
+  Value quantizeEarlier(Operation *op, int depth) {
     TensorType type = getTensorType(op->getResult(0)).with(dtype);
     if (mlir::isa<UndefinedOp>(op))
       return UndefinedOp::create(builder, type);
     if (auto insert = mlir::dyn_cast<InsertOp>(op)) {
-      Value target = quantize(insert.getTarget()), update = quantize(insert.getUpdate());
+      Value target = quantize(insert.getTarget(), depth),
+            update = quantize(insert.getUpdate(), depth);
       return InsertOp::create(builder, type, target, update, insert.getStarts(), insert.getSteps());
     }
     auto reduce = mlir::dyn_cast<ReduceOp>(op);
     if (!reduce || !llvm::is_contained({Combiner::Min, Combiner::Max}, reduce.getCombiner()) ||
-        !hasCodes(reduce.getInput()))
+        !hasCodes(reduce.getInput(), maxPooledParts))
       return {};
-    return ReduceOp::create(builder, type, reduce.getCombiner(), quantize(reduce.getInput()),
+    return ReduceOp::create(builder, type, reduce.getCombiner(), quantize(reduce.getInput(), depth),
                             reduce.getAxes());
   }
 
-  Value quantize(Value value) {
+  Value quantize(Value value, int depth) {
     if (std::optional<double> code = findCode(findConstant(value)))
       return builder.fill(getTensorType(value).with(dtype), *code);
     if (std::optional<Viewed> codes = findSameCodes(value))
@@ -111,11 +115,11 @@ private:
     viewed.skipViews();
     // The floats should vanish, and none that a slice drops should be quantised.
     Operation *source = viewed.source.getDefiningOp();
-    bool canMove = source && (source->hasOneUse() || mlir::isa<UndefinedOp>(source)) &&
+    bool canMove = depth > 0 && source && (source->hasOneUse() || mlir::isa<UndefinedOp>(source)) &&
                    llvm::all_of(viewed.views, [](Operation *view) {
                      return view->hasOneUse() && !mlir::isa<SliceOp>(view);
                    });
-    if (Value codes = canMove ? quantizeEarlier(source) : Value())
+    if (Value codes = canMove ? quantizeEarlier(source, depth - 1) : Value())
       return builder.applyViews({codes, viewed.views});
     return applySteps(value);
   }

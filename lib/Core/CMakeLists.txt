@@ -26,7 +26,7 @@ rushlight_mlir_library(RushlightCore
     Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
     Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
     Transforms/RowGroups.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
-    Transforms/MemoryOrder.cpp
+    Transforms/MemoryOrder.cpp Transforms/ReductionCuts.cpp
   LINKS RushlightSupport
   PRECOMPILE <rushlight/Core/CoreDialect.h>
   DEPENDS RushlightCoreGenerated)

@@ -51,6 +51,13 @@ def test_a_few_planes_become_pixels_by_shuffles(planes):
     assert "llvm.intr.masked.gather" not in run_opt(program, "--rushlight-pipeline=to=loops")
 
 
+def test_planes_are_put_into_one_row_of_a_table():
+    def put(table, index, planes):
+        return table.index_put((index,), planes.mT[None])
+
+    check(put, torch.randn(4, 37, 3), torch.tensor([2]), torch.randn(3, 37), rtol=0, atol=0)
+
+
 def test_long_sums_stay_accurate():
     check(lambda x: (x.sum(), x.view(-1, 2).sum(0)), torch.rand(4_000_000), rtol=1e-6, atol=0)
 

@@ -165,7 +165,7 @@ private:
       return false;
     SymInt count = parallelExtents.back(), variable = parallel.end()[-2];
     auto isDense = [&](StoreOp store) {
-      return store.getCombiner() == Combiner::Replace &&
+      return store.getIndices().empty() && store.getCombiner() == Combiner::Replace &&
              emitter.getStride(store.getPosition(), variable, lanes) == count &&
              emitter.getStride(store.getPosition(), parallel.back(), maxInterleaved) == SymInt(1);
     };

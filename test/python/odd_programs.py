@@ -55,6 +55,13 @@ def convolutions():
     yield functional.conv2d(image, weight(5, 1, 3, 3), padding=1, groups=5)
     yield functional.conv2d(argument(whole, 1, 129, 15, 13), weight(131, 129, 3, 3), padding=1)
     yield functional.max_pool2d(image, 3, 2, 1), functional.avg_pool2d(image, 2)
+    x, dy = (argument(whole, 2, *sizes, 19).movedim(-1, 1) for sizes in ((7, 21), (4, 11)))
+    geometry = [2, 2], [1, 1], [1, 1], False, [0, 0], 19
+    yield torch.ops.aten.convolution_backward(
+        dy, x, weight(19, 1, 3, 3), None, *geometry, [True, True, False]
+    )[:2]
+    yield functional.conv1d(argument(whole, 1, 16, 23), weight(1, 16, 5), padding=2)
+    yield functional.conv2d(argument(whole, 1, 3, 9, 23), weight(21, 3, 3, 3), stride=2, padding=1)
 
 
 def attention():

@@ -86,6 +86,17 @@ def test_stacks_of_weights_and_batches_of_rows():
     compare(program)
 
 
+def test_experts():
+    stack = q4_0(4 * 150, 288)
+
+    def products(x, choices):
+        return x.unsqueeze(1) @ stack().view(4, 150, 288)[choices].mT
+
+    program = Program(products, roundable(9, 288), torch.randint(0, 4, (9,)))
+    assert "byte-products" in list_schedules(program, activations="int8")
+    compare(program, "--activations=int8")
+
+
 class Layer(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from kernel_listing import count_largest_temporary, lower
+from kernel_listing import count_largest_temporary, list_schedules, lower
 from torchao import quantization as ao
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 
@@ -74,11 +74,14 @@ def test_codes_beyond_their_dtype_are_refused():
         rushlight.export(model, (torch.randn(3, 256),))
 
 
-@pytest.mark.parametrize("name", ["int4", "packed int4"])
-def test_live_weights_are_not_expanded(name):
-    model, x = make_model(name, columns=192), torch.randn(9, 256)
+@pytest.mark.parametrize(("name", "method"), [("int4", "dot"), ("packed int4", "block")])
+def test_live_weights_are_not_expanded(name, method):
+    model, x = make_model(name, columns=192), torch.randn(3, 256)
     program = SimpleNamespace(text=rushlight.export(model, (x,), weights="arguments"))
-    assert count_largest_temporary(program) == 9 * 192
+    assert count_largest_temporary(program) == 3 * 192
+    # Only AVX-512's layout of packed weights has panels as wide as the kernel's.
+    if method == "dot" or torch.backends.cpu.get_cpu_capability() == "AVX512":
+        assert f"{method}-products" in list_schedules(program)
 
 
 def test_int8pack_mm():

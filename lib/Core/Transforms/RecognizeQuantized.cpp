@@ -205,6 +205,10 @@ public:
     int64_t elements = getTensorType(operand).getElementCount().getConstant().value_or(0);
     if (matmul.isPacked() || elements == 0)
       return std::nullopt;
+    // A batch of operands that are not constant holds activations, as in attention, and no weight.
+    if (!constants.contains(operand) && operand == matmul.getRhs() &&
+        product(getTensorType(operand).getSizes().drop_back(2)) != 1)
+      return std::nullopt;
     ExpansionTree expansion(operand, loadTimeValues);
     bool isKept = loadTimeValues.contains(skipViews(operand));
     if (!expansion.hasSteps())

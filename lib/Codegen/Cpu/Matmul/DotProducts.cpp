@@ -12,6 +12,16 @@ static constexpr int64_t maxTileRows = 4;
 
 bool codegen::suitsDotProducts(KernelEmitter &emitter, mlir::Block &right, SymInt depthVariable,
                                SymInt columnVariable, int64_t width) {
+  // Codes that lie along the columns outweigh any number of scales that do not.
+  auto liesAlongColumns = [&](core::LoadOp load) {
+    std::optional<SymInt> down = emitter.getStride(load.getPosition(), depthVariable, width);
+    return isInteger(load.getType().getDType()) && down && (*down > 1).isTrue() &&
+           emitter.getStride(load.getPosition(), columnVariable, width) == SymInt(1);
+  };
+  if (!depthVariable.isConstant() && !columnVariable.isConstant() &&
+      !right.getOps<core::DequantizeOp>().empty() &&
+      llvm::any_of(right.getOps<core::LoadOp>(), liesAlongColumns))
+    return false;
   // A single column has no vectors along it, so there the depth wins a tie.
   return !depthVariable.isConstant() &&
          emitter.countScatteredAccesses(right, depthVariable, width) <

@@ -13,7 +13,8 @@ std::optional<ByteFormat> ByteFormat::choose(const Target &target, const CodeLay
   // Longer blocks save little more time, and an outlier would blur more of its neighbours.
   constexpr int64_t maxBlockDepth = 128, group = CodeLayout::groupDepth;
   std::optional<ByteDot> dot = ByteDot::choose(target, layout.bits);
-  if (!dot)
+  // Greater codes could overflow the integer sums of a block.
+  if (!dot || !llvm::isInt<16>(layout.least))
     return std::nullopt;
   int64_t paddedDepth = llvm::alignTo(depth, group), size = weight.getFormat().size;
   int64_t runDepth = std::gcd(size == depth || !weight.getScales() ? paddedDepth : size,

@@ -48,8 +48,6 @@ private:
       start.append(vectors, format.dot.start(emitter, record.loadBiasSum(run)));
     auto addGroup = [&](SymInt group, Values sums) {
       SymInt inPanel = block * (format.blockDepth / groupDepth) + group;
-      if (run == 0)
-        tile.panel.beginGroup(inPanel);
       for (int64_t quad = run * quads; quad < (run + 1) * quads; ++quad) {
         Values codes = tile.panel.loadQuads(inPanel, quad);
         for (auto [row, record] : llvm::enumerate(records)) {

@@ -47,9 +47,12 @@ Value PackedPanel::getAddress(SymInt group) const {
   return emitter.getAddress(words, DType::U8, group * getGroupBytes());
 }
 
-void PackedPanel::beginGroup(SymInt group) const {
-  for (int64_t line = 0; streams && line < getGroupBytes(); line += cacheLineBytes)
-    emitter.prefetch(emitter.getAddress(getAddress(group), DType::U8, codeDistance + line), 1);
+/// Each quad asks for its share of a group's cache lines.
+void PackedPanel::prefetchCodes(SymInt group, int64_t quad) const {
+  int64_t lines = llvm::divideCeil(getGroupBytes(), cacheLineBytes);
+  for (int64_t line = quad * lines / groupQuads; line < (quad + 1) * lines / groupQuads; ++line)
+    emitter.prefetch(
+        emitter.getAddress(getAddress(group), DType::U8, codeDistance + line * cacheLineBytes), 1);
 }
 
 Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
@@ -59,6 +62,8 @@ Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
   auto apply = [&](MapKind kind, Value lhs, int64_t rhs) {
     return emitMap(emitter, kind, word, {lhs, emitter.integer(lhs.getType(), rhs)});
   };
+  if (streams)
+    prefetchCodes(group, quad);
   Values vectors;
   for (int64_t column = 0; column < layout.width; column += whole.width) {
     Value codes;

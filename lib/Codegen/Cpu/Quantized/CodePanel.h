@@ -15,8 +15,6 @@ public:
 
   virtual ~CodePanel() = default;
 
-  /// Comes before the quads of a group are read.
-  virtual void beginGroup(SymInt /*group*/) const {}
   /// Ready for the dot product.
   virtual Values loadQuads(SymInt group, int64_t quad) const = 0;
   virtual Parameters loadParameters(SymInt run) const = 0;
@@ -32,7 +30,6 @@ public:
   /// The last step of the right body. Throws Error if that is none.
   static core::DequantizeOp getWeight(KernelEmitter &emitter);
 
-  void beginGroup(SymInt group) const override;
   Values loadQuads(SymInt group, int64_t quad) const override;
   Parameters loadParameters(SymInt run) const override;
 
@@ -41,6 +38,7 @@ public:
   int64_t getGroupBytes() const { return format.layout.bits * format.layout.width * 4; }
 
 private:
+  void prefetchCodes(SymInt group, int64_t quad) const;
   void prefetchParameters(const Point &at) const;
 
   KernelEmitter &emitter;

@@ -87,7 +87,7 @@ def test_stacks_of_weights_and_batches_of_rows():
 
 
 def test_experts():
-    stack = q4_0(4 * 150, 288)
+    stack = q5_1(4 * 150, 288)
 
     def products(x, choices):
         return x.unsqueeze(1) @ stack().view(4, 150, 288)[choices].mT

@@ -1,6 +1,7 @@
 /// Computes only the part of a value that a slice or a gather goes on to use.
 #include "UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Expansion.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 
@@ -183,8 +184,21 @@ private:
       if (!own.isWhole)
         return;
     }
-    for (mlir::OpOperand &use : op->getOpOperands())
-      add(use.get(), use.getOperandNumber() == 0 ? getTakenPart(op) : std::nullopt, 0);
+    for (mlir::OpOperand &use : op->getOpOperands()) {
+      bool takesPart = use.getOperandNumber() == 0 && !picksWeights(op);
+      add(use.get(), takesPart ? getTakenPart(op) : std::nullopt, 0);
+    }
+  }
+
+  /// Whether `op` picks a matmul's right operand from a constant stack, as for one expert. If the
+  /// stack is quantised, it must stay whole to be packed.
+  bool picksWeights(Operation *op) const {
+    auto slice = mlir::dyn_cast<SliceOp>(op);
+    auto isRightOperand = [](mlir::OpOperand &use) {
+      return mlir::isa<MatmulOp>(use.getOwner()) && use.getOperandNumber() == 1;
+    };
+    return slice && llvm::all_of(op->getUses(), isRightOperand) && isBatchView(op) &&
+           tables.contains(slice.getInput()) && !slice.getStarts()[0].isConstant();
   }
 
   void add(Value value, const std::optional<Part> &part, int depth) {

@@ -53,7 +53,8 @@ def find_placeholders(graph: Graph, weights: Weights) -> dict[Node, Weight]:
     for node in graph.find_nodes(op="placeholder"):
         description, path = node.meta.get("desc"), ""
         while isinstance(description, SubclassGetAttrAOTInput):
-            description, path = description.base, f".{description.attr}{path}"
+            path = f".{description.attr}{path}"
+            description = description.base
         if isinstance(description, PlainAOTInput) and (description.idx, path) in weights:
             found[node] = weights[description.idx, path]
     return found

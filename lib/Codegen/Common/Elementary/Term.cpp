@@ -131,8 +131,10 @@ Term codegen::sumSeries(Term x, double bound, int precision,
                         llvm::function_ref<double(int)> coefficient) {
   llvm::SmallVector<double> coefficients;
   double least = std::ldexp(std::abs(coefficient(0)), -precision - 2), power = 1;
-  for (int degree = 0; std::abs(coefficient(degree)) * power >= least; ++degree, power *= bound)
+  for (int degree = 0; std::abs(coefficient(degree)) * power >= least; ++degree) {
     coefficients.insert(coefficients.begin(), coefficient(degree));
+    power *= bound;
+  }
   return evaluatePolynomial(x, coefficients);
 }
 

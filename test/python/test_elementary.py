@@ -98,6 +98,15 @@ def test_whole_powers_and_their_logarithms_are_exact(dtype, bits):
     assert torch.equal(saved["1"], logs)
 
 
+def test_powers_of_two():
+    whole = torch.cat([torch.arange(-160.0, 140), torch.tensor([-torch.inf, torch.inf, torch.nan])])
+    between = torch.linspace(-152, 129, 100_003)
+    saved = Program(lambda x, y: (x.exp2(), 2**y), whole, between).run_here()
+    exact, close = (each.double().exp2().float() for each in (whole, between))
+    torch.testing.assert_close(saved["0"], exact, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(saved["1"], close, rtol=3e-7, atol=2.0**-149)
+
+
 @pytest.mark.parametrize("cpu", ["x86-64-v3", "neoverse-n1"])
 def test_the_c_library_is_not_called(cpu):
     def function(x, y):

@@ -63,7 +63,7 @@ def test_a_few_rows_stream_a_wide_operand(cpu):
 
 @any_cpu
 @pytest.mark.parametrize("sizes", ["static", "unknown"])
-def test_epilogues_in_registers(sizes, cpu):
+def test_brief_epilogues_of_partial_tiles(sizes, cpu):
     """The last tile lacks rows, and the last panel columns."""
     weight, bias = whole(83, 19), whole(83)
 
@@ -79,6 +79,16 @@ def test_a_deep_transposed_operand_is_read_in_place_and_in_parts(cpu):
     program = Program(lambda x, y: x.T @ y, whole(3000, 31), whole(3000, 17))
     assert get_forms(program) == ["matmul", "loop"]
     compare(program, cpu, ["left=down-columns"], **EXACT)
+
+
+@pytest.mark.parametrize("sizes", ["static", "unknown"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_long_dot_product_is_a_reduction(dtype, sizes):
+    x, y = whole(300_001, dtype=dtype), whole(300_001, dtype=dtype)
+    program = Program(torch.dot, x, y, sizes=sizes)
+    program.results = [(x.double() @ y.double()).to(dtype)]
+    assert set(get_forms(program)) == {"loop"}
+    program.compare(**EXACT)
 
 
 def test_dilated_windows_are_read_in_place():

@@ -166,6 +166,24 @@ private:
            sizes.end()[-2].getRange().max >= narrow.minRows;
   }
 
+  /// It would fill one place of a tile, and be one item of work. A reduction can be split.
+  bool isLongDotProduct(MatmulOp op) const {
+    constexpr int64_t minDepth = 1 << 12;
+    return !op.isPacked() && narrow.maxColumns > 0 && op.getType().getElementCount() == 1 &&
+           op.getLhs().getType().getSizes().back().getRange().max >= minDepth;
+  }
+
+  Value sumProducts(MatmulOp op) {
+    TensorType type = op.getType().with({op.getLhs().getType().getSizes().back()});
+    auto factors = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      Value flat = make<ReshapeOp>(op, type.with(getTensorType(operand).getDType()), operand);
+      return make<CastOp>(op, type, flat);
+    });
+    Value sum = make<ReduceOp>(op, type.with(Shape()), Combiner::Sum,
+                               make<MapOp>(op, MapKind::Mul, factors), llvm::ArrayRef<int64_t>{0});
+    return make<ReshapeOp>(op, op.getType(), sum);
+  }
+
   static Shape getTransposedSizes(Value matrices) {
     Shape sizes = getTensorType(matrices).getShape();
     std::swap(sizes.back(), sizes.end()[-2]);
@@ -180,6 +198,8 @@ private:
 
   /// A matmul widens its operands itself, which lets packed weights stay half-precision.
   Value fold(MatmulOp op) {
+    if (isLongDotProduct(op))
+      return sumProducts(op);
     if (isTallAndNarrow(op))
       return transpose(op, make<MatmulOp>(op, op.getType().with(getTransposedSizes(op)),
                                           transpose(op, op.getRhs()), transpose(op, op.getLhs()),

@@ -4,6 +4,8 @@
 #include "Trigonometric.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -20,6 +22,24 @@ static Term getRemainder(Term x, Term y) {
   return mendLanes(result, quotient > getRoundingShift(x), {x, y}, [&](const Values &operands) {
     return x.builder->make<mlir::arith::RemFOp>(operands[0], operands[1]);
   });
+}
+
+/// A base that all lanes share is often 2, which needs no logarithm. Constants belong to the
+/// launch, so only a branch can tell.
+static Value raise(Term base, Term exponent) {
+  auto shared = base.value.getDefiningOp<mlir::vector::BroadcastOp>();
+  if (!shared || base.isDouble())
+    return pow(base, exponent).value;
+  CodeBuilder &builder = base.getBuilder();
+  auto branch = mlir::scf::IfOp::create(builder, base.value.getType(),
+                                        equal({&builder, shared.getSource()}, 2.0).value,
+                                        /*withElseRegion=*/true);
+  CodeBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(branch.thenBlock());
+  mlir::scf::YieldOp::create(builder, exp2OfSingle(exponent).value);
+  builder.setInsertionPointToStart(branch.elseBlock());
+  mlir::scf::YieldOp::create(builder, pow(base, exponent).value);
+  return branch.getResult(0);
 }
 
 Value codegen::emitElementary(CodeBuilder &builder, MapKind kind, Value first, Value second) {
@@ -45,7 +65,7 @@ Value codegen::emitElementary(CodeBuilder &builder, MapKind kind, Value first, V
   case Cosh:  return cosh(x).value;
   case Tanh:  return tanh(x).value;
   case Erf:   return erf(x).value;
-  case Pow:   return pow(x, y).value;
+  case Pow:   return raise(x, y);
   case Atan2: return atan2(x, y).value;
   case Rem:   return getRemainder(x, y).value;
   default:    return {};

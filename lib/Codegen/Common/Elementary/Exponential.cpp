@@ -20,28 +20,41 @@ static Term approximate(Term x) {
   return {x.builder, x.builder->make<Op>(x.value)};
 }
 
-/// As 2^n * e^r, with a minimax fit for the second factor. A result near or below the least normal
+/// Adding this rounds an f32 to n, and leaves in the low bits the exponent field of 2^(n - 1). That
+/// of 2^n would overflow before the result does.
+static double getFieldShift(Term x) { return getRoundingShift(x) + 126; }
+
+/// 2^n * e^rest, with a minimax fit for the second factor. A result near or below the least normal
 /// number is rounded as an integer, which is its bits: a product that underflows takes a CPU a
 /// hundred times as long, and every masked score of a softmax would make one.
+static Term finishExp(Term shifted, Term rest, Term isTiny) {
+  Term twice = evaluatePolynomial(
+      rest, {0.00276291207, 0.0167374704, 0.083336778, 0.333330423, 0.999999881, 2, 2});
+  Term field = toBits(shifted);
+  Term result = twice * fromBits(shiftBits(where(isTiny, addBits(field, 149), field), 23));
+  Term tinyBits{rest.builder, rest.builder->make<mlir::arith::FPToSIOp>(field.value.getType(),
+                                                                        (result + 0.5).value)};
+  return where(isTiny, fromBits(tinyBits), result);
+}
+
 static Term expOfSingle(Term x) {
   // Beyond these bounds the result is 0 or infinite. A NaN passes both.
   x = where(x < -104.0, -104.0, x);
   x = where(x > 89.0, 89.0, x);
-  // Adding this rounds to n, and leaves in the low bits the exponent field of 2^(n - 1). That of
-  // 2^n would overflow before the result does.
-  double shift = getRoundingShift(x) + 126;
-  Term shifted = multiplyAdd(x, M_LOG2E, shift), n = shifted - shift, rest = x;
+  Term shifted = multiplyAdd(x, M_LOG2E, getFieldShift(x));
+  Term n = shifted - getFieldShift(x), rest = x;
   // The first part of ln 2 has 9 bits, so its product with n is exact.
   for (double part : {0.693359375, M_LN2 - 0.693359375})
     rest = multiplyAdd(n, -part, rest);
-  Term twice = evaluatePolynomial(
-      rest, {0.00276291207, 0.0167374704, 0.083336778, 0.333330423, 0.999999881, 2, 2});
+  return finishExp(shifted, rest, x < -86.9);
+}
 
-  Term isTiny = x < -86.9, field = toBits(shifted);
-  Term result = twice * fromBits(shiftBits(where(isTiny, addBits(field, 149), field), 23));
-  Term tinyBits{x.builder, x.builder->make<mlir::arith::FPToSIOp>(field.value.getType(),
-                                                                  (result + 0.5).value)};
-  return where(isTiny, fromBits(tinyBits), result);
+Term codegen::exp2OfSingle(Term x) {
+  // 2^-150 is a tie, which must round down.
+  x = where(x < std::nextafter(-150.0F, 0.0F), -151.0, x);
+  x = where(x > 128.25, 128.25, x);
+  Term shifted = x + getFieldShift(x), n = shifted - getFieldShift(x);
+  return finishExp(shifted, (x - n) * M_LN2, x < -125.25);
 }
 
 static Term roundProduct(Term x, double factor) {

@@ -6,6 +6,7 @@
 namespace rushlight::codegen {
 
 Term exp(Term x);
+Term exp2OfSingle(Term x);
 Term expm1(Term x);
 Term log(Term x);
 Term log1p(Term x);

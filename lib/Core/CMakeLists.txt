@@ -13,20 +13,20 @@ rushlight_mlir_library(RushlightCore
     Fusion/Candidates.cpp Fusion/Demand.cpp Fusion/Fuse.cpp Fusion/Group.cpp Fusion/GroupLoops.cpp
     Fusion/Grouping.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp Fusion/MergeAxes.cpp
     Fusion/ShareKernels.cpp Fusion/Softmax.cpp Fusion/Updates.cpp
-    IR/Analysis.cpp IR/Control.cpp IR/Convolution.cpp IR/CoreDialect.cpp IR/CoreOps.cpp
-    IR/ConvolutionKernel.cpp IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
+    IR/Analysis.cpp IR/Control.cpp IR/Convolution.cpp IR/ConvolutionKernel.cpp IR/CoreDialect.cpp
+    IR/CoreOps.cpp IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp
     Partition/Place.cpp Partition/Split.cpp Partition/Sums.cpp
-    Quantization/ConvolutionRewriter.cpp Quantization/ProductRewriter.cpp
-    Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp Quantization/IntegerProducts.cpp
-    Quantization/KnownValues.cpp Quantization/Requantization.cpp
-    Quantization/SimplifyQuantization.cpp Quantization/TensorBuilder.cpp
-    Transforms/ExpandConvolutions.cpp Transforms/FillBorders.cpp Transforms/GroupMatmuls.cpp
-    Transforms/ExpansionTree.cpp Transforms/Guards.cpp
-    Transforms/HoistWeights.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
+    Quantization/ConvolutionRewriter.cpp Quantization/Dequantized.cpp Quantization/DynamicRanges.cpp
+    Quantization/IntegerProducts.cpp Quantization/KnownValues.cpp Quantization/ProductRewriter.cpp
+    Quantization/Requantization.cpp Quantization/SimplifyQuantization.cpp
+    Quantization/TensorBuilder.cpp
+    Transforms/ExpandConvolutions.cpp Transforms/ExpansionTree.cpp Transforms/FillBorders.cpp
+    Transforms/GroupMatmuls.cpp Transforms/Guards.cpp Transforms/HoistWeights.cpp
+    Transforms/MemoryOrder.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
     Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
-    Transforms/RowGroups.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
-    Transforms/MemoryOrder.cpp Transforms/ReductionCuts.cpp
+    Transforms/ReductionCuts.cpp Transforms/RowGroups.cpp Transforms/Simplify.cpp
+    Transforms/SplitReductions.cpp
   LINKS RushlightSupport
   PRECOMPILE <rushlight/Core/CoreDialect.h>
   DEPENDS RushlightCoreGenerated)

@@ -6,29 +6,29 @@ find_library(RUSHLIGHT_ZSTD zstd REQUIRED)
 
 rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
-    CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp KernelEmitter.cpp Link.cpp LowerToLLVM.cpp
-    MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp Schedules.cpp Target.cpp
-    IntegerConversions.cpp
+    CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp IntegerConversions.cpp KernelEmitter.cpp
+    Link.cpp LowerToLLVM.cpp MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp
+    Schedules.cpp Target.cpp
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
     Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/KeyCopies.cpp
     Attention/OnlineSoftmax.cpp Attention/QueryBlocks.cpp Attention/RowwiseAttention.cpp
-    Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
     Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp
-    Convolution/DirectGradient.cpp Convolution/DirectKernel.cpp
-    Convolution/Strips.cpp Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp
+    Convolution/DirectGradient.cpp Convolution/DirectKernel.cpp Convolution/Strips.cpp
+    Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp
+    Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
-    Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
-    Matmul/DotProducts.cpp Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp
-    Matmul/LeftOperand.cpp Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
-    Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp
-    Matmul/MultiplyInstruction.cpp Matmul/NarrowOperands.cpp Matmul/RightOperand.cpp Matmul/RowLayout.cpp
+    Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp Matmul/DotProducts.cpp
+    Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp Matmul/LeftOperand.cpp
+    Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
+    Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/MultiplyInstruction.cpp
+    Matmul/NarrowOperands.cpp Matmul/Outline.cpp Matmul/PackKernel.cpp Matmul/RightOperand.cpp
+    Matmul/RowLayout.cpp
     Ordered/ScanKernel.cpp Ordered/ScatterKernel.cpp
     Quantized/ByteDot.cpp Quantized/ByteMatmulKernel.cpp Quantized/ByteSchedule.cpp
     Quantized/ByteTile.cpp Quantized/CodeLayout.cpp Quantized/CodePackKernel.cpp
     Quantized/CodePanel.cpp Quantized/RoundedRows.cpp
-    Rewrite/ByteSigns.cpp Rewrite/SplitDepth.cpp
-    Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp
-    Rewrite/Phases.cpp Rewrite/WholeConvolutions.cpp
+    Rewrite/ByteSigns.cpp Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp
+    Rewrite/Phases.cpp Rewrite/SplitDepth.cpp Rewrite/WholeConvolutions.cpp
     Sort/SortKernel.cpp
   PRECOMPILE <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/Vector/IR/VectorOps.h>
     <rushlight/Core/CoreDialect.h>

@@ -223,7 +223,7 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "matvec": (torch.mv, normal(4096, 1024), normal(1024)),
         "bmm": (torch.bmm, normal(96, 128, 64), normal(96, 64, 128)),
         "attention": (functional.scaled_dot_product_attention, *[normal(2, 12, 256, 64)] * 3),
-        "dot": (torch.dot, normal(1 << 20), normal(1 << 20)),
+        "dot": (torch.dot, uniform(0, 1, 1 << 20), uniform(0, 1, 1 << 20)),
         "cdist": (torch.cdist, normal(512, 128), normal(512, 128)),
     },
 }

@@ -46,9 +46,13 @@ mlir::Value core::getAllocation(mlir::Value value) {
 }
 
 llvm::DenseMap<mlir::Value, mlir::Operation *> core::findLastUsers(mlir::Block &body) {
+  // It is bound afresh, so the pages that a kernel has read need not wait for that.
+  auto keepsWeight = [](mlir::Operation &op) {
+    return mlir::isa<StoreGlobalOp>(op) && skipAliases(op.getOperand(0)).getDefiningOp<WeightOp>();
+  };
   llvm::DenseMap<mlir::Value, mlir::Operation *> lastUsers;
   for (mlir::Operation &op : body)
-    if (!mlir::isa<ReshapeOp, BitcastOp>(op))
+    if (!mlir::isa<ReshapeOp, BitcastOp>(op) && !keepsWeight(op))
       for (mlir::ValueRange values :
            {mlir::ValueRange(op.getOperands()), mlir::ValueRange(op.getResults())})
         for (mlir::Value value : values)

@@ -4,6 +4,8 @@
 #include "rushlight/Torch/Names.h"
 #include "rushlight/Trace/WholeOps.h"
 
+#include <cmath>
+
 namespace rushlight::trace {
 
 namespace {
@@ -79,6 +81,20 @@ bool dependsOnLayout(llvm::StringRef name) {
          name.starts_with("aten._reshape_alias") || name == "aten.view.dtype";
 }
 
+/// Whether this is a nearest-neighbour resize by a fractional scale. PyTorch's kernels for it pick
+/// different pixels, and the strides, which an export lacks, choose among them.
+static bool resizesByLayout(llvm::StringRef name, const Values &operands) {
+  name.consume_back(".vec");
+  if (name != "aten.upsample_nearest2d" && name != "aten.upsample_nearest3d")
+    return false;
+  bool hasFraction = false;
+  walkValue(makeList(operands), [&](const Value &value) {
+    const auto *scale = std::get_if<double>(&value);
+    hasFraction |= scale && *scale != std::floor(*scale);
+  });
+  return hasFraction;
+}
+
 /// The operands for an op that reads its storage, with the first one a contiguous tensor that is
 /// all of that storage. Nothing if there is no such tensor.
 static std::optional<Values> exposeStorage(llvm::StringRef name, Values operands) {
@@ -151,7 +167,7 @@ Values callAndRecord(Interpreter &interpreter, const Rule &rule, Operation *op,
   std::optional<Values> recorded = readsStorage(name) ? exposeStorage(name, whole) : whole;
   if (!recorded)
     return giveUp("its result depends on how its operand lies in memory");
-  if (!givesTensors(results))
+  if (!givesTensors(results) || (keeping == Keeping::IfPossible && resizesByLayout(name, operands)))
     return results;
   Flattened inputs(context, *recorded), outputs(context, results);
   if (isInPlace && (!holds<Tensor>(operands[0]) ||

@@ -6,7 +6,7 @@ using namespace rushlight::ops;
 
 enum class BagMode : uint8_t { Sum, Mean, Max };
 
-/// The bag of each of `count` indices: one less than how many bags start at or before it.
+/// The bag of each of `count` indices: how many bags after the first start at or before it.
 static Tensor findBags(const Tensor &given, SymInt count) {
   requireRank(given, 1, "the offsets");
   require(given.getSize(0) > 0, "expected at least one offset");
@@ -15,9 +15,9 @@ static Tensor findBags(const Tensor &given, SymInt count) {
   Tensor isInOrder =
       where(equal(iota(offsets.getSize(0)), 0), equal(offsets, 0), offsets >= previous);
   offsets = guard(offsets, isInOrder, makeMessage("the offsets must rise from 0, but {} does not"));
-  Tensor starts =
-      scatter(Combiner::Sum, full({count + 1}, 0, DType::I64), full({}, 1, DType::I64), {offsets});
-  return maximum(scan(Combiner::Sum, slice(starts, 0, 0, count), 0) - 1, 0);
+  Tensor starts = scatter(Combiner::Sum, full({count + 1}, 0, DType::I64),
+                          (iota(offsets.getSize(0)) > 0).to(DType::I64), {offsets});
+  return scan(Combiner::Sum, slice(starts, 0, 0, count), 0);
 }
 
 /// Also gives the bag of each index, the size of each bag, and the rows that hold the maxima.
@@ -41,10 +41,11 @@ static auto embeddingBag(const Tensor &weight, const Tensor &indices, const Tens
   Tensor ownBags = findBags(offsets, indices.getSize(0));
   SymInt bagCount = offsets.getSize(0) - hasLastOffset;
   Tensor bags = paddingIndex < 0 ? ownBags : where(equal(rows, paddingIndex), bagCount, ownBags);
+  bool hasSpare = paddingIndex >= 0 || hasLastOffset;
   auto collect = [&](Combiner combiner, const Operand &start, const Tensor &each) {
     return scatter(combiner,
-                   full(withSize(each.getSizes(), 0, bagCount + 1), start, each.getDType()), each,
-                   {bags});
+                   full(withSize(each.getSizes(), 0, bagCount + hasSpare), start, each.getDType()),
+                   each, {bags});
   };
   Tensor sizes = collect(Combiner::Sum, 0, full(rows.getSizes(), 1, DType::I64)),
          isFilled = unsqueeze(sizes > 0, 1);

@@ -51,6 +51,23 @@ def test_a_few_planes_become_pixels_by_shuffles(planes):
     assert "llvm.intr.masked.gather" not in run_opt(program, "--rushlight-pipeline=to=loops")
 
 
+def test_many_planes_are_sampled_as_pixels():
+    def sample(x, grid):
+        return F.grid_sample(x, grid, align_corners=False)
+
+    program = check(sample, torch.randn(2, 19, 5, 7), torch.randn(2, 9, 4, 2), **CLOSE)
+    kernels = run_opt(program, "--rushlight-pipeline=to=kernels")
+    assert "parallel <[2, 36, 19]> inner <[2, 2]>" in kernels
+
+
+def test_the_gradient_of_a_resize_needs_no_gathers():
+    def backward(grad):
+        return torch.ops.aten.upsample_bilinear2d_backward(grad, [45, 37], [2, 3, 19, 21], False)
+
+    program = check(backward, torch.randn(2, 3, 45, 37), **CLOSE)
+    assert "llvm.intr.masked.gather" not in run_opt(program, "--rushlight-pipeline=to=loops")
+
+
 def test_planes_are_put_into_one_row_of_a_table():
     def put(table, index, planes):
         return table.index_put((index,), planes.mT[None])

@@ -58,6 +58,24 @@ static bool wouldRecompute(const Applicant &applicant) {
   return !reduce || getReducedExtents(reduce) != getExtents(unused);
 }
 
+static bool followsGather(mlir::Value value, int steps) {
+  Operation *op = value.getDefiningOp();
+  if (steps == 0 || !llvm::isa_and_present<MapOp, CastOp>(op))
+    return llvm::isa_and_present<GatherOp>(op);
+  return llvm::any_of(op->getOperands(), [&](auto each) { return followsGather(each, steps - 1); });
+}
+
+/// Whether `op` reduces gathered rows, and the group transposes its result. In the group's loops,
+/// each element of a row would need a gather of its own.
+static bool wouldCrossGatheredRows(ReduceOp op, const Demand &demand) {
+  constexpr int64_t minRow = 8, maxSteps = 3;
+  const Group &group = *demand.group;
+  return group.inner.empty() && group.parallel.size() > 1 && usesAllAxes(demand) &&
+         (getTensorType(op.getResult()).getSizes().back() >= minRow).isTrue() &&
+         !uses({demand.indices.back()}, group.parallel.back().variable) &&
+         followsGather(op.getInput(), maxSteps);
+}
+
 /// All the reductions of a group run over the same inner loops.
 static bool fitsAsReduction(ReduceOp op, const Demand &demand) {
   const Group &group = *demand.group;
@@ -103,7 +121,7 @@ bool core::fitsLoops(const Applicant &applicant) {
   if (mlir::isa<ConvolutionOp>(applicant.op))
     return !demand.group->isRows && fitsAsProduct(applicant.op, demand);
   if (auto reduce = mlir::dyn_cast<ReduceOp>(applicant.op))
-    return fitsAsReduction(reduce, demand);
+    return fitsAsReduction(reduce, demand) && !wouldCrossGatheredRows(reduce, demand);
   return (!applicant.isStored || canStore(demand)) && !wouldRecompute(applicant);
 }
 

@@ -45,6 +45,14 @@ struct Ruler {
 };
 } // namespace
 
+/// With the channels last, a tap is a run of memory and not a gather in each plane. That repays a
+/// transpose unless the planes are few, or most of their pixels are never read.
+static bool repaysTranspose(const Tensor &input, SymInt tapsPerImage) {
+  constexpr int64_t minChannels = 8;
+  SymInt pixels = product(getSizeRange(input, 2, input.getRank()));
+  return (input.getSize(1) >= minChannels).isTrue() && !(tapsPerImage < pixels).isTrue();
+}
+
 static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t method, int64_t outside,
                          bool alignsCorners) {
   int64_t dims = input.getRank() - 2;
@@ -57,9 +65,17 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
   Shape points = withSize(getSizeRange(given, 0, dims + 1), 0, input.getSize(0));
   Tensor grid = widenFloat(matchSizes(given, concat(points, {dims}), "the grid"));
 
-  // Every step has the sizes of all the terms, so that one kernel computes them as it goes.
-  bool channelsLast = isStoredChannelsLast(input);
   SymInt tapCount = Method(method) == Method::Cubic ? 4 : Method(method) == Method::Linear ? 2 : 1;
+  SymInt tapsPerImage = product(concat(getSizeRange(grid, 1, dims + 1), Shape(dims, tapCount)));
+  bool channelsLast = isStoredChannelsLast(input);
+  Tensor image = moveAxis(input, 1, -1);
+  if (!channelsLast && repaysTranspose(input, tapsPerImage)) {
+    // A view is stored in its own order once any step follows, be that only a product with 1.
+    image = image * 1.0;
+    channelsLast = true;
+  }
+
+  // Every step has the sizes of all the terms, so that one kernel computes them as it goes.
   Shape single = concat(concat(points, {1}), Shape(dims, 1));
   Shape sizes = concat(concat(points, {input.getSize(1)}), Shape(dims, tapCount));
   auto arrange = [&](const Tensor &tensor) {
@@ -80,7 +96,7 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
     isInside = isInside & fits;
   }
   indices.push_back(arrange(getIndexAlong(sizes, dims + 1)));
-  Tensor terms = where(isInside, widen(gather(moveAxis(input, 1, -1), indices)), 0) * weights;
+  Tensor terms = where(isInside, widen(gather(image, indices)), 0) * weights;
   Tensor sums = sum(terms, getAxisRange(dims + 2, 2 * dims + 2)).to(input.getDType());
   return channelsLast ? moveAxis(sums, -1, 1) : sums;
 }

@@ -155,16 +155,22 @@ static Tensor scatterTapsAlong(const Tensor &values, int64_t axis, const Taps &t
                                SymInt length) {
   require(length > 0, "the sizes {} leave nothing to sample",
           withSize(values.getSizes(), axis, length));
-  Tensor rows = moveAxis(values, axis, 0), terms = unsqueeze(rows, 1);
-  auto align = [&](const Tensor &table) {
+  // Rows along the last axis would need gathers, so they are transposed in memory. A product with 1
+  // is stored if the taps that share it come first.
+  bool transposes = axis == values.getRank() - 1;
+  Tensor rows = moveAxis(values, axis, 0);
+  Tensor terms = transposes ? unsqueeze(rows * 1.0, 0) : unsqueeze(rows, 1);
+  auto arrange = [&](const Tensor &table) { return transposes ? transpose(table, 0, 1) : table; };
+  auto align = [&](const Tensor &given) {
+    Tensor table = arrange(given);
     return reshape(table, concat(table.getSizes(), Shape(rows.getRank() - 1, 1)));
   };
   terms = terms * align(*taps.weights);
   if (taps.isUsed)
     terms = where(align(*taps.isUsed), terms, 0);
   Tensor zeros = full(withSize(rows.getSizes(), 0, length), 0, rows.getDType());
-  return moveAxis(scatter(Combiner::Sum, zeros, terms, {clamp(taps.indices, 0, length - 1)}), 0,
-                  axis);
+  Tensor indices = arrange(clamp(taps.indices, 0, length - 1));
+  return moveAxis(scatter(Combiner::Sum, zeros, terms, {indices}), 0, axis);
 }
 
 Tensor ops::resampleBackward(const Tensor &grad, const AxisTaps &taps, const Shape &sizes) {
@@ -176,7 +182,7 @@ Tensor ops::resampleBackward(const Tensor &grad, const AxisTaps &taps, const Sha
   Tensor values = widen(matchSizes(grad, results, "the gradient"));
   if (!taps[0].weights || isStoredChannelsLast(grad))
     return scatterTaps(values, taps, sizes).to(grad.getDType());
-  // One axis at a time. Only the last needs gathers, and by then an enlarged image has shrunk.
+  // One axis at a time. Only the last needs transposing, and by then an enlarged image has shrunk.
   for (int64_t dim = -dims; dim < 0; ++dim)
     values = scatterTapsAlong(values, values.getAxis(dim), taps.end()[dim], sizes.end()[dim]);
   return values.to(grad.getDType());

@@ -78,6 +78,15 @@ def grid_sampling():
     yield op("grid_sampler_3d", x[:, None], grid, 2, 0, True)
 
 
+@case(rtol=1e-5, atol=2e-5)
+def grid_sampling_of_many_planes():
+    x, grid = normal(2, 19, 4, 5), normal(2, 3, 7, 2)
+    for method, outside in [(0, 0), (1, 1), (2, 2)]:
+        y = op("grid_sampler_2d", x, grid, method, outside, False)
+        yield y, y.view(-1)
+    yield op("grid_sampler_3d", normal(1, 9, 2, 3, 2), normal(1, 2, 1, 3, 3), 0, 0, True)
+
+
 @case()
 def recurrent_layers():
     def make(gates, features, biases=True, width=3):

@@ -48,7 +48,7 @@ struct Ruler {
 /// With the channels last, a tap is a run of memory and not a gather in each plane. That repays a
 /// transpose unless the planes are few, or most of their pixels are never read.
 static bool repaysTranspose(const Tensor &input, SymInt tapsPerImage) {
-  constexpr int64_t minChannels = 8;
+  constexpr int64_t minChannels = 12;
   SymInt pixels = product(getSizeRange(input, 2, input.getRank()));
   return (input.getSize(1) >= minChannels).isTrue() && !(tapsPerImage < pixels).isTrue();
 }

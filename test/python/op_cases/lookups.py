@@ -84,7 +84,7 @@ def grid_sampling_of_many_planes():
     for method, outside in [(0, 0), (1, 1), (2, 2)]:
         y = op("grid_sampler_2d", x, grid, method, outside, False)
         yield y, y.view(-1)
-    yield op("grid_sampler_3d", normal(1, 9, 2, 3, 2), normal(1, 2, 1, 3, 3), 0, 0, True)
+    yield op("grid_sampler_3d", normal(1, 13, 2, 3, 2), normal(1, 2, 1, 3, 3), 0, 0, True)
 
 
 @case()

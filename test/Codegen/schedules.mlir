@@ -117,15 +117,19 @@ func.func @main(%x: !x, %w: !w) -> !y {
 // Symbolic rows get those too.
 // CHECK-LABEL: rushlight.matmul{{[0-9]+}}
 // AVX2-NEXT: if rows == 1: dot-products tile=1x16 block=1x4096 group=256 left=copied right=in-place prefetch=none epilogue=memory
+// AVX2-NEXT: if rows <= 2: dot-products tile=2x16 block=2x4096 group=256 left=copied right=in-place prefetch=none epilogue=memory
 // AVX2-NEXT: if rows <= 8: dot-products tile=8x16 block=8x4096 group=256 left=copied right=in-place prefetch=none epilogue=memory
 // AVX2-NEXT: fma-tiles tile=6x16 block=510x1024 group=64 left=copied right=copied prefetch=list epilogue=memory
 // AVX512-NEXT: if rows == 1: dot-products tile=1x64 block=1x4096 group=64 left=copied right=in-place prefetch=none epilogue=memory
+// AVX512-NEXT: if rows <= 2: dot-products tile=2x64 block=2x4096 group=64 left=copied right=in-place prefetch=none epilogue=memory
 // AVX512-NEXT: if rows <= 8: dot-products tile=8x64 block=8x4096 group=64 left=copied right=in-place prefetch=none epilogue=memory
 // AVX512-NEXT: fma-tiles tile=6x64 block=1020x1024 group=16 left=copied right=copied prefetch=list epilogue=memory
 // AMX-NEXT: if rows == 1: dot-products tile=1x64 block=1x4096 group=64 left=copied right=in-place prefetch=none epilogue=memory
+// AMX-NEXT: if rows <= 2: dot-products tile=2x64 block=2x4096 group=64 left=copied right=in-place prefetch=none epilogue=memory
 // AMX-NEXT: if rows <= 8: dot-products tile=8x64 block=8x4096 group=64 left=copied right=in-place prefetch=none epilogue=memory
 // AMX-NEXT: amx-tiles tile=32x32 block=256x2048 group=128 left=copied right=copied prefetch=none epilogue=memory
 // NEON-NEXT: if rows == 1: dot-products tile=1x16 block=1x4096 group=256 left=copied right=in-place prefetch=none epilogue=memory
+// NEON-NEXT: if rows <= 2: dot-products tile=2x16 block=2x4096 group=256 left=copied right=in-place prefetch=none epilogue=memory
 // NEON-NEXT: if rows <= 8: dot-products tile=8x16 block=8x4096 group=256 left=copied right=in-place prefetch=none epilogue=memory
 // NEON-NEXT: fma-tiles tile=6x16 block=1020x1024 group=64 left=copied right=copied prefetch=list epilogue=memory
 !x = !torch.vtensor<[?,4096],bf16>

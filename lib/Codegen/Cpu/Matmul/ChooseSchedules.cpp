@@ -367,6 +367,9 @@ std::vector<MatmulSchedule> codegen::chooseSchedules(const MatmulProblem &proble
   // gets its own. Each further case would add to the compile time.
   if (int64_t few = optimize ? getFewRowsLimit(problem, target) : 0) {
     addCase(eq(problem.rows, 1), 1);
+    // Dot products of more rows read fewer columns side by side, and so wait longer for memory.
+    if (problem.suitsDotProducts)
+      addCase(problem.rows <= 2, min(problem.rows, 2));
     addCase(problem.rows <= few, min(problem.rows, few));
   } else if (int64_t streamed = optimize ? getStreamedRowsLimit(problem, target) : 0) {
     addCase(problem.rows <= streamed, min(problem.rows, streamed));

@@ -42,15 +42,22 @@ class Decode(torch.nn.Module):
         super().__init__()
         # The prompt is for an engine that fills a cache of its own.
         self.model, self.prompt = model, prompt
+        self.adds_mask = False
+
+    def suit_onnx(self) -> None:
+        """The attention that is exported adds its mask to the scores, whatever the mask's dtype."""
+        self.adds_mask = True
 
     def forward(
         self, token: torch.Tensor, position: torch.Tensor, *cache: torch.Tensor
     ) -> tuple[torch.Tensor]:
-        is_visible = torch.arange(cache[0].shape[2]) <= position[:, None]
+        mask = torch.arange(cache[0].shape[2]) <= position[:, None]
+        if self.adds_mask:
+            mask = torch.where(mask, 0.0, -torch.inf).to(cache[0].dtype)
         output = self.model(
             input_ids=token,
             position_ids=position[None],
-            attention_mask=is_visible[None, None],
+            attention_mask=mask[None, None],
             past_key_values=_InPlaceCache(cache, position),
         )
         return (output.logits,)

@@ -1,0 +1,1 @@
+"""Generates text with language models."""

@@ -1,0 +1,1 @@
+"""Turns a model that `transformers` defines into a program. Only a first start imports this."""

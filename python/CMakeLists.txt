@@ -35,7 +35,7 @@ endif()
 file(MAKE_DIRECTORY ${package}/lib)
 file(CREATE_LINK ../../../lib/rushlight ${package}/lib/rushlight SYMBOLIC)
 file(GLOB sources CONFIGURE_DEPENDS LIST_DIRECTORIES true
-  rushlight/*.py rushlight/*.pyi rushlight/py.typed rushlight/_torch)
+  rushlight/*.py rushlight/*.pyi rushlight/py.typed rushlight/_torch rushlight/llm)
 foreach(source IN LISTS sources)
   cmake_path(GET source FILENAME name)
   file(RELATIVE_PATH target ${package} ${source})

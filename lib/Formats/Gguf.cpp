@@ -1,6 +1,6 @@
 /// A GGUF file is a list of properties, a list of tensor descriptions, and the tensors' bytes.
 #include "Readers.h"
-#include "rushlight/Support/BlockFormats.h"
+#include "rushlight/Support/StoredBlockFormats.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "rushlight/Support/BlockFormats.h"
+#include "rushlight/Support/StoredBlockFormats.h"
 
 #include <gtest/gtest.h>
 

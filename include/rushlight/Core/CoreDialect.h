@@ -107,4 +107,6 @@ inline TensorType getTensorType(mlir::Value value) {
   return mlir::cast<TensorType>(value.getType());
 }
 
+inline DType getDType(mlir::Value value) { return getTensorType(value).getDType(); }
+
 } // namespace rushlight::core

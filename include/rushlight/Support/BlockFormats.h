@@ -2,9 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <span>
-#include <string_view>
 
 namespace rushlight {
 
@@ -18,27 +15,5 @@ struct BlockFormat {
 
   bool operator==(const BlockFormat &) const = default;
 };
-
-/// A way to store a row of a quantised weight, as equal records of codes, scales and offsets.
-struct StoredBlockFormat {
-  std::string_view name;
-  /// Its number in GGUF files.
-  uint32_t ggmlType;
-  /// What a record holds, and its size. It may hold several blocks.
-  int64_t recordElements, recordBytes;
-  /// None if the codes are indices into a table of values or of vectors.
-  std::optional<BlockFormat> blocks;
-
-  /// Where the parts of a record begin, if those are one f16 scale and codes of a signed byte each.
-  struct PlainFields {
-    int64_t scale, codes;
-  };
-  std::optional<PlainFields> fields;
-};
-
-std::span<const StoredBlockFormat> getStoredBlockFormats();
-
-/// Null if the number is that of no quantised type.
-const StoredBlockFormat *findGgmlBlockFormat(uint32_t ggmlType);
 
 } // namespace rushlight

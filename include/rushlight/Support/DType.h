@@ -14,6 +14,7 @@ inline bool isInteger(DType dtype) { return dtype >= DType::U8 && dtype <= DType
 inline bool isFloat(DType dtype) { return dtype >= DType::F16 && dtype <= DType::F64; }
 inline bool isComplex(DType dtype) { return dtype >= DType::C32; }
 inline bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+inline bool isByte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 inline bool isIntegerOrBool(DType dtype) { return dtype <= DType::I64; }
 
 int64_t getByteSize(DType dtype);

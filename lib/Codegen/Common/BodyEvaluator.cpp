@@ -14,8 +14,6 @@ namespace arith = mlir::arith;
 using mlir::Operation;
 using mlir::Value;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 Point Point::with(SymInt variable, SymInt coordinate) const {
   Point point = *this;
   point.coordinates[variable] = coordinate;

@@ -7,8 +7,6 @@ using namespace rushlight::core;
 using enum MapKind;
 using mlir::Value;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 namespace {
 class ConvolutionRewriter final : public ProductRewriter {
 public:

@@ -10,8 +10,6 @@ using mlir::Value;
 /// No program scales its codes more often, and the search must end.
 static constexpr size_t maxScales = 3;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 /// Whether a cast changes at most the last bit of an f32.
 static bool keepsValues(CastOp cast) {
   DType from = getDType(cast.getInput()), to = getDType(cast);

@@ -12,8 +12,6 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::Value;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 namespace {
 class MatmulRewriter final : public ProductRewriter {
 public:

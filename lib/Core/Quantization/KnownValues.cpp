@@ -14,8 +14,6 @@ static constexpr int maxDepth = 6;
 /// A larger literal is a weight, and not a table of parameters.
 static constexpr int64_t maxLiteralBytes = 1 << 20;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 Bounds core::getBounds(DType dtype) {
   if (!isIntegerOrBool(dtype))
     return {-INFINITY, INFINITY};

@@ -5,8 +5,6 @@
 
 namespace rushlight::core {
 
-inline bool isByte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
-
 /// Inclusive bounds on the elements that are not NaN.
 struct Bounds {
   double least, greatest;

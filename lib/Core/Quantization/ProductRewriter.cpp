@@ -10,8 +10,6 @@ using namespace rushlight::core;
 using enum MapKind;
 using mlir::Value;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 /// Whether the zero point is known to be one of the codes. Its term is then exact in integers.
 bool ProductRewriter::hasByteZeroPoint(const Dequantized &operand) {
   if (!operand.zeroPoint)

@@ -23,8 +23,6 @@ static constexpr size_t maxSteps = 16;
 /// How many inserts deep a quantisation moves, and how many a max pooling's operand may have.
 static constexpr int maxParts = 256, maxPooledParts = 4;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 static bool keepsOrder(const Step &step) {
   if (step.kind == Mul || step.kind == Div)
     return step.constant > 0 && std::isfinite(step.constant);

@@ -16,8 +16,6 @@ using namespace rushlight::core;
 using mlir::Operation;
 using mlir::Value;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 static bool isOfBlock(Value value) { return findSharedRun(value) >= minBlockSize; }
 
 /// The bits of the first whole numbers behind `value` that differ within a block, or 0.

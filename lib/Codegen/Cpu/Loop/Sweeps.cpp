@@ -15,8 +15,6 @@ static constexpr int64_t maxSingleTerms = 2048;
 /// A sum that may have more cascades, as PyTorch's do: it adds up blocks of so many terms.
 static constexpr int64_t termsPerBlock = 256;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 Sweeps::Sweeps(KernelEmitter &emitter, mlir::Block &body, llvm::ArrayRef<SymInt> variables,
                llvm::ArrayRef<SymInt> extents, int64_t width, int64_t outerWidth, Hooks hooks)
     : emitter(emitter), width(width), outerWidth(outerWidth),

@@ -12,8 +12,6 @@ using namespace rushlight::codegen;
 using mlir::Value;
 using enum MultiplyInstruction::Kind;
 
-static bool isByte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8; }
-
 static bool hasVnni(const Target &target) {
   return target.has(target.vectorBytes == 64 ? "avx512vnni" : "avxvnni");
 }

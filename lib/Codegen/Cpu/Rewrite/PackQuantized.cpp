@@ -13,8 +13,6 @@ using namespace rushlight::core;
 using mlir::OpOperand;
 using mlir::Value;
 
-static DType getDType(Value value) { return getTensorType(value).getDType(); }
-
 /// The operand of the casts that `use` ends in, as far back as that holds the same codes.
 static OpOperand &skipCastsOfCodes(OpOperand &use) {
   auto cast = use.get().getDefiningOp<CastOp>();

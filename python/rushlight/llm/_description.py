@@ -60,6 +60,8 @@ class Description:
     # Each T that `prefill` takes, in rising order. A model's own code may rule some out, and 1 is
     # never among them. What is left over of a prompt goes through `decode`.
     chunk_lengths: tuple[int, ...] = ()
+    # The greatest B. It is 1 if the model's code takes one length for all rows, as T5's does.
+    largest_batch: int = 1
     pools: tuple[Pool, ...] = ()
     source: Source | None = None
 

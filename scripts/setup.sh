@@ -19,7 +19,7 @@ build_packages=(
 python_packages=(
   numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest
   nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil mpi4py
-  torchao
+  torchao llguidance starlette uvicorn openai
 )
 torch_version=2.16
 oldest_torch_version=2.10

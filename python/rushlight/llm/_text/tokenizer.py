@@ -1,0 +1,59 @@
+"""A model's tokenizer."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..._errors import Error
+from .._extra import needed_for
+
+if TYPE_CHECKING:
+    import tokenizers
+
+
+class Tokenizer:
+    def __init__(self, source: bytes) -> None:
+        """`source` is a `tokenizer.json`."""
+        self.source = source
+
+    @cached_property
+    def backend(self) -> "tokenizers.Tokenizer":
+        with needed_for("text"):
+            import tokenizers
+        try:
+            backend = tokenizers.Tokenizer.from_buffer(self.source)
+        except ValueError as error:
+            raise Error(f"the model's tokenizer cannot be read: {error}") from None
+        # A file may ask for these, which would change a prompt without a word.
+        backend.no_truncation()
+        backend.no_padding()
+        return backend
+
+    @cached_property
+    def added_tokens(self) -> "dict[int, tokenizers.AddedToken]":
+        """Those that are matched in the text before the rest is split."""
+        return dict(self.backend.get_added_tokens_decoder())
+
+    @cached_property
+    def special_tokens(self) -> dict[int, str]:
+        return {id: token.content for id, token in self.added_tokens.items() if token.special}
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        """Special tokens that the text spells count as such."""
+        require_unicode(text)
+        # Only the methods for batches let other threads run, and this one works out no offsets.
+        (encoding,) = self.backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        return list(encoding.ids)
+
+    def decode(self, ids: list[int]) -> str:
+        """Special tokens are spelled out."""
+        return str(self.backend.decode(ids, skip_special_tokens=False))
+
+
+def require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        code = ord(text[error.start])
+        raise Error(
+            f"the text is not valid Unicode: it holds the lone surrogate U+{code:04X}", "usage"
+        ) from None

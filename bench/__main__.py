@@ -12,6 +12,7 @@ from . import chart, report, sweep
 from .artefacts import Maker
 from .case import Case, find_cache, find_tool, write_whole
 from .catalog import ENGINES, FROZEN, PEERS, Workload, list_workloads
+from .options import parse_positive
 from .results import Results, count_cores, describe_setup
 from .runner import Contender, Limits, race
 
@@ -19,12 +20,6 @@ from .runner import Contender, Limits, race
 _MODEL_SECONDS, _SHORT_SECONDS = 0.3, 0.05
 _ROOT = Path(__file__).resolve().parents[1]
 _PAIRS = _ROOT.parent / "shared/faults/sizes"
-
-
-def _parse_positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"expected a positive whole number, not '{text}'")
-    return int(text)
 
 
 def _parse_folder(text: str) -> Path:
@@ -46,10 +41,10 @@ def _parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", metavar="WORKLOAD", help="a name, a pattern or a group (all)")
     add("--engines", type=_parse_engines, default=ENGINES, help=f"some of {','.join(ENGINES)}")
     add("--quick", action="store_true", help="leave out the engines that seldom win")
-    add("--threads", type=_parse_positive, default=cores, help="for each engine (%(default)s)")
-    add("--rounds", type=_parse_positive, default=7, help="turns for each engine (%(default)s)")
-    add("--call-limit", type=_parse_positive, default=15, help="in seconds (%(default)s)")
-    add("--compile-limit", type=_parse_positive, default=400, help="in seconds (%(default)s)")
+    add("--threads", type=parse_positive, default=cores, help="for each engine (%(default)s)")
+    add("--rounds", type=parse_positive, default=7, help="turns for each engine (%(default)s)")
+    add("--call-limit", type=parse_positive, default=15, help="in seconds (%(default)s)")
+    add("--compile-limit", type=parse_positive, default=400, help="in seconds (%(default)s)")
     add("--cache", type=Path, default=cache, help="for exports and compiled files (%(default)s)")
     add("--output", type=Path, help="the folder of the results (build/results, or results-tiny)")
     pairs = _PAIRS if _PAIRS.exists() else None

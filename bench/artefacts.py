@@ -42,7 +42,6 @@ _DYNAMIC_ONNX = Artefact("onnx-dynamic", "peer_quantizers:quantize_onnx_dynamica
 _NNCF = Artefact("nncf", "peer_quantizers:quantize_with_nncf", "nncf")
 _IREE_TEXT = Artefact("iree-text", "exports:make_iree_text", "iree-base-compiler")
 _VMFB = Artefact("vmfb", "engines.iree_cpu:compile_text", "iree-base-compiler")
-_GGUF = Artefact("gguf", "exports:make_gguf", "gguf")
 
 RECIPES = {
     FROZEN: Recipe("frozen:Frozen", (TEXT, _RUSH)),
@@ -57,7 +56,6 @@ RECIPES = {
     "openvino": Recipe("open_vino:OpenVino", (_ONNX,)),
     "openvino-nncf": Recipe("open_vino:Int8", (_ONNX, _NNCF)),
     "iree": Recipe("iree_cpu:Iree", (_IREE_TEXT, _VMFB)),
-    "llama.cpp": Recipe("llama_cpp:LlamaCpp", (_GGUF,)),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 FROZEN, UNFROZEN, ONE_THREAD = "rushlight", "rushlight-unfrozen", "rushlight-1-thread"
 _INT8_PEERS = ("onnxruntime-static", "onnxruntime-dynamic", "openvino-nncf")
 _USUAL_PEERS = ("eager", "inductor", "zentorch", "onnxruntime", "openvino")
-PEERS = (*_USUAL_PEERS, "iree", "llama.cpp", *_INT8_PEERS)
+PEERS = (*_USUAL_PEERS, "iree", *_INT8_PEERS)
 ENGINES = (FROZEN, UNFROZEN, ONE_THREAD, *PEERS)
 
 Group = Literal["models", "training", "half", "quantized", "int8", "matmul", "sizes", "scaling"]
@@ -104,10 +104,9 @@ def _list_narrow_weights(is_tiny: bool) -> list[Workload]:
         group: Group = "quantized" if blocks else "half"
         return Workload(name, title, group, f"llama.{step}", arguments, **fields)
 
-    half = {"engines": (*_WITH_IREE, "llama.cpp"), "tolerance": 1e-2, "goal": 0.85}
+    half = {"engines": _WITH_IREE, "tolerance": 1e-2, "goal": 0.85}
     decode = half | {"minor_engines": (UNFROZEN, "inductor", "zentorch"), "limit": "memory"}
-    # llama.cpp rounds the activations to eight bits where the weights are quantised.
-    quantized = {"engines": (FROZEN, "iree", "llama.cpp"), "tolerance": 5e-2, "limit": "memory"}
+    quantized = {"engines": (FROZEN, "iree"), "tolerance": 1e-2, "limit": "memory"}
     quantized["minor_engines"] = ()
     bf16 = {
         "engines": (FROZEN, UNFROZEN, "eager", "inductor", "zentorch", "openvino"),

@@ -84,9 +84,13 @@ def count_cores() -> int:
     return min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
 
 
+def name_cpu() -> str:
+    names: list[str] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return names[0] if names else platform.machine()
+
+
 def describe_setup(threads: int, is_tiny: bool) -> dict[str, Any]:
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    setup = {"cpu": names[0] if names else platform.machine(), "threads": threads, "tiny": is_tiny}
+    setup = {"cpu": name_cpu(), "threads": threads, "tiny": is_tiny}
     return setup | {package: get_version(package) for package in _PACKAGES}
 
 

@@ -81,8 +81,6 @@ class Contender:
         assert self._child
         results, taken = self._child.ask("worker:get_results", activity=activity, seconds=seconds)
         expected = self.case.load_expected()
-        # It keeps the keys and values to itself.
-        expected = expected[:1] if self.engine == "llama.cpp" else expected
         measure = measure_distance if self.case.workload.narrowing == "int8" else measure_error
         error = measure(results, expected)
         if error > (tolerance := self.case.workload.tolerance):

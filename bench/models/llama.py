@@ -38,10 +38,9 @@ class _InPlaceCache(transformers.Cache):
 class Decode(torch.nn.Module):
     """Writes one token's keys and values into the cache, and gives its logits."""
 
-    def __init__(self, model: Any, prompt: list[int]) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        # The prompt is for an engine that fills a cache of its own.
-        self.model, self.prompt = model, prompt
+        self.model = model
         self.adds_mask = False
 
     def suit_onnx(self) -> None:
@@ -97,5 +96,4 @@ def decode(is_tiny: bool, blocks: str | None = None) -> Work:
     cache = [torch.nn.functional.pad(part.half(), (0, 0, 0, _SPARE_POSITIONS)) for part in parts]
     inputs = logits.argmax(-1), torch.tensor([prompt.shape[1]]), *(c.contiguous() for c in cache)
     weights = [each for key, each in narrow.state_dict().items() if "embed_tokens" not in key]
-    tokens = prompt[0].tolist()
-    return Work(Decode(narrow, tokens), inputs, Decode(wide, tokens), count_bytes(*weights, *cache))
+    return Work(Decode(narrow), inputs, Decode(wide), count_bytes(*weights, *cache))

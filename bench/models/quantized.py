@@ -26,14 +26,9 @@ torch.library.register_fake("bench::q4", _infer_result)
 
 
 class Q8Linear(torch.nn.Module):
-    kind = gguf.GGMLQuantizationType.Q8_0
-
     def __init__(self, blocks: torch.Tensor) -> None:
         super().__init__()
         self.weight = torch.nn.Buffer(blocks)
-
-    def get_blocks(self) -> torch.Tensor:
-        return self.weight
 
     def forward(self, x: torch.Tensor) -> Any:
         words = self.weight.view(torch.int16).view(len(self.weight), -1, 1 + BLOCK // 2)
@@ -42,8 +37,6 @@ class Q8Linear(torch.nn.Module):
 
 
 class Q4Linear(torch.nn.Module):
-    kind = gguf.GGMLQuantizationType.Q4_1
-
     def __init__(self, blocks: torch.Tensor) -> None:
         super().__init__()
         d, m, pairs = blocks.view(len(blocks), -1, 4 + BLOCK // 2).split([2, 2, BLOCK // 2], -1)
@@ -52,11 +45,6 @@ class Q4Linear(torch.nn.Module):
         self.d = torch.nn.Buffer(d.contiguous().view(torch.float16))
         self.m = torch.nn.Buffer(m.contiguous().view(torch.float16))
         self.qs = torch.nn.Buffer(values[..., ::2] | values[..., 1::2] << 4)
-
-    def get_blocks(self) -> torch.Tensor:
-        low, high = torch.stack([self.qs & 15, self.qs >> 4], -1).flatten(-2).chunk(2, -1)
-        parts = [self.d.view(torch.uint8), self.m.view(torch.uint8), low | high << 4]
-        return torch.cat(parts, -1).flatten(1)
 
     def forward(self, x: torch.Tensor) -> Any:
         return torch.ops.bench.q4(x, self.d, self.qs, self.m)

@@ -1,0 +1,1 @@
+"""Races `rushlight.llm` beside llama.cpp on the same GGUF files. ../README.md gives the method."""

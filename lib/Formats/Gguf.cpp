@@ -78,26 +78,59 @@ static Description readDescription(Cursor &cursor) {
   return tensor;
 }
 
-/// One field of every record, as sharktank's exports ask for it: [rows..., records, field].
-static StoredTensor describeField(const InputFile &file, const Description &tensor,
-                                  std::string_view suffix, DType dtype, int64_t fieldOffset,
-                                  int64_t fieldElements) {
+/// One part of every record, [rows..., records, `elements`], which `copy` takes from a record.
+template <typename Copy>
+static StoredTensor describePart(const InputFile &file, const Description &tensor,
+                                 std::string_view suffix, DType dtype, int64_t elements,
+                                 Copy copy) {
   const StoredBlockFormat &stored = *findGgmlBlockFormat(tensor.ggmlType);
   HostType type{dtype, tensor.sizes};
   type.sizes.back() /= stored.recordElements;
-  type.sizes.push_back(fieldElements);
-  int64_t fieldBytes = fieldElements * getByteSize(dtype), recordBytes = stored.recordBytes;
-  int64_t bytes = getByteCountInFile(file, type), count = bytes / fieldBytes;
+  type.sizes.push_back(elements);
+  int64_t partBytes = elements * getByteSize(dtype), recordBytes = stored.recordBytes;
+  int64_t bytes = getByteCountInFile(file, type), count = bytes / partBytes;
   std::string_view data = file.slice(tensor.offset, count * recordBytes, tensor.key);
   auto read = [=](int64_t) {
-    Buffer records = file.load(data, 1), field = allocateBuffer(bytes);
+    Buffer records = file.load(data, 1), part = allocateBuffer(bytes);
     for (int64_t record = 0; record < count; ++record)
-      std::memcpy(field.get() + record * fieldBytes,
-                  records.get() + record * recordBytes + fieldOffset, fieldBytes);
+      copy(records.get() + record * recordBytes, part.get() + record * partBytes);
     file.requireUnchanged();
-    return field;
+    return part;
   };
   return {file.getPath(), format("{}:{}", tensor.key, suffix), type, bytes, "", read};
+}
+
+/// sharktank's exports ask for the scales, offsets and codes of a tensor as weights of their own.
+/// That takes a format whose codes are plain bytes or nibbles, with no scales within a record.
+static void addParts(const InputFile &file, const Description &tensor,
+                     const StoredBlockFormat &stored, std::vector<StoredTensor> &tensors) {
+  const std::optional<RecordLayout> &layout = stored.layout;
+  if (!layout || layout->codes.fields.size() != 1 || layout->codes.bias != 0 ||
+      !layout->values.empty() || !layout->scale.multipliers.fields.empty())
+    return;
+  auto addBytes = [&](std::string_view suffix, DType dtype, int64_t elements, int64_t first) {
+    auto copy = [=, bytes = elements * getByteSize(dtype)](const std::byte *from, std::byte *to) {
+      std::memcpy(to, from + first, bytes);
+    };
+    tensors.push_back(describePart(file, tensor, suffix, dtype, elements, copy));
+  };
+  addBytes("d", DType::F16, 1, layout->scale.byteOffset);
+  if (layout->offset)
+    addBytes("m", DType::F16, 1, layout->offset->byteOffset);
+  const BitField &codes = layout->codes.fields.front();
+  int64_t first = codes.offset / 8, half = stored.recordElements / 2;
+  if (codes.bits == 8)
+    return addBytes("qs", DType::I8, stored.recordElements, first);
+  // A stored byte has a code of each half of the block, and sharktank's has two neighbours.
+  auto pairNeighbours = [=](const std::byte *from, std::byte *to) {
+    constexpr std::byte low{0x0f};
+    for (int64_t pair = 0; pair < half / 2; ++pair) {
+      std::byte even = from[first + 2 * pair], odd = from[first + 2 * pair + 1];
+      to[pair] = (even & low) | odd << 4;
+      to[half / 2 + pair] = even >> 4 | (odd & ~low);
+    }
+  };
+  tensors.push_back(describePart(file, tensor, "qs", DType::U8, half, pairNeighbours));
 }
 
 /// That of a quantised tensor is the bytes of its blocks, row by row, as the gguf package and
@@ -129,11 +162,8 @@ static void addTensor(const InputFile &file, const Description &tensor,
     return;
   }
   const StoredBlockFormat *stored = findGgmlBlockFormat(tensor.ggmlType);
-  if (stored && stored->fields) {
-    tensors.push_back(describeField(file, tensor, "d", DType::F16, stored->fields->scale, 1));
-    tensors.push_back(describeField(file, tensor, "qs", DType::I8, stored->fields->codes,
-                                    stored->recordElements));
-  }
+  if (stored)
+    addParts(file, tensor, *stored, tensors);
   std::string_view data = file.slice(tensor.offset, getByteCountInFile(file, *type), tensor.key);
   tensors.push_back(StoredTensor::inFile(file, tensor.key, data, type));
   if (stored)

@@ -4,6 +4,7 @@ rushlight_library(RushlightOps
     Layout.cpp Map.cpp Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp
     Value.cpp Views.cpp
     ATen/Activation.cpp ATen/Attention.cpp ATen/Bag.cpp ATen/BatchNorm.cpp ATen/Binary.cpp
+    ATen/BlockDecoding.cpp
     ATen/Comparison.cpp ATen/Conversion.cpp ATen/Convolution.cpp ATen/Distance.cpp ATen/Einsum.cpp
     ATen/Factory.cpp ATen/Fourier.cpp ATen/GridSample.cpp ATen/Indexing.cpp ATen/Interpolation.cpp
     ATen/Loss.cpp ATen/Matmul.cpp ATen/Normalization.cpp ATen/Padding.cpp ATen/Pooling.cpp

@@ -3,6 +3,7 @@
 #include "rushlight/Driver/Emit.h"
 #include "rushlight/Ops/Catalog.h"
 #include "rushlight/Session/Session.h"
+#include "rushlight/Support/StoredBlockFormats.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
@@ -53,12 +54,22 @@ static nb::dict listOpSynonyms() {
   return synonyms;
 }
 
+static nb::list listBlockFormats() {
+  nb::list formats;
+  for (const StoredBlockFormat &stored : getStoredBlockFormats())
+    if (stored.layout)
+      formats.append(
+          nb::make_tuple(stored.name, stored.ggmlType, stored.recordElements, stored.recordBytes));
+  return formats;
+}
+
 NB_MODULE(_compiler, module) {
   // It defines the types, and what becomes of errors.
   nb::module_::import_("rushlight._native");
   module.def("compile", compile);
   module.def("export", exportText, nb::call_guard<nb::gil_scoped_release>());
   module.def("is_op_defined", isOpDefined);
+  module.def("list_block_formats", listBlockFormats);
   module.def("list_op_families", listOpFamilies);
   module.def("list_op_synonyms", listOpSynonyms);
 }

@@ -10,6 +10,7 @@ import transformers.integrations.moe  # noqa: F401 (Defines that package's ops.)
 from harness import ROOT, Program
 
 from rushlight import _compiler
+from rushlight.llm._capture import blocks  # noqa: F401 (Defines the op of our own.)
 
 PAGE = ROOT / "docs/ops.md"
 

@@ -1,5 +1,6 @@
 /// The `quantized_decomposed` ops, which keep quantized values in plain integer tensors. They
 /// differ in the order of their roundings, and each follows its own.
+#include "BlockDecoding.h"
 #include "rushlight/Ops/Define.h"
 
 using namespace rushlight;
@@ -160,6 +161,7 @@ static TensorPair chooseForTokensAsymmetric(const Tensor &input, DType /*dtype*/
 }
 
 void ops::registerQuantizationOps(OpRegistry &ops) {
+  ops.add("rushlight::decode_blocks(Tensor blocks, str format) -> Tensor", decodeBlocks);
   ops.add("quantized_decomposed::choose_qparams.tensor(Tensor input, int quant_min, int quant_max, "
           "float eps, ScalarType dtype) -> (Tensor, Tensor)",
           chooseForTensor<false>);

@@ -3,6 +3,8 @@ import math
 import torch
 from harness import op
 
+from rushlight.llm._capture.blocks import FORMATS
+
 from . import ALL_SIZES, FLOATS, SPECIAL, case, given, integers, normal, special
 
 EXTREMES = [1e-30, -3e-5, 0.999, 1.0001, 3.5, 8.0, 1e25, -1e25]
@@ -129,6 +131,20 @@ def quantization():
     yield both_ways("token", x, scales[:2, None], zeros[:2, None], *signed, more=[torch.float32])
     grouped = scales.view(2, 2), zeros.view(2, 2)
     yield both_ways("channel_group", x, *grouped, *signed, 2, more=[torch.float16])
+
+
+@case(sizes=("static", "unknown"), rtol=0, atol=0)
+def block_formats():
+    """Eager PyTorch runs the gguf package. Random bytes give NaNs, infinities and subnormals too."""
+
+    def decode(name, *sizes):
+        return op("rushlight::decode_blocks", integers(0, 256, *sizes, dtype=torch.uint8), name)
+
+    for name, stored in FORMATS.items():
+        yield decode(name, 2, 19, 3 * stored.block_bytes)
+    every_exponent = given([[power, *range(7, 256, 16)] for power in range(256)], torch.uint8)
+    yield op("rushlight::decode_blocks", every_exponent, "MXFP4")
+    yield decode("Q5_0", 22), decode("Q4_K", 0, 144), decode("Q8_0", 3, 0)
 
 
 @case(rtol=0, atol=0)

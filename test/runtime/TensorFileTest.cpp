@@ -150,6 +150,19 @@ TEST_F(TensorFile, GgufHasPlainTensorsAndQ8Parts) {
   EXPECT_ERROR(parse(makeGguf(99, 256, "")).at(0).load(), "unknown ggml type 99");
 }
 
+TEST_F(TensorFile, TheQ4PartsOfGgufHaveNeighboursInAByte) {
+  // The codes count from 0 to 15, and then down again.
+  std::string stored, paired = "\x10\x32\x54\x76\x98\xba\xdc\xfe\xef\xcd\xab\x89\x67\x45\x23\x01";
+  for (int code = 0; code < 16; ++code)
+    stored.push_back(char(code | (15 - code) << 4));
+  std::vector<StoredTensor> parts = parse(makeGguf(3, 32, "12ab" + stored + "34cd" + stored));
+  EXPECT_EQ(std::string(parts.at(0).load({DType::F16, {2, 1, 1}}).getElements<char>(), 4), "1234");
+  EXPECT_EQ(parts.at(1).key, "w:m");
+  EXPECT_EQ(std::string(parts[1].load({DType::F16, {2, 1, 1}}).getElements<char>(), 4), "abcd");
+  EXPECT_EQ(std::string(parts.at(2).load({DType::U8, {2, 1, 16}}).getElements<char>(), 32),
+            paired + paired);
+}
+
 TEST_F(TensorFile, DamageIsNeverWorseThanAnError) {
   for (const std::string &whole :
        {makeGguf(0, 1, pack(1.f, 2.f)), makeIrpa("w", "data"),

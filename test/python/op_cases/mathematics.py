@@ -135,7 +135,7 @@ def quantization():
 
 @case(sizes=("static", "unknown"), rtol=0, atol=0)
 def block_formats():
-    """Eager PyTorch runs the gguf package. Random bytes give NaNs, infinities and subnormals too."""
+    """Eager PyTorch runs the gguf package. Random bytes give NaNs and subnormals too."""
 
     def decode(name, *sizes):
         return op("rushlight::decode_blocks", integers(0, 256, *sizes, dtype=torch.uint8), name)

@@ -7,6 +7,7 @@ PyTorch runs the `gguf` package's dequantiser, which gives the same numbers.
 from dataclasses import dataclass
 
 import gguf
+import numpy as np
 import torch
 
 from ... import _compiler
@@ -37,7 +38,9 @@ def get_format(name: str) -> BlockFormat:
 def _make_result(blocks: torch.Tensor, format: str) -> torch.Tensor:
     stored = get_format(format)
     torch._check(
-        blocks.dtype == torch.uint8 and blocks.ndim > 0 and blocks.size(-1) % stored.block_bytes == 0,
+        blocks.dtype == torch.uint8
+        and blocks.ndim > 0
+        and blocks.size(-1) % stored.block_bytes == 0,
         lambda: f"expected uint8 rows of whole {format} blocks, got {blocks.dtype} {blocks.shape}",
     )
     elements = blocks.size(-1) // stored.block_bytes * stored.block_elements
@@ -46,11 +49,12 @@ def _make_result(blocks: torch.Tensor, format: str) -> torch.Tensor:
 
 @torch.library.custom_op("rushlight::decode_blocks", mutates_args=())
 def decode_blocks(blocks: torch.Tensor, format: str) -> torch.Tensor:
-    """From uint8 [..., row bytes], as a GGUF file's tensors are read, to float32 [..., elements]."""
+    """From uint8 [..., row bytes], as GGUF tensors are read, to float32 [..., elements]."""
     result = _make_result(blocks, format)
     if result.numel() > 0:
         ggml_type = gguf.GGMLQuantizationType[format]
-        result.numpy()[...] = gguf.dequantize(blocks.contiguous().numpy(), ggml_type)
+        with np.errstate(all="ignore"):
+            result.numpy()[...] = gguf.dequantize(blocks.contiguous().numpy(), ggml_type)
     return result
 
 

@@ -89,6 +89,10 @@ class Inputs:
         order = window.get_order()
         self._bind_permuted(node, self._read(node, value, order) if is_written else value, order)
 
+    def bind_value(self, node: Node, value: Value) -> None:
+        """Binds a value that the caller has written."""
+        self._values[node] = value
+
     def bind_number(self, node: Node) -> bool:
         """Binds a constant, or a number that follows from earlier arguments. False if neither."""
         example = node.meta["val"]

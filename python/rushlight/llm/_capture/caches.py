@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -25,12 +25,16 @@ class Rows:
     # The same less the new ones. It is what the model takes for the length of its cache.
     past_count: Any
     is_padded: bool
+    # The sliding windows that the model has made masks for.
+    masked_windows: set[int] = field(default_factory=set)
 
     def write(self, heads: Heads, states: torch.Tensor) -> None:
         paging.write(self.pools[heads.pool], heads.first, self.pages, self.start, states)
 
-    def read(self, heads: Heads, length: torch.Tensor) -> torch.Tensor:
-        held = paging.read(self.pools[heads.pool], heads.first, heads.count, self.pages, length)
+    def read(self, heads: Heads, length: torch.Tensor, window: int | None) -> torch.Tensor:
+        first = self.start - (window - 1) if window and window in self.masked_windows else None
+        pool = self.pools[heads.pool]
+        held = paging.read(pool, heads.first, heads.count, self.pages, length, first)
         if self.is_padded:
             return held
         # The copy costs nothing, and keeps PyTorch from asking whether the last page is full.
@@ -38,11 +42,12 @@ class Rows:
 
 
 class _PagedLayer(cache_utils.DynamicLayer):
-    """It serves a sliding window too, as the model's mask hides the keys before that."""
+    """With a sliding window it has all keys too, and the model's mask hides the early ones."""
 
-    def __init__(self, rows: Rows, heads: Sequence[Heads]) -> None:
+    def __init__(self, rows: Rows, places: LayerPlaces) -> None:
         cache_utils.DynamicLayer.__init__(self)
-        self.is_initialized, self._rows, self._heads = True, rows, heads
+        self.is_initialized = True
+        self._rows, self._heads, self._window = rows, places.heads, places.window
 
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
@@ -52,7 +57,7 @@ class _PagedLayer(cache_utils.DynamicLayer):
         return self.read(self._rows.start + key_states.shape[2])
 
     def read(self, length: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        self.keys, self.values = (self._rows.read(heads, length) for heads in self._heads)
+        self.keys, self.values = (self._rows.read(x, length, self._window) for x in self._heads)
         return self.keys, self.values
 
     def get_seq_length(self) -> Any:
@@ -85,7 +90,7 @@ class _RecurrentLayer(cache_utils.LinearAttentionLayer):
 
 class _HybridLayer(_RecurrentLayer, _PagedLayer):  # type: ignore[misc]
     def __init__(self, rows: Rows, places: LayerPlaces, slot: torch.Tensor) -> None:
-        _PagedLayer.__init__(self, rows, places.heads)
+        _PagedLayer.__init__(self, rows, places)
         _RecurrentLayer.__init__(self, rows, places.states, slot)
 
 
@@ -94,7 +99,7 @@ def _make_layer(rows: Rows, places: LayerPlaces, slot: torch.Tensor) -> Any:
         return _HybridLayer(rows, places, slot)
     if places.states:
         return _RecurrentLayer(rows, places.states, slot)
-    return _PagedLayer(rows, places.heads) if places.heads else cache_utils.DummyLayer()
+    return _PagedLayer(rows, places) if places.heads else cache_utils.DummyLayer()
 
 
 class PagedCache(cache_utils.DynamicCache):
@@ -124,7 +129,7 @@ class PagedCache(cache_utils.DynamicCache):
 
 
 @contextlib.contextmanager
-def masking_by_rows(all_visible: torch.Tensor) -> Iterator[None]:
+def masking_by_rows(rows: Rows, all_visible: torch.Tensor) -> Iterator[None]:
     """Lets each row have its own query offset, and leaves out a padding mask that hides nothing."""
 
     def make_mask(*, mask_function: Any, q_offset: Any = 0, **options: Any) -> Any:
@@ -132,6 +137,8 @@ def masking_by_rows(all_visible: torch.Tensor) -> Iterator[None]:
             offset = q_offset.view(-1, 1, 1, 1) if torch.is_tensor(q_offset) else q_offset
             return mask_function(batch, head, query + offset, key)
 
+        if window := options.get("local_size"):
+            rows.masked_windows.add(window)
         if options.get("attention_mask") is all_visible:
             options["attention_mask"] = None
         options |= {"use_vmap": False, "allow_is_bidirectional_skip": False}

@@ -45,6 +45,8 @@ class State:
 class LayerPlaces:
     # Of the keys and the values, if the layer has any.
     heads: tuple[Heads, ...] = ()
+    # How many of the latest keys the layer keeps, unless it keeps all.
+    window: int | None = None
     states: list[State] = field(default_factory=list)
 
 
@@ -77,7 +79,7 @@ class Layout:
     def _place_layer(self, layer: Any, kind: PageKind) -> LayerPlaces:
         if type(layer) not in _KNOWN_LAYERS:
             raise Error(f"its cache has a {type(layer).__name__}", "unsupported")
-        places = LayerPlaces()
+        places = LayerPlaces(window=getattr(layer, "sliding_window", None))
         if getattr(layer, "keys", None) is not None:
             places.heads = tuple(self._place_heads(x, kind) for x in (layer.keys, layer.values))
         for group, index, state in _list_states(layer):
@@ -94,6 +96,6 @@ class Layout:
         _, count, _, width = states.shape
         number, first = self._shared.get((kind, width), (len(self.pools), 0))
         self._shared[kind, width] = number, first + count
-        pool = Pool(kind, self._dtype, (first + count, paging.PAGE_SIZE, width))
+        pool = Pool(kind, self._dtype, paging.get_row_sizes(first + count, width))
         self.pools[number : number + 1] = [pool]
         return Heads(number, first, count)

@@ -87,7 +87,7 @@ class Steps(torch.nn.Module):
         }
         if self.encoded_sizes:
             options |= self._attend_to_source(inputs, pools, counts, cache)
-        with caches.masking_by_rows(all_visible):
+        with caches.masking_by_rows(rows, all_visible):
             logits: torch.Tensor = self._call_decoder(tokens, **options).logits
         cache.store_states()
         return logits.float()

@@ -85,12 +85,13 @@ class Tracer:
         return module
 
     def list_assumptions(self) -> list[Any]:
-        return list(dict.fromkeys(guard.expr for guard in self._shapes.guards))
+        """Without those that have made a symbol a constant, or two symbols one."""
+        return list(dict.fromkeys(self._shapes.replace(x.expr) for x in self._shapes.guards))
 
     def find_broken_assumption(self, sizes: Mapping[str, int]) -> str | None:
         """One that does not hold where the symbols have these values, by their names."""
         values = {symbol: sympy.Integer(sizes[name]) for symbol, name in self.names.items()}
-        for assumption in self.list_assumptions():
+        for assumption in dict.fromkeys(guard.expr for guard in self._shapes.guards):
             if not assumption.xreplace(values):
                 named = {symbol: sympy.Symbol(name) for symbol, name in self.names.items()}
                 return str(assumption.xreplace(named))

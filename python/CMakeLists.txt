@@ -41,6 +41,8 @@ foreach(source IN LISTS sources)
   file(RELATIVE_PATH target ${package} ${source})
   file(CREATE_LINK ${target} ${package}/${name} SYMBOLIC)
 endforeach()
+# The command hands `generate` and the like to this Python.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/interpreter.txt "${Python_EXECUTABLE}\n")
 set(metadata ${CMAKE_CURRENT_BINARY_DIR}/rushlight.dist-info)
 file(WRITE ${metadata}/METADATA
   "Metadata-Version: 2.1\nName: rushlight\nVersion: ${PROJECT_VERSION}\n")

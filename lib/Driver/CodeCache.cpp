@@ -1,15 +1,14 @@
 #include "CodeCache.h"
 
-#include "PrivatePaths.h"
+#include "rushlight/Formats/CacheFolder.h"
+#include "rushlight/Formats/PrivatePaths.h"
 #include "rushlight/Formats/Release.h"
 #include "rushlight/Support/Descriptor.h"
-#include "rushlight/Support/Parse.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/CachePruning.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -21,44 +20,10 @@ static constexpr uint32_t defaultMegabytes = 1000;
 /// `llvm::pruneCache` looks only at files whose names start with this.
 static constexpr std::string_view prefix = "llvmcache-";
 
-static std::string getVariable(const char *name) {
-  const char *value = std::getenv(name);
-  return value ? value : "";
-}
-
-static uint64_t getMaxBytes() {
-  std::string text = getVariable("RUSHLIGHT_CACHE_MB");
-  std::optional<uint32_t> megabytes = text.empty() ? defaultMegabytes : parseNumber<uint32_t>(text);
-  if (!megabytes)
-    fail("RUSHLIGHT_CACHE_MB must be a whole number, or 0 for no cache, not '{}'", text);
-  return uint64_t(*megabytes) * 1'000'000;
-}
-
-static fs::path findFolder() {
-  if (std::string own = getVariable("RUSHLIGHT_CACHE_DIR"); !own.empty())
-    return own;
-  llvm::SmallString<128> caches;
-  if (!llvm::sys::path::cache_directory(caches) || !llvm::sys::path::is_absolute(caches))
-    return {};
-  return fs::path(caches.c_str()) / "rushlight/code";
-}
-
-/// Gives the canonical path, so that no link can be turned elsewhere after the check. It is empty
-/// if the folder cannot be used.
-static fs::path preparePrivateFolder(const fs::path &wanted) {
-  if (wanted.empty() || llvm::sys::fs::create_directories(wanted.native(), /*IgnoreExisting=*/true,
-                                                          llvm::sys::fs::owner_all))
-    return {};
-  std::error_code error;
-  fs::path folder = fs::canonical(wanted, error);
-  return !error && isPrivateFolder(folder) ? folder : fs::path();
-}
-
 std::optional<CacheEntry> CacheEntry::find(const Source &source, const CompileOptions &options,
                                            const codegen::Backend &backend) {
-  uint64_t maxBytes = getMaxBytes();
-  fs::path folder = maxBytes > 0 ? preparePrivateFolder(findFolder()) : fs::path();
-  if (folder.empty())
+  std::optional<CacheFolder> folder = CacheFolder::prepare(defaultMegabytes);
+  if (!folder)
     return std::nullopt;
   llvm::BLAKE3 hash;
   hash.update(format("{}\n{}\n{}\n{}\n{}:{}\n", thisRelease.compiler,
@@ -66,7 +31,7 @@ std::optional<CacheEntry> CacheEntry::find(const Source &source, const CompileOp
                      backend.getFingerprint(), source.name.size(), source.name));
   hash.update(llvm::StringRef(source.getBytes()));
   std::string name = format("{}{}", prefix, llvm::toHex(hash.final<20>(), /*LowerCase=*/true));
-  return CacheEntry(folder / name, maxBytes);
+  return CacheEntry(folder->path / name, folder->maxBytes);
 }
 
 std::optional<ProgramFile> CacheEntry::load() const try {

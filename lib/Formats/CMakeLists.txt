@@ -14,9 +14,9 @@ add_custom_command(OUTPUT Release.cpp
   DEPENDS ${fingerprinted} ${PROJECT_SOURCE_DIR}/cmake/WriteRelease.cmake)
 
 rushlight_library(RushlightFormats
-  SOURCES DeferredSignals.cpp FileKind.cpp Gguf.cpp InputFile.cpp Irpa.cpp Npy.cpp Npz.cpp
-          OpenProgram.cpp OutputFiles.cpp PlanBytes.cpp ProgramFile.cpp Safetensors.cpp Saving.cpp
-          TensorFile.cpp WeightStore.cpp Release.cpp
+  SOURCES CacheFolder.cpp DeferredSignals.cpp FileKind.cpp Gguf.cpp InputFile.cpp Irpa.cpp Npy.cpp
+          Npz.cpp OpenProgram.cpp OutputFiles.cpp PlanBytes.cpp PrivatePaths.cpp ProgramFile.cpp
+          Safetensors.cpp Saving.cpp TensorFile.cpp WeightStore.cpp Release.cpp
   LINKS RushlightRuntime)
 target_include_directories(RushlightFormats SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 target_link_libraries(RushlightFormats

@@ -84,6 +84,9 @@ private:
   HostType readType(const json &type) const;
   BuildOptions readOptions(const json &options) const;
   EmbeddedWeight readWeight(const json &weight) const;
+  StoredTensor readAttachment(const std::string &name, const json &section) const;
+  StoredTensor deferSection(const json &section, const std::string &what, const std::string &key,
+                            const HostType &type) const;
   Plan readPlan(const json &build) const;
   std::string_view locate(const json &section, std::string_view what) const;
   std::string_view readSection(const json &section, std::string_view what) const;
@@ -151,19 +154,28 @@ BuildOptions Reader::readOptions(const json &options) const {
   return result;
 }
 
-EmbeddedWeight Reader::readWeight(const json &weight) const {
-  auto key = weight.at("key").get<std::string>();
-  std::string what = format("weight '{}'", key);
-  const json &section = weight.at("section");
-  StoredTensor tensor =
-      StoredTensor::inFile(file, key, locate(section, what), readType(weight.at("type")));
+StoredTensor Reader::deferSection(const json &section, const std::string &what,
+                                  const std::string &key, const HostType &type) const {
+  StoredTensor tensor = StoredTensor::inFile(file, key, locate(section, what), type);
   tensor.read = [read = tensor.read, file = file, what, size = size_t(tensor.byteCount),
                  checksum = section.at("crc32").get<uint32_t>()](int64_t alignment) {
     Buffer data = read(alignment);
     verify(file, {reinterpret_cast<const char *>(data.get()), size}, checksum, what);
     return data;
   };
-  return {weight.at("scope").get<std::string>(), std::move(tensor)};
+  return tensor;
+}
+
+EmbeddedWeight Reader::readWeight(const json &weight) const {
+  auto key = weight.at("key").get<std::string>();
+  return {weight.at("scope").get<std::string>(),
+          deferSection(weight.at("section"), format("weight '{}'", key), key,
+                       readType(weight.at("type")))};
+}
+
+StoredTensor Reader::readAttachment(const std::string &name, const json &section) const {
+  std::string what = format("attachment '{}'", name);
+  return deferSection(section, what, name, {DType::U8, {int64_t(locate(section, what).size())}});
 }
 
 Plan Reader::readPlan(const json &build) const {
@@ -188,6 +200,9 @@ ProgramFile Reader::read(bool takesCode) {
     program.weights.push_back(readWeight(weight));
   if (manifest.contains("python"))
     program.pythonInterface = print(manifest.at("python"));
+  if (manifest.contains("attachments"))
+    for (const auto &[name, section] : manifest.at("attachments").get_ref<const json::object_t &>())
+      program.attachments.emplace(name, readAttachment(name, section));
 
   if (takesCode && build.at("abi") == encodeAbi()) {
     program.compiled = {readPlan(build),
@@ -271,6 +286,8 @@ void rushlight::writeRushFile(FileContents &file, const ProgramFile &program) {
   }
   if (!program.pythonInterface.empty())
     manifest["python"] = json::parse(program.pythonInterface);
+  for (const auto &[name, stored] : program.attachments)
+    manifest["attachments"][name] = sections.add(stored.load().data, stored.byteCount);
 
   std::string text = print(manifest);
   std::string header = std::string(rushMagic) + toBytes(formatVersion) +

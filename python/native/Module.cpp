@@ -2,12 +2,16 @@
 #include "Caller.h"
 #include "Errors.h"
 #include "Saving.h"
+#include "rushlight/Formats/CacheFolder.h"
+#include "rushlight/Formats/PrivatePaths.h"
 #include "rushlight/Formats/Release.h"
 #include "rushlight/Formats/Saving.h"
+#include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Cpu/Launcher.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Session/DefaultFunction.h"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -174,6 +178,8 @@ static void defineSession(nb::module_ &module) {
       .def_prop_rw(
           "python_interface", [](const Session &self) { return self.file.pythonInterface; },
           [](Session &self, std::string text) { self.file.pythonInterface = std::move(text); })
+      .def("attach", attach)
+      .def("read_attachment", readAttachment)
       .def_prop_ro("returns", [](const Session &self) { return self.file.options.returns; })
       .def_prop_ro("has_embedded_weights",
                    [](const Session &self) { return !self.file.weights.empty(); })
@@ -204,6 +210,20 @@ static void defineSession(nb::module_ &module) {
           "path"_a, "embedded_keys"_a.none(), "externalized_path"_a.none(), withoutGil);
 }
 
+/// For the store of language models, which keeps machine code as the code cache does.
+static void defineCaching(nb::module_ &module) {
+  nb::class_<CacheFolder>(module, "CacheFolder")
+      .def_static("prepare", &CacheFolder::prepare)
+      .def_ro("path", &CacheFolder::path)
+      .def_ro("max_bytes", &CacheFolder::maxBytes);
+  module.def("is_private", isPrivate);
+  module.def("describe_build_and_host", [] {
+    const auto &[architecture, features] = describeHost();
+    return format("{} {} {} {}", thisRelease.version, thisRelease.compiler, architecture,
+                  join(features, ","));
+  });
+}
+
 NB_MODULE(_native, module) {
   // Programs that globals or PyTorch's caches hold at exit are no leak.
   nb::set_leak_warnings(false);
@@ -215,6 +235,7 @@ NB_MODULE(_native, module) {
   module.def("save_arrays", saveArrays);
   module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
   translateErrors();
+  defineCaching(module);
   defineOptions(module);
   nb::class_<Ranks>(module, "Ranks")
       .def(nb::init<const std::string &>())

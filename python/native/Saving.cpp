@@ -76,6 +76,21 @@ static void appendData(std::string &bytes, const Buffer &data, int64_t length) {
   origin.read([&] { bytes.append(reinterpret_cast<const char *>(data.get()), length); });
 }
 
+void python::attach(Session &session, const std::string &name, const nb::bytes &contents) {
+  HostTensor tensor{{DType::U8, {int64_t(contents.size())}}, allocateBuffer(contents.size())};
+  std::memcpy(tensor.data.get(), contents.data(), contents.size());
+  session.file.attachments[name] = EmbeddedWeight::inMemory("", name, tensor).tensor;
+}
+
+std::optional<nb::bytes> python::readAttachment(const Session &session, const std::string &name) {
+  auto found = session.file.attachments.find(name);
+  if (found == session.file.attachments.end())
+    return std::nullopt;
+  std::string bytes;
+  appendData(bytes, found->second.load().data, found->second.byteCount);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
 static nb::bytes encodeFile(const ProgramFile &file) {
   FileContents contents;
   writeRushFile(contents, file);

@@ -11,6 +11,8 @@ def _execute(name: str) -> NoReturn:
 
 
 def rushlight() -> NoReturn:
+    # The executable hands `generate` and the like back to this Python.
+    os.environ["RUSHLIGHT_PYTHON"] = sys.executable
     _execute("rushlight")
 
 

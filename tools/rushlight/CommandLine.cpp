@@ -2,6 +2,7 @@
 #include "CommandLine.h"
 
 #include "Console.h"
+#include "PythonCommands.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Support/Parse.h"
 
@@ -14,6 +15,7 @@ using namespace rushlight;
 using namespace rushlight::tool;
 
 static constexpr const char *examples = R"(Examples:
+  rushlight chat HuggingFaceTB/SmolLM2-135M-Instruct
   rushlight run add.mlir --input="2x2xf32=1 2 3 4" --input=@b.npy
   rushlight run model.mlir --parameters=model.safetensors --input=@ids.npy --output=@logits.npy
   rushlight run model.mlir --random-weights --random-inputs --size=s0=128
@@ -432,7 +434,9 @@ static int chooseThreadCount(const ThreadFlags &flags, int requested) {
 
 /// False if the arguments only asked for help or the version.
 static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
-  std::vector<std::string> words = normalize(expandFlagFiles(arguments));
+  std::vector<std::string> words = expandFlagFiles(arguments);
+  handOverToPython(words);
+  words = normalize(words);
   std::ranges::reverse(words);
   try {
     app.parse(words);
@@ -446,7 +450,9 @@ static bool parse(CLI::App &app, const std::vector<std::string> &arguments) {
       throw Error(ErrorKind::Usage, error.what());
   }
   if (app.get_subcommands().empty())
-    fail(ErrorKind::Usage, "{}the commands are 'run', 'bench', 'compile', 'inspect' and 'extract'",
+    fail(ErrorKind::Usage,
+         "{}the commands are 'run', 'bench', 'compile', 'inspect' and 'extract', and for language "
+         "models 'generate', 'chat', 'serve' and 'save'",
          arguments.empty() ? "" : format("'{}' is not a command; ", arguments.front()));
   return true;
 }
@@ -467,6 +473,8 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
       app.add_subcommand("inspect", "Tell what is in a program, and what stops it from running");
   CLI::App *extract =
       app.add_subcommand("extract", "Write the small program that computes the value of --return");
+  for (auto [name, summary] : pythonCommands)
+    app.add_subcommand(name, summary);
   for (CLI::App *command : {&app, run, bench, compile, inspect, extract})
     command->set_version_flag("--version", "rushlight " RUSHLIGHT_VERSION);
   for (CLI::App *command : {run, bench, compile, inspect, extract}) {

@@ -118,10 +118,12 @@ private:
   void compileToRush() {
     if (mode == WeightMode::Arguments) {
       std::string text = exportAs(exporter::Dialect::Torch);
+      auto attachments = std::move(file.attachments);
       file = {Source::copy(file.source.name + " (exported)", text),
               {.optimize = file.options.optimize,
                .cpu = file.options.cpu,
                .roundsActivations = file.options.roundsActivations}};
+      file.attachments = std::move(attachments);
       compile.returns.clear();
       compile.inputTypes.clear();
     }

@@ -77,6 +77,8 @@ struct ProgramFile {
   std::string pythonInterface;
   /// Where `openProgram` found it, with links followed. Empty if that was no file.
   std::string origin;
+  /// Other files that travel with the program, such as a tokenizer, by name. Each holds bytes.
+  std::map<std::string, StoredTensor> attachments;
 };
 
 /// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Machine code is
@@ -88,7 +90,8 @@ ProgramFile openProgram(const std::string &path);
 /// code is for another CPU, unless they ask for this one.
 bool holdsCodeFor(const ProgramFile &program, const BuildOptions &wanted, bool runsHere = true);
 
-/// Throws Error if the file is cut off or corrupt. A weight is checked when it is loaded.
+/// Throws Error if the file is cut off or corrupt. A weight or an attachment is checked when it is
+/// loaded.
 ProgramFile readRushFile(const InputFile &file, bool takesCode = true);
 
 /// One that is not compiled is written as if by another release.

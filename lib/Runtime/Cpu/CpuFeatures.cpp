@@ -116,6 +116,18 @@ bool rushlight::isCheckedFeature(std::string_view architecture, std::string_view
                                   : std::ranges::count(armFeatures, name, &ArmFeature::name);
 }
 
+const Requirements &rushlight::describeHost() {
+  // The answers are kept, as asking the CPU takes long in a virtual machine.
+  static const Requirements host = [] {
+    Requirements found{std::string(hostArchitecture)};
+    for (const auto &feature : hostFeatures)
+      if (isPresent(feature))
+        found.features.emplace_back(feature.name);
+    return found;
+  }();
+  return host;
+}
+
 std::string rushlight::findShortfall(const Requirements &needs) {
   if (needs.architecture != hostArchitecture)
     return "has another architecture";
@@ -123,16 +135,9 @@ std::string rushlight::findShortfall(const Requirements &needs) {
   for (const std::string &name : needs.features)
     if (!isCheckedFeature(hostArchitecture, name))
       return format("may lack {}, a feature that this release cannot detect", name);
-  // The answers are kept, as asking the CPU takes long in a virtual machine.
-  static const std::vector<std::string_view> absent = [] {
-    std::vector<std::string_view> names;
-    for (const auto &feature : hostFeatures)
-      if (!isPresent(feature))
-        names.push_back(feature.name);
-    return names;
-  }();
   std::vector<std::string> missing;
-  std::ranges::copy_if(needs.features, std::back_inserter(missing),
-                       [](const std::string &name) { return std::ranges::count(absent, name); });
+  std::ranges::copy_if(needs.features, std::back_inserter(missing), [](const std::string &name) {
+    return std::ranges::count(describeHost().features, name) == 0;
+  });
   return missing.empty() ? askPermission(needs) : "lacks " + join(missing, ", ");
 }

@@ -1,4 +1,4 @@
-#include "PrivatePaths.h"
+#include "rushlight/Formats/PrivatePaths.h"
 
 #include <grp.h>
 #include <pwd.h>

@@ -1,0 +1,53 @@
+#include "PythonCommands.h"
+
+#include "rushlight/Support/Error.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <unistd.h>
+
+using namespace rushlight;
+using namespace rushlight::tool;
+namespace fs = std::filesystem;
+
+/// The script that pip installs sets the variable. A build tree has a note of the Python that its
+/// package was built for, and the package then goes on that Python's path. Empty if neither holds.
+static std::string preparePython() {
+  if (const char *python = std::getenv("RUSHLIGHT_PYTHON"); python && *python)
+    return python;
+  fs::path packages = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "python";
+  std::string python;
+  std::getline(std::ifstream(packages / "interpreter.txt"), python);
+  const char *others = std::getenv("PYTHONPATH");
+  std::string path =
+      others && *others ? format("{}:{}", packages.native(), others) : packages.native();
+  setenv("PYTHONPATH", path.c_str(), /*overwrite=*/1);
+  return python;
+}
+
+void tool::handOverToPython(const std::vector<std::string> &arguments) {
+  if (arguments.empty() ||
+      std::ranges::count(pythonCommands, arguments[0], &PythonCommand::name) == 0)
+    return;
+  std::string python = preparePython();
+  if (python.empty())
+    fail("'{}' needs the Python package, which was not built with this command. Run pip install "
+         "\"rushlight[llm]\" and use its rushlight, or build with -DRUSHLIGHT_BUILD_PYTHON=ON",
+         arguments[0]);
+
+  // -P keeps the current folder, which may be a model's, off the path of modules.
+  std::vector<const char *> words = {python.c_str(), "-P", "-m", "rushlight.llm"};
+  for (const std::string &argument : arguments)
+    words.push_back(argument.c_str());
+  words.push_back(nullptr);
+  // Ctrl-C waits until the package is ready for it, as Python would print a traceback.
+  sigset_t interrupt;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGINT);
+  sigprocmask(SIG_BLOCK, &interrupt, nullptr);
+  execvp(python.c_str(), const_cast<char *const *>(words.data()));
+  fail("'{}' needs Python, but {} cannot be run: {}", arguments[0], python, std::strerror(errno));
+}

@@ -1,6 +1,7 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
 #include "Errors.h"
+#include "Sampler.h"
 #include "Saving.h"
 #include "rushlight/Formats/CacheFolder.h"
 #include "rushlight/Formats/PrivatePaths.h"
@@ -110,14 +111,18 @@ static const char *getPythonName(DType dtype) {
 static nb::list describe(const std::vector<InputSpec> &specs) {
   nb::list described;
   for (const InputSpec &spec : specs) {
-    nb::list sizes;
-    for (SymInt size : spec.sizes)
+    nb::list sizes, bounds;
+    for (SymInt size : spec.sizes) {
       sizes.append(size.isConstant() ? nb::cast(size.getConstantTerm()) : nb::cast(toString(size)));
+      Range range = size.getRange();
+      bounds.append(nb::make_tuple(std::max<int64_t>(range.min, 0),
+                                   range.max < maxSize ? nb::cast(range.max) : nb::none()));
+    }
     const char *kind = spec.kind == ValueKind::Tensor   ? "tensor"
                        : spec.kind == ValueKind::Scalar ? "scalar"
                                                         : "none";
-    described.append(
-        nb::make_tuple(kind, getPythonName(spec.dtype), nb::tuple(sizes), spec.isWritten));
+    described.append(nb::make_tuple(kind, getPythonName(spec.dtype), nb::tuple(sizes),
+                                    spec.isWritten, nb::tuple(bounds)));
   }
   return described;
 }
@@ -232,6 +237,7 @@ NB_MODULE(_native, module) {
   module.def(
       "count_threads", [](std::optional<int> wanted) { return Threads(wanted).getCount(); },
       "wanted"_a.none());
+  module.def("get_memory_limit", getMemoryLimit);
   module.def("save_arrays", saveArrays);
   module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
   translateErrors();
@@ -242,6 +248,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("count", [](const Ranks &ranks) { return ranks.getPlacement().rankCount; })
       .def("leave", [](Ranks &ranks) { ranks.leave(); });
   defineSession(module);
+  defineSampler(module);
   auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Executable>(module, "Executable")
       .def("set_seed", setSeed, "seed"_a.none(), withoutGil)

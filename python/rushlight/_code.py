@@ -18,6 +18,8 @@ class ValueSpec:
     dtype: str
     sizes: tuple[int | str, ...]
     is_written: bool
+    # The least and the greatest value of each size. None stands for no limit.
+    bounds: tuple[tuple[int, int | None], ...] = ()
 
 
 def _name_inputs(session: _native.Session, number: int) -> list[str]:

@@ -2,6 +2,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 version: str
 
 class CacheFolder:
@@ -37,7 +40,11 @@ class Executable:
     def wants_seed(self, function: int, /) -> bool: ...
 
 _Description: TypeAlias = tuple[
-    Literal["tensor", "scalar", "none"], str, tuple[int | str, ...], bool
+    Literal["tensor", "scalar", "none"],
+    str,
+    tuple[int | str, ...],
+    bool,
+    tuple[tuple[int, int | None], ...],
 ]
 
 # A program's file with its weights. Compiling gives a new one, and loading leaves it as it is.
@@ -94,6 +101,31 @@ class Caller:
     def __call__(self, *inputs: object) -> list[Any]: ...
     def call_into(self, destinations: tuple[object, ...], /, *inputs: object) -> list[Any]: ...
 
+# The caller checks the ids and the settings. `penalized` holds no id twice.
+class Sampler:
+    def __init__(
+        self,
+        *,
+        vocabulary: int,
+        biases: Sequence[tuple[int, float]],
+        repetition_penalty: float,
+        presence_penalty: float,
+        frequency_penalty: float,
+        suppressed: Sequence[int],
+        suppressed_first: Sequence[int],
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        seed: int,
+        penalized: Sequence[int],
+    ) -> None: ...
+    def choose(self, logits: NDArray[np.float32], mask: NDArray[np.int32] | None) -> int: ...
+
+def rank_logits(
+    logits: NDArray[np.float32], count: int, /
+) -> tuple[float, list[tuple[int, float]]]: ...
+def get_memory_limit() -> int: ...
 def find_launched_rank() -> tuple[int, int | None]: ...
 def is_private(path: Path, /) -> bool: ...
 def describe_build_and_host() -> str: ...

@@ -94,6 +94,12 @@ class Program(Function):
         )
 
 
+def list_functions(program: Program) -> list[str]:
+    """The names of those that have been compiled together."""
+    session = program._builder.latest
+    return session.functions if session else []
+
+
 def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadFlags]) -> Program:
     """Loads a Torch-dialect file or a `.rush` file, and compiles it if need be.
 

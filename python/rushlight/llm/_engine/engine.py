@@ -1,44 +1,26 @@
 """Takes requests from any thread, and lets one thread at a time step them."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from .requests import Choice, FinishReason, Request, Source, Usage
-from .runner import Runner
-
-
-class Generation:
-    """A submitted request. Dropping the last reference to it cancels it.
-
-    Iterating steps the engine whenever no choice is ready, and raises the `error` at the end.
-    """
-
-    usage: Usage
-    # None until it has ended and all its choices have been taken.
-    finish_reason: FinishReason | None
-    error: Exception | None
-
-    def __iter__(self) -> "Generation":
-        return self
-
-    def __next__(self) -> Choice:
-        raise NotImplementedError
-
-    def take(self) -> list[Choice]:
-        """The choices that are ready. It neither waits nor raises."""
-        raise NotImplementedError
-
-    def cancel(self) -> None:
-        """Ends it and frees its pages. It never waits for a step."""
-        raise NotImplementedError
+from ..._errors import Error
+from .cache import Cache
+from .checks import read_integer, read_source, read_tokens
+from .chunking import Chunker, Cuts
+from .jobs import GeneratingJob, Job, ScoringJob
+from .pools import find_spare_memory
+from .requests import Choice, FinishReason, Request, Source
+from .runner import Logits, Runner
+from .sampling import Chooser
+from .scheduler import Scheduler
 
 
 class Engine:
     # The most tokens that a sequence may hold: the least that the model and the cache allow.
     context: int
     vocabulary: int
+    # The most sequences that run at once. Others wait.
+    max_batch: int
 
     def __init__(
         self,
@@ -47,17 +29,162 @@ class Engine:
         context: int | None = None,
         max_batch: int | None = None,
         cache_bytes: int | None = None,
+        reuse_tokens: int | None = None,
     ) -> None:
-        raise NotImplementedError
+        """`cache_bytes` bounds the pools, by default to half of the memory that is left.
 
-    def submit(self, request: Request) -> Generation:
+        `reuse_tokens` bounds the prefixes that are kept after their requests have ended, though
+        the longest prompt always fits. With 0, nothing is shared.
+        """
+
+        def read(name: str, value: int | None, default: int, least: int = 1) -> int:
+            return default if value is None else read_integer(name, value, least)
+
+        self._description = description = runner.description
+        if description.kind == "encoder":
+            raise Error("this model is an encoder, so it generates nothing", "usage")
+        context = read("context", context, description.context)
+        if context > description.context:
+            raise Error(
+                f"the model's context is at most {description.context} tokens, not {context}",
+                "usage",
+            )
+        self.vocabulary = description.vocabulary
+        self.max_batch = min(read("max_batch", max_batch, 16), description.largest_batch)
+        self._chunker = Chunker(description, runner.takes_whole_prompts)
+        self._cache = Cache(
+            description,
+            self._chunker.block_size,
+            context,
+            self.max_batch,
+            read("cache_bytes", cache_bytes, find_spare_memory() // 2),
+            read("reuse_tokens", reuse_tokens, 2048, least=0),
+        )
+        self.context = self._cache.context
+        self._scheduler = Scheduler(runner, self._cache, self.max_batch)
+
+        # It guards only `_holder`, so that a thread whose choice is ready waits for no step.
+        self._turn = threading.Condition()
+        # Stands for the call that is using the scheduler.
+        self._holder: object = None
+
+    @property
+    def held_pages(self) -> int:
+        """The number of pages that sequences are using, as of the last step."""
+        return self._cache.held_pages
+
+    def submit(self, request: Request) -> "Generation":
         """Queues a request, or raises an Error of the kind "usage". It never waits for a step."""
-        raise NotImplementedError
+        prompt = read_tokens("the prompt", request.prompt, self.vocabulary, self.context)
+        source = read_source(request.source, self._description)
+        chooser = Chooser(request, prompt, self.vocabulary, self.context)
+        job = GeneratingJob(prompt, Cuts(self._chunker, len(prompt)), *source, chooser)
+        if not chooser.tokens_left:
+            job.finish_reason = "length"
+        return self._queue(job)
+
+    def score(self, tokens: Sequence[int], source: Source | None = None) -> Logits:
+        """The logits after each token, as [tokens, vocabulary]."""
+        prompt = read_tokens("the prompt", tokens, self.vocabulary, self.context)
+        cuts = Cuts(self._chunker, len(prompt))
+        job = ScoringJob(prompt, cuts, *read_source(source, self._description), self.vocabulary)
+        generation = self._queue(job)
+        try:
+            next(generation, None)
+        finally:
+            generation.cancel()
+        return job.logits
 
     def step(self) -> bool:
         """Makes one call of the model. False if there was nothing to do."""
-        raise NotImplementedError
+        return bool(self._take_turn(self._scheduler.step, lambda: False))
 
-    def score(self, tokens: Sequence[int], source: Source | None = None) -> NDArray[np.float32]:
-        """The logits after each token, as [tokens, vocabulary]."""
-        raise NotImplementedError
+    def _queue(self, job: Job) -> "Generation":
+        generation = Generation(self, job)
+        if not job.finish_reason:
+            self._scheduler.arrivals.append(job)
+        return generation
+
+    def _take_turn(self, work: Callable[[], object], is_needless: Callable[[], object]) -> object:
+        """Does the work once no other thread has the scheduler, unless it has become needless."""
+        call = object()
+        try:
+            with self._turn:
+                while not is_needless():
+                    if self._holder is None:
+                        self._holder = call
+                        break
+                    self._turn.wait()
+                else:
+                    return None
+            return work()
+        finally:
+            if self._holder is call:
+                with self._turn:
+                    self._holder = None
+                    self._turn.notify_all()
+
+    def _wait_for(self, job: Job) -> None:
+        def has_news() -> object:
+            return job.choices or job.finish_reason
+
+        while not has_news():
+            self._take_turn(self._scheduler.step, has_news)
+
+    def _cancel(self, job: Job) -> None:
+        """If a step is under way, the next one frees the pages."""
+        job.is_cancelled = True
+        self._take_turn(self._scheduler.drop_cancelled, lambda: self._holder is not None)
+
+
+class Generation:
+    """A submitted request. Dropping the last reference to it cancels it.
+
+    Iterating steps the engine whenever no choice is ready, and raises the `error` at the end.
+    """
+
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self._engine, self._job = engine, job
+        self._is_cancelled = False
+        self.usage = job.usage
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """None until it has ended and all its choices have been taken."""
+        if self._is_cancelled:
+            return "cancelled"
+        reason = self._job.finish_reason
+        return None if self._job.choices else reason
+
+    @property
+    def error(self) -> Exception | None:
+        return self._job.error
+
+    def __iter__(self) -> "Generation":
+        return self
+
+    def __next__(self) -> Choice:
+        job = self._job
+        if not self._is_cancelled:
+            self._engine._wait_for(job)
+        if self._is_cancelled:
+            raise StopIteration
+        if job.choices:
+            return job.choices.popleft()
+        if job.error:
+            raise job.error
+        raise StopIteration
+
+    def take(self) -> list[Choice]:
+        """The choices that are ready. It neither waits nor raises."""
+        choices = self._job.choices
+        return [] if self._is_cancelled else [choices.popleft() for _ in range(len(choices))]
+
+    def cancel(self) -> None:
+        """Ends it and frees its pages. It never waits for a step."""
+        if self.finish_reason is None:
+            self._is_cancelled = True
+            self._engine._cancel(self._job)
+
+    def __del__(self) -> None:
+        self.cancel()

@@ -1,17 +1,94 @@
 """Calls a model's functions for the engine."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..._program import Program
 from .._description import Description
 
+Logits = NDArray[np.float32]
+Pools = Sequence[NDArray[Any]]
+
+# No sequence is given this page, so a runner may read and write it as padding.
+SPARE_PAGE = 0
+
+
+@dataclass
+class Place:
+    """Where a sequence's state lies in the pools."""
+
+    # The number of tokens that it holds.
+    start: int = 0
+    # They reach at least to the end of the call that is to come.
+    pages: list[int] = field(default_factory=list)
+    slot: int = 0
+    source_length: int = 0
+    source_pages: list[int] = field(default_factory=list)
+
 
 class Runner(Protocol):
+    """The functions of `_description.py`. The engine may overwrite the logits that they give."""
+
     description: Description
+    # Whether `prefill` takes each prompt whole, at any length, in place of `chunk_lengths`.
+    takes_whole_prompts: bool
+
+    def encode(self, source: NDArray[Any], place: Place, pools: Pools) -> None: ...
+
+    def prefill(self, tokens: list[int], wanted: range, place: Place, pools: Pools) -> Logits: ...
+
+    def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits: ...
+
+
+def count_pages(length: int, page_size: int) -> int:
+    return -(-length // page_size)
+
+
+def to_indices(values: object) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
+
+
+def pad_pages(rows: list[list[int]], width: int) -> NDArray[np.int64]:
+    return to_indices([row[:width] + [SPARE_PAGE] * (width - len(row)) for row in rows])
 
 
 class CapturedRunner:
     """Runs a program with the functions that `_description.py` describes."""
 
+    takes_whole_prompts = False
+
     def __init__(self, program: Program, description: Description) -> None:
         self.description = description
+        self._prefill, self._decode = program["prefill"], program["decode"]
+        self._program = program
+
+    def encode(self, source: NDArray[Any], place: Place, pools: Pools) -> None:
+        self._program["encode"](source, to_indices(place.source_pages), *pools)
+
+    def prefill(self, tokens: list[int], wanted: range, place: Place, pools: Pools) -> Logits:
+        width = count_pages(place.start + len(tokens), self.description.page_size)
+        inputs = [tokens, wanted, place.start, place.pages[:width], place.slot]
+        if self.description.source:
+            inputs += [place.source_length, place.source_pages]
+        logits: Logits = self._prefill(*map(to_indices, inputs), *pools)
+        return logits
+
+    def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits:
+        starts = [place.start for place in places]
+        width = max(starts) // self.description.page_size + 1
+        inputs = [
+            to_indices(tokens),
+            to_indices(starts),
+            pad_pages([place.pages for place in places], width),
+            to_indices([place.slot for place in places]),
+        ]
+        if self.description.source:
+            rows = [place.source_pages for place in places]
+            inputs.append(to_indices([place.source_length for place in places]))
+            inputs.append(pad_pages(rows, max(map(len, rows))))
+        logits: Logits = self._decode(*inputs, *pools)
+        return logits

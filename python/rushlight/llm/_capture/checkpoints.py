@@ -3,7 +3,7 @@
 import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +20,20 @@ from .definition import Definition, Tensors, read_plain
 from .skeleton import build_skeleton, complete_skeleton
 
 
-def define_checkpoint(folder: Path, checkpoint: Path) -> Definition:
+def define_checkpoint(folder: Path, checkpoint: "CheckpointTensors") -> Definition:
     model = build_skeleton(_read_config(folder))
     if (settings := folder / "generation_config.json").is_file() and model.can_generate():
         try:
             model.generation_config = transformers.GenerationConfig.from_dict(read_json(settings))
         except (TypeError, ValueError) as error:
             raise Error(f"{settings}: {error}") from error
-    stored = CheckpointTensors(checkpoint).describe()
+    stored = checkpoint.describe()
     sources = {key: partial(read_plain, key) for key in stored}
     recipes, unused = follow_rules(model, get_model_conversion_mapping(model), sources, stored)
-    recipes = complete_skeleton(model, recipes, stored, str(checkpoint))
+    recipes = complete_skeleton(model, recipes, stored, str(checkpoint.path))
     for key in unused:
         del stored[key]
-    return Definition(model, checkpoint, stored, recipes)
+    return Definition(model, checkpoint.path, stored, recipes)
 
 
 def _read_config(folder: Path) -> Any:
@@ -56,11 +56,14 @@ def _read_config(folder: Path) -> Any:
 
 
 class CheckpointTensors(Mapping[str, torch.Tensor]):
-    """Reads each tensor when it is asked for, and keeps none."""
+    """Reads each tensor when it is asked for."""
 
     def __init__(self, checkpoint: Path) -> None:
+        self.path = checkpoint
         self._shards: dict[str, Path] = {}
         self._described: dict[str, torch.Tensor] = {}
+        # A pickle can be read only as a whole.
+        self._load_pickle = lru_cache(maxsize=1)(_load_pickle)
         is_index = checkpoint.suffix == ".json"
         listed = read_json(checkpoint)["weight_map"] if is_index else {}
         for shard in map(checkpoint.with_name, list_shards(checkpoint)):
@@ -75,7 +78,7 @@ class CheckpointTensors(Mapping[str, torch.Tensor]):
     def __getitem__(self, key: str) -> torch.Tensor:
         shard = self._shards[key]
         if shard.suffix != ".safetensors":
-            return _load_pickle(shard)[key]
+            return self._load_pickle(shard)[key]
         with safetensors.safe_open(shard, framework="pt") as file:
             tensor: torch.Tensor = file.get_tensor(key)
         return tensor
@@ -105,4 +108,4 @@ def _load_pickle(shard: Path) -> Tensors:
         raise Error(f"{shard} is damaged or cut off: {error}") from error
     if not isinstance(tensors, dict) or not all(map(torch.is_tensor, tensors.values())):
         raise Error(f"{shard} is not a dictionary of tensors")
-    return tensors
+    return {key: tensor.detach() for key, tensor in tensors.items()}

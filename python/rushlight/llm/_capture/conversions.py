@@ -40,8 +40,8 @@ class _Conversion:
 
 def follow_rules(
     model: Any, rules: list[Any], sources: Mapping[str, Recipe], stored: Tensors
-) -> tuple[dict[str, Recipe], list[str]]:
-    """Gives the recipes of the weights that `sources` provide, and the keys that none needs."""
+) -> tuple[dict[str, Recipe], dict[str, str]]:
+    """Gives the weights' recipes, and the keys that none needs with what they were renamed to."""
     renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
     converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
     by_pattern = {pattern: rule for rule in converters for pattern in rule.source_patterns}
@@ -49,7 +49,7 @@ def follow_rules(
     rename: Callable[..., tuple[str, str | None]] = partial(
         rename_source_key, base_model_prefix=model.base_model_prefix, meta_state_dict=state
     )
-    recipes, unused = {}, []
+    recipes, unused = {}, {}
     conversions: dict[str, _Conversion] = {}
     # Experts are stacked in this order.
     for key in sorted(sources, key=dot_natural_key):
@@ -57,7 +57,7 @@ def follow_rules(
         if name not in state and key in state:
             name, pattern = key, None
         if name not in state:
-            unused.append(key)
+            unused[key] = name
         elif pattern is None:
             recipes[name] = sources[key]
         else:

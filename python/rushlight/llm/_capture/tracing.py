@@ -77,7 +77,7 @@ class Tracer:
 
         table: Any = decompositions.get_for_export()
         with self.faking():
-            module = make_fx(call, table, pre_dispatch=True, record_stack_traces=True)(*leaves)
+            module = make_fx(call, table, pre_dispatch=True)(*leaves)
         for node in reversed(module.graph.nodes):
             if _only_switches_modes(node):
                 module.graph.erase_node(node)

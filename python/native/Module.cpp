@@ -22,6 +22,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <ranges>
 
 using namespace rushlight;
 using namespace rushlight::python;
@@ -183,6 +184,11 @@ static void defineSession(nb::module_ &module) {
       .def_prop_rw(
           "python_interface", [](const Session &self) { return self.file.pythonInterface; },
           [](Session &self, std::string text) { self.file.pythonInterface = std::move(text); })
+      .def_prop_ro("attachments",
+                   [](const Session &self) {
+                     auto names = std::views::keys(self.file.attachments);
+                     return std::vector(names.begin(), names.end());
+                   })
       .def("attach", attach)
       .def("read_attachment", readAttachment)
       .def_prop_ro("returns", [](const Session &self) { return self.file.options.returns; })

@@ -82,12 +82,10 @@ void python::attach(Session &session, const std::string &name, const nb::bytes &
   session.file.attachments[name] = EmbeddedWeight::inMemory("", name, tensor).tensor;
 }
 
-std::optional<nb::bytes> python::readAttachment(const Session &session, const std::string &name) {
-  auto found = session.file.attachments.find(name);
-  if (found == session.file.attachments.end())
-    return std::nullopt;
+nb::bytes python::readAttachment(const Session &session, const std::string &name) {
+  const StoredTensor &stored = session.file.attachments.at(name);
   std::string bytes;
-  appendData(bytes, found->second.load().data, found->second.byteCount);
+  appendData(bytes, stored.load().data, stored.byteCount);
   return nb::bytes(bytes.data(), bytes.size());
 }
 

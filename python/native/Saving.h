@@ -15,7 +15,7 @@ void save(const Session &session, const std::string &path,
           const std::function<void(const WeightSpec &)> &beforeWeight);
 
 void attach(Session &session, const std::string &name, const nanobind::bytes &contents);
-std::optional<nanobind::bytes> readAttachment(const Session &session, const std::string &name);
+nanobind::bytes readAttachment(const Session &session, const std::string &name);
 
 nanobind::tuple getState(const Session &session);
 void setState(Session *session, const nanobind::tuple &state);

@@ -1,11 +1,7 @@
-"""Generates text with language models. docs/generation.md is the manual.
-
-model = llm.load("HuggingFaceTB/SmolLM2-135M-Instruct")
-for token in model.generate("Once upon a time", max_tokens=64):
-    print(token.text, end="")
-"""
+"""Generates text with language models. docs/generation.md is the manual."""
 
 from ._completion import Completion, Token
+from ._loading import load
 from ._model import Model
 
-__all__ = ["Completion", "Model", "Token"]
+__all__ = ["Completion", "Model", "Token", "load"]

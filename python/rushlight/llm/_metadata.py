@@ -1,4 +1,4 @@
-"""All that generation needs beside a program. A `.rush` file keeps it as attachments."""
+"""What generation needs beside a program and a tokenizer. A `.rush` file has it attached."""
 
 import dataclasses
 import json
@@ -9,7 +9,8 @@ from .. import _native
 from .._errors import Error
 from ._description import Description
 
-_MODEL, _TOKENIZER = "llm.json", "tokenizer.json"
+# The names of the attachments.
+_METADATA, TOKENIZER = "llm.json", "tokenizer.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,22 +27,21 @@ class Metadata:
     feature_extractor: dict[str, Any] | None = None
     # How an encoder's hidden states become one embedding.
     embedding: dict[str, Any] = field(default_factory=dict)
-    # The contents of a `tokenizer.json`.
-    tokenizer: bytes | None = field(default=None, repr=False)
+    # Why the model's tokenizer cannot be used, if it has one.
+    tokenizer_obstacle: str | None = None
+    # Whether they were quantised or unpickled, so that the model's own files do not have them.
+    has_rewritten_weights: bool = False
 
     def attach_to(self, session: _native.Session) -> None:
-        fields = dataclasses.asdict(self)
-        if tokenizer := fields.pop("tokenizer"):
-            session.attach(_TOKENIZER, tokenizer)
-        session.attach(_MODEL, json.dumps(fields).encode())
+        session.attach(_METADATA, json.dumps(dataclasses.asdict(self)).encode())
 
     @staticmethod
     def read_from(session: _native.Session) -> "Metadata | None":
         """None if the program was not saved as a language model."""
-        if (text := session.read_attachment(_MODEL)) is None:
+        if _METADATA not in session.attachments:
             return None
         try:
-            saved = json.loads(text)
+            saved = json.loads(session.read_attachment(_METADATA))
             # Later releases may add fields.
             names = [each.name for each in dataclasses.fields(Metadata)]
             fields = {name: saved[name] for name in names if name in saved}
@@ -51,4 +51,4 @@ class Metadata:
             raise Error(
                 f"this release cannot read the file's description of its model: {error!r}"
             ) from None
-        return Metadata(**fields | {"tokenizer": session.read_attachment(_TOKENIZER)})
+        return Metadata(**fields)

@@ -31,13 +31,18 @@ class Model:
     """What `load` gives. Calls from several threads are safe, and are decoded in one batch."""
 
     def __init__(
-        self, name: str, program: Program, metadata: Metadata, engine: Engine | None
+        self,
+        name: str,
+        program: Program,
+        metadata: Metadata,
+        tokenizer: Tokenizer | None,
+        engine: Engine | None,
     ) -> None:
         """An encoder has no `engine`."""
         self.name, self.program, self.metadata = name, program, metadata
         self.kind = metadata.description.kind if metadata.description else "decoder"
-        self._engine = engine
-        self._tokenizer = Tokenizer(metadata.tokenizer) if metadata.tokenizer else None
+        self._tokenizer, self._engine = tokenizer, engine
+        self.has_tokenizer = tokenizer is not None
         self._config = metadata.generation_config
         self._templates: dict[str, ChatTemplate] = {}
 
@@ -126,8 +131,10 @@ class Model:
     @property
     def tokenizer(self) -> Tokenizer:
         if not self._tokenizer:
+            obstacle = self.metadata.tokenizer_obstacle
+            lack = f"a tokenizer that cannot be used ({obstacle})" if obstacle else "no tokenizer"
             raise Error(
-                f"{self.name} has no tokenizer, so it takes and gives only token ids", "usage"
+                f"{self.name} has {lack}; give the prompt as ids, or name a tokenizer", "usage"
             )
         return self._tokenizer
 

@@ -1,5 +1,6 @@
 """A model's tokenizer."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,13 @@ if TYPE_CHECKING:
 
 
 class Tokenizer:
-    def __init__(self, source: bytes) -> None:
-        """`source` is a `tokenizer.json`."""
-        self.source = source
+    def __init__(self, read_source: Callable[[], bytes]) -> None:
+        self._read_source = read_source
+
+    @property
+    def source(self) -> bytes:
+        """Its `tokenizer.json`, which is too large to keep."""
+        return self._read_source()
 
     @cached_property
     def backend(self) -> "tokenizers.Tokenizer":

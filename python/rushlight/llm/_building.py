@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._errors import Error
+from ._console import report
 from ._extra import needed_for
 from ._sources import ModelSource
 
@@ -34,8 +35,9 @@ class Job:
     flags: dict[str, Any]
 
 
-def build(job: Job, target: Path) -> None:
+def build(name: str, job: Job, target: Path) -> None:
     """Writes a `.rush` file, in a folder that is this job's alone."""
+    report(f"Compiling {name}, which only a first start does")
     if "torch" in sys.modules:
         return _work(job, target)
     with subprocess.Popen(

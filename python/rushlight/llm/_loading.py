@@ -42,17 +42,17 @@ def load(model: _settings.Path, **flags: Unpack[Flags]) -> Model:
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     _check_values(given)
     source = _sources.resolve(model, report)
+    name = source.path.name if os.path.exists(os.path.expanduser(model)) else os.fspath(model)
     job = _make_job(source, given)
     if source.kind == "rush" and not job.tokenizer:
         session, program, metadata = _open(job, source.path)
     else:
         session, program, metadata = _store.fetch(
             _make_key(job),
-            functools.partial(build, job),
+            functools.partial(build, name, job),
             functools.partial(_open, job),
             is_used=given.get("cache", True),
         )
-    name = source.path.name if os.path.exists(os.path.expanduser(model)) else os.fspath(model)
     if unsupported := _options.list_unsupported(metadata.generation_config):
         message = f"{name}'s generation config asks for {', '.join(unsupported)}, which is ignored"
         warnings.warn(message, stacklevel=2)

@@ -6,7 +6,6 @@ cannot be written only costs time.
 
 import contextlib
 import hashlib
-import os
 import shutil
 import tempfile
 import time

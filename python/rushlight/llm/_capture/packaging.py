@@ -7,6 +7,7 @@ from pathlib import Path
 from ... import _native
 from ..._errors import Error
 from ..._settings import add_weights, compile_session, make_options
+from .. import _embedding
 from .._building import Job
 from .._console import report
 from .._metadata import TOKENIZER, Metadata
@@ -20,7 +21,6 @@ def package(job: Job, target: Path) -> None:
 
 
 def _package_definition(job: Job, target: Path) -> None:
-    report(f"Compiling {job.source.path.name} once; later starts are quick")
     from ..._torch.building import CompileError, add_reproducer
     from . import companions
     from .defining import define
@@ -31,11 +31,13 @@ def _package_definition(job: Job, target: Path) -> None:
     definition = define(job.source, target.parent, job.quantize, report)
     is_quantized = job.source.kind == "gguf" or job.quantize
     captured = capture(definition, "float16" if is_quantized else "float32", report)
+    embeds = captured.description.kind == "encoder" and job.source.kind == "folder"
     metadata = dataclasses.replace(
         metadata,
         description=captured.description,
         generation_config=companions.read_generation_config(definition.model),
         feature_extractor=companions.read_feature_extractor(job.source.path, captured.description),
+        embedding=_embedding.read_settings(job.source.path) if embeds else {},
         has_rewritten_weights=definition.weight_file != job.source.weights,
     )
     session = _native.Session.from_text("model.mlir", captured.text)

@@ -66,6 +66,8 @@ class ChatTemplate:
         given = self._gather(messages, tools, variables, add_generation_prompt)
         rendered = self._render(given)
         require_unicode(rendered)
+        if tools and rendered == self._render(given | {"tools": None}):
+            raise Error("the model's chat template has no place for tools", "usage")
         disguise = self._controls.make_disguise(rendered)
         in_disguise = disguise.put_on(given)
         disguised = rendered if in_disguise == given else self._render(in_disguise)

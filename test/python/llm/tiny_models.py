@@ -99,21 +99,26 @@ def make_tokenizer():
     )
 
 
+@torch.no_grad()
+def randomize(model):
+    """As initialised, attention is nearly uniform, norms are 1 and biases 0, which hides faults."""
+    for parameter in model.parameters():
+        if parameter.dim() > 1:
+            parameter.normal_(std=parameter.shape[-1] ** -0.5)
+        else:
+            parameter.add_(0.1 * torch.randn_like(parameter))
+
+
 def make_model(model_type, seed=0, **changes):
     """In float32. `changes` go to the config. A type that SIZES lacks gets a Llama's sizes."""
     tokens = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     fields = tokens | SIZES.get(model_type, _DECODER) | changes
     config = transformers.AutoConfig.for_model(model_type, **fields)
     auto_class = getattr(transformers, _AUTO_CLASSES.get(model_type, "AutoModelForCausalLM"))
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = auto_class.from_config(config, attn_implementation="eager").eval()
-        # As initialised, attention is nearly uniform, norms are 1 and biases 0, which hides faults.
-        for parameter in model.parameters():
-            if parameter.dim() > 1:
-                parameter.normal_(std=parameter.shape[-1] ** -0.5)
-            else:
-                parameter.add_(0.1 * torch.randn_like(parameter))
+        randomize(model)
     return model
 
 

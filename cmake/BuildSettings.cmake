@@ -5,6 +5,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# A copy of a build folder then uses its own libraries.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 # NDEBUG matches the packaged LLVM. RUSHLIGHT_ASSERT checks our own invariants in every build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")

@@ -54,7 +54,13 @@ add_library(RushlightMLIR INTERFACE)
 target_include_directories(RushlightMLIR INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(RushlightMLIR SYSTEM INTERFACE
   ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
-target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM fmt::fmt)
+# A wheel brings its own LLVM. Every other build uses the system's, which is far quicker to link.
+if(SKBUILD)
+  include(cmake/StaticLLVM.cmake)
+  target_link_libraries(RushlightMLIR INTERFACE RushlightStaticLLVM fmt::fmt)
+else()
+  target_link_libraries(RushlightMLIR INTERFACE MLIR LLVM fmt::fmt)
+endif()
 
 set(mlir_headers
   <mlir/Dialect/Arith/IR/Arith.h>

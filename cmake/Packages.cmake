@@ -27,7 +27,10 @@ install(DIRECTORY examples/serve DESTINATION ${documents}/librushlight-runtime/e
 
 if(RUSHLIGHT_BUILD_COMPILER)
   install(TARGETS rushlight rushlight-opt RUNTIME COMPONENT compiler)
-  set_target_properties(rushlight rushlight-opt PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS RushlightBase RushlightCompiler
+    LIBRARY DESTINATION lib/rushlight COMPONENT compiler)
+  set_target_properties(rushlight rushlight-opt RushlightBase RushlightCompiler
+    PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(FILES LICENSE DESTINATION ${documents}/rushlight RENAME copyright COMPONENT compiler)
   install(DIRECTORY docs/ DESTINATION ${documents}/rushlight COMPONENT compiler)
 endif()

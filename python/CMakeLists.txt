@@ -4,19 +4,19 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/rushlight)
 
-# One copy of all that both extensions use. Linked first, it keeps the static libraries out of them.
-add_library(rushlight-base SHARED $<TARGET_OBJECTS:RushlightSupport>
-  $<TARGET_OBJECTS:RushlightRuntime> $<TARGET_OBJECTS:RushlightFormats>
-  $<TARGET_OBJECTS:RushlightSession> $<TARGET_OBJECTS:RushlightRanks>)
-target_link_libraries(rushlight-base PRIVATE RushlightRanks PUBLIC fmt::fmt)
-target_include_directories(rushlight-base PUBLIC ${PROJECT_SOURCE_DIR}/include)
-set_target_properties(rushlight-base PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}/lib)
+# A wheel serves every Python from 3.11 on. For that it leaves the part of nanobind that differs
+# between them to the package nanobind-backend. A build for one Python needs no such package.
+if(SKBUILD)
+  set(binding BACKEND_MODULE nanobind_backend)
+else()
+  set(binding NB_STATIC)
+endif()
 
 function(rushlight_extension name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
-  nanobind_add_module(rushlight-${name} NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
+  nanobind_add_module(rushlight-${name} ${binding} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
     NB_DOMAIN rushlight ${ARG_SOURCES})
-  target_link_libraries(rushlight-${name} PRIVATE rushlight-base ${ARG_LINKS})
+  target_link_libraries(rushlight-${name} PRIVATE RushlightBase ${ARG_LINKS})
   set_target_properties(rushlight-${name} PROPERTIES
     OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package})
 endfunction()
@@ -27,7 +27,7 @@ rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Er
 set_source_files_properties(native/Logits.cpp PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
 rushlight_extension(compiler
-  SOURCES native/Compiler.cpp native/Interruptible.cpp LINKS RushlightDriver)
+  SOURCES native/Compiler.cpp native/Interruptible.cpp LINKS RushlightCompiler)
 
 if(SKBUILD)
   include(Wheel.cmake)

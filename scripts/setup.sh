@@ -6,6 +6,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/rushlight
 # Python environments with the newest PyTorch, whose results the tests expect, and with the oldest.
 oracle=$cache/oracle
 oldest=$cache/oldest
+# One with the newest Python.
+newest=$cache/newest
 
 # uv compiles no bytecode, and without any, each import of PyTorch takes three times as long.
 unset PYTHONDONTWRITEBYTECODE
@@ -19,7 +21,7 @@ build_packages=(
 python_packages=(
   numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest
   nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil mpi4py
-  torchao llguidance starlette uvicorn openai
+  torchao llguidance pydantic starlette uvicorn openai mkdocs
 )
 torch_version=2.16
 oldest_torch_version=2.10
@@ -97,6 +99,14 @@ build() {
   cmake --build --preset "$preset" ${1:+--target} "$@"
 }
 
+# Puts the given Python packages on the PATH, in an environment that needs no PyTorch.
+use_tools() {
+  install_packages python3-venv
+  [[ -x $cache/tools/bin/pip ]] || python3 -m venv --clear "$cache/tools"
+  PATH=$cache/tools/bin:$PATH
+  pip install --quiet --disable-pip-version-check "$@"
+}
+
 # Takes an environment, a version of PyTorch, and other packages.
 has_torch() {
   [[ -x $1/bin/python ]] && "$1/bin/python" - "${@:2}" <<END
@@ -138,6 +148,16 @@ install_oldest() {
     fi
   done
   install_torch "$oldest" "$oldest_torch_version" "${oldest_packages[@]}"
+}
+
+# The installation tests use it.
+install_newest() {
+  has_torch "$newest" "$torch_version" && return
+  say "Installing the newest Python and PyTorch $torch_version in $newest"
+  rm -rf "$newest"
+  micromamba create --yes --quiet --prefix "$newest" --override-channels --channel conda-forge \
+    python pip </dev/null
+  "$newest/bin/python" -m pip install --quiet --no-cache-dir "torch==$torch_version.*"
 }
 
 # Runs the tests of the PyTorch front ends, after run_all_tests has built the package.

@@ -10,8 +10,6 @@
 
 using namespace rushlight;
 
-void rushlight::printRemark(const std::string &lines) { llvm::errs() << makeLinesPrintable(lines); }
-
 TraceOptions rushlight::getTraceOptions(const CompileOptions &options) {
   return {options.functions, options.returns, options.inputTypes, options.findWeightType};
 }

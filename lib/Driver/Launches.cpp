@@ -13,6 +13,21 @@ using mlir::Operation;
 using mlir::func::FuncOp;
 
 namespace {
+/// The work of a launch, in expressions over its integers.
+struct WorkFormula {
+  /// A tensor of which `bytes` are read or written, if its size is no smaller.
+  struct Traffic {
+    SymInt bytes;
+    std::optional<SymInt> tensorBytes;
+  };
+
+  Shape parallel, inner;
+  SymInt flops;
+  std::vector<Traffic> traffic;
+
+  LaunchDescription::Work operator()(std::span<const int64_t> integers) const;
+};
+
 /// Counts the work of a kernel. A value counts once for each point of the axes that it depends on.
 class WorkCounter {
 public:
@@ -135,24 +150,24 @@ static std::optional<SymInt> localize(SymInt size, llvm::ArrayRef<SymInt> intege
   return isKnown ? std::optional(local) : std::nullopt;
 }
 
-static LaunchDescription describeWork(LaunchOp launch, KernelOp kernel) {
+static WorkFormula describeWork(LaunchOp launch, KernelOp kernel) {
   WorkCounter counter(kernel);
-  LaunchDescription description{.parallel = kernel.getParallel().vec(),
-                                .inner = kernel.getInner().vec(),
-                                .flops = counter.flops};
+  WorkFormula formula{.parallel = kernel.getParallel().vec(),
+                      .inner = kernel.getInner().vec(),
+                      .flops = counter.flops};
   if (kernel.getForm() == KernelForm::Convolution)
-    std::tie(description.parallel, description.inner) = getConvolutionExtents(kernel);
+    std::tie(formula.parallel, formula.inner) = getConvolutionExtents(kernel);
   llvm::SmallVector<mlir::Value> tensors(launch.getInputs());
   llvm::append_range(tensors, launch.getResults());
   for (mlir::Value tensor : tensors)
-    description.traffic.push_back(
+    formula.traffic.push_back(
         {0, localize(getTensorType(tensor).getByteCount(), launch.getIntegers())});
   for (auto [tensor, bytes] : llvm::zip(launch.getTensors(), counter.bytes))
-    description.traffic[tensor].bytes = description.traffic[tensor].bytes + bytes;
-  return description;
+    formula.traffic[tensor].bytes = formula.traffic[tensor].bytes + bytes;
+  return formula;
 }
 
-LaunchDescription::Work LaunchDescription::measure(std::span<const int64_t> integers) const {
+LaunchDescription::Work WorkFormula::operator()(std::span<const int64_t> integers) const {
   auto evaluate = [&](SymInt expression) {
     return expression.substitute([&](SymInt symbol) { return integers[*getIntegerNumber(symbol)]; })
         .getConstantTerm();
@@ -160,7 +175,8 @@ LaunchDescription::Work LaunchDescription::measure(std::span<const int64_t> inte
   auto describeExtents = [&](const Shape &extents) {
     return extents.empty() ? "1" : rushlight::join(llvm::map_range(extents, evaluate), "x");
   };
-  Work work{.flops = double(evaluate(flops)), .extents = describeExtents(parallel)};
+  LaunchDescription::Work work{.flops = double(evaluate(flops)),
+                               .extents = describeExtents(parallel)};
   if (!inner.empty())
     work.extents += " by " + describeExtents(inner);
   for (auto [bytes, tensorBytes] : traffic)
@@ -200,10 +216,10 @@ std::vector<LaunchDescription> LaunchDescriber::describe(FuncOp function) const 
   std::function<void(FuncOp)> visit = [&](FuncOp body) {
     for (Operation &op : body.front()) {
       llvm::for_each(getBodies(&op), visit);
-      if (auto launch = mlir::dyn_cast<LaunchOp>(op)) {
-        descriptions.push_back(describeWork(launch, symbols.lookup<KernelOp>(launch.getKernel())));
-        descriptions.back().sourceOps = findSourceOps(launch.getLoc());
-      }
+      if (auto launch = mlir::dyn_cast<LaunchOp>(op))
+        descriptions.push_back(
+            {findSourceOps(launch.getLoc()),
+             describeWork(launch, symbols.lookup<KernelOp>(launch.getKernel()))});
     }
   };
   visit(function);

@@ -40,6 +40,12 @@ Ranks::Ranks(const std::string &prefix) {
   std::optional<LaunchedRank> launched = findLaunchedRank();
   RUSHLIGHT_ASSERT(launched);
   // Open MPI's own plugins look for its symbols globally.
+#ifdef RUSHLIGHT_OPEN_MPI
+  if (!dlopen(RUSHLIGHT_OPEN_MPI, RTLD_NOW | RTLD_GLOBAL))
+    fail("this process is one of several ranks, but Open MPI cannot be loaded: {}. Install it, or "
+         "for another MPI build Rushlight from its source",
+         dlerror());
+#endif
   void *library = dlopen((prefix + "/lib/rushlight/mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
   auto *open =
       reinterpret_cast<OpenTransport *>(library ? dlsym(library, openTransportName) : nullptr);

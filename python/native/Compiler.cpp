@@ -1,8 +1,7 @@
-/// The extension `rushlight._compiler`. It alone links LLVM, and is imported only to compile.
+/// The extension `rushlight._compiler`. It alone loads LLVM, and is imported only to compile.
 #include "Interruptible.h"
-#include "rushlight/Driver/Emit.h"
-#include "rushlight/Ops/Catalog.h"
 #include "rushlight/Session/Session.h"
+#include "rushlight/Shared/CompilerLibrary.h"
 #include "rushlight/Support/StoredBlockFormats.h"
 
 #include <nanobind/nanobind.h>
@@ -26,7 +25,7 @@ static Session compile(const Session &session, const BuildOptions &wanted, bool 
     options.remark = [](const std::string &) {};
   runInterruptibly([outcome, options](const std::atomic<bool> &isCancelled) mutable {
     options.isCancelled = &isCancelled;
-    compileProgram(outcome->file, options);
+    rushlightCompiler.compileProgram(outcome->file, options);
   });
   return std::move(*outcome);
 }
@@ -36,20 +35,22 @@ static std::string exportText(const Session &session, bool asLinalg, bool append
   using exporter::Dialect;
   CompileOptions options;
   options.pointsAtOrigins = true;
-  return exportProgram(session.file, options,
-                       {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps});
+  return rushlightCompiler.exportProgram(
+      session.file, options,
+      {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps},
+      /*handleWeights=*/{});
 }
 
 static nb::dict listOpFamilies() {
   nb::dict families;
-  for (const auto &[name, schemas] : ops::listFamilies())
+  for (const auto &[name, schemas] : rushlightCompiler.listFamilies())
     families[nb::cast(name)] = schemas;
   return families;
 }
 
 static nb::dict listOpSynonyms() {
   nb::dict synonyms;
-  for (auto [other, usual] : ops::listSynonyms())
+  for (auto [other, usual] : rushlightCompiler.listSynonyms())
     synonyms[nb::cast(other)] = usual;
   return synonyms;
 }
@@ -68,7 +69,7 @@ NB_MODULE(_compiler, module) {
   nb::module_::import_("rushlight._native");
   module.def("compile", compile);
   module.def("export", exportText, nb::call_guard<nb::gil_scoped_release>());
-  module.def("is_op_defined", isOpDefined);
+  module.def("is_op_defined", rushlightCompiler.isOpDefined);
   module.def("list_block_formats", listBlockFormats);
   module.def("list_op_families", listOpFamilies);
   module.def("list_op_synonyms", listOpSynonyms);

@@ -160,6 +160,8 @@ def test_bench(executable):
 
 def test_without_the_mpi_library(executable, tmp_path):
     (tmp_path / "bin").mkdir()
+    libraries = Path(executable).parents[1] / "lib/rushlight"
+    shutil.copytree(libraries, "lib/rushlight", ignore=shutil.ignore_patterns("mpi.so"))
     done = launch([2, shutil.copy(executable, "bin"), "run", *FILES], status=1)
     assert "MPI support cannot be loaded" in done.stderr
 

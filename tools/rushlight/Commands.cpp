@@ -1,11 +1,9 @@
 #include "Commands.h"
 
+#include "Installation.h"
 #include "Invocation.h"
 #include "KeptValues.h"
-#include "rushlight/Driver/Extract.h"
 #include "rushlight/Formats/Saving.h"
-#include "rushlight/Inspect/Drawing.h"
-#include "rushlight/Inspect/InspectionReport.h"
 #include "rushlight/Inspect/Profile.h"
 #include "rushlight/Inspect/Report.h"
 #include "rushlight/Runtime/WatchedFile.h"
@@ -67,6 +65,8 @@ static ExitStatus bench(const Options &options, Ranks *ranks) {
   const BenchmarkOptions &timing = options.benchmark;
   invocation.checkOutput(timing.tracePath);
   Instruments instruments{.describesLaunches = timing.printsProfile || !timing.tracePath.empty()};
+  if (!invocation.getSession().file.compiled)
+    getCompiler(); // Loading it is no part of the time to compile.
   Stopwatch compiling;
   invocation.compile(instruments.describesLaunches ? &instruments : nullptr);
   size_t function = invocation.chooseFunction();
@@ -121,21 +121,22 @@ static std::string drawEntry(const Inspection &inspection, const std::string &pa
   const InspectedEntry &entry = inspection.entries.front();
   if (inspection.entries.size() > 1)
     printNote(format("the graph is that of '{}'; --function names another", entry.name));
-  std::string drawing = drawFlow(entry.name, entry.trace.flow);
-  return path.ends_with(".svg") ? renderSvg(drawing) : drawing;
+  std::string drawing = getCompiler().drawFlow(entry.name, entry.trace.flow);
+  return path.ends_with(".svg") ? getCompiler().renderSvg(drawing) : drawing;
 }
 
 static ExitStatus inspect(const Options &options) {
   Invocation invocation(options);
   invocation.checkOutput(options.graphPath);
   const Session &session = invocation.getSession();
-  Inspection inspection = inspectProgram(session.file, invocation.getCompileOptions());
+  Inspection inspection =
+      getCompiler().inspectProgram(session.file, invocation.getCompileOptions());
   auto chooseSizes = [&](const Signature &signature) {
     return invocation.getInputs().findSizes(signature);
   };
-  nlohmann::ordered_json report = describeInspection(session.file.source.name, inspection,
-                                                     chooseSizes, session.bindWeights().getStore());
-  printResult(options.inspectsAsJson ? formatJson(report) : formatInspection(report));
+  nlohmann::ordered_json report = getCompiler().describeInspection(
+      session.file.source.name, inspection, chooseSizes, session.bindWeights().getStore());
+  printResult(options.inspectsAsJson ? formatJson(report) : getCompiler().formatInspection(report));
   OutputFiles files;
   if (!options.graphPath.empty())
     files.create(options.graphPath).append(drawEntry(inspection, options.graphPath));
@@ -147,7 +148,8 @@ static ExitStatus extract(const Options &options) {
   Invocation invocation(options);
   std::string path = options.extractPath == "-" ? "" : options.extractPath;
   invocation.checkOutput(path);
-  auto [text, notes] = extractProgram(invocation.getSession().file, invocation.getCompileOptions());
+  auto [text, notes] =
+      getCompiler().extractProgram(invocation.getSession().file, invocation.getCompileOptions());
   for (const std::string &note : notes)
     printNote(note);
   OutputFiles files;

@@ -1,7 +1,7 @@
 #include "Commands.h"
 #include "Inputs.h"
+#include "Installation.h"
 #include "Sessions.h"
-#include "rushlight/Driver/Emit.h"
 #include "rushlight/Formats/Saving.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Runtime/WatchedFile.h"
@@ -30,7 +30,7 @@ public:
   void run() {
     checkOutputs();
     if (externalizes())
-      moved = externalizeLiterals(file, compile);
+      moved = getCompiler().externalizeLiterals(file, compile);
     FileContents contents;
     weightFiles.read([&] { contents = makeOutput(); });
     OutputFiles files;
@@ -94,7 +94,7 @@ private:
   /// Random weights depend on how they are used, which only compiling finds out.
   std::vector<WeightSpec> addUsage(std::vector<WeightSpec> specs) {
     ProgramFile copy = file;
-    compileProgram(copy, compile);
+    getCompiler().compileProgram(copy, compile);
     for (WeightSpec &weight : specs)
       for (const WeightSpec &used : copy.compiled->plan.weights)
         if (used.scope == weight.scope && used.key == weight.key)
@@ -104,15 +104,15 @@ private:
 
   std::string exportAs(exporter::Dialect dialect) {
     exporter::ExportOptions exportOptions{dialect, mode == WeightMode::Arguments, options.legalOps};
-    return exportProgram(file, compile, exportOptions,
-                         [&](const std::vector<WeightSpec> &specs) -> WeightSource {
-                           load(options.weightSeed ? addUsage(specs) : specs);
-                           if (mode != WeightMode::Inline)
-                             return nullptr;
-                           return [&](const WeightSpec &weight) {
-                             return find(needed, weight.scope, weight.key)->tensor.load();
-                           };
-                         });
+    return getCompiler().exportProgram(
+        file, compile, exportOptions, [&](const std::vector<WeightSpec> &specs) -> WeightSource {
+          load(options.weightSeed ? addUsage(specs) : specs);
+          if (mode != WeightMode::Inline)
+            return nullptr;
+          return [&](const WeightSpec &weight) {
+            return find(needed, weight.scope, weight.key)->tensor.load();
+          };
+        });
   }
 
   void compileToRush() {
@@ -127,7 +127,7 @@ private:
       compile.returns.clear();
       compile.inputTypes.clear();
     }
-    compileProgram(file, compile);
+    getCompiler().compileProgram(file, compile);
     if (mode != WeightMode::Arguments)
       load(file.compiled->plan.weights);
     if (isInPlace)
@@ -145,7 +145,7 @@ private:
       contents.append(stripFolders(exportAs(
           options.format == Format::Torch ? exporter::Dialect::Torch : exporter::Dialect::Linalg)));
     } else {
-      contents.append(listKernels(file, compile, options.format == Format::Assembly));
+      contents.append(getCompiler().listKernels(file, compile, options.format == Format::Assembly));
     }
     return contents;
   }

@@ -1,6 +1,7 @@
 #include "Invocation.h"
 
 #include "Console.h"
+#include "Installation.h"
 #include "LoadingProgress.h"
 #include "Sessions.h"
 #include "rushlight/Formats/Saving.h"
@@ -47,7 +48,8 @@ void Invocation::compile(Instruments *instruments) {
   CompileOptions compile = getCompileOptions();
   compile.instruments = instruments;
   compile.usesCache = options.command == Command::Run;
-  compileProgram(session.file, compile);
+  if (instruments || !holdsCodeFor(session.file, compile, compile.runsHere))
+    getCompiler().compileProgram(session.file, compile);
 }
 
 size_t Invocation::chooseFunction() const {

@@ -1,4 +1,5 @@
 #include "Commands.h"
+#include "Installation.h"
 #include "rushlight/Support/Printable.h"
 
 #include <array>
@@ -47,8 +48,7 @@ static Ranks *joinRanks(const Options &options) {
   if ((options.command != Command::Run && options.command != Command::Bench) ||
       !isOneOfSeveralRanks() || !mayBeSharded(options.program))
     return nullptr;
-  auto *ranks =
-      new Ranks(std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path());
+  auto *ranks = new Ranks(findPrefix());
   setConsoleRank(ranks->getRank());
   return ranks;
 }

@@ -1,5 +1,6 @@
 #include "PythonCommands.h"
 
+#include "Installation.h"
 #include "rushlight/Support/Error.h"
 
 #include <algorithm>
@@ -18,7 +19,7 @@ namespace fs = std::filesystem;
 static std::string preparePython() {
   if (const char *python = std::getenv("RUSHLIGHT_PYTHON"); python && *python)
     return python;
-  fs::path packages = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "python";
+  fs::path packages = findPrefix() / "python";
   std::string python;
   std::getline(std::ifstream(packages / "interpreter.txt"), python);
   const char *others = std::getenv("PYTHONPATH");

@@ -1,15 +1,19 @@
 #pragma once
 
 #include "rushlight/Formats/ProgramFile.h"
+#include "rushlight/Support/Printable.h"
 
 #include <atomic>
+#include <cstdio>
 
 namespace rushlight {
 
 struct Instruments;
 
 /// Writes whole lines to standard error.
-void printRemark(const std::string &lines);
+inline void printRemark(const std::string &lines) {
+  std::fputs(makeLinesPrintable(lines).c_str(), stderr);
+}
 
 struct CompileOptions : BuildOptions {
   /// The type of a weight that the program declares none for, if a weight file has it.

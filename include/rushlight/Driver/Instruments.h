@@ -3,6 +3,7 @@
 
 #include "rushlight/Trace/Survey.h"
 
+#include <functional>
 #include <map>
 #include <span>
 
@@ -15,13 +16,8 @@ struct SourceOp {
   unsigned line = 0;
 };
 
-/// What a launch does. Its expressions are over the launch's integers.
+/// What a launch does.
 struct LaunchDescription {
-  /// A tensor of which `bytes` are read or written, if its size is no smaller.
-  struct Traffic {
-    SymInt bytes;
-    std::optional<SymInt> tensorBytes;
-  };
   struct Work {
     double flops = 0, bytes = 0;
     /// The extents of the parallel axes, then of the inner ones: `128x768 by 3072`.
@@ -30,11 +26,8 @@ struct LaunchDescription {
 
   /// In the order of the text.
   std::vector<SourceOp> sourceOps;
-  Shape parallel, inner;
-  SymInt flops;
-  std::vector<Traffic> traffic;
-
-  Work measure(std::span<const int64_t> integers) const;
+  /// Is given the launch's integers.
+  std::function<Work(std::span<const int64_t>)> measure;
 };
 
 /// A build with instruments always starts from the source, and is never cached.

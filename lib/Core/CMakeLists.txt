@@ -21,6 +21,8 @@ rushlight_mlir_library(RushlightCore
     Quantization/IntegerProducts.cpp Quantization/KnownValues.cpp Quantization/ProductRewriter.cpp
     Quantization/Requantization.cpp Quantization/SimplifyQuantization.cpp
     Quantization/TensorBuilder.cpp
+    Transforms/Concatenation.cpp Transforms/GatherQuantized.cpp Transforms/JoinSources.cpp
+    Transforms/UnjoinWeights.cpp
     Transforms/ExpandConvolutions.cpp Transforms/ExpansionTree.cpp Transforms/FillBorders.cpp
     Transforms/GroupMatmuls.cpp Transforms/Guards.cpp Transforms/HoistWeights.cpp
     Transforms/MemoryOrder.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp

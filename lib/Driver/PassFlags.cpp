@@ -80,10 +80,11 @@ void rushlight::registerPasses() {
   exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
-  for (auto create : {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass,
-                      createNoteUsagePass, createGroupMatmulsPass, createIntegerProductsPass,
-                      createExpandConvolutionsPass, createNarrowPass, createFillBordersPass,
-                      createInsertCopiesPass, createMergeAxesPass, createShareKernelsPass})
+  for (auto create :
+       {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass, createNoteUsagePass,
+        createGroupMatmulsPass, createIntegerProductsPass, createExpandConvolutionsPass,
+        createNarrowPass, createFillBordersPass, createInsertCopiesPass, createMergeAxesPass,
+        createShareKernelsPass, createGatherQuantizedPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return createRecognizeQuantizedPass(); });
   mlir::registerPass([] { return createHoistWeightsPass(); });
@@ -91,8 +92,8 @@ void rushlight::registerPasses() {
   // Alone, a pass works for this machine.
   std::shared_ptr<const Backend> host = createCpuBackend("host");
   Limits limits = host->getLimits();
-  for (auto create :
-       {createSimplifyPass, createSimplifyQuantizationPass, createSplitReductionsPass})
+  for (auto create : {createSimplifyPass, createSimplifyQuantizationPass, createSplitReductionsPass,
+                      createUnjoinWeightsPass})
     mlir::registerPass([=] { return create(limits); });
   for (auto create : {createFusePass, createPlanMemoryPass})
     mlir::registerPass([=] { return create(limits, true); });

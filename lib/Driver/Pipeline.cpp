@@ -33,13 +33,16 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   if (options.placement.rankCount > 1)
     phase(Phase::Optimized, createSplitPass(options.placement),
           options.optimize ? createSimplifyPass(limits) : createDropDeadOpsPass());
+  if (options.optimize)
+    phase(Phase::Optimized, createUnjoinWeightsPass(limits));
   // Even -O0 needs this, as a copy of an expert's weights for each token would not fit in memory.
   phase(Phase::Optimized, createGroupMatmulsPass());
   if (options.optimize)
     phase(Phase::Optimized, createIntegerProductsPass(), createSimplifyQuantizationPass(limits),
-          backend.createLoweringPass(), createNarrowPass(), createSplitReductionsPass(limits),
-          createSimplifyPass(limits), createRecognizeQuantizedPass(options.roundsActivations),
-          backend.createPackingPass(), createHoistWeightsPass(), createFillBordersPass());
+          backend.createLoweringPass(), createGatherQuantizedPass(), createNarrowPass(),
+          createSplitReductionsPass(limits), createSimplifyPass(limits),
+          createRecognizeQuantizedPass(options.roundsActivations), backend.createPackingPass(),
+          createHoistWeightsPass(), createFillBordersPass());
   else
     phase(Phase::Optimized, createExpandConvolutionsPass(),
           createHoistWeightsPass(/*withWork=*/false));

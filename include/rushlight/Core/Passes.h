@@ -23,6 +23,13 @@ std::unique_ptr<mlir::Pass> createSimplifyPass(const Limits &limits = {});
 /// The same for one function, for a pass that has added ops to it.
 void simplify(mlir::Block &body, const Limits &limits);
 
+/// Where a matmul's operand is a concatenation of widened or decoded weights, multiplies by each
+/// part, or else joins the stored tensors and widens or decodes those.
+std::unique_ptr<mlir::Pass> createUnjoinWeightsPass(const Limits &limits);
+
+/// Has a gather from a quantised weight compute the elements that it takes, and no others.
+std::unique_ptr<mlir::Pass> createGatherQuantizedPass();
+
 /// Where indices choose the matrices of a batched matmul, as in a mixture of experts, makes a loop
 /// that multiplies each chosen matrix once, by all the rows that chose it. The same goes for the
 /// gradient of those matrices.

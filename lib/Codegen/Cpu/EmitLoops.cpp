@@ -46,18 +46,24 @@ static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
   }
 }
 
-static llvm::DenseSet<llvm::StringRef> findKernelsOfCalls(mlir::ModuleOp program) {
-  llvm::DenseSet<llvm::StringRef> names;
+/// How often loading launches each kernel that no call does.
+static llvm::DenseMap<llvm::StringRef, int64_t> countLoadTimeLaunches(mlir::ModuleOp program) {
+  llvm::DenseMap<llvm::StringRef, int64_t> counts;
+  llvm::SmallVector<llvm::StringRef> called;
   for (auto function : program.getOps<mlir::func::FuncOp>())
-    if (function.getName() != loadFunctionName)
-      for (LaunchOp launch : function.getOps<LaunchOp>())
-        names.insert(launch.getKernel());
-  return names;
+    for (LaunchOp launch : function.getOps<LaunchOp>())
+      if (function.getName() == loadFunctionName)
+        ++counts[launch.getKernel()];
+      else
+        called.push_back(launch.getKernel());
+  for (llvm::StringRef name : called)
+    counts.erase(name);
+  return counts;
 }
 
 static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimize) {
   constexpr int64_t maxUnoptimizedCycles = 1'000'000;
-  llvm::DenseSet<llvm::StringRef> calledKernels = findKernelsOfCalls(program);
+  llvm::DenseMap<llvm::StringRef, int64_t> loadTimeLaunches = countLoadTimeLaunches(program);
   program->setAttr(targetAttrName, mlir::StringAttr::get(program.getContext(), target.name));
   for (KernelOp kernel : llvm::make_early_inc_range(program.getOps<KernelOp>())) {
     mlir::OpBuilder builder(kernel);
@@ -70,8 +76,8 @@ static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimiz
     configuration[CpuConfiguration::ScratchBytes] = emitter.getScratchBytes();
     module->setAttr(itemsAttrName, SizeAttr::get(module.getContext(), workload.items));
     module->setAttr(configurationAttrName, SizesAttr::get(module.getContext(), configuration));
-    bool isBrief = !calledKernels.contains(kernel.getSymName()) &&
-                   (workload.cycles <= maxUnoptimizedCycles).isTrue();
+    int64_t launches = loadTimeLaunches.lookup(kernel.getSymName());
+    bool isBrief = launches > 0 && (workload.cycles <= maxUnoptimizedCycles / launches).isTrue();
     if (isBrief || (!optimize && kernel.getForm() == KernelForm::Loop))
       module->setAttr(skipsOptimizationAttrName, builder.getUnitAttr());
     kernel.erase();

@@ -95,10 +95,25 @@ llvm::DenseSet<mlir::Value> core::findLoadTimeValues(mlir::Block &body) {
     int64_t replaced = mlir::isa<WeightOp, LiteralOp, PackOp, MaterializeOp>(op) ? bytes : 0;
     for (mlir::Value operand : op.getOperands())
       replaced = std::max(replaced, weightBytes[operand]);
+    // The parts of a concatenation do add up.
+    auto insert = mlir::dyn_cast<InsertOp>(op);
+    if (insert) {
+      int64_t partBytes = *insert.getUpdate().getType().getByteCount().getConstant();
+      int64_t sum = weightBytes.lookup(insert.getTarget()) +
+                    std::min(weightBytes.lookup(insert.getUpdate()), partBytes);
+      replaced = std::max(replaced, std::min(sum, bytes));
+    }
     weightBytes[result] = replaced;
-    if (bytes <= (replaced <= maxSeedBytes ? maxTableBytes : replaced) &&
-        !op.hasAttr(recomputedAttrName))
-      loadTimeValues.insert(result);
+    if (bytes > (replaced <= maxSeedBytes ? maxTableBytes : replaced) ||
+        op.hasAttr(recomputedAttrName))
+      continue;
+    loadTimeValues.insert(result);
+    // The inserts before it fill the same memory.
+    while (insert) {
+      insert = insert.getTarget().getDefiningOp<InsertOp>();
+      if (insert && !loadTimeValues.insert(insert).second)
+        break;
+    }
   }
   return loadTimeValues;
 }

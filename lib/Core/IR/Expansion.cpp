@@ -21,37 +21,80 @@ bool core::isBatchView(mlir::Operation *op) {
          llvm::all_of(slice.getSteps().take_back(2), [](SymInt step) { return step == 1; });
 }
 
+llvm::SmallVector<int64_t> core::findLookupTable(mlir::Operation *op) {
+  constexpr int64_t maxEntries = 16;
+  auto gather = llvm::dyn_cast_if_present<GatherOp>(op);
+  if (!gather || gather.getInput().getType().getRank() != 1 || !isInteger(getDType(gather)))
+    return {};
+  int64_t count = gather.getInput().getType().getSizes()[0].getConstant().value_or(0);
+  if (count > maxEntries)
+    return {};
+  llvm::SmallVector<int64_t> table(count);
+  Value rest = gather.getInput();
+  for (int64_t index = count; index-- > 0;) {
+    auto insert = rest.getDefiningOp<InsertOp>();
+    if (!insert || insert.getStarts()[0] != index ||
+        insert.getUpdate().getType().getSizes()[0] != 1)
+      return {};
+    std::optional<Range> entry = findIntegerRange(insert.getUpdate());
+    if (!entry || entry->min != entry->max)
+      return {};
+    table[index] = entry->min;
+    rest = insert.getTarget();
+  }
+  return table;
+}
+
 bool core::isExpansionStep(mlir::Operation *op) {
-  return llvm::isa_and_present<MapOp, CastOp>(op) && op->hasAttr(recomputedAttrName);
+  return llvm::isa_and_present<MapOp, CastOp, GatherOp>(op) && op->hasAttr(recomputedAttrName);
+}
+
+llvm::MutableArrayRef<mlir::OpOperand> core::getStepInputs(mlir::Operation *step) {
+  return step->getOpOperands().drop_front(mlir::isa<GatherOp>(step) ? 1 : 0);
+}
+
+void core::forEachSource(Value value, llvm::function_ref<void(Value)> visit) {
+  if (!isExpansionStep(value.getDefiningOp()))
+    return visit(value);
+  for (mlir::OpOperand &input : getStepInputs(value.getDefiningOp()))
+    forEachSource(input.get(), visit);
 }
 
 /// Visits the position of each element that the steps behind `value` read for the one at `indices`.
 static void forEachRead(Value value, const Indices &indices,
                         llvm::function_ref<void(SymInt)> visit) {
-  if (!isExpansionStep(value.getDefiningOp()))
-    return visit(findElement(value, indices).position);
-  for (Value operand : value.getDefiningOp()->getOperands())
-    forEachRead(operand, indices, visit);
+  forEachSource(value, [&](Value source) {
+    if (getTensorType(skipViews(source)).getRank() > 0)
+      visit(findElement(source, indices).position);
+  });
 }
 
-int64_t core::findSharedRun(Value matrices) {
+/// `axis` counts from the end.
+static int64_t findRun(Value matrices, int64_t axis) {
   llvm::ArrayRef<SymInt> sizes = getTensorType(matrices).getSizes();
   Indices indices = getVariables(".i", sizes);
-  SymInt variable = indices.end()[-2];
-  int64_t run = *sizes.end()[-2].getConstant();
+  SymInt variable = indices.end()[axis];
+  int64_t run = *sizes.end()[axis].getConstant();
   if (variable.isConstant())
     return run;
   forEachRead(matrices, indices, [&](SymInt position) {
+    if (run == 1)
+      return;
     for (const sym::Term &term : sym::toTerms(position))
       for (const sym::Atom *atom : term.factors)
-        if (atom->kind == sym::Atom::FloorDiv && atom->lhs == variable)
-          run = std::gcd(run, atom->rhs.getConstant().value_or(1));
+        // A slice may start within a run.
+        if (atom->kind == sym::Atom::FloorDiv && (atom->lhs - variable).isConstant())
+          run = std::gcd(std::gcd(run, atom->lhs.getConstantTerm()),
+                         atom->rhs.getConstant().value_or(1));
     SymInt within = SymInt::symbol("within", 0, run - 1);
     if (position.substitute(variable, SymInt::symbol("block") * run + within).dependsOn(within))
       run = 1;
   });
   return run;
 }
+
+int64_t core::findSharedRun(Value matrices) { return findRun(matrices, -2); }
+int64_t core::findSharedColumns(Value matrices) { return findRun(matrices, -1); }
 
 bool core::variesByColumn(Value matrices) {
   Indices indices = getVariables(".i", getTensorType(matrices).getSizes());
@@ -67,9 +110,20 @@ std::optional<Range> core::findCodeRange(Value value) {
   return range && countBits(*range) <= 8 ? range : std::nullopt;
 }
 
+GatherOp core::findLookup(Value codes) {
+  mlir::Operation *step = codes.getDefiningOp();
+  if (!isExpansionStep(step))
+    return {};
+  auto cast = mlir::dyn_cast<CastOp>(step);
+  GatherOp lookup = cast ? findLookup(cast.getInput()) : mlir::dyn_cast<GatherOp>(step);
+  std::optional<Range> own = lookup ? findCodeRange(codes) : std::nullopt;
+  std::optional<Range> entries = own ? findCodeRange(lookup) : std::nullopt;
+  return entries && own->min == entries->min && own->max == entries->max ? lookup : nullptr;
+}
+
 bool core::hasZeroPoints(Value codes) {
   mlir::Operation *step = codes.getDefiningOp();
-  if (!isExpansionStep(step) || findSharedRun(codes) >= minBlockSize)
+  if (!isExpansionStep(step) || mlir::isa<GatherOp>(step) || findSharedRun(codes) >= minBlockSize)
     return false;
   auto map = mlir::dyn_cast<MapOp>(step);
   bool shifts = map && (map.getKind() == MapKind::Add || map.getKind() == MapKind::Sub);

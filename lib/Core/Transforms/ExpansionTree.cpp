@@ -15,8 +15,13 @@ struct ExpansionTree::Search {
   int stepsLeft = 64;
 };
 
+/// Those that a strided view merely repeats count once.
 static int64_t countElements(Value value) {
-  return getTensorType(value).getElementCount().getConstant().value_or(maxSize);
+  Shape sizes = getTensorType(value).getShape();
+  if (auto strided = value.getDefiningOp<StridedOp>())
+    for (auto [size, stride] : llvm::zip(sizes, strided.getStrides()))
+      size = stride == 0 ? 1 : size;
+  return product(sizes).getConstant().value_or(maxSize);
 }
 
 ExpansionTree::ExpansionTree(Value root, const llvm::DenseSet<Value> &loadTimeValues) {
@@ -42,17 +47,19 @@ ExpansionTree::ExpansionTree(Value start, Indices indices, llvm::ArrayRef<Operat
   bool isComputed = llvm::isa_and_present<ConstantOp, SizeOp, IotaOp>(op);
   bytes = isComputed ? 0 : elements * getByteSize(dtype);
   integerBytes = isInteger(dtype) ? bytes : 0;
-  if (!llvm::isa_and_present<MapOp, CastOp>(op) || --search.stepsLeft < 0)
+  if ((!llvm::isa_and_present<MapOp, CastOp>(op) && !isLookup(op)) || --search.stepsLeft < 0)
     return;
 
   int64_t behind = 0, integersBehind = 0;
-  for (Value operand : op->getOperands()) {
-    operands.push_back({operand, indices, views, search});
+  for (mlir::OpOperand &input : getStepInputs(op)) {
+    operands.push_back({input.get(), indices, views, search});
     behind += operands.back().bytes;
     integersBehind += operands.back().integerBytes;
   }
   // What is kept from load time costs only its bytes. Anything else would be written on each call.
-  bool isKept = search.loadTimeValues.contains(value) && !isFree(op);
+  // But unpacking integers is part of a format, and no result is better kept.
+  bool unpacks = behind == integersBehind && (behind > 0 || mlir::isa<CastOp>(op));
+  bool isKept = search.loadTimeValues.contains(value) && !isFree(op) && !unpacks;
   if (isKept ? behind > 0 && 4 * behind <= 3 * bytes : behind < 2 * bytes)
     std::tie(bytes, integerBytes) = std::pair(behind, integersBehind);
   else
@@ -74,15 +81,25 @@ static Value skipExactRounding(Value value) {
 
 Value ExpansionTree::rebuild(mlir::ImplicitLocOpBuilder &builder, bool keepsRounding) const {
   if (!hasSteps()) {
+    if (getTensorType(value).getRank() == 0 && !views.empty()) {
+      TensorType type = getTensorType(views.front()->getResult(0)).with(getDType(value));
+      return BroadcastOp::create(
+          builder, type, ReshapeOp::create(builder, type.with(Shape(type.getRank(), 1)), value));
+    }
     Value read = value;
-    for (Operation *view : llvm::reverse(views))
-      read = cloneView(builder, view, read);
+    for (size_t number = views.size(); number-- > 0;)
+      if (number == 0 || !mlir::isa<ReshapeOp>(views[number]) ||
+          !mlir::isa<ReshapeOp>(views[number - 1]))
+        read = cloneView(builder, views[number], read);
     return read;
   }
   auto inputs = llvm::map_to_vector(operands, [&](const ExpansionTree &operand) {
     return operand.rebuild(builder, keepsRounding);
   });
   DType dtype = getTensorType(value).getDType();
+  if (auto lookup = value.getDefiningOp<GatherOp>())
+    return markRecomputed(GatherOp::create(builder, getTensorType(inputs[0]).with(dtype),
+                                           lookup.getInput(), inputs[0]));
   auto differsInBlock = [](Value input) { return findSharedRun(input) < minBlockSize; };
   if (!keepsRounding && isHalf(dtype) && llvm::any_of(inputs, differsInBlock))
     dtype = DType::F32;

@@ -6,8 +6,8 @@
 
 namespace rushlight::core {
 
-/// The views, maps and casts by which a value of static sizes comes from tensors in memory. It
-/// reaches back as far as that makes the bytes fewer.
+/// The views, maps, casts and lookups by which a value of static sizes comes from tensors in
+/// memory. It reaches back as far as that makes the bytes fewer.
 class ExpansionTree {
 public:
   ExpansionTree(mlir::Value root, const llvm::DenseSet<mlir::Value> &loadTimeValues);

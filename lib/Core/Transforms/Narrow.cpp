@@ -137,7 +137,8 @@ public:
       auto isTable = [&](Value value) {
         return loadTimeValues.contains(value) || tables.contains(value);
       };
-      if (op.getNumResults() == 1 && (isFree(&op) || mlir::isa<MapOp, CastOp, MatmulOp>(op)) &&
+      if (op.getNumResults() == 1 &&
+          (isFree(&op) || mlir::isa<MapOp, CastOp, MatmulOp>(op) || isLookup(&op)) &&
           llvm::all_of(op.getOperands(), isTable))
         tables.insert(op.getResult(0));
       if (mlir::isa<InsertOp, ScatterOp>(op))
@@ -168,7 +169,7 @@ private:
              (!part.indices || tables.contains(result) || (part.count * 2 <= part.extent).isTrue());
     };
     // The work moves down to where the part is taken, so it must not pass an in-place update.
-    return !loadTimeValues.contains(result) && own.depth < maxDepth &&
+    return !loadTimeValues.contains(result) && !isExpansionStep(op) && own.depth < maxDepth &&
            llvm::none_of(op->getOperands(), isUpdated) &&
            llvm::all_of(own.parts, isWorthComputing) &&
            (isFree(op) || (!own.isWhole && (own.parts.size() == 1 || tables.contains(result))));

@@ -22,13 +22,15 @@ static bool isOfBlock(Value value) { return findSharedRun(value) >= minBlockSize
 static int64_t countCodeBits(Value value) {
   if (isOfBlock(value))
     return 0;
+  if (GatherOp lookup = findLookup(value))
+    return countCodeBits(lookup.getIndices()[0]);
   if (std::optional<Range> range = findCodeRange(value); range && !hasZeroPoints(value))
     return countBits(*range);
   if (!isExpansionStep(value.getDefiningOp()))
     return 8 * getByteSize(getDType(value));
   int64_t bits = 0;
-  for (Value operand : value.getDefiningOp()->getOperands())
-    bits = std::max(bits, countCodeBits(operand));
+  for (mlir::OpOperand &input : getStepInputs(value.getDefiningOp()))
+    bits = std::max(bits, countCodeBits(input.get()));
   return bits;
 }
 
@@ -169,8 +171,8 @@ private:
       return findSharedRun(value);
     int64_t size = *getTensorType(value).getSizes().end()[-2].getConstant();
     if (isExpansionStep(value.getDefiningOp()) && !findCodeRange(value))
-      for (Value operand : value.getDefiningOp()->getOperands())
-        size = std::gcd(size, findBlockSize(operand));
+      for (mlir::OpOperand &input : getStepInputs(value.getDefiningOp()))
+        size = std::gcd(size, findBlockSize(input.get()));
     return size;
   }
 

@@ -1,6 +1,7 @@
 #include "RowGroups.h"
 
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Expansion.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -114,7 +115,8 @@ void RowGroupLoops::enter(FuncOp function) {
   llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(function.front());
   for (Operation &op : function.front())
     if (op.getNumResults() == 1 && !mlir::isa<GuardOp>(op) &&
-        (loadTimeValues.contains(op.getResult(0)) || isFree(&op) || mlir::isa<MapOp, CastOp>(op)) &&
+        (loadTimeValues.contains(op.getResult(0)) || isFree(&op) || mlir::isa<MapOp, CastOp>(op) ||
+         isLookup(&op)) &&
         llvm::all_of(op.getOperands(), [&](Value value) { return constants.contains(value); }))
       constants.insert(op.getResult(0));
 }

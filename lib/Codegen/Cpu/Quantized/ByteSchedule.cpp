@@ -12,7 +12,7 @@ std::optional<ByteFormat> ByteFormat::choose(const Target &target, const CodeLay
                                              core::DequantizeOp weight, int64_t depth) {
   // Longer blocks save little more time, and an outlier would blur more of its neighbours.
   constexpr int64_t maxBlockDepth = 128, group = CodeLayout::groupDepth;
-  std::optional<ByteDot> dot = ByteDot::choose(target, layout.bits);
+  std::optional<ByteDot> dot = ByteDot::choose(target, layout.countCodeBits());
   // Greater codes could overflow the integer sums of a block.
   if (!dot || !llvm::isInt<16>(layout.least))
     return std::nullopt;

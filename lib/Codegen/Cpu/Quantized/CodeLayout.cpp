@@ -12,12 +12,21 @@ using Builder = mlir::ImplicitLocOpBuilder;
 
 /// The attribute is a dictionary, as in `{code_bits = 4, least_code = -8, panel = 64}`.
 static constexpr llvm::StringLiteral bitsKey = "code_bits", leastKey = "least_code",
-                                     widthKey = "panel";
+                                     widthKey = "panel", tableKey = "table";
 
-CodeLayout CodeLayout::choose(Range codes, int64_t width) {
+static constexpr int64_t indexBits = 4;
+
+CodeLayout CodeLayout::choose(Value codes, int64_t width) {
+  Range range = findCodeRange(codes).value();
+  int64_t bits = countBits(range);
+  llvm::SmallVector<int64_t> table = findLookupTable(findLookup(codes));
   // Seven bits would need three fields, to save an eighth.
-  int64_t bits = countBits(codes);
-  return {width, bits == 7 ? 8 : bits, codes.min};
+  if (table.empty() || bits <= indexBits)
+    return {width, bits == 7 ? 8 : bits, range.min};
+  table.resize(1 << indexBits, range.min);
+  for (int64_t &entry : table)
+    entry -= range.min;
+  return {width, indexBits, range.min, table};
 }
 
 std::optional<CodeLayout> CodeLayout::of(KernelOp kernel) {
@@ -29,7 +38,11 @@ std::optional<CodeLayout> CodeLayout::of(KernelOp kernel) {
     return entry ? entry.getInt() : 0;
   };
   CodeLayout layout{read(widthKey), read(bitsKey), read(leastKey)};
-  if (layout.width <= 0 || layout.bits <= 0 || layout.bits > 8)
+  if (auto table = entries.getAs<mlir::DenseI64ArrayAttr>(tableKey))
+    llvm::append_range(layout.table, table.asArrayRef());
+  bool fitsTable =
+      layout.table.empty() || (layout.bits == indexBits && layout.table.size() == 1 << indexBits);
+  if (layout.width <= 0 || layout.bits <= 0 || layout.bits > 8 || !fitsTable)
     fail("the kernel '{}' has a layout that is not a CPU's", kernel.getSymName().str());
   return layout;
 }
@@ -39,7 +52,13 @@ mlir::Attribute CodeLayout::getAttribute(mlir::Builder &builder) const {
   entries.set(widthKey, builder.getI64IntegerAttr(width));
   entries.set(bitsKey, builder.getI64IntegerAttr(bits));
   entries.set(leastKey, builder.getI64IntegerAttr(least));
+  if (!table.empty())
+    entries.set(tableKey, builder.getDenseI64ArrayAttr(table));
   return entries.getDictionary(builder.getContext());
+}
+
+int64_t CodeLayout::countCodeBits() const {
+  return table.empty() ? bits : countBits({0, *llvm::max_element(table)});
 }
 
 llvm::SmallVector<CodeLayout::Field, 2> CodeLayout::getFields() const {
@@ -94,17 +113,43 @@ static Value makeShifts(Builder &builder, TensorType type, CodeLayout::Field fie
   return castInExpansion(builder, crop(builder, shifts, wide), type.getDType());
 }
 
+static Value apply(Builder &builder, MapKind kind, Value lhs, int64_t number) {
+  Value rhs = makeNumber(builder, getTensorType(lhs), number);
+  return markRecomputed(MapOp::create(builder, kind, {lhs, rhs}));
+}
+
+/// Chooses the word that holds each entry, and then its byte, as a gather would be far slower.
+static Value lookUp(Builder &builder, llvm::ArrayRef<int64_t> table, Value indices) {
+  Value words;
+  for (int64_t first = 0; first < table.size(); first += 4) {
+    uint32_t entries = 0;
+    for (int64_t byte = 0; byte < 4; ++byte)
+      entries |= table[first + byte] << 8 * byte;
+    Value word = makeNumber(builder, getTensorType(indices), int32_t(entries));
+    words = words ? markRecomputed(
+                        MapOp::create(builder, MapKind::Select,
+                                      {apply(builder, MapKind::Less, indices, first), words, word}))
+                  : word;
+  }
+  Value shifts = apply(builder, MapKind::ShiftLeft, apply(builder, MapKind::And, indices, 3), 3);
+  words = markRecomputed(MapOp::create(builder, MapKind::ShiftRight, {words, shifts}));
+  return apply(builder, MapKind::And, words, 0xff);
+}
+
 Value CodeLayout::store(Builder &builder, Value codes) const {
+  if (!table.empty()) {
+    Value indices = CodeLayout{width, bits, 0}.store(builder, findLookup(codes).getIndices()[0]);
+    return apply(builder, MapKind::Add, lookUp(builder, table, indices), least);
+  }
   TensorType type = getTensorType(codes).with(DType::I32);
   SymInt groups = ceilDiv(type.getSizes().end()[-2], groupDepth);
   SymInt panels = ceilDiv(type.getSizes().back(), width);
   Value words = PackOp::create(builder, withMatrixSizes(type, {panels, groups, bits, width}),
                                castInExpansion(builder, codes, DType::I32), getAttribute(builder));
 
-  auto apply = [&](MapKind kind, Value lhs, Value rhs) {
+  auto combine = [&](MapKind kind, Value lhs, Value rhs) {
     return markRecomputed(MapOp::create(builder, kind, {lhs, rhs}));
   };
-  auto number = [&](int64_t value) { return makeNumber(builder, type, value); };
   Value stored;
   for (Field field : getFields()) {
     Shape starts(type.getRank() + 2, 0);
@@ -113,12 +158,12 @@ Value CodeLayout::store(Builder &builder, Value codes) const {
                                 words, starts, Shape(starts.size(), 1));
     own = ReshapeOp::create(builder, withMatrixSizes(type, {panels, groups * field.bits, width}),
                             own);
-    own = apply(MapKind::ShiftRight, viewPanels(builder, own, groupDepth / field.bits, type),
-                makeShifts(builder, type, field));
-    own = apply(MapKind::And, own, number((1 << field.bits) - 1));
-    stored = stored
-                 ? apply(MapKind::Or, stored, apply(MapKind::ShiftLeft, own, number(field.first)))
-                 : own;
+    own = combine(MapKind::ShiftRight, viewPanels(builder, own, groupDepth / field.bits, type),
+                  makeShifts(builder, type, field));
+    own = apply(builder, MapKind::And, own, (1 << field.bits) - 1);
+    stored =
+        stored ? combine(MapKind::Or, stored, apply(builder, MapKind::ShiftLeft, own, field.first))
+               : own;
   }
-  return least == 0 ? stored : apply(MapKind::Add, stored, number(least));
+  return least == 0 ? stored : apply(builder, MapKind::Add, stored, least);
 }

@@ -30,14 +30,18 @@ struct CodeLayout {
   int64_t width;
   /// What is stored is a code less `least`, in this many bits.
   int64_t bits, least;
+  /// Or else its index among these 16, which are less `least` too.
+  llvm::SmallVector<int64_t> table = {};
 
   /// For codes that span at most a byte.
-  static CodeLayout choose(Range codes, int64_t width);
+  static CodeLayout choose(mlir::Value codes, int64_t width);
   /// That of a kernel which packs codes, or multiplies them as bytes. None for any other.
   static std::optional<CodeLayout> of(core::KernelOp kernel);
   mlir::Attribute getAttribute(mlir::Builder &builder) const;
 
   llvm::SmallVector<Field, 2> getFields() const;
+  /// Of a code less `least`, which are more than are stored if there is a table.
+  int64_t countCodeBits() const;
 
   /// The same codes as i32, by way of a `core.pack` and the steps that read its words.
   mlir::Value store(mlir::ImplicitLocOpBuilder &builder, mlir::Value codes) const;

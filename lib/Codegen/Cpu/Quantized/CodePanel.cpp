@@ -5,6 +5,9 @@
 #include "Cpu/Matmul/MatmulProblem.h"
 #include "rushlight/Support/Error.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
@@ -55,6 +58,27 @@ void PackedPanel::prefetchCodes(SymInt group, int64_t quad) const {
         emitter.getAddress(getAddress(group), DType::U8, codeDistance + line * cacheLineBytes), 1);
 }
 
+/// Replaces each byte of `indices` with its entry of `table`, less `bias`. Every CPU that
+/// multiplies bytes can shuffle them too, within each 16.
+static Value lookUp(KernelEmitter &emitter, llvm::ArrayRef<int64_t> table, int64_t bias,
+                    Value indices) {
+  int64_t count = countLanes(emitter.target, word) * getByteSize(word);
+  auto type = mlir::VectorType::get(count, emitter.getI8Type());
+  llvm::SmallVector<int8_t> entries;
+  for (int64_t lane = 0; lane < count; ++lane)
+    entries.push_back(int8_t(table[lane % table.size()] - bias));
+  const char *name = !emitter.target.has("ssse3") ? "llvm.aarch64.neon.tbl1"
+                     : count == 64                ? "llvm.x86.avx512.pshuf.b.512"
+                     : count == 32                ? "llvm.x86.avx2.pshuf.b"
+                                                  : "llvm.x86.ssse3.pshuf.b.128";
+  Values operands = {emitter.make<mlir::arith::ConstantOp>(
+                         mlir::DenseElementsAttr::get(type, llvm::ArrayRef(entries))),
+                     emitter.make<mlir::LLVM::BitcastOp>(type, indices)};
+  auto call =
+      mlir::LLVM::CallIntrinsicOp::create(emitter, type, emitter.getStringAttr(name), operands);
+  return emitter.make<mlir::LLVM::BitcastOp>(indices.getType(), call.getResult(0));
+}
+
 Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
   constexpr int64_t inEachByte = 0x01010101;
   const CodeLayout &layout = format.layout;
@@ -75,7 +99,9 @@ Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
       own = apply(MapKind::And, own, inEachByte * ((1 << field.bits) - 1) << field.first);
       codes = codes ? emitMap(emitter, MapKind::Or, word, {codes, own}) : own;
     }
-    vectors.push_back(format.dot.prepare(emitter, codes));
+    vectors.push_back(layout.table.empty()
+                          ? format.dot.prepare(emitter, codes)
+                          : lookUp(emitter, layout.table, format.dot.getBias(), codes));
   }
   return vectors;
 }

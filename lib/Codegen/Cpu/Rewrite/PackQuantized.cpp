@@ -5,6 +5,7 @@
 #include "Cpu/Quantized/ByteSchedule.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Expansion.h"
+#include "rushlight/Core/Indexing.h"
 #include "rushlight/Core/IntegerRange.h"
 
 using namespace rushlight;
@@ -21,6 +22,28 @@ static OpOperand &skipCastsOfCodes(OpOperand &use) {
   std::optional<Range> inner = findCodeRange(cast.getInput()), outer = findCodeRange(cast);
   bool keepsCodes = inner && outer && inner->min == outer->min && inner->max == outer->max;
   return keepsCodes ? skipCastsOfCodes(cast.getInputMutable()) : use;
+}
+
+/// Whether `value` follows from one stored byte. That byte is then better kept
+/// whole, as other parameters may have some of its bits.
+static bool isFieldOfByte(Value value) {
+  llvm::SmallVector<Value> sources;
+  forEachSource(value, [&](Value source) {
+    if (variesByColumn(source))
+      sources.push_back(source);
+  });
+  return sources.size() == 1 && getDType(sources[0]) == DType::U8;
+}
+
+/// Whether the blocks that share a scale lie along the columns, as in a weight that is used
+/// transposed. Panels would need a scale for each element, so it is better read where it lies.
+static bool hasBlocksOfColumns(DequantizeOp operand) {
+  bool found = false;
+  forEachSource(operand.getCodes(), [&](Value source) {
+    found |= isFloat(getDType(source)) && findSharedRun(source) == 1 && variesByColumn(source) &&
+             findSharedColumns(source) >= minBlockSize;
+  });
+  return found;
 }
 
 namespace {
@@ -44,14 +67,15 @@ public:
     Value value = use.get();
     std::optional<Range> range = hasZeroPoints(value) ? std::nullopt : findCodeRange(value);
     int64_t run = findSharedRun(value);
-    if (range && run == 1 && CodeLayout::choose(*range, width).bits < 8)
-      return packCodes(use, CodeLayout::choose(*range, width));
+    if (range && run == 1 && CodeLayout::choose(value, width).bits < 8)
+      return packCodes(use, CodeLayout::choose(value, width));
     bool isI8 = range && llvm::isInt<8>(range->min) && llvm::isInt<8>(range->max);
     bool isU8 = range && range->min >= 0 && llvm::isUInt<8>(range->max);
-    if (isI8 || isU8 || !isExpansionStep(value.getDefiningOp()))
-      return packPlane(use, run, isI8 ? DType::I8 : isU8 ? DType::U8 : getDType(value));
-    for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
-      pack(operand);
+    bool isStep = isExpansionStep(value.getDefiningOp());
+    if (!isStep || ((isI8 || isU8) && !(run >= minBlockSize && isFieldOfByte(value))))
+      return packPlane(use, run, isU8 ? DType::U8 : isI8 ? DType::I8 : getDType(value));
+    for (OpOperand &input : getStepInputs(value.getDefiningOp()))
+      pack(input);
   }
 
   void packCodes(OpOperand &use, const CodeLayout &layout) {
@@ -62,16 +86,24 @@ public:
 private:
   /// One element for each run along the depth, in the dtype `stored`.
   void packPlane(OpOperand &use, int64_t run, DType stored) {
+    Element element =
+        findElement(use.get(), getVariables(".i", getTensorType(use.get()).getSizes()));
+    for (auto [known, packed] : planes)
+      if (known == element && packed.getDefiningOp()->isBeforeInBlock(use.getOwner()))
+        return use.set(packed);
     builder.setInsertionPoint(use.getOwner());
     Value plane = castInExpansion(builder, use.get(), stored);
     Value panels = PanelLayout{width}.pack(builder, sliceDepth(builder, plane, run));
     use.set(castInExpansion(builder, viewPanels(builder, panels, run, getTensorType(plane)),
                             getDType(use.get())));
+    planes.emplace_back(element, use.get());
   }
 
   mlir::ImplicitLocOpBuilder builder;
   int64_t width;
   llvm::DenseSet<OpOperand *> visited;
+  /// What has been packed, and what now stands for it.
+  llvm::SmallVector<std::pair<Element, Value>> planes;
 };
 } // namespace
 
@@ -80,7 +112,7 @@ static std::optional<CodeLayout> chooseByteLayout(MatmulOp matmul, DequantizeOp 
                                                   int64_t width, const Target &target) {
   if (!matmul->hasAttr(mayRoundLeftAttrName))
     return std::nullopt;
-  CodeLayout layout = CodeLayout::choose(*findCodeRange(operand.getCodes()), width);
+  CodeLayout layout = CodeLayout::choose(operand.getCodes(), width);
   int64_t depth = *operand.getType().getSizes().end()[-2].getConstant();
   return ByteFormat::choose(target, layout, operand, depth) ? std::optional(layout) : std::nullopt;
 }
@@ -97,7 +129,7 @@ void codegen::packQuantized(mlir::Block &body, const Target &target) {
         choosePanelWidth(target, matmul.getType().getDType(), operand.getType().getSizes().back());
     std::optional<CodeLayout> bytes = chooseByteLayout(matmul, operand, width, target);
     bool hasManyRows = (matmul.getType().getSizes().end()[-2] >= minRowsToPackLive).isTrue();
-    if (!constants.contains(operand) && !(bytes && hasManyRows))
+    if ((!constants.contains(operand) && !(bytes && hasManyRows)) || hasBlocksOfColumns(operand))
       continue;
     Packer packer(operand, width);
     packer.packParameters(operand);

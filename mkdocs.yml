@@ -10,7 +10,7 @@ nav:
   - Using it:
       - python.md
       - command-line.md
-      - llama.md
+      - generation.md
       - quantization.md
       - debugging.md
       - exporting.md

@@ -35,8 +35,8 @@ void tool::handOverToPython(const std::vector<std::string> &arguments) {
     return;
   std::string python = preparePython();
   if (python.empty())
-    fail("'{}' needs the Python package, which was not built with this command. Run pip install "
-         "\"rushlight[llm]\" and use its rushlight, or build with -DRUSHLIGHT_BUILD_PYTHON=ON",
+    fail("'{}' needs the Python package, which was not built with this command. In the checkout, "
+         "run pip install \".[llm]\" and use the rushlight that it installs",
          arguments[0]);
 
   // -P keeps the current folder, which may be a model's, off the path of modules.

@@ -15,8 +15,12 @@ def make_printable(text: str) -> str:
     return text.translate(_ESCAPES)
 
 
-def report(message: str) -> None:
-    """Prints a line on standard error, if there is one that takes it."""
+def print_to_stderr(text: str) -> None:
+    """Does nothing if there is none that takes it."""
     if sys.stderr:
         with contextlib.suppress(OSError):
-            print(f"rushlight: {make_printable(message)}", file=sys.stderr, flush=True)
+            print(make_printable(text), file=sys.stderr, flush=True)
+
+
+def report(message: str) -> None:
+    print_to_stderr(f"rushlight: {message}")

@@ -81,7 +81,9 @@ class Embedder:
         self._settings, self._poolings = settings, settings.get("poolings", ["mean"])
         unknown = [f"the pooling '{mode}'" for mode in self._poolings if mode not in _POOLINGS]
         if need := settings.get("unsupported") or next(iter(unknown), None):
-            raise Error(f"this model's embeddings need {need}, which is not supported", "unsupported")
+            raise Error(
+                f"this model's embeddings need {need}, which is not supported", "unsupported"
+            )
         self.most_tokens: int = min(context, settings.get("most_tokens") or context)
 
     def prepare(self, text: str) -> str:

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import shutil
 import signal
 import subprocess
 import sys
@@ -176,23 +175,28 @@ def test_later_starts_and_saved_files_need_nothing_heavy(model, folder, saved):
         assert done.stderr == ""
 
 
-def test_a_missing_extra_is_named(folder, saved):
-    advice = 'pip install "rushlight[llm]"'
-    assert advice in run_without(["tokenizers"], "generate", saved, "--prompt=a", status=1).stderr
-    # Any flag that changes the code makes this a first start.
-    done = run_without(["torch"], "generate", folder, "--prompt=a", "-O0", status=1)
-    assert advice in done.stderr
+def test_a_missing_extra_is_named(saved):
+    done = run_without(["tokenizers"], "generate", saved, "--prompt=a", status=1)
+    assert 'pip install "rushlight[llm]"' in done.stderr
 
 
-def test_a_changed_file_is_read_again_in_another_process(model, folder, tmp_path, rushlight):
-    shutil.copytree(folder, tmp_path / "model")
-    (tmp_path / "model/tokenizer.json").write_text("{")
+def test_a_first_start_reports_the_faults_of_its_own_process(model, folder, tmp_path, rushlight):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='a stand-in')")
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
-    done = rushlight("generate", "model", "--prompt=a", env=environment, status=1)
+    done = rushlight("generate", folder, "--prompt=a", "-O0", env=environment, status=1)
     assert "first start needs the package 'a stand-in'" in done.stderr
-    with pytest.raises(Error, match="cannot read the tokenizer"):
-        llm.load("model")
+
+
+def test_a_changed_file_is_read_again(model, folder):
+    path = folder / "tokenizer.json"
+    text, status = path.read_text(), path.stat()
+    try:
+        path.write_text("{".ljust(status.st_size))
+        with pytest.raises(Error, match="cannot read the tokenizer"):
+            llm.load(folder)
+    finally:
+        path.write_text(text)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def test_a_saved_file_survives_compiling_and_saving_again(model, saved, rushlight):
@@ -318,7 +322,7 @@ def test_audio_goes_through_the_models_own_extractor_and_config(tmp_path):
         ({"audio": np.zeros((2, 99))}, "one channel"),
         ({"audio": np.zeros(99, np.int16)}, "floats"),
         ({"audio": np.full(99, np.nan)}, "NaN"),
-        ({"language": "xx"}, "its languages are en, de, fr"),
+        ({"language": "xx"}, "its languages are de, en, fr"),
         ({"prompt": "a"}, "takes no prompt"),
     ]:
         with pytest.raises(Error, match=message):

@@ -84,7 +84,9 @@ def test_whisper(tmp_path):
     ]:
         features = extractor(audio, sampling_rate=16000, return_tensors="pt").input_features
         expected = reference.generate(features, max_new_tokens=32, **choices)[0].tolist()
-        ids, text = split(model.generate(audio=audio, sampling_rate=16000, max_tokens=32, **choices))
+        ids, text = split(
+            model.generate(audio=audio, sampling_rate=16000, max_tokens=32, **choices)
+        )
         # For this model alone, `transformers` leaves out the end token.
         assert [id for id in ids if id != tokenizer.eos_token_id] == expected
         assert text == tokenizer.backend_tokenizer.decode(expected)

@@ -228,7 +228,11 @@ def test_the_end_of_a_turn_is_found_and_parts_are_joined(backend):
         ("\n{% if %}", {}, "line 2 of the model's chat template"),
         ("{{ messages }}", {"tools": [{"name": "a"}]}, "no place for tools"),
         ("{{ messages }}", {"messages": []}, "at least one"),
-        ("{{ messages }}", {"messages": [{"content": "a"}]}, "message 0 must be a dict with a role"),
+        (
+            "{{ messages }}",
+            {"messages": [{"content": "a"}]},
+            "message 0 must be a dict with a role",
+        ),
         ("{{ messages }}", {"messages": [user([{"type": "image"}])]}, "must be text"),
         ("{{ messages }}", {"messages": [user("a", file=object())]}, "only JSON's types"),
         ("{{ messages[0].content }}", {"messages": [user("\ud800")]}, r"surrogate U\+D800"),

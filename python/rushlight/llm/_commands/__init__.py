@@ -2,12 +2,11 @@
 
 import os
 import signal
-import sys
 import warnings
 from argparse import Namespace
 
 from ..._errors import Error
-from .._console import make_printable, report
+from .._console import print_to_stderr, report
 from .._extra import needed_for
 from .chat import chat
 from .flags import load_model, parse
@@ -51,13 +50,11 @@ def main(arguments: list[str]) -> int:
     except MemoryError:
         report("error: out of memory")
     except Error as error:
-        if error.diagnostics:
-            print(make_printable(str(error)), file=sys.stderr)
-        else:
-            report(f"error: {error}")
+        # The compiler's diagnostics have labels of their own.
+        print_to_stderr(f"{'' if error.diagnostics else 'rushlight: error: '}{error}")
         if error.kind == "usage":
             command = arguments[0] if arguments and arguments[0] in _COMMANDS else "generate"
-            print(f"See 'rushlight {command} --help'.", file=sys.stderr)
+            print_to_stderr(f"See 'rushlight {command} --help'.")
             return _WRONG_USAGE
     except Exception as error:
         report(f"internal error: {error!r}. This is a bug in Rushlight; please report it")

@@ -29,7 +29,10 @@ class _Conversation:
         completion = self._model.submit(prompt, self._options, template=self._template)
         answer = Answer(completion)
         try:
-            answer.print() if load_ms is None else answer.print_json(load_ms)
+            if load_ms is None:
+                answer.print()
+            else:
+                answer.print_json(load_ms)
         finally:
             self._turns += [message, {"role": "assistant", "content": answer.text}]
         is_full = completion.usage.prompt_tokens + len(answer.tokens) >= self._model.context
@@ -61,11 +64,13 @@ def _read_typed_lines() -> Iterator[str]:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401
     report("Ctrl-C stops an answer, and Ctrl-D ends the chat")
-    try:
-        while True:
-            yield input("> ")
-    except (EOFError, KeyboardInterrupt):
-        write("\n")
+    while True:
+        try:
+            yield input("> " if sys.stdout.isatty() else "")
+        except UnicodeDecodeError as error:
+            report(f"error: that line is not {error.encoding.upper()}")
+        except (EOFError, KeyboardInterrupt):
+            return write("\n")
 
 
 def _read_piped_lines() -> Iterator[str]:
@@ -77,8 +82,8 @@ def _read_piped_lines() -> Iterator[str]:
 
 
 def chat(flags: Namespace) -> None:
-    if not sys.stdin:
-        raise Error("standard input is closed, so there is nothing to answer")
+    if not (sys.stdin and sys.stdout):
+        raise Error("standard input or output is closed")
     start = time.perf_counter()
     conversation = _Conversation(load_model(flags), flags)
     load_ms = 1000 * (time.perf_counter() - start) if flags.json else None

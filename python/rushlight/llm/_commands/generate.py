@@ -1,10 +1,8 @@
 """`rushlight generate`."""
 
 import codecs
-import sys
 import time
 from argparse import Namespace
-from pathlib import Path
 
 from ..._errors import Error
 from .._console import report
@@ -14,7 +12,8 @@ from .output import Answer
 
 def _read_prompt(path: str) -> str:
     try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read()
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return data.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n")
     except OSError as error:

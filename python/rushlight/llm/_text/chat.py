@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._errors import Error
-from .control import ControlTokens
+from .control import MARK, ControlTokens
 from .messages import Message, as_plain_data, prepare_messages
 from .templates import Template
 from .tokenizer import Tokenizer, require_unicode
@@ -29,17 +29,16 @@ class ChatTemplate:
         except Error:
             sample = ""
         # Some tokenizers do not mark as special the tokens that stand between turns.
+        added = tokenizer.added_tokens
         markers = {
             id
             for id in tokenizer.encode(sample, add_special_tokens=False)
-            if id in tokenizer.added_tokens and not tokenizer.added_tokens[id].content.isspace()
+            if id in added and MARK.search(added[id].content)
         }
         self._controls = ControlTokens(tokenizer, markers | tokenizer.special_tokens.keys(), source)
         after_reply = sample.partition(_REPLY)[2].lstrip()
         # The token that ends the assistant's turn, which a model's settings may fail to list.
-        self.end_tokens = {
-            id for id in markers if after_reply.startswith(tokenizer.added_tokens[id].content)
-        }
+        self.end_tokens = {id for id in markers if after_reply.startswith(added[id].content)}
 
     @property
     def source(self) -> str:

@@ -2,7 +2,8 @@
 
 Searching the messages for them is not enough, as a template may join, trim or cut its strings into
 one. So the conversation is rendered a second time in *disguise*, with stand-ins for the characters
-that such tokens begin and end with. Those that still appear are the template's own.
+that such tokens begin and end with. Those that still appear are the template's own. If the plain
+text has just those, it is encoded as it is. Otherwise the disguised text is, with them alone marked.
 """
 
 import json
@@ -17,6 +18,8 @@ import tokenizers
 from ..._errors import Error
 from .tokenizer import Tokenizer
 
+# A character that sets a control token apart from a word.
+MARK = re.compile(r"[^\w\s]")
 # Rare ideographs. They have no case and are printable, so a template's filters leave them alone.
 _STAND_INS = range(0x20000, 0x2A6E0)
 
@@ -34,7 +37,7 @@ class ControlTokens:
         # Letters must stay as they are, or the template would not know the roles.
         edges: set[str] = set()
         for text in self._ids:
-            marks = re.findall(r"[^\w\s]", text)
+            marks = MARK.findall(text)
             edges.update((marks[0], marks[-1]) if marks else [text])
         self._edges = edges
         # A template may look for these in a message, as for the end of some reasoning.

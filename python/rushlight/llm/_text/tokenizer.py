@@ -10,6 +10,9 @@ from .._extra import needed_for
 if TYPE_CHECKING:
     import tokenizers
 
+# So many characters take a few milliseconds.
+_LONG_TEXT = 10_000
+
 
 class Tokenizer:
     def __init__(self, read_source: Callable[[], bytes]) -> None:
@@ -45,7 +48,9 @@ class Tokenizer:
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """Special tokens that the text spells count as such."""
         require_unicode(text)
-        # Only the methods for batches let other threads run, and this one works out no offsets.
+        if len(text) < _LONG_TEXT:
+            return list(self.backend.encode(text, add_special_tokens=add_special_tokens).ids)
+        # This lets other threads run meanwhile, but starts a pool of its own.
         (encoding,) = self.backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         return list(encoding.ids)
 

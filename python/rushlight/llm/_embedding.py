@@ -1,4 +1,4 @@
-"""Makes one vector of an encoder's hidden states, as the model's sentence-transformers files say."""
+"""Makes one vector of an encoder's hidden states, as its sentence-transformers files say."""
 
 import json
 from collections.abc import Callable, Mapping

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -13,7 +14,9 @@ from .._program import Program
 from .._settings import Path
 from . import _options, _rules, _speech
 from ._completion import Completion
+from ._embedding import Embedder
 from ._engine import Constraint, Engine, Request, Source
+from ._engine.checks import read_tokens
 from ._extra import needed_for
 from ._metadata import Metadata
 from ._options import Options
@@ -22,6 +25,7 @@ from ._text.streaming import Detokenizer
 from ._text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from ._grammars import Grammars
     from ._text.chat import ChatTemplate
 
 Prompt = str | Sequence[int]
@@ -45,6 +49,8 @@ class Model:
         self.has_tokenizer = tokenizer is not None
         self._config = metadata.generation_config
         self._templates: dict[str, ChatTemplate] = {}
+        self._grammars: dict[frozenset[int], Grammars] = {}
+        self._grammars_lock = threading.Lock()
 
     def generate(
         self,
@@ -96,6 +102,11 @@ class Model:
             tokens = self._start_decoder(read) + ids
         return self.engine.score(self.encode(tokens), read)
 
+    def embed(self, text: Prompt) -> NDArray[np.float32]:
+        """An encoder's vector for the text, pooled and normalised as the model's files say."""
+        tokens = np.array(self.encode_for_embedding(text), np.int64)
+        return self.embedder.pool(self.program["embed"](tokens))
+
     def save(self, path: Path) -> None:
         """Writes one `.rush` file with all that it takes to generate."""
         if not os.fspath(path).endswith(".rush"):
@@ -137,6 +148,27 @@ class Model:
                 f"{self.name} has {lack}; give the prompt as ids, or name a tokenizer", "usage"
             )
         return self._tokenizer
+
+    @functools.cached_property
+    def embedder(self) -> Embedder:
+        if self.kind != "encoder":
+            raise Error(f"{self.name} is no encoder, so it gives no embeddings", "usage")
+        return Embedder(self.metadata.embedding, self.context)
+
+    def encode_for_embedding(self, text: Prompt) -> list[int]:
+        embedder, description = self.embedder, self.metadata.description
+        assert description
+        ids = self.encode(embedder.prepare(text) if isinstance(text, str) else text)
+        return read_tokens("the input", ids, description.vocabulary, embedder.most_tokens)
+
+    def get_grammars(self, template: "ChatTemplate | None" = None) -> "Grammars":
+        with needed_for("a schema"):
+            from ._grammars import Grammars
+        ends = frozenset(self.list_end_tokens(template))
+        with self._grammars_lock:
+            if ends not in self._grammars:
+                self._grammars[ends] = Grammars(self.tokenizer, self.engine.vocabulary, ends)
+            return self._grammars[ends]
 
     def get_template(self, has_tools: bool = False) -> "ChatTemplate":
         sources = self.metadata.chat_templates
@@ -196,6 +228,8 @@ class Model:
         max_tokens = options.get("max_tokens")
         if max_tokens is None:
             max_tokens = config.get("max_new_tokens")
+        if (schema := options.get("schema")) is not None:
+            constraint = self.get_grammars(template).compile_schema(schema)
         if constraint is None and _rules.has_rules(config):
             longest = len(prompt) + max_tokens if isinstance(max_tokens, int) else engine.context
             constraint = _rules.Rules(config, prompt, min(longest, engine.context))

@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     logprobs: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
+    # The text is JSON that fits this JSON schema.
+    schema: Mapping[str, Any] | None
 
 
 _FILTERS = ("top_k", "top_p", "min_p")

@@ -25,10 +25,10 @@ def _save(flags: Namespace) -> None:
 
 def _serve(flags: Namespace) -> None:
     with needed_for("serve"):
-        from .. import _server
+        from .._server import Server
 
-    settings = _server.Settings(host=flags.host, port=flags.port, api_key=flags.api_key)
-    _server.serve(load_model(flags), settings)
+    server = Server(flags.host, flags.port, flags.api_key, flags.max_queue)
+    server.run(load_model(flags), flags.name)
 
 
 _COMMANDS = {"generate": generate, "chat": chat, "serve": _serve, "save": _save}

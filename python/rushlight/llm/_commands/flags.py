@@ -106,8 +106,10 @@ def _add_serving_flags(command: _Parser) -> None:
     add = command.add_argument
     add("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
     add("--port", type=_number(int, 0, 65535), default=8000, help="0 takes a free one (8000)")
-    add("--api-key", metavar="KEY", help="what clients must send; needed beyond loopback")
+    add("--api-key", metavar="KEY", help="needed beyond loopback; default: RUSHLIGHT_API_KEY")
+    add("--name", type=_text, help="what clients call the model; default: MODEL")
     add("--max-batch", type=_number(int, 1), metavar="N", help="the most requests that run at once")
+    add("--max-queue", type=_number(int), default=64, metavar="N", help="the most that wait (64)")
 
 
 def _make_commands() -> dict[str, _Parser]:

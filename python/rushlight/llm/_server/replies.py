@@ -38,7 +38,9 @@ class Reply(ABC):
         self._head = {"id": self._ID_PREFIX + secrets.token_hex(12), "object": kind}
         self._head |= {"model": name}
         self._created = int(time.time())
-        self._end_tokens = set() if plan.request.ignore_eos else model.list_end_tokens(plan.template)
+        self._end_tokens = (
+            set() if plan.request.ignore_eos else model.list_end_tokens(plan.template)
+        )
         self._token_count = 0
         self._started: set[int] = set()
         self.unfinished_count = len(completions)

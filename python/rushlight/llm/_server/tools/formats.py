@@ -62,7 +62,12 @@ class CallFormat:
         pieces = [self.opening, self.head, self.between or "", self.closing]
         if pairs := self.pairs:
             pieces += [pairs.first, pairs.link, pairs.last, pairs.none]
-            pieces += [pairs.string.before, pairs.string.after, pairs.other.before, pairs.other.after]
+            pieces += [
+                pairs.string.before,
+                pairs.string.after,
+                pairs.other.before,
+                pairs.other.after,
+            ]
         return pieces
 
 
@@ -104,7 +109,7 @@ def _split(text: str, *separators: str) -> list[str]:
 
 
 def _share_start(*texts: str) -> str:
-    return os.path.commonprefix(texts)
+    return os.path.commonprefix(texts)  # noqa: RUF071
 
 
 def _share_end(*texts: str) -> str:
@@ -170,7 +175,9 @@ class _Learner:
             raise _Unknown
         finish = self._finish
         between = between and finish(between)
-        return CallFormat(finish(opening), finish(head), between, finish(closing), pairs, finish(lead))
+        return CallFormat(
+            finish(opening), finish(head), between, finish(closing), pairs, finish(lead)
+        )
 
     def _learn_pairs(self, rest: str) -> tuple[str, str, str, Pairs]:
         """The head, the arguments as they are written, the closing, and their format."""

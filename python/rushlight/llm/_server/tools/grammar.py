@@ -53,7 +53,9 @@ class GrammarWriter:
             return self._finish(f"{self._add(spell_schema(content))} | {opening} {calls}")
         rest = self._spell(self._format.opening.lstrip().removeprefix(mark))
         # Others, such as those around reasoning, may come anywhere before.
-        others = [id for text, id in self._special_tokens.items() if text != mark and id not in ends]
+        others = [
+            id for text, id in self._special_tokens.items() if text != mark and id not in ends
+        ]
         before = f"(TEXT <[{','.join(map(str, others))}]>)*" if others else ""
         return self._finish(f"{before} (TEXT | {self._add_text_until(mark)} {rest} {calls})")
 
@@ -105,7 +107,9 @@ class GrammarWriter:
         properties, required = schema.get("properties", {}), schema.get("required", [])
         is_sound = isinstance(properties, dict) and isinstance(required, list)
         if not is_sound or not all(isinstance(key, str) and key in properties for key in required):
-            raise Error(f"each required parameter of '{name}' must be among its properties", "usage")
+            raise Error(
+                f"each required parameter of '{name}' must be among its properties", "usage"
+            )
         if len(properties) > _MOST_PAIRS:
             raise Error(f"'{name}' has over {_MOST_PAIRS} parameters", "usage")
         # Working from the last: all that may follow some argument, and all that may follow none.

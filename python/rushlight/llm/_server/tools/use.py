@@ -65,14 +65,17 @@ class ToolUse:
         """The messages and the tools to give the template."""
         offered = [tool.function for tool in self._request.tools] if self._functions else []
         tools = [
-            {"type": "function", "function": each.model_dump(exclude={"strict"})} for each in offered
+            {"type": "function", "function": each.model_dump(exclude={"strict"})}
+            for each in offered
         ]
         if not self._own_format:
             return convention.rewrite(messages, tools), None
         # Some templates label a result with its function's name, which the protocol leaves out.
         calls = (call for message in messages for call in message.get("tool_calls", ()))
         names = {call["id"]: call["function"]["name"] for call in calls}
-        named = [each | {"name": each["name"] or names.get(each["tool_call_id"])} for each in messages]
+        named = [
+            each | {"name": each["name"] or names.get(each["tool_call_id"])} for each in messages
+        ]
         return named, tools or None
 
     def compile_grammar(self) -> Matcher | None:
@@ -83,7 +86,12 @@ class ToolUse:
         allows_several = request.parallel_tool_calls and not is_named
         is_strict = any(function.strict for function in self._functions)
         allows_all = len(self._functions) == len(request.tools)
-        if allows_several and allows_all and content is None and not (self._is_required or is_strict):
+        if (
+            allows_several
+            and allows_all
+            and content is None
+            and not (self._is_required or is_strict)
+        ):
             return None
         grammars = self._model.get_grammars(self._template)
         is_special = grammars.vocabulary.is_special_token

@@ -58,7 +58,8 @@ class Description:
     context: int
     page_size: int = 0
     # Each T that `prefill` takes, in rising order. A model's own code may rule some out, and 1 is
-    # never among them. What is left over of a prompt goes through `decode`.
+    # never among them. What is left over of a prompt goes through `decode`. With none, there is no
+    # such function.
     chunk_lengths: tuple[int, ...] = ()
     # The greatest B. It is 1 if the model's code takes one length for all rows, as T5's does.
     largest_batch: int = 1

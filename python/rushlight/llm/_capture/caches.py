@@ -128,6 +128,13 @@ class PagedCache(cache_utils.DynamicCache):
         return self._rows.key_count, 0
 
 
+class PairedCache(cache_utils.EncoderDecoderCache):
+    """A decoder's own cache, and that of its cross-attention."""
+
+    def get_query_offset(self, layer_idx: int = 0) -> Any:
+        return self.self_attention_cache.get_query_offset(layer_idx)
+
+
 @contextlib.contextmanager
 def masking_by_rows(rows: Rows, all_visible: torch.Tensor) -> Iterator[None]:
     """Lets each row have its own query offset, and leaves out a padding mask that hides nothing."""

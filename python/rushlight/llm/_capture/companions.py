@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import transformers
 
 from ..._errors import Error
-from .._description import Description
 from .._metadata import Metadata
 
 # Without any of these, `transformers` would make up a tokenizer with an empty vocabulary.
@@ -61,13 +61,25 @@ def read_generation_config(model: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def read_feature_extractor(folder: Path, description: Description) -> dict[str, Any] | None:
-    if not (description.source and description.source.feature_sizes):
-        return None
+def read_feature_extractor(folder: Path) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """Its settings, and the sizes of the features that it gives."""
     try:
         extractor = transformers.AutoFeatureExtractor.from_pretrained(
             folder, trust_remote_code=False
         )
     except OSError as error:
         raise Error(f"cannot read the feature extractor in {folder}: {error}") from None
-    return dict(json.loads(extractor.to_json_string()))
+
+    def measure(samples: int) -> tuple[int, ...]:
+        silence = np.zeros(samples, np.float32)
+        extracted = extractor(silence, sampling_rate=extractor.sampling_rate, return_tensors="np")
+        return tuple(extracted[extractor.model_input_names[0]].shape[1:])
+
+    sizes = measure(extractor.sampling_rate // 4)
+    if measure(extractor.sampling_rate // 2) != sizes:
+        raise Error(
+            f"the features of {type(extractor).__name__} grow with the length of the audio; "
+            "only models that take a fixed length can be compiled",
+            "unsupported",
+        )
+    return dict(json.loads(extractor.to_json_string())), sizes

@@ -30,13 +30,16 @@ def _package_definition(job: Job, target: Path) -> None:
     metadata, tokenizer = companions.read_tokenizer(job.tokenizer or job.source.path)
     definition = define(job.source, target.parent, job.quantize, report)
     is_quantized = job.source.kind == "gguf" or job.quantize
-    captured = capture(definition, "float16" if is_quantized else "float32", report)
+    extractor, feature_sizes = None, None
+    if definition.model.main_input_name != "input_ids":
+        extractor, feature_sizes = companions.read_feature_extractor(job.source.path)
+    captured = capture(definition, "float16" if is_quantized else "float32", report, feature_sizes)
     embeds = captured.description.kind == "encoder" and job.source.kind == "folder"
     metadata = dataclasses.replace(
         metadata,
         description=captured.description,
         generation_config=companions.read_generation_config(definition.model),
-        feature_extractor=companions.read_feature_extractor(job.source.path, captured.description),
+        feature_extractor=extractor,
         embedding=_embedding.read_settings(job.source.path) if embeds else {},
         has_rewritten_weights=definition.weight_file != job.source.weights,
     )

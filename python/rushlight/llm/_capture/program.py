@@ -13,10 +13,11 @@ from ..._errors import Error
 from .._description import Description, Source
 from . import settings
 from .definition import Definition
+from .dependence import computes_with, find_read_inputs
 from .paging import PAGE_SIZE
 from .spelling import ProgramText, Signature
 from .steps import Steps
-from .tracing import Tracer, computes_with
+from .tracing import Tracer
 
 _LONGEST_CHUNK = 512
 _LARGEST_BATCH = 64
@@ -44,8 +45,9 @@ def _list_lengths(most: int) -> list[int]:
 
 
 class _Capture:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, feature_sizes: tuple[int, ...] | None) -> None:
         self._definition, model = definition, definition.model
+        self._feature_sizes = feature_sizes
         settings.prepare(model)
         self._steps = Steps(model)
         self._context = settings.find_context(model)
@@ -139,8 +141,8 @@ class _Capture:
         self.text.add_function("embed", tracer, signature, module)
 
     def _make_source(self, tracer: Tracer, length: Any) -> torch.Tensor:
-        if sizes := settings.find_feature_sizes(self._definition.model):
-            return tracer.make_tensor(sizes, torch.float32)
+        if self._feature_sizes:
+            return tracer.make_tensor(self._feature_sizes, torch.float32)
         return tracer.make_tensor([length])
 
     def _survey(self, cache_dtype: str) -> int:
@@ -149,8 +151,8 @@ class _Capture:
         weights = self._fake_weights(tracer)
         with tracer.faking():
             vocabulary: int = self._call(weights, self._steps.survey, source, cache_dtype)
-        if source is not None and source.is_floating_point():
-            self._source = Source(tuple(source.shape), self._steps.encoded_sizes[0])
+        if self._feature_sizes:
+            self._source = Source(self._feature_sizes, self._steps.encoded_sizes[0])
         elif source is not None:
             self._source = Source(None, settings.find_source_length(model))
         return vocabulary
@@ -174,6 +176,11 @@ class _Capture:
         }
         signature = self._make_signature(tracer, inputs, [], is_padded=False)
         module = self._trace(tracer, self._steps.prefill, signature)
+        first_pool, read = len(inputs), find_read_inputs(module)
+        pools = enumerate(self._steps.layout.pools, first_pool)
+        if any(pool.kind == "slots" and number not in read for number, pool in pools):
+            # The model's code for several tokens always starts from an empty state.
+            return ()
         example = min(_EXAMPLE_CHUNK, longest)
         starts = _list_lengths(self._context - example)
         if broken := self._find_broken_assumption(tracer, example, starts):
@@ -238,10 +245,16 @@ def _naming(model: Any) -> Iterator[None]:
 
 
 def capture(
-    definition: Definition, cache_dtype: str, report: Callable[[str], None]
+    definition: Definition,
+    cache_dtype: str,
+    report: Callable[[str], None],
+    feature_sizes: tuple[int, ...] | None = None,
 ) -> CapturedModel:
-    """`cache_dtype` is that of the keys and values in pages. `report` is told of each step."""
+    """`cache_dtype` is that of the keys and values in pages. `report` is told of each step.
+
+    An encoder that takes no tokens takes features of these sizes.
+    """
     with _naming(definition.model):
-        work = _Capture(definition)
+        work = _Capture(definition, feature_sizes)
         description = work.add_functions(cache_dtype, report)
     return CapturedModel(work.text.finish(), work.buffers | work.text.constants, description)

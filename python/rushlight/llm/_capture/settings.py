@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 # For a model that states no limit, as a recurrent one or one with relative positions.
 _LONGEST_CONTEXT = 2**20
 _LENGTH_NAMES = ("max_position_embeddings", "max_seq_len")
@@ -33,17 +31,6 @@ def find_context(model: Any) -> int:
 
 def find_source_length(model: Any) -> int:
     return _get_limit(model.get_encoder().config, "max_source_positions")
-
-
-def find_feature_sizes(model: Any) -> tuple[int, int] | None:
-    """None if the encoder takes tokens."""
-    if model.main_input_name == "input_ids":
-        return None
-    convolutions = (x for x in model.get_encoder().modules() if isinstance(x, torch.nn.Conv1d))
-    frames = model.config.max_source_positions
-    for convolution in convolutions:
-        frames *= convolution.stride[0]
-    return model.config.num_mel_bins, frames
 
 
 def prepare(model: Any) -> None:

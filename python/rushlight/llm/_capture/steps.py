@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from transformers import EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from . import caches, paging
-from .caches import PagedCache, Rows
+from .caches import PagedCache, PairedCache, Rows
 from .layout import Layout
 
 Inputs = Mapping[str, torch.Tensor]
@@ -110,7 +109,7 @@ class Steps(torch.nn.Module):
         # The decoder looks only at its sizes, since the keys and values are in the cache.
         encoded = torch.zeros(pages.shape[0], keys, *self.encoded_sizes[1:])
         return {
-            "cache": EncoderDecoderCache(cache, crossed),
+            "cache": PairedCache(cache, crossed),
             "encoder_outputs": BaseModelOutput(last_hidden_state=encoded),  # type: ignore[arg-type]
             "attention_mask": torch.arange(keys) < length[:, None] if is_padded else None,
         }

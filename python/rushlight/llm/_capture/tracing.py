@@ -12,7 +12,6 @@ import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch._export.utils import _compiling_state_context
-from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental import _config
@@ -20,12 +19,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, constrain_range
 
 from ..._torch import decompositions
-from ..._torch.sizes import get_expression
-
-aten = torch.ops.aten
-
-# Arguments that only say how large a result is.
-_SHAPE_ARGUMENTS = {"size", "shape", "sizes", "end", "length"}
 
 
 class Tracer:
@@ -102,22 +95,3 @@ def _only_switches_modes(node: Node) -> bool:
     """There are no gradients, and models open autocast regions only to turn autocast off."""
     modes = torch.amp.autocast_mode
     return node.target in (torch._C._set_grad_enabled, modes._enter_autocast, modes._exit_autocast)
-
-
-def computes_with(module: GraphModule, size: Any) -> bool:
-    """Whether a tensor's elements may depend on the size, beyond how many of them there are."""
-    symbols = get_expression(size).free_symbols
-
-    def mentions(value: Any) -> bool:
-        example = value.meta.get("val") if isinstance(value, Node) else None
-        is_number = isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
-        return is_number and not symbols.isdisjoint(example.node.expr.free_symbols)  # type: ignore[union-attr]
-
-    for node in module.graph.nodes:
-        if isinstance(node.target, OpOverload):
-            names = (argument.name for argument in node.target._schema.arguments)
-            for name, value in (dict(zip(names, node.args, strict=False)) | node.kwargs).items():
-                operands = value if isinstance(value, list | tuple) else [value]
-                if name not in _SHAPE_ARGUMENTS and any(map(mentions, operands)):
-                    return True
-    return False

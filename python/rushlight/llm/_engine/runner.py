@@ -63,8 +63,7 @@ class CapturedRunner:
 
     def __init__(self, program: Program, description: Description) -> None:
         self.description = description
-        self._prefill, self._decode = program["prefill"], program["decode"]
-        self._program = program
+        self._program, self._decode = program, program["decode"]
 
     def encode(self, source: NDArray[Any], place: Place, pools: Pools) -> None:
         self._program["encode"](source, to_indices(place.source_pages), *pools)
@@ -74,7 +73,7 @@ class CapturedRunner:
         inputs = [tokens, wanted, place.start, place.pages[:width], place.slot]
         if self.description.source:
             inputs += [place.source_length, place.source_pages]
-        logits: Logits = self._prefill(*map(to_indices, inputs), *pools)
+        logits: Logits = self._program["prefill"](*map(to_indices, inputs), *pools)
         return logits
 
     def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits:

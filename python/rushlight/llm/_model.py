@@ -125,11 +125,12 @@ class Model:
             ids = self.tokenizer.encode(prompt)
             start = self._config.get("bos_token_id")
             return [start] if not ids and start is not None else ids
-        if hasattr(prompt, "tolist"):
-            prompt = prompt.tolist()  # type: ignore[union-attr]
-        if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
+        ids: Any = prompt
+        if hasattr(ids, "tolist"):
+            ids = ids.tolist()
+        if not isinstance(ids, Sequence) or isinstance(ids, bytes):
             raise Error(f"a prompt is text or a list of ids, not {type(prompt).__name__}", "usage")
-        return list(prompt)
+        return list(ids)
 
     # The rest is for the commands and the server.
 
@@ -236,7 +237,7 @@ class Model:
         request = Request(prompt, max_tokens, stop_tokens, sampling, constraint, source)
         generation = engine.submit(request)
         continued = () if template or source is not None else prompt
-        detokenizer = self._tokenizer and Detokenizer(self._tokenizer, continued, shown)
+        detokenizer = Detokenizer(self.tokenizer, continued, shown) if self.has_tokenizer else None
         return Completion(generation, detokenizer, stop_tokens, stop_strings)
 
     def _read_source(

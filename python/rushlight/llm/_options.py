@@ -63,9 +63,11 @@ def list_end_tokens(config: Mapping[str, Any]) -> list[int]:
 def choose_sampling(config: Mapping[str, Any], options: Options) -> Sampling:
     require_known(options, Options.__annotations__)
     names = {each.name for each in dataclasses.fields(Sampling)}
-    given = {name: value for name, value in options.items() if name in names and value is not None}
+    given: dict[str, Any] = {
+        name: value for name, value in options.items() if name in names and value is not None
+    }
     samples = config.get("do_sample") or any(name in given for name in _FILTERS)
-    defaults = {
+    defaults: dict[str, Any] = {
         "temperature": config.get("temperature", 1.0) if samples else 0.0,
         "suppressed": config.get("suppress_tokens", ()),
         "suppressed_first": config.get("begin_suppress_tokens", ()),

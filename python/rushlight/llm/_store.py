@@ -33,7 +33,7 @@ def fetch(
     `build` writes the file that it is given, and may use the folder around it for other things.
     """
     store = _native.CacheFolder.prepare(_DEFAULT_MEGABYTES, "models") if is_used else None
-    entry = store and store.path / _name_entry(key)
+    entry = store.path / _name_entry(key) if store else None
     if entry and _native.is_private(entry):
         try:
             loaded = load(entry)
@@ -47,7 +47,7 @@ def fetch(
             return loaded
 
     try:
-        drafts = tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=store and store.path)
+        drafts = tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=entry and entry.parent)
     except OSError:
         store, drafts = None, tempfile.TemporaryDirectory(prefix="rushlight-")
     with drafts as folder:

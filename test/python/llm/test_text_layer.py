@@ -124,6 +124,7 @@ TEMPLATES = {
         {% if message.role == "system" %}{% continue %}{% endif %}
         {% set state.count = state.count + 1 %}
         {{- "<turn>" + message.role + " " + "i" * state.count + "\\n" -}}
+        {{- "</think>" if message.role == "assistant" -}}
         {% if message.content is string %}
             {% generation %}{{ message.content.split("</think>")[-1] | trim }}{% endgeneration %}
         {% else %}

@@ -74,7 +74,7 @@ def _add_model_flags(command: _Parser) -> None:
     )
     add("-O", dest="level", choices="0123", help="-O0 turns off fusion and rewriting")
     add = command.add_argument_group("machine").add_argument
-    count = {"type": _number(int, 1), "metavar": "N"}
+    count: dict[str, Any] = {"type": _number(int, 1), "metavar": "N"}
     add("--threads", **count, help="default: RUSHLIGHT_THREADS, or the physical cores allowed")
     add("--cpu", metavar="NAME", help="host (default), x86-64-v3, x86-64-v4 or another LLVM name")
     add("--context", **count, help="the most tokens in a sequence; default: the model's limit")
@@ -145,7 +145,8 @@ def _make_commands() -> dict[str, _Parser]:
 
 def _normalize(arguments: list[str], command: _Parser) -> list[str]:
     """Spells flags with `-`, and joins each to its value, which may then start with a dash."""
-    words, rest = [], iter(arguments)
+    words: list[str] = []
+    rest = iter(arguments)
     for word in rest:
         if word == "--":
             return [*words, word, *rest]

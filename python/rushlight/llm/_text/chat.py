@@ -9,12 +9,8 @@ from .messages import Message, as_plain_data, prepare_messages
 from .templates import Template
 from .tokenizer import Tokenizer, require_unicode
 
-_REPLY = "Zq7"
-_SAMPLE = [
-    {"role": "user", "content": "a"},
-    {"role": "assistant", "content": _REPLY},
-    {"role": "user", "content": "b"},
-]
+_CONTENT = "Zq7"
+_SAMPLE = [{"role": role, "content": _CONTENT} for role in ("user", "assistant", "user")]
 
 
 class ChatTemplate:
@@ -24,21 +20,16 @@ class ChatTemplate:
         self, source: str, tokenizer: Tokenizer, special_tokens: Mapping[str, Any]
     ) -> None:
         self._template, self._special_tokens = Template(source), special_tokens
-        try:
-            sample = self.render(_SAMPLE, add_generation_prompt=False)
-        except Error:
-            sample = ""
-        # Some tokenizers do not mark as special the tokens that stand between turns.
-        added = tokenizer.added_tokens
-        markers = {
-            id
-            for id in tokenizer.encode(sample, add_special_tokens=False)
-            if id in added and MARK.search(added[id].content)
-        }
-        self._controls = ControlTokens(tokenizer, markers | tokenizer.special_tokens.keys(), source)
-        after_reply = sample.partition(_REPLY)[2].lstrip()
+        after_user, after_assistant = self._find_gaps_between_turns()
+        added = tokenizer.added_tokens.items()
+        marked = {id: token.content for id, token in added if MARK.search(token.content)}
         # The token that ends the assistant's turn, which a model's settings may fail to list.
-        self.end_tokens = {id for id in markers if after_reply.startswith(added[id].content)}
+        self.end_tokens = {id for id in marked if after_assistant.lstrip().startswith(marked[id])}
+        # Some tokenizers do not mark as special those that open and close a user's turn. Others
+        # that stand between turns, such as <think>, may also stand in a reply.
+        borders = {id for id in marked if marked[id] in after_assistant}
+        borders |= {id for id in marked if after_user.lstrip().startswith(marked[id])}
+        self._controls = ControlTokens(tokenizer, borders | tokenizer.special_tokens.keys(), source)
 
     @property
     def source(self) -> str:
@@ -65,12 +56,21 @@ class ChatTemplate:
         given = self._gather(messages, tools, variables, add_generation_prompt)
         rendered = self._render(given)
         require_unicode(rendered)
-        if tools and rendered == self._render(given | {"tools": None}):
+        # Some templates fail without tools, so the test is whether more of them change anything.
+        if tools and rendered == self._render(given | {"tools": given["tools"] * 2}):
             raise Error("the model's chat template has no place for tools", "usage")
         disguise = self._controls.make_disguise(rendered)
         in_disguise = disguise.put_on(given)
         disguised = rendered if in_disguise == given else self._render(in_disguise)
         return self._controls.encode(rendered, disguised, disguise)
+
+    def _find_gaps_between_turns(self) -> list[str]:
+        """What follows a user's words in a sample, and what follows the assistant's."""
+        try:
+            gaps = self.render(_SAMPLE, add_generation_prompt=False).split(_CONTENT)[1:-1]
+        except Error:
+            gaps = []
+        return gaps if len(gaps) == 2 else ["", ""]
 
     def _gather(
         self,
@@ -79,6 +79,8 @@ class ChatTemplate:
         variables: Mapping[str, Any] | None,
         add_generation_prompt: bool,
     ) -> dict[str, Any]:
+        if not isinstance(tools, list | tuple | None) or not isinstance(variables, Mapping | None):
+            raise Error("tools must be a list, and variables a dict", "usage")
         try:
             return {
                 "documents": None,

@@ -3,7 +3,7 @@
 Searching the messages for them is not enough, as a template may join, trim or cut its strings into
 one. So the conversation is rendered a second time in *disguise*, with stand-ins for the characters
 that such tokens begin and end with. Those that still appear are the template's own. If the plain
-text has just those, it is encoded as it is. Otherwise the disguised text is, with them alone marked.
+text has just those, it is encoded as it is. If not, the second rendering is, with them as aliases.
 """
 
 import json
@@ -90,7 +90,7 @@ class ControlTokens:
         return [token.id for character in name for token in model.tokenize(character)]
 
     @cached_property
-    def _aliased(self) -> tuple[tokenizers.Tokenizer, dict[str, str], dict[int, int]]:
+    def _aliased(self) -> tuple[tokenizers.Tokenizer, dict[str, str], dict[int | None, int]]:
         """A tokenizer that knows the control tokens only by secret names, and shares the model.
 
         It takes the text in one piece, so spaces next to those tokens fare as they always do.

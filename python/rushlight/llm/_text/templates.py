@@ -66,7 +66,7 @@ class _Namespace(jinja2.utils.Namespace):
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
-            raise jinja2.sandbox.SecurityError(f"a namespace cannot have the attribute {name!r}")
+            raise jinja2.exceptions.SecurityError(f"a namespace cannot have the attribute {name!r}")
         super().__setitem__(name, value)
 
 

@@ -30,10 +30,19 @@ def define_checkpoint(folder: Path, checkpoint: "CheckpointTensors") -> Definiti
     stored = checkpoint.describe()
     sources = {key: partial(read_plain, key) for key in stored}
     recipes, unused = follow_rules(model, get_model_conversion_mapping(model), sources, stored)
+    stored = {key: tensor for key, tensor in stored.items() if key not in unused}
+    _require_floats(model, stored, checkpoint.path)
     recipes = complete_skeleton(model, recipes, stored, str(checkpoint.path))
-    for key in unused:
-        del stored[key]
     return Definition(model, checkpoint.path, stored, recipes)
+
+
+def _require_floats(model: Any, stored: Tensors, path: Path) -> None:
+    """Quantised weights mean nothing without their scales, and not every config tells of them."""
+    counts = [tensor for tensor in model.state_dict().values() if not tensor.is_floating_point()]
+    for key, tensor in stored.items():
+        is_wide_float = tensor.is_floating_point() and tensor.itemsize > 1
+        if not is_wide_float and all(tensor.shape != count.shape for count in counts):
+            raise Error(f"{path}: '{key}' is {tensor.dtype}, which cannot be read", "unsupported")
 
 
 def _read_config(folder: Path) -> Any:
@@ -100,8 +109,10 @@ def _describe_shard(shard: Path) -> Tensors:
 
 
 def _load_pickle(shard: Path) -> Tensors:
+    if not zipfile.is_zipfile(shard):
+        raise Error(f"{shard} is cut off, or older than PyTorch 1.6 and so not safe to load")
     try:
-        tensors = torch.load(shard, "cpu", weights_only=True, mmap=zipfile.is_zipfile(shard))
+        tensors = torch.load(shard, "cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
         raise Error(f"{shard} holds more than tensors, so it is not safe to load") from error
     except Exception as error:

@@ -33,5 +33,4 @@ class Definition:
 def read_plain(key: str, stored: Tensors) -> torch.Tensor:
     """With its key bound, the recipe of a weight that is stored as it is used."""
     tensor = stored[key]
-    # Floats of one byte mean nothing without their scales.
-    return tensor.float() if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
+    return tensor.float() if tensor.is_floating_point() else tensor

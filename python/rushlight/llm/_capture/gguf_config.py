@@ -208,10 +208,10 @@ def _add_attention(
         fields["query_pre_attn_scalar"] = hidden // heads if is_exception else width
 
     is_sliding = None
-    if "sliding_window" in declared:
+    # Where a further switch turns the window on, the file does not say for which layers.
+    if "sliding_window" in declared and "use_sliding_window" not in declared:
         if window := properties.find("attention.sliding_window"):
             fields["sliding_window"] = window
-            fields |= {"use_sliding_window": True} if "use_sliding_window" in declared else {}
         if "layer_types" in declared and (is_sliding := _read_window_pattern(properties)):
             kinds = ("full_attention", "sliding_attention")
             fields["layer_types"] = [kinds[layer] for layer in is_sliding]

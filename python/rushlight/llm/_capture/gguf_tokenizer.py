@@ -156,15 +156,33 @@ def _build_sentencepiece(file: GgufFile, fields: dict[str, Any]) -> Tokenizer:
     tokenizer, _ = mapping.convert_gguf_tokenizer(file.architecture, given)
     if table := fields.get("precompiled_charsmap"):
         tokenizer.normalizer = normalizers.Precompiled(bytes(byte % 256 for byte in table))
-    if fields["model"] == "llama" and not fields.get("add_space_prefix", True):
-        tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Replace(" ", "▁"), None
-        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-        tokenizer.decoder = decoders.Sequence(steps)
-    # Added tokens can be changed or removed only in the JSON.
-    saved = json.loads(tokenizer.to_str())
+    if fields["model"] == "llama":
+        _spell_spaces(tokenizer, fields.get("add_space_prefix", True))
     # The class that built it adds its usual special tokens, even if the model has no such ids.
-    saved["added_tokens"] = [t for t in saved["added_tokens"] if t["id"] < len(fields["tokens"])]
+    count = len(fields["tokens"])
+    if max(tokenizer.get_added_tokens_decoder(), default=0) >= count:
+        saved = json.loads(tokenizer.to_str())
+        saved["added_tokens"] = [token for token in saved["added_tokens"] if token["id"] < count]
+        tokenizer = Tokenizer.from_str(json.dumps(saved))
     if file.architecture in _STRIPPING_ARCHITECTURES:
-        for token in saved["added_tokens"]:
-            token["rstrip"] = token["content"] not in ("<unk>", "<s>", "<|endoftext|>")
-    return Tokenizer.from_str(json.dumps(saved))
+        added = tokenizer.get_added_tokens_decoder().values()
+        tokenizer.add_tokens(
+            [
+                AddedToken(token.content, rstrip=True, normalized=False, special=token.special)
+                for token in added
+                if token.content not in ("<unk>", "<s>", "<|endoftext|>")
+            ]
+        )
+    return tokenizer
+
+
+def _spell_spaces(tokenizer: Tokenizer, adds_prefix: bool) -> None:
+    """As SentencePiece does. `transformers` adds no prefix to text that starts with a space."""
+    encoding: list[Any] = [normalizers.Replace(" ", "▁")]
+    decoding = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    if adds_prefix:
+        encoding.insert(0, normalizers.Prepend("▁"))
+        decoding.append(decoders.Strip(" ", left=1))
+    tokenizer.normalizer = normalizers.Sequence(encoding)
+    tokenizer.pre_tokenizer = None
+    tokenizer.decoder = decoders.Sequence(decoding)

@@ -25,6 +25,16 @@ from .gguf_file import GgufFile
 _NUMPY = SimpleNamespace(
     array_split=torch.tensor_split, expand_dims=torch.unsqueeze, log=torch.log, stack=torch.stack
 )
+# The converter joins the rows of these. The property counts those of the second.
+_PAIRS = {
+    "attn_qkv_gate": ("attn_qkv", "attn_gate", "ssm.inner_size"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha", "ssm.time_step_rank"),
+}
+# The converter gives these their keys itself, so the `gguf` package lacks them.
+_FURTHER_KEYS = {
+    "router.scale": "ffn_gate_inp.scale",
+    "router.per_expert_scale": "ffn_down_exps.scale",
+}
 _LAYER = re.compile(r"(?<=\.)\d+(?=\.)")
 
 
@@ -35,8 +45,7 @@ def find_recipes(file: GgufFile, model: Any, stored: Tensors) -> dict[str, Recip
         for rule in mapping:
             if hasattr(rule, "operations"):
                 rule.operations = [_avoid_indices(operation) for operation in rule.operations]
-        sources = {key: file.tensors[key].decode for key in stored}
-        recipes, unused = follow_rules(model, mapping, sources, stored)
+        recipes, unused = follow_rules(model, mapping, _take_apart(file, stored), stored)
     else:
         recipes, unused = _match_names(file, model, stored)
     ignored = model._keys_to_ignore_on_load_unexpected or ()
@@ -47,6 +56,26 @@ def find_recipes(file: GgufFile, model: Any, stored: Tensors) -> dict[str, Recip
                 "unsupported",
             )
     return recipes
+
+
+def _take_apart(file: GgufFile, stored: Tensors) -> dict[str, Recipe]:
+    """The stored tensors' recipes, with a pair of matrices in place of one that joins the two."""
+    sources: dict[str, Recipe] = {}
+    for key in stored:
+        tensor = file.tensors[key]
+        joined = next((joined for joined in _PAIRS if f".{joined}." in key), None)
+        if not joined:
+            sources[key] = tensor.decode
+            continue
+        first, second, size_property = _PAIRS[joined]
+        split = -file.properties[f"{file.architecture}.{size_property}"]
+        for part, rows in ((first, slice(split)), (second, slice(split, None))):
+            sources[key.replace(joined, part)] = partial(_take_rows, tensor.decode, rows)
+    return sources
+
+
+def _take_rows(recipe: Recipe, rows: slice, stored: Tensors) -> torch.Tensor:
+    return recipe(stored)[rows]
 
 
 def _match_names(
@@ -82,12 +111,14 @@ def _match_names(
 
 
 def _find_key(name: str, prefix: str, name_map: Any, processor: Any, stored: Tensors) -> str | None:
+    spellings = (name, name.removeprefix(f"{prefix}."))
+    keys = [name_map.get_name(spelling, (".weight", ".bias")) for spelling in spellings]
+    # The converter adds a suffix to some of the names that have none.
+    keys += [f"{key}.weight" for key in keys if key]
     further: dict[str, str] = {}
     processor.perform_fallback_tensor_mapping(further, "", "", name)
-    spellings = (name, name.removeprefix(f"{prefix}."))
-    keys = [name_map.get_name(each, (".weight", ".bias", ".scale")) for each in spellings]
-    # The converter adds a suffix to some of the names that have none.
-    keys += [f"{key}{suffix}" for key in keys for suffix in (".weight", ".scale")]
+    if (layer := _LAYER.search(name)) and (key := _FURTHER_KEYS.get(name[layer.end() + 1 :])):
+        keys.append(f"blk.{layer[0]}.{key}")
     return next((key for key in [*keys, *further] if key in stored), None)
 
 
@@ -107,8 +138,6 @@ def _process(
 
 def _find_experts(name: str, owner: Any, stored: Tensors) -> list[str]:
     """The keys that make up a weight, if it is one of those that stack a layer's experts."""
-    if scales := re.search(r"\.(\d+)\.router\.per_expert_scale$", name):
-        return [key for key in [f"blk.{scales[1]}.ffn_down_exps.scale"] if key in stored]
     parts = re.search(r"\.(\d+)\..*\.?experts\.(gate_up|down)_proj(_bias)?$", name)
     if not parts or not hasattr(owner, "is_concatenated"):
         return []
@@ -127,7 +156,7 @@ def _join_experts(file: GgufFile, keys: list[str], owner: Any, stored: Tensors) 
         weight = torch.cat([weight, *others], 1)
     elif others:
         weight = torch.stack([weight, *others], 2).flatten(1, 2)
-    return weight.mT if weight.dim() == 3 and owner.is_transposed else weight
+    return weight.mT if owner.is_transposed and weight.dim() == 3 else weight
 
 
 @dataclass

@@ -22,6 +22,7 @@ from .blocks import FORMATS
 # A piece of this many weights stays in the cache. It holds whole blocks of every format.
 _PIECE = 1 << 18
 _K_BLOCK = 256
+_LANES = 64
 
 
 def encode_blocks(values: torch.Tensor, format: str) -> torch.Tensor:
@@ -42,8 +43,8 @@ def _round_piece(piece: torch.Tensor, format: str) -> torch.Tensor:
 
 def _encode_k_piece(piece: torch.Tensor, format: str) -> torch.Tensor:
     blocks = torch.nn.functional.pad(piece, (0, _PIECE - len(piece))).view(-1, _K_BLOCK)
-    _, pack = _K_FORMATS[format]
-    fields = pack(*_compile_search(format)(blocks))
+    _, pack, group = _K_FORMATS[format]
+    fields = pack(*_compile_search(format)(blocks, _put_in_lanes(blocks, group)))
     records = torch.cat([field.flatten(1).view(torch.uint8) for field in fields], 1)
     assert records.shape[1] == FORMATS[format].block_bytes
     return records[: len(piece) // _K_BLOCK].flatten()
@@ -51,8 +52,17 @@ def _encode_k_piece(piece: torch.Tensor, format: str) -> torch.Tensor:
 
 @cache
 def _compile_search(format: str) -> rushlight.Program:
-    search, _ = _K_FORMATS[format]
-    return rushlight.compile(search, (torch.zeros(_PIECE // _K_BLOCK, _K_BLOCK),))
+    search, _, group = _K_FORMATS[format]
+    blocks = torch.zeros(_PIECE // _K_BLOCK, _K_BLOCK)
+    return rushlight.compile(search, (blocks, _put_in_lanes(blocks, group)))
+
+
+def _put_in_lanes(blocks: torch.Tensor, group: int) -> torch.Tensor:
+    """Gives [tiles, 1, group, lanes], so that each group has a lane of a vector to itself.
+
+    The trials will take the second axis.
+    """
+    return blocks.view(-1, 1, _LANES, group).mT.contiguous()
 
 
 def _divide(dividend: torch.Tensor | float, divisor: torch.Tensor) -> torch.Tensor:
@@ -66,30 +76,37 @@ def _take_extreme(values: torch.Tensor, dim: int) -> torch.Tensor:
     return torch.where(high > -low, high, low)
 
 
-def _search_q4_k(blocks: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """A value is `scale * code - shift`, in groups of 32. Scales and shifts get six bits."""
-    # With the groups along the last axis, each has a lane of a vector to itself.
-    x = blocks.view(-1, 32).T.contiguous()
-    weight = x.square().mean(0).sqrt() + x.abs()
-    weight = weight * _divide(1.0, weight.amax(0))
-    low = x.amin(0).clamp(max=0)
-    levels = torch.linspace(14, 16, 21)[:, None]
-    codes = (_divide(levels, x.amax(0) - low)[:, None] * (x - low)).round().clamp(0, 15)
-
-    total, sum_x = weight.sum(0), (weight * x).sum(0)
-    sum_c, sum_cc, sum_cx = ((weight * codes * factor).sum(1) for factor in (1, codes, x))
+def _fit_lines(
+    x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Rounds by each trial's scale and shift, fits new ones to the codes, and keeps the best."""
+    codes = ((x + shift[:, :, None]) * _divide(1.0, scale)[:, :, None]).round().clamp(0, 15)
+    total, sum_x = weight.sum(2), (weight * x).sum(2)
+    weighted = weight * codes
+    sum_c, sum_cc, sum_cx = weighted.sum(2), (weighted * codes).sum(2), (weighted * x).sum(2)
     determinant = total * sum_cc - sum_c * sum_c
     # The codes of a constant group fix no line, and a shift cannot be negative.
     is_line = determinant > 1e-4 * total * sum_cc
-    shift = torch.where(is_line, _divide(sum_c * sum_cx - sum_cc * sum_x, determinant), -low)
+    shift = torch.where(is_line, _divide(sum_c * sum_cx - sum_cc * sum_x, determinant), shift)
     shift = shift.clamp(min=0)
     scale = _divide(sum_cx + shift * sum_c, sum_cc).clamp(min=0)
     # This leaves out the sum of the weighted squares of x, which every trial shares.
     error = scale * (scale * sum_cc - 2 * (sum_cx + shift * sum_c))
-    error = error + shift * (shift * total + 2 * sum_x)
-    best = error.argmin(0, keepdim=True)
+    best = (error + shift * (shift * total + 2 * sum_x)).argmin(1, keepdim=True)
+    return scale.gather(1, best), shift.gather(1, best)
 
-    both = torch.stack([each.gather(0, best).view(-1, 8) for each in (scale, shift)], 1)
+
+def _search_q4_k(blocks: torch.Tensor, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """A value is `scale * code - shift`, in groups of 32. Scales and shifts get six bits."""
+    weight = x.square().mean(2, keepdim=True).sqrt() + x.abs()
+    shift = -x.amin(2).clamp(max=0)
+    # Each trial spans about 15 steps, and puts the least value near the code 0.
+    steps, nudges = torch.cartesian_prod(torch.linspace(14, 16, 7), torch.linspace(-0.3, 0.3, 3)).T
+    scale = (x.amax(2) + shift) / steps[:, None]
+    scale, shift = _fit_lines(x, weight, scale, shift + nudges[:, None] * scale)
+    scale, shift = _fit_lines(x, weight, scale, shift)
+
+    both = torch.stack([scale.view(-1, 8), shift.view(-1, 8)], 1)
     units = (both.amax(2, keepdim=True) / 63).half()
     multiples = _divide(both, units.float()).round().clamp(0, 63)
     scale, shift = (multiples * units.float())[..., None].unbind(1)
@@ -105,18 +122,17 @@ def _pack_q4_k(
     return [units, first | (last >> 4 << 6), nibbles, codes[:, 0::2] | (codes[:, 1::2] << 4)]
 
 
-def _search_q6_k(blocks: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def _search_q6_k(blocks: torch.Tensor, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """A value is `scale * (code - 32)`, in groups of 16. Scales get eight bits, with a sign."""
-    x = blocks.view(-1, 16).T.contiguous()
-    extreme = _take_extreme(x, 0)
-    unit = x * _divide(1.0, extreme)
-    weight = unit.square()
+    extreme = _take_extreme(x, 2)
+    unit = x * _divide(1.0, extreme)[:, :, None]
     codes = (torch.linspace(-32.9, -31.1, 19)[:, None, None] * unit).round().clamp(-32, 31)
-    sum_cc, sum_cx = ((weight * codes * factor).sum(1) for factor in (codes, unit))
+    weighted = unit.square() * codes
+    sum_cc, sum_cx = (weighted * codes).sum(2), (weighted * unit).sum(2)
     scale = _divide(sum_cx, sum_cc)
-    best = (scale * sum_cx).argmax(0, keepdim=True)
+    best = (scale * sum_cx).argmax(1, keepdim=True)
 
-    scale = (scale.gather(0, best) * extreme).view(-1, 16)
+    scale = (scale.gather(1, best) * extreme).view(-1, 16)
     units = (_take_extreme(scale, 1)[:, None] / -128).half()
     multiples = _divide(scale, units.float()).round().clamp(-128, 127)
     inverse = _divide(1.0, multiples * units.float())[..., None]
@@ -132,7 +148,8 @@ def _pack_q6_k(
     return [low[:, :, 0] | (low[:, :, 1] << 4), pairs, multiples, units]
 
 
-_K_FORMATS: dict[str, tuple[Callable[..., object], Callable[..., list[torch.Tensor]]]] = {
-    "Q4_K": (_search_q4_k, _pack_q4_k),
-    "Q6_K": (_search_q6_k, _pack_q6_k),
+# The search, what lays its results out as a block's fields, and the size of a group.
+_K_FORMATS: dict[str, tuple[Callable[..., object], Callable[..., list[torch.Tensor]], int]] = {
+    "Q4_K": (_search_q4_k, _pack_q4_k, 32),
+    "Q6_K": (_search_q6_k, _pack_q6_k, 16),
 }

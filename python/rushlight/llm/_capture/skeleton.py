@@ -16,11 +16,11 @@ from .definition import Recipe, Tensors
 def build_skeleton(config: Any) -> Any:
     auto_class = _choose_auto_class(config)
     # Left to the config, these could name code to download.
-    options = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    options: dict[str, Any] = {"attn_implementation": "eager", "experts_implementation": "eager"}
     model_class = auto_class._model_mapping[type(config)]
     # An encoder's pooler serves only classifiers, and many checkpoints lack it.
     if "add_pooling_layer" in inspect.signature(model_class.__init__).parameters:
-        options["add_pooling_layer"] = False  # type: ignore[assignment]
+        options["add_pooling_layer"] = False
     try:
         with torch.device("meta"):
             model = auto_class.from_config(
@@ -70,10 +70,6 @@ def complete_skeleton(
     state = model.state_dict()
     for name, recipe in recipes.items():
         weight, wanted = recipe(stored), state[name]
-        if wanted.is_floating_point() and weight.dtype != torch.float32:
-            raise Error(
-                f"{origin}: '{name}' is {weight.dtype}, which cannot be read", "unsupported"
-            )
         if weight.shape != wanted.shape:
             raise Error(
                 f"{origin}: '{name}' has the sizes {list(weight.shape)}, but the model's config "
@@ -113,20 +109,29 @@ def _may_be_missing(model: Any, name: str) -> bool:
 def _compute_constants(model: Any, missing: list[str], origin: str) -> None:
     """The model's own initialisation computes tables such as the rotary frequencies."""
     unsaved = [name for name, _ in model.named_non_persistent_buffers(remove_duplicate=False)]
-    for name in missing + unsaved:
+    # A table comes out the same for any seed. A weight that is random, or is left blank, does not.
+    first = _initialize(model, missing, seed=0) if missing else {}
+    second = _initialize(model, missing + unsaved, seed=1)
+    if lacking := [
+        name for name in second if not second[name].equal(first.get(name, second[name]))
+    ]:
+        raise _make_missing_error(origin, lacking)
+
+
+def _initialize(model: Any, names: list[str], seed: int) -> Tensors:
+    for name in names:
         old = model.get_parameter_or_buffer(name)
         if old.is_meta:
             blank = torch.nan if old.is_floating_point() else 0
             _replace(model, name, torch.full_like(old, blank, device="cpu"))
     for tensor in model.state_dict(keep_vars=True).values():
         tensor._is_hf_initialized = tensor.is_meta
+    for module in model.modules():
+        module._is_hf_initialized = False
     with torch.random.fork_rng(devices=[]):
-        before = torch.get_rng_state()
+        torch.default_generator.manual_seed(seed)
         model.initialize_weights()
-        if missing and not torch.equal(before, torch.get_rng_state()):
-            raise _make_missing_error(origin, missing)
-    if blanks := [n for n in missing + unsaved if model.get_parameter_or_buffer(n).isnan().any()]:
-        raise _make_missing_error(origin, blanks)
+    return {name: model.get_parameter_or_buffer(name).clone() for name in names}
 
 
 def _replace(model: Any, name: str, tensor: torch.Tensor) -> None:

@@ -11,6 +11,7 @@ nav:
       - python.md
       - command-line.md
       - generation.md
+      - models.md
       - quantization.md
       - debugging.md
       - exporting.md

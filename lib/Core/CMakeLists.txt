@@ -22,7 +22,7 @@ rushlight_mlir_library(RushlightCore
     Quantization/Requantization.cpp Quantization/SimplifyQuantization.cpp
     Quantization/TensorBuilder.cpp
     Transforms/Concatenation.cpp Transforms/GatherQuantized.cpp Transforms/JoinSources.cpp
-    Transforms/UnjoinWeights.cpp
+    Transforms/AvoidConcatenations.cpp Transforms/UnjoinWeights.cpp
     Transforms/ExpandConvolutions.cpp Transforms/ExpansionTree.cpp Transforms/FillBorders.cpp
     Transforms/GroupMatmuls.cpp Transforms/Guards.cpp Transforms/HoistWeights.cpp
     Transforms/MemoryOrder.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp

@@ -80,11 +80,11 @@ void rushlight::registerPasses() {
   exporter::registerPipelines();
   mlir::registerPass([] { return createTracePass(); });
   mlir::registerPass([] { return createPlacePass(); });
-  for (auto create :
-       {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass, createNoteUsagePass,
-        createGroupMatmulsPass, createIntegerProductsPass, createExpandConvolutionsPass,
-        createNarrowPass, createFillBordersPass, createInsertCopiesPass, createMergeAxesPass,
-        createShareKernelsPass, createGatherQuantizedPass})
+  for (auto create : {createRequireGuardsPass, createPruneControlPass, createDropDeadOpsPass,
+                      createNoteUsagePass, createGroupMatmulsPass, createIntegerProductsPass,
+                      createExpandConvolutionsPass, createAvoidConcatenationsPass, createNarrowPass,
+                      createFillBordersPass, createInsertCopiesPass, createMergeAxesPass,
+                      createShareKernelsPass, createGatherQuantizedPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return createRecognizeQuantizedPass(); });
   mlir::registerPass([] { return createHoistWeightsPass(); });
@@ -99,6 +99,7 @@ void rushlight::registerPasses() {
     mlir::registerPass([=] { return create(limits, true); });
   mlir::registerPass([=] { return host->createLoweringPass(); });
   mlir::registerPass([=] { return host->createPackingPass(); });
+  mlir::registerPass([=] { return host->createSplittingPass(); });
   mlir::registerPass([=] { return host->createEmissionPass(/*optimize=*/true); });
   mlir::registerPass([=] { return host->createLLVMLoweringPass(); });
 

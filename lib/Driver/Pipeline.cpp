@@ -39,15 +39,16 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   phase(Phase::Optimized, createGroupMatmulsPass());
   if (options.optimize)
     phase(Phase::Optimized, createIntegerProductsPass(), createSimplifyQuantizationPass(limits),
-          backend.createLoweringPass(), createGatherQuantizedPass(), createNarrowPass(),
-          createSplitReductionsPass(limits), createSimplifyPass(limits),
-          createRecognizeQuantizedPass(options.roundsActivations), backend.createPackingPass(),
-          createHoistWeightsPass(), createFillBordersPass());
+          backend.createLoweringPass(), createGatherQuantizedPass(),
+          createAvoidConcatenationsPass(), createNarrowPass(), createSplitReductionsPass(limits),
+          createSimplifyPass(limits), createRecognizeQuantizedPass(options.roundsActivations),
+          backend.createPackingPass(), createHoistWeightsPass(), createFillBordersPass());
   else
     phase(Phase::Optimized, createExpandConvolutionsPass(),
           createHoistWeightsPass(/*withWork=*/false));
   phase(Phase::Kernels, createFusePass(limits, /*merge=*/options.optimize),
-        createInsertCopiesPass(), createMergeAxesPass(), createShareKernelsPass());
+        backend.createSplittingPass(), createInsertCopiesPass(), createMergeAxesPass(),
+        createShareKernelsPass());
   phase(Phase::Plan, createPlanMemoryPass(limits, /*usesArena=*/getGuardSide() == GuardSide::None));
   phase(Phase::Loops, backend.createEmissionPass(options.optimize));
   phase(Phase::LLVM, backend.createLLVMLoweringPass());

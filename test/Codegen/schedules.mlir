@@ -191,14 +191,14 @@ func.func @main(%x: !x) -> !y {
 
 // Attention with a symbolic number of queries.
 // CHECK-LABEL: rushlight.attention{{[0-9]+}}
-// AVX2-NEXT: if queries <= 4: few-rows keys=1x32 values=1x32 block=4x64 sharing-heads=1
-// AVX2-NEXT: flash keys=6x16 values=6x16 block=16x72 sharing-heads=1
-// AVX512-NEXT: if queries <= 8: few-rows keys=1x128 values=1x64 block=8x128 sharing-heads=1
-// AVX512-NEXT: flash keys=8x32 values=8x32 block=32x64 sharing-heads=1
-// AMX-NEXT: if queries <= 8: few-rows keys=1x128 values=1x64 block=8x128 sharing-heads=1
-// AMX-NEXT: flash keys=8x32 values=8x32 block=32x64 sharing-heads=1
-// NEON-NEXT: if queries <= 2: few-rows keys=1x32 values=1x32 block=2x32 sharing-heads=1
-// NEON-NEXT: flash keys=8x8 values=8x8 block=8x64 sharing-heads=1
+// AVX2-NEXT: if queries <= 4: streamed keys=1x16 values=1x32 block=4x128 sharing-heads=1
+// AVX2-NEXT: flash keys=6x16 values=6x16 block=16x132 sharing-heads=1
+// AVX512-NEXT: if queries <= 8: streamed keys=1x16 values=1x64 block=8x128 sharing-heads=1
+// AVX512-NEXT: flash keys=8x32 values=8x32 block=32x128 sharing-heads=1
+// AMX-NEXT: if queries <= 8: streamed keys=1x16 values=1x64 block=8x128 sharing-heads=1
+// AMX-NEXT: flash keys=8x32 values=8x32 block=32x128 sharing-heads=1
+// NEON-NEXT: if queries <= 2: streamed keys=1x16 values=1x32 block=2x128 sharing-heads=1
+// NEON-NEXT: flash keys=8x8 values=8x8 block=8x128 sharing-heads=1
 !q = !torch.vtensor<[1,8,?,64],f32>
 !k = !torch.vtensor<[1,8,1024,64],f32>
 func.func @main(%q: !q, %k: !k, %v: !k) -> !q {

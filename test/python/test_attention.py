@@ -118,7 +118,7 @@ def test_padding_and_logsumexp_with_one_schedule_for_all_lengths():
     assert re.findall(r"  (\S+)", list_schedules(program)) == ["flash"]
 
 
-@pytest.mark.parametrize(("queries", "method"), [(3, "few-rows"), (20, "flash")])
+@pytest.mark.parametrize(("queries", "method"), [(3, "streamed"), (20, "flash")])
 def test_transposed_keys_and_values_and_none_at_all(queries, method):
     def attend(q, k, v):
         return [(q @ k[..., :end]).softmax(-1) @ v[..., :end].mT for end in (None, -140)]
@@ -179,7 +179,7 @@ def softmax_with_a_sink(scores):
         (lambda scores: scores.softmax(-1).masked_fill(scores < -3, 0), True),
         (lambda scores: scores.softmax(-1).masked_fill(scores < -3, 0.5), False),
         (lambda scores: scores.softmax(-1) + 1, False),
-        (softmax_with_a_sink, False),
+        (softmax_with_a_sink, True),
     ],
 )
 def test_a_kernel_records_its_softmax(weigh, is_softmax, batch):

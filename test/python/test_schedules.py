@@ -144,7 +144,7 @@ def test_attention(cpu):
         for rows in 1, 2, 4, 5, 8, 9, 17, 33, 60:
             yield F.scaled_dot_product_attention(argument(torch.randn, 2, 3, rows, 24), k, v, keep)
 
-    expected = [": few-rows", "  flash"]
+    expected = [": streamed", "  flash"]
     compare(Program(attend, sizes="symbolic"), cpu, expected, rtol=1e-4, atol=1e-5)
 
 

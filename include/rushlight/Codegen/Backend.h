@@ -30,6 +30,10 @@ public:
   /// Quantised operands have been recognised by now. It must leave no convolution.
   virtual Pass createPackingPass() const = 0;
 
+  /// Follows fusion, while each launch has a kernel to itself. It may split a launch in several,
+  /// with temporaries between them.
+  virtual Pass createSplittingPass() const = 0;
+
   /// Replaces each kernel with a module of that name, whose attributes say how to launch it.
   /// Without `optimize`, the plainest code will do.
   virtual Pass createEmissionPass(bool optimize) const = 0;

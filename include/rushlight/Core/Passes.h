@@ -51,6 +51,10 @@ std::unique_ptr<mlir::Pass> createExpandConvolutionsPass();
 /// matmuls that may round their left operand to int8.
 std::unique_ptr<mlir::Pass> createRecognizeQuantizedPass(bool roundsActivations = false);
 
+/// Spells the half turn of a rotary embedding as a view, and an attention sink as a further term of
+/// a softmax's maximum and total. Programs write both as concatenations, which would be stored.
+std::unique_ptr<mlir::Pass> createAvoidConcatenationsPass();
+
 /// Where only a slice or a gather of a value is used, computes just that part: the last token's row
 /// of a classifier, or this call's rows of a rotary table. It leaves views for Simplify to fold.
 std::unique_ptr<mlir::Pass> createNarrowPass();

@@ -9,9 +9,13 @@ rushlight_mlir_library(RushlightCodegenCpu
     CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp IntegerConversions.cpp KernelEmitter.cpp
     Link.cpp LowerToLLVM.cpp MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp
     Schedules.cpp Target.cpp
+    Accesses.cpp
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
-    Attention/FlashAttention.cpp Attention/HiddenKeys.cpp Attention/KeyCopies.cpp
-    Attention/OnlineSoftmax.cpp Attention/QueryBlocks.cpp Attention/RowwiseAttention.cpp
+    Attention/BlockMasks.cpp Attention/BoxEvaluator.cpp Attention/FlashAttention.cpp
+    Attention/FlashStep.cpp Attention/HiddenKeys.cpp Attention/KeyOperands.cpp
+    Attention/KeyParts.cpp Attention/OnlineSoftmax.cpp Attention/QueryBlocks.cpp
+    Attention/RowBlock.cpp Attention/RowwiseAttention.cpp Attention/SplitKeys.cpp
+    Attention/StreamedAttention.cpp
     Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp
     Convolution/DirectGradient.cpp Convolution/DirectKernel.cpp Convolution/Strips.cpp
     Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp

@@ -51,6 +51,7 @@ public:
     return createLowerConvolutionsPass(cpuLimits, target);
   }
   Pass createPackingPass() const override { return createPackWeightsPass(target); }
+  Pass createSplittingPass() const override { return createSplitKeysPass(target); }
   Pass createEmissionPass(bool optimize) const override {
     return createEmitLoopsPass(target, optimize);
   }

@@ -21,6 +21,10 @@ std::unique_ptr<mlir::Pass> createLowerConvolutionsPass(const core::Limits &limi
 /// Lays constant right operands of matmuls out in the panels that the target's tiles read.
 std::unique_ptr<mlir::Pass> createPackWeightsPass(const Target &target);
 
+/// Makes two launches of attention for a few queries and heads: one for the parts of its keys, and
+/// one that merges them.
+std::unique_ptr<mlir::Pass> createSplitKeysPass(const Target &target);
+
 /// Each kernel becomes a function of `vector` and `scf` ops, as Runtime/Cpu/Kernel.h declares it.
 std::unique_ptr<mlir::Pass> createEmitLoopsPass(const Target &target, bool optimize = true);
 

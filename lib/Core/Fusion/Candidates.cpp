@@ -113,6 +113,72 @@ OpSet core::findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits
   return cheap;
 }
 
+/// The values that follow from iotas and from far smaller tensors in a few cheap steps.
+static llvm::DenseSet<Value> findPositionalValues(mlir::Block &body, const Limits::Fusion &limits) {
+  constexpr int64_t maxSteps = 24;
+  llvm::DenseMap<Value, int64_t> steps;
+  auto isSmall = [&](Value operand) {
+    Value source = skipViews(operand);
+    return getTensorType(source).getElementCount() == 1 ||
+           estimateElements(source) * limits.minRecomputedGrowth <= estimateElements(operand);
+  };
+  for (Operation &op : body) {
+    auto map = mlir::dyn_cast<MapOp>(op);
+    bool isCheap = map ? !isCostly(map.getKind()) &&
+                             !llvm::is_contained({MapKind::Div, MapKind::Rem}, map.getKind())
+                       : isFree(&op) || mlir::isa<CastOp>(op);
+    auto isPositional = [&](Value operand) { return steps.contains(operand); };
+    auto fits = [&](Value operand) { return isPositional(operand) || isSmall(operand); };
+    if (!isCheap || !llvm::all_of(op.getOperands(), fits) ||
+        !(mlir::isa<IotaOp>(op) || llvm::any_of(op.getOperands(), isPositional)))
+      continue;
+    int64_t own = !isFree(&op);
+    for (Value operand : op.getOperands())
+      own += steps.lookup(operand);
+    if (own <= maxSteps)
+      steps[op.getResult(0)] = own;
+  }
+  return {llvm::from_range, llvm::make_first_range(steps)};
+}
+
+OpSet core::findPositionalMasks(mlir::Block &body, const AttentionCandidates &attentions,
+                                const Limits::Fusion &limits) {
+  OpSet found;
+  if (attentions.empty())
+    return found;
+  llvm::DenseSet<Value> positional = findPositionalValues(body, limits), ofScores, ofOperands,
+                        ofMasks;
+  auto isConstant = [](Value value) { return skipViews(value).getDefiningOp<ConstantOp>(); };
+  for (Operation &op : llvm::reverse(body)) {
+    if (op.getNumResults() != 1)
+      continue;
+    Value result = op.getResult(0);
+    auto map = mlir::dyn_cast<MapOp>(op);
+    bool isScore = ofScores.contains(result), isOperand = ofOperands.contains(result);
+    if (auto matmul = mlir::dyn_cast<MatmulOp>(op)) {
+      if (attentions.contains(matmul))
+        ofScores.insert(matmul.getLhs());
+      if (attentions.contains(matmul) || isScore)
+        ofOperands.insert(matmul.getRhs());
+    } else if (positional.contains(result) && (isScore || ofMasks.contains(result))) {
+      if (!isFree(&op))
+        found.insert(&op);
+      ofMasks.insert_range(op.getOperands());
+    } else if (isScore && (isFree(&op) || mlir::isa<MapOp, CastOp, ReduceOp>(op))) {
+      ofScores.insert_range(op.getOperands());
+    } else if (isOperand && isFree(&op)) {
+      ofOperands.insert_range(op.getOperands());
+    } else if (isOperand && map && map.getKind() == MapKind::Select &&
+               positional.contains(map.getOperand(0)) &&
+               llvm::any_of(map.getInputs().drop_front(), isConstant)) {
+      found.insert(map);
+      ofMasks.insert(map.getOperand(0));
+      ofOperands.insert_range(map.getInputs().drop_front());
+    }
+  }
+  return found;
+}
+
 OpSet core::findNearMemory(mlir::Block &body, const Limits::Fusion &limits) {
   constexpr int maxSteps = 3;
   OpSet near;

@@ -19,6 +19,11 @@ AttentionCandidates findAttentionCandidates(mlir::Block &body);
 /// and those that are marked as recomputed. Computing an element again costs less than fetching it.
 OpSet findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits);
 
+/// The ops that make the masks of attention from positions, and those that blank its keys or values
+/// by their positions. A kernel that computes them itself can decide them for whole blocks of keys.
+OpSet findPositionalMasks(mlir::Block &body, const AttentionCandidates &attentions,
+                          const Limits::Fusion &limits);
+
 /// The large elementwise ops that are a few cheap steps from one tensor of their size, which is an
 /// argument or has other readers. The centering and scaling in a norm are such.
 OpSet findNearMemory(mlir::Block &body, const Limits::Fusion &limits);

@@ -366,6 +366,7 @@ Grouping core::groupOps(mlir::Block &body, const Limits::Fusion &limits, bool me
     findings.updates = gatherUpdates(body);
     findings.attentions = findAttentionCandidates(body);
     findings.cheapToRecompute = findCheapToRecompute(body, limits);
+    findings.cheapToRecompute.insert_range(findPositionalMasks(body, findings.attentions, limits));
     findings.nearMemory = findNearMemory(body, limits);
     findings.epilogues = findEpilogues(body);
     findings.precedingReductions = findPrecedingReductions(body);

@@ -16,13 +16,21 @@ static bool isConstant(Value value, double number) {
   return constant && decodeFloat(constant.getBits(), constant.getType().getDType()) == number;
 }
 
+/// What `value` is a view of, less a sink that `kind` has combined with each of its elements.
+static Value skipSink(Value value, MapKind kind) {
+  MapOp map = findMap(value, kind);
+  Value own = skipViews(map ? map.getOperand(0) : value);
+  return !map || getTensorType(own).getElementCount() == map.getType().getElementCount() ? own
+                                                                                         : map;
+}
+
 std::optional<Softmax> Softmax::match(ReduceOp total) {
   MapOp exponentials = findMap(total.getInput(), MapKind::Exp);
   MapOp shifted = exponentials ? findMap(exponentials.getOperand(0), MapKind::Sub) : MapOp();
   if (!shifted || total.getCombiner() != Combiner::Sum)
     return std::nullopt;
   Value scores = skipViews(shifted.getOperand(0));
-  auto max = skipViews(shifted.getOperand(1)).getDefiningOp<ReduceOp>();
+  auto max = skipSink(shifted.getOperand(1), MapKind::Max).getDefiningOp<ReduceOp>();
   if (!max || max.getCombiner() != Combiner::Max || skipViews(max.getInput()) != scores)
     return std::nullopt;
   return Softmax{scores, max, exponentials, total};
@@ -39,7 +47,7 @@ bool Softmax::hasProbabilities(Value value) const {
       break;
   }
   auto dividesByTotal = [&](MapOp quotient) {
-    return quotient && skipViews(quotient.getOperand(1)) == total;
+    return quotient && skipSink(quotient.getOperand(1), MapKind::Add) == total;
   };
   if (MapOp quotient = findMap(value, MapKind::Div))
     return dividesByTotal(quotient) && skipViews(quotient.getOperand(0)) == exponentials;

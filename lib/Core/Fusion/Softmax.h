@@ -8,6 +8,8 @@ namespace rushlight::core {
 
 /// The steps of `total = sum(exp(scores - max(scores)))`. Views may lie between them, so it is a
 /// softmax only in a kernel that computes one element of each at every point.
+///
+/// A sink, which is one more logit of each row, may raise the maximum and add to the total.
 struct Softmax {
   mlir::Value scores, max, exponentials, total;
 

@@ -89,6 +89,16 @@ static std::optional<Part> getTakenPart(Operation *op) {
   return parts.size() == 1 ? std::optional(parts[0]) : std::nullopt;
 }
 
+/// Whether a gather takes few enough rows to repay computing each of them, repeats included. If
+/// both counts vary, their declared limits decide: the tokens whose logits are wanted have no
+/// higher one than the tokens, while the edges of a graph do than its nodes.
+static bool takesFew(const Part &part) {
+  int64_t most = part.count.getRange().max;
+  return (part.count * 2 <= part.extent).isTrue() ||
+         (!part.count.isConstant() && most < maxSize && most <= part.extent.getRange().max &&
+          part.extent.getRange().max < maxSize);
+}
+
 static Shape getNarrowedSizes(Value tensor, size_t axis, SymInt size) {
   Shape sizes = getTensorType(tensor).getShape();
   sizes[axis] = size;
@@ -117,6 +127,10 @@ static llvm::SmallVector<OperandPart> getOperandParts(Operation *op, const Part 
     if (size == 1 || size == broadcast.getType().getSizes()[axis])
       return {size == 1 ? std::nullopt : along(0, axis)};
   }
+  if (auto slice = mlir::dyn_cast<SliceOp>(op);
+      slice && part.indices && slice.getStarts()[axis] == 0 && slice.getSteps()[axis] == 1 &&
+      slice.getInput().getType().getSizes()[axis] == slice.getType().getSizes()[axis])
+    return {along(0, axis)};
   if (auto reduce = mlir::dyn_cast<ReduceOp>(op)) {
     for (int64_t reduced : reduce.getAxes())
       axis += reduced <= axis;
@@ -166,7 +180,7 @@ private:
     auto isUpdated = [&](Value operand) { return updated.contains(skipViews(operand)); };
     auto isWorthComputing = [&](const Part &part) {
       return !getOperandParts(op, part).empty() &&
-             (!part.indices || tables.contains(result) || (part.count * 2 <= part.extent).isTrue());
+             (!part.indices || tables.contains(result) || takesFew(part));
     };
     // The work moves down to where the part is taken, so it must not pass an in-place update.
     return !loadTimeValues.contains(result) && !isExpansionStep(op) && own.depth < maxDepth &&
@@ -215,11 +229,20 @@ private:
 
   bool savesWork(Value value, const Part &part) {
     Operation *op = value.getDefiningOp();
+    if (isIotaAt(value, part))
+      return true;
     if (!llvm::is_contained(narrowable.lookup(op), part))
       return false;
     OperandPart first = getOperandParts(op, part)[0];
-    // A free op saves work only through its operand, and a broadcast may need all of that.
-    return !isFree(op) || (first && savesWork(op->getOperand(0), first->first));
+    // A free op saves work only through its operand, and a broadcast may need all of that. Even
+    // so it spares a gather.
+    return !isFree(op) ||
+           (first ? savesWork(op->getOperand(0), first->first) : part.indices != nullptr);
+  }
+
+  /// Whether the part's elements are its own indices.
+  static bool isIotaAt(Value value, const Part &part) {
+    return value.getDefiningOp<IotaOp>() && part.indices && part.outer == 1 && part.inner == 1;
   }
 
   Value reshape(Value value, llvm::ArrayRef<SymInt> sizes) {
@@ -238,6 +261,8 @@ private:
   }
 
   Value compute(Operation *op, const Part &part) {
+    if (mlir::isa<IotaOp>(op))
+      return part.indices;
     if (mlir::isa<ReshapeOp>(op))
       return getPart(op->getOperand(0), part);
     llvm::SmallVector<Value> operands;

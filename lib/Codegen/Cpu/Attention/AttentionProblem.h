@@ -10,8 +10,18 @@ enum AttentionBody : size_t { QueryBody, KeyBody, SoftmaxBody, ValueBody, Result
 /// The axes of an attention kernel: scores[queries, keys] are summed over the depth, and
 /// result[queries, columns] over the keys.
 struct AttentionProblem {
-  /// Looks at the bodies of the emitter's kernel, and emits nothing.
-  explicit AttentionProblem(KernelEmitter &emitter);
+  AttentionProblem(core::KernelOp kernel, const Target &target);
+
+  Span getDepth() const;
+  Span getColumns() const;
+  /// The batch's extents, with one place for all the heads that share their keys and values.
+  Shape getKeyBatchExtents() const;
+  /// Where the first of the heads is that have the `number`th set of keys and values.
+  Point locateKeys(KernelEmitter &emitter, SymInt number) const;
+  /// The `member`th of the heads from `first` on.
+  Point getMember(const Point &first, SymInt member) const;
+  /// All those heads, as one side of a box.
+  Span getMembers(const Point &first) const;
 
   Shape batchVariables, batchExtents;
   SymInt queryVariable, keyVariable, depthVariable, columnVariable;
@@ -25,6 +35,10 @@ struct AttentionProblem {
 
 inline Span getWhole(SymInt variable, SymInt extent) {
   return {variable, 0, extent, getKnownDivisor(extent)};
+}
+
+inline SymInt roundUp(SymInt count, int64_t multiple) {
+  return ceilDiv(count, multiple) * multiple;
 }
 
 } // namespace rushlight::codegen

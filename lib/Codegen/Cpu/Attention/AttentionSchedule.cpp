@@ -10,21 +10,33 @@
 using namespace rushlight;
 using namespace rushlight::codegen;
 
+static constexpr int64_t minFlashTileRows = 6;
+
 static AttentionSchedule chooseFlash(const AttentionProblem &problem, const Target &target) {
   // Two vectors share each broadcast, which keeps the loads below the multiply-adds. More would
   // only waste more lanes on the last block, and more keys on the diagonal of a causal mask.
   int64_t width = 2 * problem.lanes;
-  TileShape tile{countFittingRows(target, problem.dtype, width), width};
-  constexpr int64_t wantedKeys = 64;
+  int64_t fitting = countFittingRows(target, problem.dtype, width);
+  // The tallest tile that wastes least, among those with enough sums to hide the latency.
+  auto chooseTile = [&](SymInt rows) -> TileShape {
+    int64_t best = fitting;
+    for (int64_t height = fitting; rows.isConstant() && height >= minFlashTileRows; --height)
+      if ((roundUp(rows, height) < roundUp(rows, best)).isTrue())
+        best = height;
+    return {best, width};
+  };
+  constexpr int64_t wantedKeys = 128, maxGroupItems = 16, typicalWidth = 256;
+  TileShape keyTile = chooseTile(wantedKeys);
+  int64_t itemBytes = (problem.depth + problem.columns).getConstant().value_or(typicalWidth) *
+                      width * sizeof(float);
   return {.method = AttentionMethod::Flash,
           .rows = problem.queries,
-          .keyTile = tile,
-          .valueTile = tile,
+          .keyTile = keyTile,
+          .valueTile = chooseTile(problem.columns),
           .blockRows = width,
-          .blockKeys = int64_t(llvm::alignTo(wantedKeys, std::lcm(tile.rows, problem.lanes))),
-          .keepsCopies = problem.sharingHeads > 1 ? SymBool(true) : problem.queries > width,
-          .prefetches = problem.keys * (problem.depth + problem.columns) * sizeof(float) <=
-                        target.cacheBytes / 4};
+          .blockKeys = int64_t(llvm::alignTo(wantedKeys, keyTile.rows)),
+          .groupItems = std::clamp<int64_t>(target.cacheBytes / 3 / std::max<int64_t>(itemBytes, 1),
+                                            1, maxGroupItems)};
 }
 
 static AttentionSchedule chooseRowTiles(const AttentionProblem &problem, const Target &target) {
@@ -71,8 +83,24 @@ static AttentionSchedule chooseFewRows(const AttentionProblem &problem, SymInt q
           .blockKeys = maxVectors * problem.lanes};
 }
 
+static AttentionSchedule chooseStreamed(const AttentionProblem &problem, SymInt queries,
+                                        bool maySplit, const Target &target) {
+  AttentionSchedule schedule = chooseFewRows(problem, queries, target);
+  schedule.method = AttentionMethod::Streamed;
+  schedule.keyTile.columns = std::min(schedule.keyTile.columns, streamedTileKeys);
+  schedule.blockKeys = streamedBlockKeys;
+  // The fewest heads that a launch may have decide, so that a batch changes no bits.
+  constexpr int64_t wantedItems = 24, maxParts = 16;
+  int64_t heads = std::max<int64_t>(product(problem.getKeyBatchExtents()).getRange().min, 1);
+  if (maySplit && problem.keys.getRange().max > 2 * streamedBlockKeys)
+    schedule.parts =
+        std::min<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(wantedItems, heads)), maxParts);
+  return schedule;
+}
+
 std::vector<AttentionSchedule> codegen::chooseAttentionSchedules(const AttentionProblem &problem,
                                                                  bool hasOnlineSoftmax,
+                                                                 bool maySplit,
                                                                  const Target &target) {
   // More queries fill enough of a vector, or of a tile, to repay copying the keys and values.
   int64_t few = std::max<int64_t>(problem.lanes / 2, 2);
@@ -80,7 +108,10 @@ std::vector<AttentionSchedule> codegen::chooseAttentionSchedules(const Attention
   std::vector<AttentionSchedule> schedules;
   // If the keys are then as few, the work is too little to repay compiling a second schedule.
   if (areFew.isTrue() || (!areFew.isFalse() && problem.keys != problem.queries)) {
-    schedules.push_back(chooseFewRows(problem, min(problem.queries, few), target));
+    SymInt queries = min(problem.queries, few);
+    schedules.push_back(hasOnlineSoftmax
+                            ? chooseStreamed(problem, queries, maySplit && areFew.isTrue(), target)
+                            : chooseFewRows(problem, queries, target));
     schedules.back().condition = areFew;
   }
   if (!areFew.isTrue())
@@ -90,13 +121,14 @@ std::vector<AttentionSchedule> codegen::chooseAttentionSchedules(const Attention
 }
 
 std::string codegen::toString(const AttentionSchedule &schedule, const AttentionProblem &problem) {
-  constexpr std::array methods = {"flash", "row-tiles", "few-rows"};
+  constexpr std::array methods = {"flash", "streamed", "row-tiles", "few-rows"};
   std::string condition =
       schedule.condition.isTrue()
           ? ""
           : format("if queries <= {}: ", schedule.rows.getRange().max / problem.sharingHeads);
-  return format("{}{} keys={}x{} values={}x{} block={}x{} sharing-heads={}", condition,
+  return format("{}{} keys={}x{} values={}x{} block={}x{} sharing-heads={}{}", condition,
                 methods[size_t(schedule.method)], schedule.keyTile.rows, schedule.keyTile.columns,
                 schedule.valueTile.rows, schedule.valueTile.columns, schedule.blockRows,
-                schedule.blockKeys, problem.sharingHeads);
+                schedule.blockKeys, problem.sharingHeads,
+                schedule.parts > 1 ? format(" parts={}", schedule.parts) : "");
 }

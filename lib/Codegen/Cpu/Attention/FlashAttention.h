@@ -4,6 +4,9 @@
 /// it computes the transposes, `keys * queries` and `values * weights`. The softmax then never
 /// combines lanes, and the keys and values are broadcast from their rows and need no panels. Only
 /// the queries and the result are transposed, once for each item.
+///
+/// A thread copies one block of keys and values at a time, as f32, for a group of its items. Blocks
+/// lie at fixed positions, so a query's bits do not depend on which others are beside it.
 #pragma once
 
 #include "AttentionSchedule.h"

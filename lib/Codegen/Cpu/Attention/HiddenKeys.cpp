@@ -1,10 +1,9 @@
 #include "HiddenKeys.h"
 
+#include "BoxEvaluator.h"
 #include "Common/Arithmetic.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
-
-#include <cmath>
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -100,17 +99,32 @@ Value HiddenKeys::countNeeded(KernelEmitter &emitter, const Point &point, const 
   return emitter.select(isNone(needed), all, needed);
 }
 
-Value HiddenKeys::isVisible(KernelEmitter &emitter, Point point, Value max) const {
-  auto map = [&](MapKind kind, Values operands) {
-    return emitMap(emitter, kind, DType::Bool, std::move(operands));
-  };
+Value HiddenKeys::getBound(KernelEmitter &emitter, SymBool seesSomeKey) {
+  auto number = [&](double value) { return emitter.constant(emitter.getF32Type(), value); };
+  return emitter.select(
+      emitCast(emitter, emitter.evaluate(seesSomeKey.asInt()), DType::I64, DType::Bool),
+      number(mostHidden), number(std::numeric_limits<float>::lowest()));
+}
+
+Value HiddenKeys::seesNoKey(KernelEmitter &emitter, Value max) {
+  return compare(emitter, MapKind::Less, max, leastVisible);
+}
+
+Value HiddenKeys::isVisible(KernelEmitter &emitter, Point point, Value bound) const {
   point.values[product] = emitter.constant(emitter.getF32Type(), 0);
-  Value own = emitter.compute(score, point);
-  Value isFarBelow =
-      map(MapKind::And, {compare(emitter, MapKind::Less, own, mostHidden),
-                         map(MapKind::Not, {compare(emitter, MapKind::Less, max, leastVisible)})});
-  Value isHidden = map(MapKind::Or, {compare(emitter, MapKind::Equal, own, -INFINITY), isFarBelow});
-  return map(MapKind::And, {map(MapKind::Not, {isHidden}), emitter.getMask(point.lanes)});
+  Value isHidden =
+      emitMap(emitter, MapKind::Less, DType::F32, {emitter.compute(score, point), bound});
+  return emitMap(
+      emitter, MapKind::And, DType::Bool,
+      {emitMap(emitter, MapKind::Not, DType::Bool, {isHidden}), emitter.getMask(point.lanes)});
+}
+
+SymBool HiddenKeys::areAllHidden(KernelEmitter &emitter, Point point, llvm::ArrayRef<Span> box,
+                                 Value bound) const {
+  point.values[product] = emitter.constant(emitter.getF32Type(), 0);
+  return BoxEvaluator(emitter, point, box).isAlways(score, [&](Value value) {
+    return emitMap(emitter, MapKind::Less, DType::F32, {value, bound});
+  });
 }
 
 SymInt HiddenKeys::countUpToLast(KernelEmitter &emitter, SymInt count,
@@ -122,7 +136,7 @@ SymInt HiddenKeys::countUpToLast(KernelEmitter &emitter, SymInt count,
     return emitter.createBlock(&region, {}, type, emitter.getLoc())->getArgument(0);
   };
   Value left = begin(search.getBefore());
-  SymInt last = emitter.let(max(emitter.name(left, count) - 1, 0), count - 1);
+  SymInt last = emitter.let(max(emitter.name(left, count) - 1, 0));
   Value goesOn = emitter.select(holds(last), emitter.integer(emitter.getI1Type(), 0),
                                 emitCast(emitter, left, DType::I64, DType::Bool));
   mlir::scf::ConditionOp::create(emitter, goesOn, left);

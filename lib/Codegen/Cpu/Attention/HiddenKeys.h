@@ -1,5 +1,5 @@
-/// Lets attention leave out the keys at the end of a row that its mask hides, such as those in the
-/// future of a causal one. The mask may be any data: it is looked at when the kernel runs.
+/// Lets attention leave out the keys that its mask hides, such as those in the future of a causal
+/// one. The mask may be any data: it is looked at when the kernel runs.
 #pragma once
 
 #include "Cpu/MatrixCopy.h"
@@ -16,9 +16,17 @@ public:
   mlir::Value countNeeded(KernelEmitter &emitter, const Point &point, const Span &keys,
                           int64_t length, int64_t width) const;
 
-  /// For a vector of queries and one key, the lanes in which its probability may not be 0, given
-  /// the greatest score so far.
-  mlir::Value isVisible(KernelEmitter &emitter, Point point, mlir::Value max) const;
+  /// A key is hidden if its score would lie below this for a product of 0. A query that sees no key
+  /// weighs all alike, so only -infinity hides one from it.
+  static mlir::Value getBound(KernelEmitter &emitter, SymBool seesSomeKey);
+  /// The lanes whose greatest score leaves that in doubt.
+  static mlir::Value seesNoKey(KernelEmitter &emitter, mlir::Value max);
+
+  /// For a vector of queries and one key, the lanes from which it is not hidden.
+  mlir::Value isVisible(KernelEmitter &emitter, Point point, mlir::Value bound) const;
+  /// Whether positions alone hide all of a box.
+  SymBool areAllHidden(KernelEmitter &emitter, Point point, llvm::ArrayRef<Span> box,
+                       mlir::Value bound) const;
 
   /// How many of `count` things there are, up to the last for which `holds` gives true.
   static SymInt countUpToLast(KernelEmitter &emitter, SymInt count,

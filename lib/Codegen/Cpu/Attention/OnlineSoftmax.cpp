@@ -3,6 +3,7 @@
 #include "Common/Arithmetic.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <cmath>
 #include <numbers>
@@ -16,10 +17,7 @@ using mlir::Value;
 
 static constexpr int64_t fractionBits = 23, exponentBias = 127;
 
-using OpSet = llvm::DenseSet<Operation *>;
-
-/// The ops for which `isSource` holds, and those that follow from them for the same key.
-static OpSet findFollowers(mlir::Block &body, llvm::function_ref<bool(Operation &)> isSource) {
+OpSet codegen::findFollowers(mlir::Block &body, llvm::function_ref<bool(Operation &)> isSource) {
   OpSet found;
   auto isFound = [&](Value value) { return found.contains(value.getDefiningOp()); };
   for (Operation &op : body)
@@ -40,65 +38,47 @@ static Value findExponential(Value probability, const OpSet &ofKey) {
   return isFactor && operands.size() == 1 ? findExponential(operands[0], ofKey) : Value();
 }
 
-std::optional<OnlineSoftmax> OnlineSoftmax::find(KernelEmitter &emitter,
-                                                 const AttentionProblem &problem) {
-  if (!emitter.kernel.getSoftmax() || problem.dtype != DType::F32)
+std::optional<OnlineSoftmax> OnlineSoftmax::find(KernelOp kernel, const AttentionProblem &problem) {
+  if (!kernel.getSoftmax() || problem.dtype != DType::F32)
     return std::nullopt;
-  mlir::Block &body = emitter.getBody(SoftmaxBody);
-  auto usesKey = [&](Operation &op) {
-    return KernelEmitter::getExpression(&op).dependsOn(problem.keyVariable);
-  };
-  OpSet ofProduct = findFollowers(body, llvm::IsaPred<ProductOp>);
-  OpSet ofKey =
-      findFollowers(body, [&](Operation &op) { return usesKey(op) || mlir::isa<ProductOp>(op); });
-  OpSet scattered = findFollowers(body, [&](Operation &op) {
-    if (!mlir::isa<LoadOp>(op) || !ofKey.contains(&op))
-      return false;
-    std::optional<SymInt> stride =
-        emitter.getStride(KernelEmitter::getExpression(&op), problem.queryVariable, problem.lanes);
-    return op.getNumOperands() > 0 || !(stride == SymInt(0) || stride == SymInt(1));
+  mlir::Block &body = kernel.getBodies()[SoftmaxBody].front();
+  OpSet ofKey = findFollowers(body, [&](Operation &op) {
+    return KernelEmitter::getExpression(&op).dependsOn(problem.keyVariable) ||
+           mlir::isa<ProductOp>(op);
   });
-
   auto accumulations = llvm::to_vector(body.getOps<AccumulateOp>());
-  OnlineSoftmax found{.product = *body.getOps<ProductOp>().begin(),
-                      .score = emitter.kernel.getSoftmaxScores(),
-                      .max = accumulations[0],
-                      .exponential = accumulations[1].getValue(),
-                      .total = accumulations[1],
-                      .probability = body.back().getOperand(0)};
-  if (findExponential(found.probability, ofKey) != found.exponential ||
+  Value exponential = accumulations[1].getValue();
+  if (findExponential(body.back().getOperand(0), ofKey) != exponential ||
       llvm::any_of(ofKey, KernelEmitter::isEffect))
     return std::nullopt;
-
-  llvm::SetVector<Value> needed;
-  needed.insert(found.score);
-  for (size_t next = 0; next < needed.size(); ++next) {
-    Value value = needed[next];
-    Operation *op = value.getDefiningOp();
-    if (!ofKey.contains(op))
-      found.invariants.push_back(value);
-    else if (scattered.contains(op) && !ofProduct.contains(op))
-      found.masks.push_back(value);
-    else
-      needed.insert_range(op->getOperands());
-  }
-  auto fitsF32 = [](Value mask) {
-    return llvm::is_contained({DType::F32, DType::Bool}, getTensorType(mask).getDType());
-  };
-  return llvm::all_of(found.masks, fitsF32) ? std::optional(found) : std::nullopt;
+  Operation *shifted = exponential.getDefiningOp()->getOperand(0).getDefiningOp();
+  return OnlineSoftmax{.product = *body.getOps<ProductOp>().begin(),
+                       .score = kernel.getSoftmaxScores(),
+                       .max = accumulations[0],
+                       .shift = shifted->getOperand(1),
+                       .exponential = exponential,
+                       .total = accumulations[1]};
 }
 
-SoftmaxWeights::SoftmaxWeights(CodeBuilder &builder, const AttentionProblem &problem)
-    : builder(builder), problem(problem) {
-  mlir::Type bits = builder.getI32Type(), real = builder.getF32Type();
-  Value fraction = builder.integer(bits, fractionBits);
-  Value twice = builder.make<arith::SIToFPOp>(real, builder.evaluate(2 * max(problem.keys, 1)));
-  Value field = builder.make<arith::ShRUIOp>(builder.make<arith::BitcastOp>(bits, twice), fraction);
-  Value power = builder.make<arith::BitcastOp>(real, builder.make<arith::ShLIOp>(field, fraction));
-  Value exponent = builder.make<arith::SubIOp>(field, builder.integer(bits, exponentBias));
-  divisor = builder.splat(power, problem.lanes);
-  divisorExponent = builder.splat(builder.make<arith::SIToFPOp>(real, exponent), problem.lanes);
+Value SoftmaxBlend::apply(CodeBuilder &builder, Value old, Value added) const {
+  return emitMultiplyAdd(builder, DType::F32, added, newFactor,
+                         builder.make<arith::MulFOp>(old, oldFactor));
 }
+
+void codegen::updateRow(KernelEmitter &emitter, const Matrix &row, SymInt length, int64_t lanes,
+                        llvm::function_ref<Value(Value, SymInt)> update) {
+  Lanes whole{lanes};
+  emitter.loop(ceilDiv(length, lanes), [&](SymInt vector) {
+    SymInt position = vector * lanes + whole.getLane();
+    emitter.store(update(emitter.load(row.pointer, row.dtype, position, whole), position),
+                  row.pointer, row.dtype, position, whole);
+  });
+}
+
+SoftmaxWeights::SoftmaxWeights(KernelEmitter &emitter, const AttentionProblem &problem,
+                               const OnlineSoftmax &softmax, int64_t blockKeys)
+    : builder(emitter), problem(problem), softmax(softmax),
+      halvings(llvm::Log2_64_Ceil(blockKeys)) {}
 
 Value SoftmaxWeights::number(double value) {
   return builder.constant(mlir::VectorType::get(problem.lanes, builder.getF32Type()), value);
@@ -106,16 +86,16 @@ Value SoftmaxWeights::number(double value) {
 
 /// As 2^n * e^r, with a minimax fit for the second factor. It takes half the steps of the `exp` for
 /// any argument, most of which serve the ends of the range.
-Value SoftmaxWeights::emitExp(Value x, Value halvings) {
+Value SoftmaxWeights::emitExp(Value x, int64_t shiftDown) {
   auto multiplyAdd = [&](Value lhs, Value rhs, Value sum) {
     return emitMultiplyAdd(builder, DType::F32, lhs, rhs, sum);
   };
-  Value leastN = builder.make<arith::SubFOp>(halvings, number(exponentBias));
-  Value least = builder.make<arith::MulFOp>(leastN, number(std::numbers::ln2));
+  auto leastN = double(shiftDown - exponentBias);
+  Value least = number(leastN * std::numbers::ln2);
   x = builder.select(builder.make<arith::CmpFOp>(arith::CmpFPredicate::OGT, x, least), x, least);
   // Adding this rounds to n, and leaves the result's exponent field in the low bits. For the least
   // n that is 0, as is the result.
-  Value shift = builder.make<arith::SubFOp>(number(0x1.8p23), leastN);
+  Value shift = number(0x1.8p23 - leastN);
   Value shifted = multiplyAdd(x, number(std::numbers::log2e), shift);
   Value rest =
       multiplyAdd(builder.make<arith::SubFOp>(shifted, shift), number(-std::numbers::ln2), x);
@@ -131,21 +111,56 @@ Value SoftmaxWeights::emitExp(Value x, Value halvings) {
 SoftmaxState SoftmaxWeights::getInitialState() { return {number(-INFINITY), number(0)}; }
 
 Value SoftmaxWeights::getWeight(Value score, Value max) {
-  return emitExp(builder.make<arith::SubFOp>(score, max), divisorExponent);
+  return emitExp(builder.make<arith::SubFOp>(score, max), halvings);
 }
 
-Value SoftmaxWeights::getCorrection(Value oldMax, Value newMax) {
-  return emitExp(builder.make<arith::SubFOp>(oldMax, newMax), number(0));
+Value SoftmaxWeights::rescale(const SoftmaxState &state, Value max) {
+  return builder.make<arith::MulFOp>(state.total,
+                                     emitExp(builder.make<arith::SubFOp>(state.max, max), 0));
 }
 
-Value SoftmaxWeights::finish(KernelEmitter &emitter, const OnlineSoftmax &softmax, Point point,
-                             const SoftmaxState &state) {
+/// A total that is not 0 is at least the weight of the maximum.
+Value SoftmaxWeights::divideByTotal(Value value, Value total) {
+  Value least = number(std::ldexp(1.0, -halvings));
+  return builder.make<arith::DivFOp>(
+      value, builder.select(builder.make<arith::CmpFOp>(arith::CmpFPredicate::OGT, total, least),
+                            total, least));
+}
+
+SoftmaxBlend SoftmaxWeights::addBlock(const SoftmaxState &old, const SoftmaxState &block) {
+  Value kept = rescale(old, block.max), total = builder.make<arith::AddFOp>(kept, block.total);
+  return {{block.max, total}, divideByTotal(kept, total), divideByTotal(number(1), total)};
+}
+
+SoftmaxBlend SoftmaxWeights::merge(const SoftmaxState &old, const SoftmaxState &other) {
+  Value max = emitCombine(builder, Combiner::Max, DType::F32, old.max, other.max);
+  Value kept = rescale(old, max), added = rescale(other, max);
+  Value total = builder.make<arith::AddFOp>(kept, added);
+  return {{max, total}, divideByTotal(kept, total), divideByTotal(added, total)};
+}
+
+SoftmaxState SoftmaxWeights::getStateOfEqualScores(Value score, SymInt count) {
+  Value keys = emitCast(builder, builder.evaluate(count), DType::I64, DType::F32);
+  return {builder.splat(score, problem.lanes),
+          builder.make<arith::MulFOp>(builder.splat(keys, problem.lanes),
+                                      number(std::ldexp(1.0, -halvings)))};
+}
+
+Value SoftmaxWeights::finish(Point point, const SoftmaxState &state) {
   Value hasKeys = emitCast(builder, builder.evaluate(problem.keys), DType::I64, DType::Bool);
-  // The difference is 0 if the maximum is finite, and else NaN.
-  Value total = emitMultiplyAdd(builder, DType::F32, state.total, divisor,
-                                builder.make<arith::SubFOp>(state.max, state.max));
-  point.values[softmax.max] = state.max;
-  point.values[softmax.total] = builder.select(hasKeys, total, number(0));
-  point.values[softmax.exponential] = divisor;
-  return builder.select(hasKeys, emitter.run(emitter.getBody(SoftmaxBody), point), number(0));
+  auto setRowValue = [&](Value value, Value vector) {
+    point.values[value] =
+        point.lanes.width > 1 ? vector : builder.make<mlir::vector::ExtractOp>(vector, 0);
+  };
+  setRowValue(softmax.max, state.max);
+  Value shift = builder.splat(builder.compute(softmax.shift, point), problem.lanes);
+  // The difference is 0 if the shift is finite, and else NaN.
+  Value total =
+      emitMultiplyAdd(builder, DType::F32, rescale(state, shift), number(std::ldexp(1.0, halvings)),
+                      builder.make<arith::SubFOp>(shift, shift));
+  total = builder.select(hasKeys, total, number(0));
+  // The mean stands for one key that has the whole total.
+  setRowValue(softmax.total, total);
+  setRowValue(softmax.exponential, total);
+  return builder.select(hasKeys, builder.run(builder.getBody(SoftmaxBody), point), number(0));
 }

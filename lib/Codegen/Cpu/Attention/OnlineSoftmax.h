@@ -1,57 +1,80 @@
-/// A softmax that goes through the keys in blocks, with a running maximum, and divides by its total
-/// only when the values have been summed. Each lane of a vector is a query.
+/// A softmax that goes through the keys in blocks. It keeps the greatest score so far, the total of
+/// the weights, and the weighted mean of the values.
 #pragma once
 
 #include "AttentionProblem.h"
 
 namespace rushlight::codegen {
 
-/// The parts of a kernel's loop over a row.
+using OpSet = llvm::DenseSet<mlir::Operation *>;
+
+/// The ops for which `isSource` holds, and those that follow from them for the same key.
+OpSet findFollowers(mlir::Block &body, llvm::function_ref<bool(mlir::Operation &)> isSource);
+
+/// The steps of a kernel's loop over a row.
 struct OnlineSoftmax {
   /// Nothing unless the probabilities are f32 exponentials times a factor for the row, and nothing
   /// is stored for each key.
-  static std::optional<OnlineSoftmax> find(KernelEmitter &emitter, const AttentionProblem &problem);
+  static std::optional<OnlineSoftmax> find(core::KernelOp kernel, const AttentionProblem &problem);
 
-  mlir::Value product, score, max, exponential, total, probability;
-  /// What the score needs that is the same for all keys.
-  Values invariants;
-  /// What it needs that lies in memory along the keys, and differs by query, as most masks do.
-  Values masks;
+  /// The `shift` is what the loop takes from each score: the maximum, or a sink that exceeds it.
+  mlir::Value product, score, max, shift, exponential, total;
 };
 
-/// The running maximum and the running total of one vector of queries.
+/// The running maximum and the running total, as vectors.
 struct SoftmaxState {
   mlir::Value max, total;
 };
 
-/// The arithmetic of an online softmax.
+/// The next state. The next mean is the old one times `oldFactor`, plus what is new times
+/// `newFactor`.
+struct SoftmaxBlend {
+  SoftmaxState state;
+  mlir::Value oldFactor, newFactor;
+
+  mlir::Value apply(CodeBuilder &builder, mlir::Value old, mlir::Value added) const;
+};
+
+/// Replaces each vector of a row in memory with what `update` makes of it and of its position.
+void updateRow(KernelEmitter &emitter, const Matrix &row, SymInt length, int64_t lanes,
+               llvm::function_ref<mlir::Value(mlir::Value, SymInt)> update);
+
+/// The arithmetic of an online softmax. Keys whose weights are 0 change no bit of a state or a
+/// mean, so it does not matter how many there are, nor whether they are left out.
 ///
-/// Its weights are the exponentials over a power of two that exceeds the number of keys, so a sum
-/// of weighted values overflows no sooner than one with probabilities would. If the maximum is not
-/// finite they are all 0, and the total is NaN in the end.
+/// The weights are the exponentials over a power of two that covers a block's keys, so a block's
+/// sum of weighted values overflows no sooner than a mean would. If the maximum is not finite they
+/// are all 0, and the total is NaN in the end.
 class SoftmaxWeights {
 public:
-  SoftmaxWeights(CodeBuilder &builder, const AttentionProblem &problem);
+  SoftmaxWeights(KernelEmitter &emitter, const AttentionProblem &problem,
+                 const OnlineSoftmax &softmax, int64_t blockKeys);
 
   SoftmaxState getInitialState();
+  SoftmaxState getStateOfEqualScores(mlir::Value score, SymInt count);
   mlir::Value getWeight(mlir::Value score, mlir::Value max);
-  /// What earlier sums must be multiplied by when the maximum rises.
-  mlir::Value getCorrection(mlir::Value oldMax, mlir::Value newMax);
+  /// What is new is a block's sum of weighted values. Its maximum must include the old one.
+  SoftmaxBlend addBlock(const SoftmaxState &old, const SoftmaxState &block);
+  /// What is new is the mean of other keys.
+  SoftmaxBlend merge(const SoftmaxState &old, const SoftmaxState &other);
 
-  /// Runs the effects of a row at `point`, and gives the factor that turns its weights into
-  /// probabilities.
-  mlir::Value finish(KernelEmitter &emitter, const OnlineSoftmax &softmax, Point point,
-                     const SoftmaxState &state);
+  /// Runs the effects of the rows at `point`, and gives the factor that turns their means into
+  /// results.
+  mlir::Value finish(Point point, const SoftmaxState &state);
 
 private:
-  /// e^x / 2^halvings, for x up to 0. It is 0 for NaN, and where it would be subnormal.
-  mlir::Value emitExp(mlir::Value x, mlir::Value halvings);
+  /// e^x / 2^shiftDown, for x up to 0. It is 0 for NaN, and where it would be subnormal.
+  mlir::Value emitExp(mlir::Value x, int64_t shiftDown);
+  /// What the total would be under a greater maximum.
+  mlir::Value rescale(const SoftmaxState &state, mlir::Value max);
+  mlir::Value divideByTotal(mlir::Value value, mlir::Value total);
   mlir::Value number(double value);
 
-  CodeBuilder &builder;
+  KernelEmitter &builder;
   const AttentionProblem &problem;
-  /// That power of two and its exponent, as vectors of f32.
-  mlir::Value divisor, divisorExponent;
+  const OnlineSoftmax &softmax;
+  /// The exponent of that power of two.
+  int halvings;
 };
 
 } // namespace rushlight::codegen

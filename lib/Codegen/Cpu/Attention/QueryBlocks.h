@@ -1,27 +1,49 @@
-/// The work items of flash attention: where each one is, and what it fetches for those after it.
+/// The work items of flash attention: how they are grouped, where each one is, and what it fetches
+/// for those after it.
 #pragma once
 
 #include "AttentionSchedule.h"
 
 namespace rushlight::codegen {
 
+/// One head's queries in the lanes of one or two vectors.
+struct QueryBlock {
+  Point head;
+  Span queries;
+  /// Whether they fit one vector.
+  SymBool isNarrow;
+  /// Where each vector is.
+  std::vector<Point> vectors;
+};
+
+/// Neighbouring items that have the same keys and values, and go through them together.
+struct QueryGroup {
+  /// The number of those keys and values, and the first of the heads that share them.
+  SymInt number;
+  Point batch;
+  /// Among the items that share them.
+  SymInt first, count;
+};
+
 class QueryBlocks {
 public:
   QueryBlocks(KernelEmitter &emitter, const AttentionProblem &problem,
-              const AttentionSchedule &schedule)
-      : blocksPerBatch(ceilDiv(problem.queries, schedule.blockRows)), emitter(emitter),
-        problem(problem), schedule(schedule) {}
+              const AttentionSchedule &schedule);
 
-  const SymInt blocksPerBatch;
+  /// How many neighbouring items have the same keys and values. Their heads vary fastest.
+  const SymInt sharingItems;
+  const SymInt maxGroupItems;
 
-  /// How many neighbouring items have the same keys and values.
-  SymInt countSharing() const { return blocksPerBatch * problem.sharingHeads; }
-  /// The batch of an item, and its queries.
-  std::pair<Point, Span> locate(SymInt item);
+  /// Visits the thread's items.
+  void forEachGroup(llvm::function_ref<void(const QueryGroup &)> visit);
+  QueryBlock locate(const QueryGroup &group, SymInt item);
+  /// A span that covers the queries of all its items.
+  Span getQueries(const QueryGroup &group);
 
-  /// With short sequences, the copies would wait for memory for a good part of the time. So each
-  /// tile of an item's scores fetches its share of what comes next.
-  void planPrefetches(SymInt item);
+  /// The copies would wait for memory for a good part of the time. So each tile of scores fetches
+  /// its share of the next keys, or values; and at the start, of its results and the next queries.
+  void planPrefetches(const QueryGroup &group, SymInt item, const QueryBlock &block,
+                      const Span &keys);
   void prefetchShare(SymInt tile);
 
 private:
@@ -29,13 +51,15 @@ private:
   struct Upcoming {
     AttentionBody body;
     Point point;
-    Span rows, columns;
+    Span rows;
     SymInt share;
   };
 
   KernelEmitter &emitter;
   const AttentionProblem &problem;
   const AttentionSchedule &schedule;
+  /// The group that follows the one being visited, or the same again at the very end.
+  QueryGroup next;
   std::vector<Upcoming> upcoming;
 };
 

@@ -2,9 +2,9 @@
 
 #include "Common/Arithmetic.h"
 #include "Cpu/Loop/Sweeps.h"
-#include "Cpu/Matmul/DotProducts.h"
 #include "Cpu/Matmul/FmaTile.h"
 #include "HiddenKeys.h"
+#include "RowBlock.h"
 
 #include <numeric>
 
@@ -18,13 +18,11 @@ public:
   RowwiseAttention(KernelEmitter &emitter, const AttentionProblem &problem,
                    const AttentionSchedule &schedule)
       : emitter(emitter), problem(problem), schedule(schedule), keyVariable(problem.keyVariable),
-        keys(problem.keys), depthSpan(getWhole(problem.depthVariable, problem.depth)),
-        columnSpan(getWhole(problem.columnVariable, problem.columns)), dtype(problem.dtype),
-        lanes(problem.lanes), keyWidth(schedule.keyTile.columns),
+        keys(problem.keys), depthSpan(problem.getDepth()), columnSpan(problem.getColumns()),
+        dtype(problem.dtype), lanes(problem.lanes), keyWidth(schedule.keyTile.columns),
         valueWidth(schedule.valueTile.columns), keyPanels(ceilDiv(keys, keyWidth)),
         valuePanels(ceilDiv(problem.columns, valueWidth)),
-        hasPanels(schedule.method == AttentionMethod::RowTiles),
-        keepsPanels(schedule.keepsCopies.isTrue()) {
+        hasPanels(schedule.method == AttentionMethod::RowTiles), keepsPanels(schedule.keepsCopies) {
     if (keepsPanels && dtype == DType::F32 && keys.getRange().max > keyWidth &&
         llvm::none_of(llvm::make_pointer_range(emitter.getBody(SoftmaxBody)),
                       KernelEmitter::isEffect))
@@ -34,33 +32,20 @@ public:
 
   Workload emit() {
     Sweeps sweeps = planSweeps();
-    Shape variables = problem.batchVariables, counts = problem.batchExtents;
-    if (problem.sharingHeads > 1)
-      counts.back() = floorDiv(counts.back(), problem.sharingHeads);
-    SymInt batches = product(counts);
-    variables.push_back(problem.queryVariable);
-    counts.push_back(ceilDiv(schedule.rows, schedule.blockRows));
     emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {
-      batch = emitter.locate(emitter.begin + offset, variables, counts);
-      SymInt number = batch.coordinates[problem.queryVariable];
-      block = getBlock(emitter, 0, schedule.rows, number, schedule.blockRows);
-      if (problem.sharingHeads > 1)
-        batch.coordinates[getHead()] = batch.coordinates[getHead()] * problem.sharingHeads;
+      block.emplace(emitter, problem, schedule, emitter.begin + offset);
       if (keepsPanels)
-        emitter.when(eq(offset, 0) || eq(number, 0), [&] { packAll(); });
-      forEachRow([&](const Point &point, SymInt row) {
-        emitMatrixCopy(emitter, emitter.getBody(QueryBody), point, getWhole(0, 1), depthSpan,
-                       getSubmatrix(emitter, queries, row), lanes);
-      });
+        emitter.when(eq(offset, 0) || eq(block->number, 0), [&] { packAll(); });
+      block->copyQueries(queries);
       neededKeys = hiddenKeys ? findNeededKeys() : getWhole(keyVariable, keys);
 
       emitScores();
-      forEachRow([&](const Point &point, SymInt row) {
+      block->forEachRow([&](const Point &point, SymInt row) {
         currentScores = getSubmatrix(emitter, scores, row).pointer;
         sweeps.emit(point, Sweeps::Axis{keyVariable, 0, getVectorCount(neededKeys, sweepWidth)});
       });
       emitSums();
-      forEachRow([&](const Point &point, SymInt row) {
+      block->forEachRow([&](const Point &point, SymInt row) {
         emitProductRow(emitter, emitter.getBody(ResultBody), point, columnSpan,
                        getSubmatrix(emitter, sums, row), lanes);
       });
@@ -70,7 +55,9 @@ public:
     SymInt rowCycles =
         floorDiv(width, 2) + KernelEmitter::estimateCycles(emitter.getBody(SoftmaxBody));
     SymInt vectors = ceilDiv(keys, lanes), readingCycles = vectors * width * 4;
-    return {product(counts), batches * (vectors * schedule.rows * rowCycles + readingCycles),
+    return {RowBlock::countAll(problem, schedule),
+            product(problem.getKeyBatchExtents()) *
+                (vectors * schedule.rows * rowCycles + readingCycles),
             keepsPanels ? readingCycles : 0};
   }
 
@@ -92,7 +79,6 @@ private:
       arePanelsBounded = emitter.reserveScratch(1);
   }
 
-  SymInt getHead() const { return problem.batchVariables.back(); }
   /// Without any keys, one block gives the sums their zeros.
   SymInt countKeyBlocks(SymInt count) const { return max(ceilDiv(count, schedule.blockKeys), 1); }
 
@@ -115,21 +101,6 @@ private:
     return {emitter, body, keyVariable, keys, sweepWidth, 1, {getScore, takeProbability}};
   }
 
-  Point getRowPoint(SymInt row) {
-    SymInt number = block.first + row;
-    SymInt position = emitter.let(floorDiv(number, problem.sharingHeads), problem.queries - 1);
-    Point point = batch.with(problem.queryVariable, position);
-    if (problem.sharingHeads > 1)
-      point.coordinates[getHead()] =
-          point.coordinates[getHead()] +
-          emitter.let(number - position * problem.sharingHeads, problem.sharingHeads - 1);
-    return point;
-  }
-
-  void forEachRow(llvm::function_ref<void(const Point &, SymInt)> visit) {
-    emitter.loop(block.count, [&](SymInt row) { visit(getRowPoint(row), row); });
-  }
-
   Matrix getKeyPanel(SymInt number) {
     return getSubmatrix(emitter, packedKeys, keepsPanels ? number * problem.depth : 0);
   }
@@ -139,7 +110,7 @@ private:
   }
 
   void pack(AttentionBody body, const Span &rowSpan, const Span &columnSpan, const Matrix &panel) {
-    emitMatrixCopy(emitter, emitter.getBody(body), batch, rowSpan, columnSpan, panel, lanes);
+    emitMatrixCopy(emitter, emitter.getBody(body), block->batch, rowSpan, columnSpan, panel, lanes);
     if (hiddenKeys)
       emitter.store(
           emitCombine(emitter, Combiner::Min, DType::Bool,
@@ -172,13 +143,13 @@ private:
     Span all = getWhole(keyVariable, keys);
     mlir::Value isBounded = emitCombine(
         emitter, Combiner::Min, DType::Bool, emitter.load(arePanelsBounded, DType::Bool, 0),
-        HiddenKeys::isModerate(emitter, queries, block.count, depthSpan, lanes));
+        HiddenKeys::isModerate(emitter, queries, block->rows.count, depthSpan, lanes));
     mlir::Value least = emitter.select(isBounded, emitter.evaluate(0), emitter.evaluate(keyPanels));
     mlir::Value panels =
-        emitter.loop(block.count, {least}, [&](SymInt row, const Values &most) -> Values {
+        emitter.loop(block->rows.count, {least}, [&](SymInt row, const Values &most) -> Values {
           return {emitCombine(
               emitter, Combiner::Max, DType::I64, most[0],
-              hiddenKeys->countNeeded(emitter, getRowPoint(row), all, keyWidth, lanes))};
+              hiddenKeys->countNeeded(emitter, block->locateRow(row), all, keyWidth, lanes))};
         })[0];
     return {keyVariable, 0, emitter.let(min(emitter.name(panels) * keyWidth, keys), keys),
             std::gcd(all.multiple, keyWidth)};
@@ -188,9 +159,9 @@ private:
                        const Matrix &result, SymBool accumulates) {
     FmaTile kernel(emitter, shape, MultiplyInstruction::getPlain(emitter.target, dtype, dtype),
                    schedule.rows);
-    emitter.loop(ceilDiv(block.count, shape.rows), [&](SymInt tile) {
+    emitter.loop(ceilDiv(block->rows.count, shape.rows), [&](SymInt tile) {
       SymInt row = tile * shape.rows;
-      kernel.multiply({.rows = emitter.let(min(block.count - row, shape.rows), shape.rows),
+      kernel.multiply({.rows = emitter.let(min(block->rows.count - row, shape.rows), shape.rows),
                        .depth = steps,
                        .left = {getSubmatrix(emitter, left, row)},
                        .panel = panel,
@@ -199,60 +170,12 @@ private:
     });
   }
 
-  /// Reads `body` in vectors along whichever axis it is contiguous.
-  void multiplyInPlace(TileShape shape, const Span &steps, const Matrix &left, AttentionBody body,
-                       const Span &columns, const Matrix &result, SymBool accumulates) {
-    mlir::Block &right = emitter.getBody(body);
-    bool usesDotProducts =
-        suitsDotProducts(emitter, right, steps.variable, columns.variable, lanes);
-    emitter.loop(floorDiv(block.count, shape.rows), [&](SymInt tile) {
-      Matrix rows = getSubmatrix(emitter, left, tile * shape.rows);
-      Matrix own = getSubmatrix(emitter, result, tile * shape.rows);
-      if (usesDotProducts)
-        emitDotProducts(emitter, rows, shape.rows, right, batch, steps, columns, own, accumulates,
-                        lanes);
-      else
-        addScaledRows(shape, steps, rows, right, columns, own, accumulates);
-    });
-  }
-
-  /// One tile of rows meets the rows of `right`, each of which is multiplied by broadcasts.
-  void addScaledRows(TileShape shape, const Span &steps, const Matrix &left, mlir::Block &right,
-                     const Span &columns, const Matrix &result, SymBool accumulates) {
-    Lanes wide{emitter.chooseWidth(right, columns.variable, shape.columns, lanes)};
-    forEachVector(emitter, columns, wide.width, [&](SymInt column, Lanes some) {
-      auto getPosition = [&](int64_t row) {
-        return row * result.rowStride + column + wide.getLane();
-      };
-      auto addStep = [&](SymInt step, Values totals) {
-        Point at = batch.with(steps.variable, steps.first + step)
-                       .along(columns.variable, columns.first + column, some);
-        mlir::Value other = emitter.splat(emitter.run(right, at), wide.width);
-        for (auto [row, total] : llvm::enumerate(totals)) {
-          mlir::Value factor = emitter.load(left.pointer, dtype, row * left.rowStride + step);
-          total = emitMultiplyAdd(emitter, dtype, emitter.splat(factor, wide.width), other, total);
-        }
-        return totals;
-      };
-      mlir::Value zeros = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), wide.width);
-      Values totals = emitter.loop(steps.count, Values(shape.rows, zeros), addStep);
-      totals = emitter.loop(accumulates.asInt(), totals, [&](SymInt, Values own) {
-        for (auto [row, total] : llvm::enumerate(own))
-          total = emitCombine(emitter, Combiner::Sum, dtype, total,
-                              emitter.load(result.pointer, dtype, getPosition(row), wide));
-        return own;
-      });
-      for (auto [row, total] : llvm::enumerate(totals))
-        emitter.store(total, result.pointer, dtype, getPosition(row), wide);
-    });
-  }
-
   void emitScores() {
     if (!hasPanels)
       return emitter.loop(ceilDiv(keys, schedule.blockKeys), [&](SymInt number) {
         Span span = getKeyBlock(number);
-        multiplyInPlace(schedule.keyTile, depthSpan, queries, KeyBody, span,
-                        getSubmatrix(emitter, scores, 0, span.first), /*accumulates=*/false);
+        block->multiplyInPlace(schedule.keyTile, depthSpan, queries, KeyBody, block->batch, span,
+                               getSubmatrix(emitter, scores, 0, span.first), /*accumulates=*/false);
       });
     emitter.loop(ceilDiv(neededKeys.count, keyWidth), [&](SymInt number) {
       if (!keepsPanels)
@@ -267,8 +190,8 @@ private:
       Span span = getKeyBlock(keyBlock);
       Matrix weights = getSubmatrix(emitter, scores, 0, span.first);
       if (!hasPanels)
-        return multiplyInPlace(schedule.valueTile, span, weights, ValueBody, columnSpan, sums,
-                               keyBlock > 0);
+        return block->multiplyInPlace(schedule.valueTile, span, weights, ValueBody, block->batch,
+                                      columnSpan, sums, keyBlock > 0);
       emitter.loop(valuePanels, [&](SymInt number) {
         if (!keepsPanels)
           packValues(keyBlock, number);
@@ -293,8 +216,7 @@ private:
   mlir::Value arePanelsBounded;
 
   /// The state of the item that is being emitted.
-  Point batch;
-  Span block;
+  std::optional<RowBlock> block;
   Span neededKeys;
   int64_t sweepWidth = 0;
   mlir::Value currentScores;

@@ -1,7 +1,7 @@
 /// The template for scatters of many updates. Each place of the target belongs to one work item,
 /// which applies its updates in order.
 #include "Common/Arithmetic.h"
-#include "Cpu/MatrixCopy.h"
+#include "Cpu/Accesses.h"
 #include "Ordered.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -21,13 +21,6 @@ static constexpr int64_t ownerBits = 5, ownerCount = 1 << ownerBits;
 /// How many updates ahead an item asks for the rows that indices name.
 static constexpr int64_t prefetchSteps = 16;
 static constexpr int64_t cyclesToFindOwner = 4;
-
-static mlir::ValueRange getIndices(Operation *op) {
-  if (auto load = mlir::dyn_cast<LoadOp>(op))
-    return load.getIndices();
-  auto store = mlir::dyn_cast<StoreOp>(op);
-  return store ? mlir::ValueRange(store.getIndices()) : mlir::ValueRange();
-}
 
 namespace {
 class ScatterKernel {
@@ -87,22 +80,13 @@ private:
             updates * cyclesToFindOwner};
   }
 
-  /// Where a load or a store with indices goes, at a scalar point.
-  SymInt locateAccess(Operation *access, Point &point) {
-    SymInt position = KernelEmitter::getExpression(access);
-    for (auto [number, index] : llvm::enumerate(getIndices(access)))
-      position =
-          position.substitute(getIndexSymbol(number), emitter.name(emitter.compute(index, point)));
-    return emitter.place(position, point);
-  }
-
   /// Lists the updates whose owners lie in [first, end), and returns their number.
   SymInt listUpdates(Value list, SymInt first, SymInt end) {
     namespace arith = mlir::arith;
     Value count =
         emitter.loop(updates, {emitter.evaluate(0)}, [&](SymInt update, const Values &at) {
           Point point = Point().with(inner[0], update).with(parallel[0], 0);
-          SymInt run = floorDiv(locateAccess(store, point), stripBytes / elementBytes);
+          SymInt run = floorDiv(locateAccess(emitter, store, point), stripBytes / elementBytes);
           // Fibonacci hashing deals out evenly any runs that are equally far apart.
           Value hash = emitter.make<arith::MulIOp>(emitter.evaluate(run),
                                                    emitter.evaluate(int64_t(0x9e3779b97f4a7c15)));
@@ -125,15 +109,8 @@ private:
       Point start = row.with(span.variable, span.first);
       Value address =
           emitter.getAddress(emitter.getPointer(load ? load.getPointer() : store.getPointer()),
-                             dtype, locateAccess(&op, start));
-      auto prefetchLine = [&](SymInt line) {
-        emitter.prefetch(emitter.getAddress(address, DType::U8, line * cacheLineBytes), 1);
-      };
-      SymInt lines = ceilDiv(span.count * getByteSize(dtype), cacheLineBytes);
-      if (!lines.isConstant())
-        emitter.loop(lines, prefetchLine);
-      for (int64_t line = 0; line < lines.getConstant().value_or(0); ++line)
-        prefetchLine(line);
+                             dtype, locateAccess(emitter, &op, start));
+      prefetchBytes(emitter, address, span.count * getByteSize(dtype), 1);
     }
   }
 

@@ -1,0 +1,339 @@
+#include "StreamedAttention.h"
+
+#include "BoxEvaluator.h"
+#include "Common/Arithmetic.h"
+#include "KeyOperands.h"
+#include "KeyParts.h"
+#include "RowBlock.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
+#include <numeric>
+
+using namespace rushlight;
+using namespace rushlight::codegen;
+using mlir::Value;
+
+static constexpr int64_t tileKeys = streamedTileKeys, blockTiles = streamedBlockKeys / tileKeys;
+
+/// The greatest number up to `most` for which `holds` does, or else 0. If it holds for one, it must
+/// for all that are less.
+static SymInt findGreatest(KernelEmitter &emitter, SymInt most,
+                           llvm::function_ref<SymBool(SymInt)> holds) {
+  SymBool isAny = holds(1) && most > 0;
+  if (isAny.isFalse())
+    return 0;
+  Value zeros = emitter.make<mlir::math::CountLeadingZerosOp>(emitter.evaluate(most));
+  SymInt steps = isAny.asInt() * (64 - emitter.name(zeros, 64));
+  Values range = emitter.loop(steps, {emitter.evaluate(isAny.asInt()), emitter.evaluate(most)},
+                              [&](SymInt, const Values &old) -> Values {
+                                SymInt low = emitter.name(old[0]), high = emitter.name(old[1]);
+                                SymInt middle = emitter.let(ceilDiv(low + high, 2));
+                                SymBool isBelow =
+                                    SymBool::fromBit(emitter.let(holds(middle).asInt(), 1));
+                                return {emitter.evaluate(where(isBelow, middle, low)),
+                                        emitter.evaluate(where(isBelow, high, middle - 1))};
+                              });
+  return emitter.name(range[0], most);
+}
+
+namespace {
+class StreamedAttention {
+public:
+  StreamedAttention(KernelEmitter &emitter, const AttentionProblem &problem,
+                    const AttentionSchedule &schedule, const OnlineSoftmax &softmax)
+      : emitter(emitter), problem(problem), schedule(schedule), softmax(softmax),
+        weights(emitter, problem, softmax, streamedBlockKeys), whole{problem.lanes},
+        tiles(ceilDiv(problem.keys, tileKeys)) {
+    auto reserve = [&](SymInt length) -> Matrix {
+      SymInt stride = roundUp(length, std::max(schedule.valueTile.columns, tileKeys)) + whole.width;
+      return {emitter.reserveScratch(schedule.blockRows * stride * sizeof(float)), DType::F32,
+              stride};
+    };
+    queries = reserve(problem.depth);
+    scores = reserve(streamedBlockKeys);
+    means = reserve(problem.columns);
+    notes = reserve(NoteCount * whole.width);
+  }
+
+  Workload emit() {
+    SymInt blocks = RowBlock::countAll(problem, schedule);
+    parts = emitter.let(countUsedParts(problem, schedule), schedule.parts);
+    SymInt firstBlock = emitter.let(floorDiv(emitter.begin, parts));
+    emitter.loop(ceilDiv(emitter.end, parts) - firstBlock, [&](SymInt offset) {
+      SymInt index = emitter.let(firstBlock + offset);
+      block.emplace(emitter, problem, schedule, index);
+      nextBatch =
+          RowBlock(emitter, problem, schedule, emitter.let(min(index + 1, blocks - 1))).batch;
+      prepareRows();
+      findLiveTiles();
+      SymInt firstPart = emitter.let(max(emitter.begin - index * parts, 0));
+      emitter.loop(min(emitter.end - index * parts, parts) - firstPart, [&](SymInt step) {
+        emitPart(parts == 1 ? 0 : emitter.let(firstPart + step), eq(offset + step, 0));
+      });
+    });
+
+    constexpr int64_t cyclesPerRead = 4;
+    SymInt vectors = ceilDiv(problem.depth + problem.columns, whole.width) * problem.keys;
+    SymInt rows = min(schedule.rows, schedule.blockRows);
+    return {blocks * countUsedParts(problem, schedule), blocks * vectors * (cyclesPerRead + rows)};
+  }
+
+private:
+  /// What is kept for each row, as a vector. The last is its product with a key of zeros.
+  enum Note : int64_t { MaxNote, TotalNote, BlankProductNote, NoteCount };
+
+  Value load(const Matrix &matrix, SymInt row, SymInt column) {
+    return emitter.load(matrix.pointer, DType::F32,
+                        row * matrix.rowStride + column + whole.getLane(), whole);
+  }
+  void store(Value value, const Matrix &matrix, SymInt row, SymInt column) {
+    emitter.store(value, matrix.pointer, DType::F32,
+                  row * matrix.rowStride + column + whole.getLane(), whole);
+  }
+  SoftmaxState loadState(SymInt row) {
+    return {load(notes, row, MaxNote * whole.width), load(notes, row, TotalNote * whole.width)};
+  }
+  void storeState(const SoftmaxState &state, SymInt row) {
+    store(state.max, notes, row, MaxNote * whole.width);
+    store(state.total, notes, row, TotalNote * whole.width);
+  }
+  Value splat(double number) {
+    return emitter.splat(emitter.constant(emitter.getF32Type(), number), whole.width);
+  }
+  Value combine(Combiner combiner, Value lhs, Value rhs) {
+    return emitCombine(emitter, combiner, DType::F32, lhs, rhs);
+  }
+  Value combineLanes(Combiner combiner, Value vector) {
+    return emitter.splat(emitCombineLanes(emitter, combiner, DType::F32, vector), whole.width);
+  }
+  void scaleRow(const Matrix &matrix, SymInt row, SymInt first, SymInt count, Value factor) {
+    updateRow(emitter, getSubmatrix(emitter, matrix, row, first), count, whole.width,
+              [&](Value old, SymInt) { return combine(Combiner::Product, old, factor); });
+  }
+
+  /// The keys of the tiles in [first, end).
+  Span getKeys(SymInt first, SymInt end) const {
+    SymInt count = (end - first) * tileKeys;
+    int64_t multiple = std::gcd(getKnownDivisor(problem.keys), tileKeys);
+    return {problem.keyVariable, first * tileKeys,
+            multiple == tileKeys ? count : min(count, problem.keys - first * tileKeys), multiple};
+  }
+
+  void prepareRows() {
+    block->copyQueries(queries);
+    emitter.loop(block->rows.count, [&](SymInt row) {
+      auto addStep = [&](SymInt first, Lanes some, const Values &sum) -> Values {
+        Value query = emitter.load(queries.pointer, DType::F32,
+                                   row * queries.rowStride + first + some.getLane(), some);
+        return {emitMultiplyAdd(emitter, DType::F32, query, splat(0), sum[0])};
+      };
+      Value product = emitter.vectorLoop(problem.depth, whole.width, {splat(0)}, addStep)[0];
+      store(combineLanes(Combiner::Sum, product), notes, row, BlankProductNote * whole.width);
+    });
+  }
+
+  /// Leaves out the tiles at either end whose keys are blank and have one score.
+  void findLiveTiles() {
+    auto areIdle = [&](SymInt first, SymInt end) {
+      Span keys = getKeys(first, end);
+      SymBool isBlank = areBlank(emitter, problem, block->batch, keys);
+      if (isBlank.isFalse())
+        return isBlank;
+      Point point = block->batch;
+      point.values[softmax.product] = emitter.constant(emitter.getF32Type(), 0);
+      BoxEvaluator box(emitter, point,
+                       {keys, getWhole(problem.queryVariable, problem.queries),
+                        problem.getMembers(block->batch)});
+      return isBlank && box.findUniform(softmax.score).holds;
+    };
+    endTile = emitter.let(tiles - findGreatest(emitter, tiles, [&](SymInt count) {
+                            return areIdle(tiles - count, tiles);
+                          }));
+    firstTile = findGreatest(emitter, endTile, [&](SymInt count) { return areIdle(0, count); });
+  }
+
+  SymInt findFirstBlock(SymInt part) {
+    SymInt first = floorDiv(firstTile, blockTiles);
+    return emitter.let(first + floorMod(part - first, schedule.parts));
+  }
+
+  /// Nothing has fetched the keys of a thread's first block, so it is `cold`.
+  void emitPart(SymInt part, SymBool isCold) {
+    SymInt first = findFirstBlock(part), end = emitter.let(ceilDiv(endTile, blockTiles));
+    SymInt count =
+        emitter.let(ceilDiv(end - first, schedule.parts) * (firstTile < endTile).asInt());
+    SymBool isUsed = count > 0 || eq(part, 0);
+    emitter.when(isUsed, [&] {
+      startRows(eq(part, 0));
+      emitter.loop(isCold.asInt() * blockTiles, [&](SymInt tile) {
+        prefetchTile(KeyBody, block->batch, first * blockTiles + tile);
+      });
+    });
+    emitter.loop(count, [&](SymInt step) {
+      SymInt number = emitter.let(first + step * schedule.parts);
+      // After its last block comes the next part, or else the next head.
+      SymBool goesOn = step + 1 < count;
+      SymInt nextPart = part + 1 - (part + 1 >= parts).asInt() * parts;
+      SymInt nextBlock = where(goesOn, number + schedule.parts, findFirstBlock(nextPart));
+      Point next = nextBatch;
+      for (auto &[variable, coordinate] : next.coordinates)
+        coordinate =
+            select(goesOn || part + 1 < parts, block->batch.coordinates.at(variable), coordinate);
+      emitBlock(number, next, emitter.let(nextBlock));
+    });
+    block->forEachRow([&](const Point &point, SymInt row) {
+      Matrix mean = getSubmatrix(emitter, means, row);
+      if (schedule.parts == 1)
+        return finishRow(emitter, problem, weights, point, loadState(row), mean);
+      PartRecord record(emitter, problem, point, part, parts);
+      record.storeIsUsed(isUsed);
+      emitter.when(isUsed, [&] {
+        record.storeState(loadState(row));
+        updateRow(emitter, record.mean, problem.columns, whole.width, [&](Value, SymInt columns) {
+          return emitter.load(mean.pointer, DType::F32, columns, whole);
+        });
+      });
+    });
+  }
+
+  /// One of two coordinates, which stays a plain multiple of what both are.
+  SymInt select(SymBool condition, SymInt ifTrue, SymInt ifFalse) {
+    int64_t divisor =
+        std::max<int64_t>(std::gcd(getKnownDivisor(ifTrue), getKnownDivisor(ifFalse)), 1);
+    return emitter.let(where(condition, floorDiv(ifTrue, divisor), floorDiv(ifFalse, divisor))) *
+           divisor;
+  }
+
+  /// The idle keys at the ends add nothing to a mean of zeros, so they come first.
+  void startRows(SymBool takesIdleKeys) {
+    SymInt before = emitter.let(min(firstTile * tileKeys, problem.keys));
+    SymInt after = emitter.let(max(problem.keys - endTile * tileKeys, 0));
+    block->forEachRow([&](const Point &point, SymInt row) {
+      storeState(weights.getInitialState(), row);
+      updateRow(emitter, getSubmatrix(emitter, means, row), problem.columns, whole.width,
+                [&](Value, SymInt) { return splat(0); });
+      emitter.loop(2 * (takesIdleKeys && before + after > 0).asInt(), [&](SymInt side) {
+        SymInt count = emitter.let(where(eq(side, 0), before, after));
+        emitter.when(count > 0, [&] {
+          Point at = point.with(problem.keyVariable, emitter.let(side * (problem.keys - 1)));
+          at.values[softmax.product] = load(notes, row, BlankProductNote * whole.width);
+          SoftmaxState idle =
+              weights.getStateOfEqualScores(emitter.compute(softmax.score, at), count);
+          storeState(weights.merge(loadState(row), idle).state, row);
+        });
+      });
+    });
+  }
+
+  void prefetchTile(AttentionBody body, const Point &batch, SymInt number) {
+    SymInt tile = emitter.let(number);
+    emitter.when(firstTile <= tile && tile < min(endTile, floorDiv(problem.keys, tileKeys)), [&] {
+      prefetchKeys(emitter, problem, body,
+                   locateTile(emitter, problem, body, batch, tile * tileKeys, tileKeys),
+                   {problem.keyVariable, tile * tileKeys, tileKeys, tileKeys});
+    });
+  }
+
+  /// Reading the keys fetches their values, and reading those fetches the keys that come next.
+  void emitBlock(SymInt number, const Point &next, SymInt nextNumber) {
+    SymInt base = number * blockTiles;
+    SymInt first = emitter.let(max(firstTile - base, 0), blockTiles - 1);
+    SymInt count = emitter.let(min(endTile - base, blockTiles) - first, blockTiles);
+    emitter.loop(count, [&](SymInt step) {
+      SymInt tile = emitter.let(base + first + step);
+      prefetchTile(ValueBody, block->batch, tile);
+      multiplyTile(KeyBody, tile, (first + step) * tileKeys);
+    });
+    SymInt tile = emitter.let(base + first);
+    block->forEachRow([&](const Point &point, SymInt row) {
+      weighKeys(point, row, getKeys(tile, tile + count), first * tileKeys);
+    });
+    emitter.loop(blockTiles, [&](SymInt step) {
+      prefetchTile(KeyBody, next, nextNumber * blockTiles + step);
+      emitter.when(first <= step && step < first + count,
+                   [&] { multiplyTile(ValueBody, emitter.let(base + step), step * tileKeys); });
+    });
+  }
+
+  /// The tile's products, and then its weights, are in the rows of `scores` from `column` on.
+  void multiplyTile(AttentionBody body, SymInt tile, SymInt column) {
+    Matrix own = getSubmatrix(emitter, scores, 0, column);
+    auto multiply = [&](const Point &point, const Span &keys) {
+      if (body == KeyBody)
+        block->multiplyInPlace(schedule.keyTile, problem.getDepth(), queries, body, point, keys,
+                               own,
+                               /*accumulates=*/false);
+      else
+        block->multiplyInPlace(schedule.valueTile, keys, own, body, point, problem.getColumns(),
+                               means, /*accumulates=*/true);
+    };
+    auto multiplyBlanks = [&] {
+      emitter.loop(body == KeyBody ? block->rows.count : 0, [&](SymInt row) {
+        for (int64_t key = 0; key < tileKeys; key += whole.width)
+          store(load(notes, row, BlankProductNote * whole.width), own, row, key);
+      });
+    };
+    Span keys = getKeys(tile, tile + 1), all{keys.variable, keys.first, tileKeys, tileKeys};
+    keys.count = emitter.let(keys.count, tileKeys);
+    Point point = locateTile(emitter, problem, body, block->batch, keys.first, tileKeys),
+          held = point;
+    emitter.when(
+        assumeHeld(emitter, problem, body, all, held) && eq(keys.count, tileKeys),
+        [&] { multiply(held, all); },
+        [&] {
+          emitter.when(areBlank(emitter, problem, block->batch, keys), multiplyBlanks,
+                       [&] { multiply(point, keys); });
+        });
+  }
+
+  /// Turns a row's products into their shares of the new mean, and scales the old mean to match.
+  void weighKeys(const Point &point, SymInt row, Span keys, SymInt column) {
+    keys.count = emitter.let(keys.count, streamedBlockKeys);
+    SoftmaxState old = loadState(row);
+    auto score = [&](SymInt key, Lanes lanes, const Values &max) -> Values {
+      Point at = point.along(keys.variable, keys.first + key, lanes);
+      at.values[softmax.product] = load(scores, row, column + key);
+      Value own = emitter.select(emitter.getMask(lanes), emitter.compute(softmax.score, at),
+                                 splat(-INFINITY));
+      store(own, scores, row, column + key);
+      return {combine(Combiner::Max, max[0], own)};
+    };
+    Value max = combineLanes(Combiner::Max, emitter.vectorLoop(getVectorCount(keys, whole.width),
+                                                               whole.width, {old.max}, score)[0]);
+    auto weigh = [&](SymInt vector, const Values &total) -> Values {
+      SymInt place = column + vector * whole.width;
+      Value weight = weights.getWeight(load(scores, row, place), max);
+      store(weight, scores, row, place);
+      return {combine(Combiner::Sum, total[0], weight)};
+    };
+    Value total = emitter.loop(ceilDiv(keys.count, whole.width), {splat(0)}, weigh)[0];
+    SoftmaxBlend blend = weights.addBlock(old, {max, combineLanes(Combiner::Sum, total)});
+    storeState(blend.state, row);
+    scaleRow(means, row, 0, problem.columns, blend.oldFactor);
+    scaleRow(scores, row, column, keys.count, blend.newFactor);
+  }
+
+  KernelEmitter &emitter;
+  const AttentionProblem &problem;
+  const AttentionSchedule &schedule;
+  const OnlineSoftmax &softmax;
+  SoftmaxWeights weights;
+  Lanes whole;
+  SymInt tiles, parts;
+  /// In scratch memory, with a row for each row of the block.
+  Matrix queries, scores, means, notes;
+
+  /// The state of the block of rows that is being emitted.
+  std::optional<RowBlock> block;
+  Point nextBatch;
+  SymInt firstTile, endTile;
+};
+} // namespace
+
+Workload codegen::emitStreamedAttention(KernelEmitter &emitter, const AttentionProblem &problem,
+                                        const AttentionSchedule &schedule,
+                                        const OnlineSoftmax &softmax) {
+  return StreamedAttention(emitter, problem, schedule, softmax).emit();
+}

@@ -35,14 +35,27 @@ def test_an_encoder_decoder_decodes_rows_of_different_lengths(tmp_path):
 
 
 def test_a_model_with_another_kind_of_cache_is_refused_by_name(tmp_path):
-    with pytest.raises(rushlight.Error, match="RwkvForCausalLM cannot be compiled: .*cache"):
+    with pytest.raises(rushlight.Error, match=r"RwkvForCausalLM cannot be compiled: .*cache"):
         captures.check(captures.make_small_model("rwkv"), tmp_path)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "model_type",
-    ["bart", "bloom", "deepseek_v3", "falcon_h1", "gemma2", "gemma3n_text", "gpt_oss", "jamba", "llama4_text", "opt", "qwen3_next", "t5"],
+    [
+        "bart",
+        "bloom",
+        "deepseek_v3",
+        "falcon_h1",
+        "gemma2",
+        "gemma3n_text",
+        "gpt_oss",
+        "jamba",
+        "llama4_text",
+        "opt",
+        "qwen3_next",
+        "t5",
+    ],
 )
 def test_other_architectures(model_type, tmp_path):
     captures.check(captures.make_small_model(model_type), tmp_path)

@@ -1,5 +1,6 @@
 #include "rushlight/Runtime/Cpu/CpuDevice.h"
 
+#include "ConstantMemory.h"
 #include "CpuStream.h"
 #include "KernelLibrary.h"
 #include "Sharing.h"
@@ -29,6 +30,8 @@ public:
   void releaseIdleMemory() override { rushlight::releaseIdleMemory(); }
 
   Buffer shareConstant(Buffer buffer, int64_t bytes) override {
+    if (guardSide == GuardSide::None)
+      buffer = moveToHugePages(std::move(buffer), bytes);
     return shareEqualBuffer(std::move(buffer), bytes);
   }
 

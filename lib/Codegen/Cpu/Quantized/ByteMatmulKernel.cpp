@@ -5,6 +5,7 @@
 #include "Cpu/Matmul/Epilogue.h"
 #include "Cpu/Matmul/FmaTile.h"
 #include "Cpu/Matmul/MatmulProblem.h"
+#include "Cpu/Prefetch.h"
 #include "Cpu/Schedules.h"
 #include "Templates.h"
 #include "rushlight/Support/Error.h"
@@ -36,20 +37,17 @@ public:
       Span rows = getRows(row, point.coordinates[row]);
       SymInt number = emitter.let(item - block * counts.back(), counts.back() - 1);
       Span columns = getBlock(emitter, column, emitter.kernel.getParallel().back(), number, width);
+      PackedPanel panel(emitter, format, schedule, point, columns.first);
+      // The codes are on their way while the rows are rounded.
+      emitter.when(eq(offset, 0), [&] { panel.prefetchStart(); });
       emitter.when(!emitter.keepBlock(block), [&] { left.fill(point, rows); });
-
-      PackedPanel panel(emitter, format, point, columns.first, !schedule.unpacksStrips);
-      if (schedule.unpacksStrips)
-        multiplyByStrips(panel, rows.count);
-      else
-        multiplyInRegisters(panel, rows.count);
-      emitEpilogueInMemory(emitter, point, rows, columns, totals);
+      multiply(panel, point, rows, columns);
     });
   }
 
   Workload estimateWorkload() const {
     // A vector of codes costs half a cycle for each row, and its bytes must come from memory.
-    constexpr int64_t bytesPerCycle = 8, cyclesPerRoundedVector = 6;
+    constexpr int64_t bytesPerCycle = 8, cyclesPerRoundedVector = 4;
     int64_t depth = format.blocks * format.blockDepth, vectors = width / lanes;
     SymInt rows = min(schedule.rows, schedule.blockRows);
     int64_t rowCycles = vectors * (depth / CodeLayout::quadDepth / 2 +
@@ -74,63 +72,47 @@ private:
             emitter.let(min(getFirst(block + 1), schedule.rows) - first, schedule.blockRows)};
   }
 
-  void clearTotals(SymInt rows) {
-    Lanes whole{lanes};
-    emitter.loop(rows * (width / lanes), [&](SymInt vector) {
-      emitter.store(emitIdentity(emitter, Combiner::Sum, totals.dtype), totals.pointer,
-                    totals.dtype, vector * lanes + whole.getLane(), whole);
-    });
-  }
-
-  void multiplyInRegisters(const PackedPanel &panel, SymInt rows) {
-    // In place of a row that is lacking, the last one is read again.
-    Shape readRows;
-    for (int64_t row = 0; row < schedule.tileRows; ++row)
-      readRows.push_back(row == 0 ? 0 : emitter.let(min(row, rows - 1)));
-    clearTotals(schedule.tileRows);
-    emitByteTile(emitter, format, {left, left.getStrip(0), readRows, panel, format.blocks, totals});
-  }
-
-  void multiplyByStrips(const PackedPanel &panel, SymInt rows) {
-    Strip strip(emitter, format, schedule.stripBlocks);
-    int64_t stripGroups = schedule.stripBlocks * format.blockDepth / CodeLayout::groupDepth;
-    int64_t stripLines = llvm::divideCeil(stripGroups * panel.getGroupBytes(), cacheLineBytes);
-    SymInt tiles = emitter.let(floorDiv(rows, schedule.tileRows));
-    SymInt linesPerTile = emitter.let(ceilDiv(stripLines, max(tiles, 1)));
-    clearTotals(rows);
-    emitter.loop(ceilDiv(format.blocks, schedule.stripBlocks), [&](SymInt number) {
+  void multiply(const PackedPanel &panel, const Point &point, const Span &rows,
+                const Span &columns) {
+    std::optional<Strip> strip;
+    if (schedule.unpacksStrips)
+      strip.emplace(emitter, format, schedule.stripBlocks);
+    const CodePanel &codes = strip ? static_cast<const CodePanel &>(*strip) : panel;
+    SymInt strips = schedule.countStrips(format);
+    SymInt tiles = strip ? emitter.let(ceilDiv(rows.count, schedule.tileRows)) : 1;
+    SymInt linesPerTile = emitter.let(ceilDiv(panel.countLinesAhead(), tiles));
+    emitter.loop(strips, [&](SymInt number) {
       Span blocks = getBlock(emitter, {}, format.blocks, number, schedule.stripBlocks);
-      strip.fill(panel, blocks.first, blocks.count);
-      auto multiply = [&](SymInt firstRow, int64_t height) {
-        Shape own;
-        llvm::append_range(own, llvm::seq(height));
-        emitByteTile(emitter, format,
-                     {left, getSubmatrix(emitter, left.getStrip(number), firstRow), own, strip,
-                      blocks.count, getSubmatrix(emitter, totals, firstRow)});
-      };
-      mlir::Value next =
-          panel.getAddress((blocks.first + blocks.count) * (stripGroups / schedule.stripBlocks));
+      SymBool isLast = eq(number, strips - 1);
+      if (strip)
+        strip->fill(panel, blocks.first, blocks.count);
       emitter.loop(tiles, [&](SymInt tile) {
-        emitter.loop(linesPerTile, [&](SymInt line) {
-          SymInt place = (tile * linesPerTile + line) * cacheLineBytes;
-          emitter.prefetch(emitter.getAddress(next, DType::U8, place), 2);
+        SymInt first = tile * schedule.tileRows;
+        Span own{rows.variable, rows.first + first,
+                 strip ? emitter.let(min(rows.count - first, schedule.tileRows), schedule.tileRows)
+                       : rows.count};
+        Matrix sums = getSubmatrix(emitter, totals, strips == 1 ? 0 : first);
+        if (strip)
+          panel.prefetchLines(blocks.first + blocks.count, tile * linesPerTile, linesPerTile);
+        emitter.when(isLast, [&] {
+          emitMatrixPrefetch(emitter, emitter.getBody(EpilogueBody), point, own, columns);
         });
-        multiply(tile * schedule.tileRows, schedule.tileRows);
+        emitter.when(eq(number, 0), [&] { clear(sums); });
+        emitByteTile(emitter, format,
+                     {left.getTile(number, tile),
+                      codes,
+                      {{}, strip ? 0 : blocks.first, blocks.count},
+                      sums});
+        emitter.when(isLast, [&] { emitEpilogueInMemory(emitter, point, own, columns, sums); });
       });
-      multiplyRest(tiles * schedule.tileRows, rows, multiply);
     });
   }
 
-  /// The rows after the whole tiles. If their number is symbolic, two small tiles serve for any.
-  void multiplyRest(SymInt first, SymInt end, llvm::function_ref<void(SymInt, int64_t)> multiply) {
-    if (std::optional<int64_t> allRows = schedule.rows.getConstant()) {
-      if (int64_t rest = *allRows % schedule.tileRows)
-        emitter.when(first < end, [&] { multiply(first, rest); });
-      return;
-    }
-    SymInt pairs = emitter.let(floorDiv(end - first, 2));
-    emitter.loop(pairs, [&](SymInt pair) { multiply(first + 2 * pair, 2); });
-    emitter.when(first + 2 * pairs < end, [&] { multiply(end - 1, 1); });
+  void clear(const Matrix &sums) {
+    Lanes whole{lanes};
+    for (int64_t first = 0; first < schedule.tileRows * width; first += lanes)
+      emitter.store(emitIdentity(emitter, Combiner::Sum, sums.dtype), sums.pointer, sums.dtype,
+                    first + whole.getLane(), whole);
   }
 
   KernelEmitter &emitter;
@@ -151,9 +133,8 @@ Workload codegen::emitByteMatmulKernel(KernelEmitter &emitter, const CodeLayout 
   if (!format)
     fail("the CPU '{}' cannot multiply the codes of the kernel '{}' as bytes", emitter.target.cpu,
          emitter.kernel.getSymName().str());
-  llvm::ArrayRef<SymInt> sizes = emitter.kernel.getParallel();
-  std::vector<ByteSchedule> schedules = chooseByteSchedules(
-      *format, sizes.end()[-2], ceilDiv(sizes.back(), layout.width), emitter.target);
+  std::vector<ByteSchedule> schedules =
+      chooseByteSchedules(*format, emitter.kernel.getParallel().end()[-2], emitter.target);
   std::vector<ScheduleCase> cases;
   for (const ByteSchedule &schedule : schedules)
     cases.push_back({schedule.condition, toString(*format, schedule), [&] {

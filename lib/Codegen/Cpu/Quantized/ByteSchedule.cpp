@@ -33,44 +33,69 @@ std::optional<ByteFormat> ByteFormat::choose(const Target &target, const CodeLay
 
 int64_t ByteFormat::countRowsWithSums(const Target &target) const {
   // Each vector of the panel takes a register, as does the quad of a row.
-  constexpr int64_t maxTileRows = 8;
+  constexpr int64_t maxTileRows = 12;
   int64_t vectors = layout.width / countLanes(target, DType::I32);
   int64_t registers = target.vectorRegisters - vectors - 1 - dot.countSpareRegisters();
   return std::clamp<int64_t>(registers / vectors, 1, maxTileRows);
 }
 
-std::vector<ByteSchedule> codegen::chooseByteSchedules(const ByteFormat &format, SymInt rows,
-                                                       SymInt panels, const Target &target) {
-  // A strip must stay in the first-level cache while the rows and their sums pass through.
-  constexpr int64_t stripBytes = 16 << 10;
-  // Each block unpacks all strips again. But threads that share a block each round all its rows,
-  // which few panels do not repay.
-  constexpr int64_t manyPanels = 32;
-  int64_t blockRows = (panels >= manyPanels).isTrue() ? 264 : 96;
+int64_t codegen::chooseBytePanelWidth(const Target &target, SymInt columns) {
+  // A narrow panel leaves registers for a batch of rows in one tile, and divides evenly among
+  // threads.
+  constexpr int64_t maxWidth = 32;
+  return std::min(choosePanelWidth(target, DType::F32, columns), maxWidth);
+}
+
+/// The size that cuts `extent` into the fewest even parts of at most `most`.
+static int64_t cutEvenly(int64_t extent, int64_t most) {
+  return llvm::divideCeilSigned(extent, llvm::divideCeilSigned(extent, most));
+}
+
+/// The most rows of a tile whose totals are in memory, with registers to spare for unpacking.
+static int64_t countUnpackingRows(const ByteFormat &format, const Target &target) {
+  return std::min(format.countRowsWithSums(target), target.vectorRegisters / 4);
+}
+
+static int64_t chooseStripTileRows(const ByteFormat &format, SymInt rows, const Target &target) {
   // A tile is faster with its totals in registers, if enough sums are left to hide their latency.
   constexpr int64_t minSums = 12;
-  int64_t mostRows = format.countRowsWithSums(target),
-          tileRows = format.countRowsWithTotals(target);
-  if (tileRows * format.layout.width < minSums * countLanes(target, DType::I32))
-    tileRows = mostRows;
-  // Unpacking holds a second register for each vector, and a mask.
-  int64_t fewRows = std::clamp<int64_t>(mostRows - 1, 1, 4);
-  int64_t stripBlocks =
-      std::clamp<int64_t>(stripBytes / format.layout.width / format.blockDepth, 1, format.blocks);
+  int64_t most = format.countRowsWithTotals(target);
+  if (most * format.layout.width < minSums * countLanes(target, DType::I32))
+    most = countUnpackingRows(format, target);
+  return rows.isConstant() ? cutEvenly(std::max<int64_t>(*rows.getConstant(), 1), most) : most;
+}
+
+/// The rounded rows stay in the second-level cache while the panels pass.
+static int64_t chooseBlockRows(const ByteFormat &format, const Target &target) {
+  // Each block unpacks all strips again, which fewer rows would not repay. More gain nothing, and
+  // threads that share a block each round all of it.
+  constexpr int64_t least = 64, most = 144;
+  return std::clamp(target.cacheBytes / 2 / (format.blocks * format.blockDepth), least, most);
+}
+
+std::vector<ByteSchedule> codegen::chooseByteSchedules(const ByteFormat &format, SymInt rows,
+                                                       const Target &target) {
+  // A strip must stay in the first-level cache while the rows and their sums pass through. So must
+  // the floats of a tile while they are rounded.
+  constexpr int64_t stripBytes = 20 << 10, maxStripDepth = 1024;
+  int64_t stripBlocks = cutEvenly(
+      format.blocks, std::min(stripBytes / format.layout.width, maxStripDepth) / format.blockDepth);
 
   std::vector<ByteSchedule> schedules;
-  auto addCase = [&](const ByteSchedule &schedule) {
-    if (!schedule.condition.isFalse() &&
-        (schedules.empty() || !schedules.back().condition.isTrue()))
-      schedules.push_back(schedule);
+  auto addCase = [&](SymBool condition, SymInt own, int64_t tileRows, int64_t blockRows) {
+    if (!condition.isFalse() && (schedules.empty() || !schedules.back().condition.isTrue()))
+      schedules.push_back({condition, own, tileRows, blockRows / tileRows * tileRows,
+                           /*unpacksStrips=*/blockRows > tileRows, stripBlocks});
   };
-  addCase({eq(rows, 1), 1, 1, 1, /*unpacksStrips=*/false, format.blocks});
-  fewRows = std::min(fewRows, rows.getRange().max);
-  if (fewRows > 1)
-    addCase({rows <= fewRows, min(rows, fewRows), fewRows, fewRows, /*unpacksStrips=*/false,
-             format.blocks});
-  addCase(
-      {true, rows, tileRows, blockRows / tileRows * tileRows, /*unpacksStrips=*/true, stripBlocks});
+  addCase(eq(rows, 1), 1, 1, 1);
+  // A tile always does the work of all its rows.
+  int64_t fitting = countUnpackingRows(format, target);
+  for (int64_t height : {std::min<int64_t>(fitting, 4), fitting}) {
+    height = std::min(height, rows.getRange().max);
+    if (height > (schedules.empty() ? 1 : schedules.back().tileRows))
+      addCase(rows <= height, min(rows, height), height, height);
+  }
+  addCase(true, rows, chooseStripTileRows(format, rows, target), chooseBlockRows(format, target));
   return schedules;
 }
 

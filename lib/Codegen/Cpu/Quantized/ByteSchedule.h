@@ -31,6 +31,8 @@ struct ByteFormat {
   int64_t countRowsWithTotals(const Target &target) const { return countRowsWithSums(target) / 2; }
   /// What each code is more than the byte that is multiplied.
   int64_t getBias() const { return layout.least + dot.getBias(); }
+  /// Whether the sum of each run of a rounded row is used.
+  bool needsSums() const { return hasOffsets || getBias() != 0; }
 };
 
 struct ByteSchedule {
@@ -44,11 +46,17 @@ struct ByteSchedule {
   /// Whether a *strip* of a panel is unpacked to bytes in the first-level cache, once for all
   /// tiles. Otherwise the rows are one tile, which unpacks the codes in registers.
   bool unpacksStrips;
-  /// The blocks of a strip, or all of them.
+  /// The depth is cut into strips of so many blocks.
   int64_t stripBlocks;
+
+  int64_t countTiles() const { return blockRows / tileRows; }
+  SymInt countStrips(const ByteFormat &format) const { return ceilDiv(format.blocks, stripBlocks); }
 };
 
-std::vector<ByteSchedule> chooseByteSchedules(const ByteFormat &format, SymInt rows, SymInt panels,
+/// The columns of a panel of codes.
+int64_t chooseBytePanelWidth(const Target &target, SymInt columns);
+
+std::vector<ByteSchedule> chooseByteSchedules(const ByteFormat &format, SymInt rows,
                                               const Target &target);
 
 /// One line, as docs/debugging.md describes it.

@@ -22,15 +22,12 @@ public:
 
   void emit() {
     Values totals;
-    if (std::ssize(tile.rows) <= format.countRowsWithTotals(emitter.target))
-      for (size_t number = 0; number < tile.rows.size() * vectors; ++number)
+    if (tile.left.rows <= format.countRowsWithTotals(emitter.target))
+      for (int64_t number = 0; number < tile.left.rows * vectors; ++number)
         totals.push_back(loadTotal(number));
-    totals = emitter.loop(tile.blocks, totals, [&](SymInt block, Values carried) {
-      Records records;
-      for (SymInt row : tile.rows)
-        records.push_back(tile.left.getRecord(tile.strip, row, block));
+    totals = emitter.loop(tile.blocks.count, totals, [&](SymInt block, Values carried) {
       for (int64_t run = 0; run < format.countRuns(); ++run)
-        addToTotals(records, block, run, sumRun(records, block, run), carried);
+        addToTotals(block, run, sumRun(block, run), carried);
       return carried;
     });
     for (auto [number, total] : llvm::enumerate(totals))
@@ -38,20 +35,20 @@ public:
   }
 
 private:
-  using Records = std::vector<RoundedRows::Record>;
-
-  Values sumRun(const Records &records, SymInt block, int64_t run) {
+  Values sumRun(SymInt block, int64_t run) {
     constexpr int64_t groupDepth = CodeLayout::groupDepth, quadDepth = CodeLayout::quadDepth;
     int64_t quads = std::min(format.runDepth, groupDepth) / quadDepth;
     Values start;
-    for (const RoundedRows::Record &record : records)
-      start.append(vectors, format.dot.start(emitter, record.loadBiasSum(run)));
+    for (int64_t row = 0; row < tile.left.rows; ++row)
+      start.append(vectors, format.dot.start(emitter, tile.left.loadBiasSum(
+                                                          tile.left.getNumber(block, row), run)));
     auto addGroup = [&](SymInt group, Values sums) {
-      SymInt inPanel = block * (format.blockDepth / groupDepth) + group;
+      SymInt inPanel = (tile.blocks.first + block) * (format.blockDepth / groupDepth) + group;
       for (int64_t quad = run * quads; quad < (run + 1) * quads; ++quad) {
         Values codes = tile.panel.loadQuads(inPanel, quad);
-        for (auto [row, record] : llvm::enumerate(records)) {
-          Value own = record.loadQuad(group * (groupDepth / quadDepth) + quad);
+        for (int64_t row = 0; row < tile.left.rows; ++row) {
+          Value own = tile.left.loadQuad(tile.left.getNumber(block, row),
+                                         group * (groupDepth / quadDepth) + quad);
           for (auto [other, sum] : llvm::zip(codes, llvm::drop_begin(sums, row * vectors)))
             sum = format.dot.multiply(emitter, other, own, sum);
         }
@@ -62,12 +59,13 @@ private:
   }
 
   /// `totals` is empty if they are in memory.
-  void addToTotals(const Records &records, SymInt block, int64_t run, const Values &sums,
-                   Values &totals) {
-    auto [scales, offsets] = tile.panel.loadParameters(block * format.countRuns() + run);
-    for (auto [row, record] : llvm::enumerate(records)) {
-      Value rowScale = record.loadScale(), rowSum = record.loadSum(run);
-      Value biasSum = record.loadBiasSum(run);
+  void addToTotals(SymInt block, int64_t run, const Values &sums, Values &totals) {
+    auto [scales, offsets] =
+        tile.panel.loadParameters((tile.blocks.first + block) * format.countRuns() + run);
+    for (int64_t row = 0; row < tile.left.rows; ++row) {
+      SymInt own = tile.left.getNumber(block, row);
+      Value rowScale = tile.left.loadScale(own), biasSum = tile.left.loadBiasSum(own, run);
+      Value rowSum = format.hasOffsets ? tile.left.loadSum(own, run) : nullptr;
       for (int64_t vector = 0; vector < vectors; ++vector) {
         size_t number = row * vectors + vector;
         Value sum = emitCast(emitter, format.dot.finish(emitter, sums[number], biasSum), I32, F32);

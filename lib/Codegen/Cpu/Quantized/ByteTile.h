@@ -8,12 +8,10 @@ namespace rushlight::codegen {
 /// A few rounded rows times some blocks of a panel. The integer sums of each run are scaled, and
 /// added to `totals`. Those stay in registers too if they fit, and else in the first-level cache.
 struct ByteTile {
-  const RoundedRows &left;
-  Matrix strip;
-  /// Those of `strip` that are read, one for each row of `totals`.
-  Shape rows;
+  RoundedTile left;
   const CodePanel &panel;
-  SymInt blocks;
+  /// Those of `panel` that `left` meets.
+  Span blocks;
   Matrix totals;
 };
 

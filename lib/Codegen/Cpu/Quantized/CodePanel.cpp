@@ -15,8 +15,6 @@ using mlir::Value;
 
 static constexpr DType word = DType::I32;
 static constexpr int64_t groupQuads = CodeLayout::groupDepth / CodeLayout::quadDepth;
-/// How many bytes ahead of their use codes and parameters are fetched. The latter pass more slowly.
-static constexpr int64_t codeDistance = 2048, parameterDistance = 512;
 
 DequantizeOp PackedPanel::getWeight(KernelEmitter &emitter) {
   auto weight = emitter.getBody(RightBody).back().getOperand(0).getDefiningOp<DequantizeOp>();
@@ -35,15 +33,58 @@ static LoadOp findWords(Value codes) {
   return codes.getDefiningOp<LoadOp>();
 }
 
-PackedPanel::PackedPanel(KernelEmitter &emitter, const ByteFormat &format, const Point &point,
-                         SymInt firstColumn, bool streams)
-    : emitter(emitter), format(format), point(point), firstColumn(firstColumn), streams(streams) {
+PackedPanel::PackedPanel(KernelEmitter &emitter, const ByteFormat &format,
+                         const ByteSchedule &schedule, const Point &point, SymInt firstColumn)
+    : emitter(emitter), format(format), point(point), firstColumn(firstColumn),
+      streams(!schedule.unpacksStrips), wordsLoad(findWords(getWeight(emitter).getCodes())) {
+  // So many bytes must be on their way for one core to keep memory busy.
+  constexpr int64_t streamedBytesAhead = 8192;
+  depthAhead = streams ? streamedBytesAhead / getGroupBytes() * CodeLayout::groupDepth
+                       : schedule.stripBlocks * format.blockDepth;
   KernelOp kernel = emitter.kernel;
-  LoadOp load = findWords(getWeight(emitter).getCodes());
   Point corner = point.with(kernel.getInnerVariables()[0], 0)
                      .with(kernel.getParallelVariables().back(), firstColumn);
-  words = emitter.getAddress(emitter.getPointer(load.getPointer()), word,
-                             emitter.place(load.getPosition(), corner));
+  words = emitter.getAddress(emitter.getPointer(wordsLoad.getPointer()), word,
+                             emitter.place(wordsLoad.getPosition(), corner));
+}
+
+int64_t PackedPanel::countLinesAhead() const {
+  return llvm::divideCeil(depthAhead / CodeLayout::groupDepth * getGroupBytes(), cacheLineBytes);
+}
+
+SymInt PackedPanel::countBytesAhead(LoadOp load) const {
+  // A parameter may be shared by a longer stretch of the depth than a block.
+  constexpr int64_t longestRun = 256;
+  SymInt step = emitter.kernel.getInnerVariables()[0], position = load.getPosition();
+  if (!position.dependsOn(step))
+    return format.layout.width * getByteSize(getDType(load));
+  SymInt distance = position.substitute(step, int64_t(llvm::alignTo(depthAhead, longestRun))) -
+                    position.substitute(step, 0);
+  return distance.getConstant().value_or(0) * getByteSize(getDType(load));
+}
+
+void PackedPanel::prefetchLines(SymInt block, SymInt first, SymInt count) const {
+  Value start = getAddress(block * (format.blockDepth / CodeLayout::groupDepth));
+  emitter.loop(count, [&](SymInt line) {
+    emitter.prefetch(emitter.getAddress(start, DType::U8, (first + line) * cacheLineBytes),
+                     streams ? 1 : 2);
+  });
+}
+
+void PackedPanel::prefetchStart() const {
+  KernelOp kernel = emitter.kernel;
+  Point corner = point.with(kernel.getInnerVariables()[0], 0)
+                     .with(kernel.getParallelVariables().back(), firstColumn);
+  for (LoadOp load : emitter.getBody(RightBody).getOps<LoadOp>()) {
+    if (load.getPointer() == LoadOp(wordsLoad).getPointer() || !load.getIndices().empty())
+      continue;
+    Value start = emitter.getAddress(emitter.getPointer(load.getPointer()), getDType(load),
+                                     emitter.place(load.getPosition(), corner));
+    emitter.loop(ceilDiv(countBytesAhead(load), cacheLineBytes), [&](SymInt line) {
+      emitter.prefetch(emitter.getAddress(start, DType::U8, line * cacheLineBytes), 1);
+    });
+  }
+  prefetchLines(0, 0, countLinesAhead());
 }
 
 Value PackedPanel::getAddress(SymInt group) const {
@@ -54,8 +95,9 @@ Value PackedPanel::getAddress(SymInt group) const {
 void PackedPanel::prefetchCodes(SymInt group, int64_t quad) const {
   int64_t lines = llvm::divideCeil(getGroupBytes(), cacheLineBytes);
   for (int64_t line = quad * lines / groupQuads; line < (quad + 1) * lines / groupQuads; ++line)
-    emitter.prefetch(
-        emitter.getAddress(getAddress(group), DType::U8, codeDistance + line * cacheLineBytes), 1);
+    emitter.prefetch(emitter.getAddress(getAddress(group), DType::U8,
+                                        (countLinesAhead() + line) * cacheLineBytes),
+                     1);
 }
 
 /// Replaces each byte of `indices` with its entry of `table`, less `bias`. Every CPU that
@@ -113,7 +155,7 @@ void PackedPanel::prefetchParameters(const Point &at) const {
     if (!at.values.contains(load) || load.getPosition().isConstant())
       continue;
     int64_t bytes = getByteSize(load.getType().getDType());
-    SymInt ahead = emitter.place(load.getPosition(), first) * bytes + parameterDistance;
+    SymInt ahead = emitter.place(load.getPosition(), first) * bytes + countBytesAhead(load);
     for (int64_t line = 0; line < format.layout.width * bytes; line += cacheLineBytes)
       emitter.prefetch(
           emitter.getAddress(emitter.getPointer(load.getPointer()), DType::U8, ahead + line), 1);

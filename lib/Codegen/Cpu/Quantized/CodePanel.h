@@ -23,9 +23,9 @@ public:
 /// Reads the words where they were packed, and computes the parameters by the kernel's right body.
 class PackedPanel final : public CodePanel {
 public:
-  /// `point` has the batch. With `streams`, it fetches the codes that follow those being read.
-  PackedPanel(KernelEmitter &emitter, const ByteFormat &format, const Point &point,
-              SymInt firstColumn, bool streams);
+  /// `point` has the batch.
+  PackedPanel(KernelEmitter &emitter, const ByteFormat &format, const ByteSchedule &schedule,
+              const Point &point, SymInt firstColumn);
 
   /// The last step of the right body. Throws Error if that is none.
   static core::DequantizeOp getWeight(KernelEmitter &emitter);
@@ -33,11 +33,20 @@ public:
   Values loadQuads(SymInt group, int64_t quad) const override;
   Parameters loadParameters(SymInt run) const override;
 
+  /// The panel is fetched some way ahead of where it is read, and on into the next. This fetches
+  /// that first stretch, which nothing comes before.
+  void prefetchStart() const;
+  /// Reading does the rest, but for the codes of a strip. The tiles that use the strip before
+  /// fetch those: some of `countLinesAhead` cache lines each, counted from a block.
+  void prefetchLines(SymInt block, SymInt first, SymInt count) const;
+  int64_t countLinesAhead() const;
+
+private:
   /// The next panel follows the last group.
   mlir::Value getAddress(SymInt group) const;
   int64_t getGroupBytes() const { return format.layout.bits * format.layout.width * 4; }
-
-private:
+  /// How many bytes of what `load` reads lie within `depthAhead`.
+  SymInt countBytesAhead(core::LoadOp load) const;
   void prefetchCodes(SymInt group, int64_t quad) const;
   void prefetchParameters(const Point &at) const;
 
@@ -46,6 +55,8 @@ private:
   Point point;
   SymInt firstColumn;
   bool streams;
+  int64_t depthAhead;
+  core::LoadOp wordsLoad;
   mlir::Value words;
 };
 

@@ -125,9 +125,11 @@ void codegen::packQuantized(mlir::Block &body, const Target &target) {
     auto operand = skipViews(matmul.getRhs()).getDefiningOp<DequantizeOp>();
     if (!operand || matmul.isPacked() || (operand.getType().getSizes().back() <= 1).isTrue())
       continue;
+    SymInt columns = operand.getType().getSizes().back();
+    std::optional<CodeLayout> bytes =
+        chooseByteLayout(matmul, operand, chooseBytePanelWidth(target, columns), target);
     int64_t width =
-        choosePanelWidth(target, matmul.getType().getDType(), operand.getType().getSizes().back());
-    std::optional<CodeLayout> bytes = chooseByteLayout(matmul, operand, width, target);
+        bytes ? bytes->width : choosePanelWidth(target, matmul.getType().getDType(), columns);
     bool hasManyRows = (matmul.getType().getSizes().end()[-2] >= minRowsToPackLive).isTrue();
     if ((!constants.contains(operand) && !(bytes && hasManyRows)) || hasBlocksOfColumns(operand))
       continue;

@@ -11,8 +11,8 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
-/// Longer blocks are cut, which keeps sums short. Shorter ones do not repay applying their scales.
-static constexpr int64_t maxBlockDepth = 128, minBlockDepth = 8;
+/// Shorter blocks do not repay applying their scales.
+static constexpr int64_t minBlockDepth = 8;
 
 /// The number that `value` is, if the kernel's code holds it.
 static std::optional<int64_t> findNumber(Value value) {
@@ -127,16 +127,15 @@ void BlockProducts::prefetch(KernelEmitter &emitter, const Point &point, bool wa
   }
 }
 
-void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left,
-                              llvm::ArrayRef<SymInt> readRows, llvm::ArrayRef<Point> vectors,
-                              SymInt first, const Matrix &result) const {
+Values BlockProducts::addBlock(KernelEmitter &emitter, const Matrix &left,
+                               llvm::ArrayRef<SymInt> readRows, llvm::MutableArrayRef<Point> points,
+                               SymInt first, const Values &sums) const {
   DType dtype = left.dtype;
   int64_t rows = readRows.size();
-  llvm::SmallVector<Point> points;
-  for (const Point &vector : vectors) {
-    points.push_back(vector.with(depth.variable, first));
+  for (Point &point : points) {
+    point = point.with(depth.variable, first);
     for (Value value : ofBlock)
-      emitter.compute(value, points.back());
+      emitter.compute(value, point);
   }
   prefetch(emitter, points[0], /*wantsBlock=*/true);
 
@@ -148,38 +147,39 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left,
     table = emitter.compute(lookup->result, entries);
   }
 
-  // For each row: a sum for each vector of the panel, and then that of the row's own elements.
   size_t perRow = points.size() + 1;
-  Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), lanes);
-  Values sums = emitter.loop(
-      blockDepth / unrolledSteps, Values(rows * perRow, zero),
-      [&](SymInt iteration, Values carried) {
-        prefetch(emitter, points[0].with(depth.variable, first + iteration * unrolledSteps),
-                 /*wantsBlock=*/false);
-        for (int64_t number = 0; number < unrolledSteps; ++number) {
-          SymInt step = first + iteration * unrolledSteps + number;
-          Values codes;
-          for (const Point &point : points) {
-            Point at = point.with(depth.variable, step);
-            codes.push_back(computeCode(emitter, at, table));
-          }
-          for (int64_t row = 0; row < rows; ++row) {
-            Value factor = emitter.splat(
-                emitter.load(left.pointer, dtype, readRows[row] * left.rowStride + step), lanes);
-            auto own = llvm::MutableArrayRef(carried).slice(row * perRow, perRow);
-            for (auto [other, sum] : llvm::zip(codes, own))
-              sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
-            if (offset)
-              own.back() = emitCombine(emitter, Combiner::Sum, dtype, own.back(), factor);
-          }
-        }
-        return carried;
-      });
+  return emitter.loop(blockDepth / unrolledSteps, sums, [&](SymInt iteration, Values carried) {
+    prefetch(emitter, points[0].with(depth.variable, first + iteration * unrolledSteps),
+             /*wantsBlock=*/false);
+    for (int64_t number = 0; number < unrolledSteps; ++number) {
+      SymInt step = first + iteration * unrolledSteps + number;
+      Values codes;
+      for (const Point &point : points) {
+        Point at = point.with(depth.variable, step);
+        codes.push_back(computeCode(emitter, at, table));
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        Value factor = emitter.splat(
+            emitter.load(left.pointer, dtype, readRows[row] * left.rowStride + step), lanes);
+        auto own = llvm::MutableArrayRef(carried).slice(row * perRow, perRow);
+        for (auto [other, sum] : llvm::zip(codes, own))
+          sum = emitMultiplyAdd(emitter, dtype, factor, other, sum);
+        if (offset)
+          own.back() = emitCombine(emitter, Combiner::Sum, dtype, own.back(), factor);
+      }
+    }
+    return carried;
+  });
+}
 
+void BlockProducts::addToResult(KernelEmitter &emitter, llvm::ArrayRef<Point> points,
+                                const Values &sums, const Matrix &result) const {
+  DType dtype = result.dtype;
+  int64_t perRow = std::ssize(points) + 1, rows = std::ssize(sums) / perRow;
   Lanes whole{lanes};
   for (int64_t row = 0; row < rows; ++row)
     for (auto [number, point] : llvm::enumerate(points)) {
-      auto read = [&](Value value) { return emitter.splat(point.values[value], lanes); };
+      auto read = [&](Value value) { return emitter.splat(point.values.lookup(value), lanes); };
       SymInt position = row * result.rowStride + number * lanes + whole.getLane();
       Value total = emitter.load(result.pointer, dtype, position, whole);
       Value sum = sums[row * perRow + number];
@@ -192,15 +192,19 @@ void BlockProducts::emitBlock(KernelEmitter &emitter, const Matrix &left,
 }
 
 void BlockProducts::emit(KernelEmitter &emitter, const Matrix &left, SymInt rows,
-                         const Point &point, const Span &columns, const Matrix &result) const {
+                         const Point &point, const Span &columns, const Matrix &result,
+                         int64_t sumDepth) {
+  if (sumDepth > 0)
+    std::tie(code, scale, offset) = std::tuple(right->back().getOperand(0), nullptr, nullptr);
   // In place of a row that is lacking, the last one is read again.
   int64_t mostRows = rows.getRange().max;
   Shape readRows;
   for (int64_t row = 0; row < mostRows; ++row)
     readRows.push_back(row == 0 ? 0 : emitter.let(min(row, rows - 1)));
+  // Tiles store their first sums as they are, and adding those to -0 changes not even a zero.
+  Value start = emitter.constant(emitter.getElementType(result.dtype), sumDepth > 0 ? -0.0 : 0.0);
   emitter.vectorLoop(mostRows * result.rowStride, lanes, [&](SymInt first, Lanes some) {
-    emitter.store(emitIdentity(emitter, Combiner::Sum, result.dtype), result.pointer, result.dtype,
-                  first + some.getLane(), some);
+    emitter.store(start, result.pointer, result.dtype, first + some.getLane(), some);
   });
   auto emitPanel = [&](SymInt count) {
     llvm::SmallVector<Point> vectors;
@@ -208,8 +212,17 @@ void BlockProducts::emit(KernelEmitter &emitter, const Matrix &left, SymInt rows
       vectors.push_back(
           point.along(columns.variable, columns.first + first,
                       {lanes, emitter.let(min(max(count - first, 0), lanes), lanes)}));
-    emitter.loop(floorDiv(depth.count, blockDepth), [&](SymInt block) {
-      emitBlock(emitter, left, readRows, vectors, block * blockDepth, result);
+    Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, result.dtype), lanes);
+    SymInt blocks = floorDiv(depth.count, blockDepth);
+    int64_t blocksPerSum = std::max<int64_t>(sumDepth / blockDepth, 1);
+    emitter.loop(ceilDiv(blocks, blocksPerSum), [&](SymInt number) {
+      Span own = getBlock(emitter, {}, blocks, number, blocksPerSum);
+      Values sums = emitter.loop(own.count, Values(mostRows * (vectors.size() + 1), zero),
+                                 [&](SymInt block, const Values &carried) {
+                                   return addBlock(emitter, left, readRows, vectors,
+                                                   (own.first + block) * blockDepth, carried);
+                                 });
+      addToResult(emitter, vectors, sums, result);
     });
   };
   emitter.when(

@@ -10,6 +10,9 @@ namespace rushlight::codegen {
 /// and offset are applied to each block's sums.
 class BlockProducts {
 public:
+  /// Longer blocks are cut, which keeps sums short. The depth of each divides this.
+  static constexpr int64_t maxBlockDepth = 128;
+
   /// None unless `right` ends in a `core.dequantize` whose parts lie in panels of `width`.
   static std::optional<BlockProducts> find(KernelEmitter &emitter, mlir::Block &right,
                                            const Span &depth, SymInt columnVariable, int64_t width,
@@ -17,12 +20,19 @@ public:
 
   /// result[rows, columns] = left[rows, depth] * right. It computes as many rows as the range of
   /// `rows` allows, so `result` must have room for those.
+  ///
+  /// With a `sumDepth`, each element is scaled before it is multiplied, and each stretch of that
+  /// depth is summed on its own. That is slower, but gives the bits that tiles give.
   void emit(KernelEmitter &emitter, const Matrix &left, SymInt rows, const Point &point,
-            const Span &columns, const Matrix &result) const;
+            const Span &columns, const Matrix &result, int64_t sumDepth);
 
 private:
-  void emitBlock(KernelEmitter &emitter, const Matrix &left, llvm::ArrayRef<SymInt> readRows,
-                 llvm::ArrayRef<Point> vectors, SymInt first, const Matrix &result) const;
+  /// Adds a block's products to `sums`. For each row those are one for each of the panel's vectors,
+  /// and then that of the row's own elements. It leaves the block's values in `points`.
+  Values addBlock(KernelEmitter &emitter, const Matrix &left, llvm::ArrayRef<SymInt> readRows,
+                  llvm::MutableArrayRef<Point> points, SymInt first, const Values &sums) const;
+  void addToResult(KernelEmitter &emitter, llvm::ArrayRef<Point> points, const Values &sums,
+                   const Matrix &result) const;
   void prefetch(KernelEmitter &emitter, const Point &point, bool wantsBlock) const;
 
   /// A float that follows from the low four bits of `index` alone, and so from a table in a

@@ -1,5 +1,6 @@
 /// The heuristics for matmuls. They are pure functions of a `MatmulProblem` and a `Target`.
 #include "AmxTile.h"
+#include "BlockProducts.h"
 #include "DotProducts.h"
 #include "FmaTile.h"
 #include "MatmulSchedule.h"
@@ -59,6 +60,23 @@ static MultiplyInstruction chooseInstruction(const MatmulProblem &problem, const
   if (problem.packing.group != best.getGroup())
     fail("this CPU has no dot product for weights in groups of {}", problem.packing.group);
   return best;
+}
+
+/// The depth of a block whose rows stream from the third-level cache.
+static int64_t getStreamedDepth(const Target &target, const MultiplyInstruction &instruction,
+                                int64_t panelWidth) {
+  // Longer stretches gain nothing, and leave room for fewer rows.
+  constexpr int64_t mostSteps = 1280;
+  return std::min(target.cacheBytes / 4 / (panelWidth * getByteSize(instruction.types.panel)),
+                  mostSteps * instruction.getGroup());
+}
+
+/// The depth of a block if the order of sums is fixed. It follows from the weight alone.
+static int64_t getFixedBlockDepth(const MatmulProblem &problem, const Target &target,
+                                  const MultiplyInstruction &instruction) {
+  return cutEvenly(
+      problem.depth, getStreamedDepth(target, instruction, getVectorPanelWidth(problem, target)),
+      problem.isPacked() ? FmaTile::getDepthUnit(instruction) : BlockProducts::maxBlockDepth);
 }
 
 namespace {
@@ -132,7 +150,7 @@ private:
   }
 
   bool streamsRight() const {
-    return problem.isRightContiguous && instruction.getGroup() == 1 &&
+    return !problem.fixesOrderOfSums && problem.isRightContiguous && instruction.getGroup() == 1 &&
            problem.rows.getRange().max <= 2 * tile.rows &&
            problem.columns.getRange().max > 4 * tile.columns;
   }
@@ -163,17 +181,17 @@ private:
     constexpr int64_t forCopiedRows = 256;
     // Rows that are read in place need longer stretches, for the CPU to fetch them ahead.
     constexpr int64_t forRowsInPlace = 768;
-    // Longer stretches gain nothing, and leave room for fewer rows.
-    constexpr int64_t mostForStreamedRows = 1280;
-    int64_t group = instruction.getGroup();
     if (streamsLeft())
-      return std::min(target.cacheBytes / 4 / getPanelStepBytes(), mostForStreamedRows * group);
-    return (readsLeftInPlace() ? forRowsInPlace : forCopiedRows) * group;
+      return getStreamedDepth(target, instruction, tile.columns);
+    return (readsLeftInPlace() ? forRowsInPlace : forCopiedRows) * instruction.getGroup();
   }
 
   int64_t chooseBlockDepth() const {
     // This many rows of the right operand are read side by side when memory limits the speed.
     constexpr int64_t streamedDepth = 8;
+    // Windows have one schedule for any number of rows.
+    if (problem.fixesOrderOfSums && (!problem.isPacked() || hasPlainRows(problem.left)))
+      return getFixedBlockDepth(problem, target, instruction);
     if (isTall(problem, target))
       return cutEvenly(problem.depth, maxSize, depthUnit);
     // All the rows and two panels may take three quarters of the cache.
@@ -301,23 +319,26 @@ static MatmulSchedule chooseFewRowsSchedule(const MatmulProblem &problem, const 
   int64_t rows = problem.rows.getRange().max;
   int64_t mostDepth =
       problem.suitsDotProducts ? target.cacheBytes * 3 / 4 / (rows * getByteSize(dtype)) : maxSize;
-  return {.method =
-              problem.suitsDotProducts ? MatmulMethod::DotProducts : MatmulMethod::BlockProducts,
-          .instruction = MultiplyInstruction::getPlain(target, dtype, dtype),
-          .tile = {rows, getVectorPanelWidth(problem, target)},
-          .blockRows = rows,
-          .blockDepth = cutEvenly(problem.depth, mostDepth, countLanes(target, dtype)),
-          .left = problem.left.dtype == dtype && hasPlainRows(problem.left) ? LeftAccess::InPlace
-                                                                            : LeftAccess::Copied,
-          .leftCopyRows = rows,
-          .right = RightAccess::InPlace};
+  auto instruction = MultiplyInstruction::getPlain(target, dtype, dtype);
+  return {
+      .method = problem.suitsDotProducts ? MatmulMethod::DotProducts : MatmulMethod::BlockProducts,
+      .instruction = instruction,
+      .tile = {rows, getVectorPanelWidth(problem, target)},
+      .blockRows = rows,
+      .blockDepth = cutEvenly(problem.depth, mostDepth, countLanes(target, dtype)),
+      .sumDepth = problem.fixesOrderOfSums ? getFixedBlockDepth(problem, target, instruction) : 0,
+      .left = problem.left.dtype == dtype && hasPlainRows(problem.left) ? LeftAccess::InPlace
+                                                                        : LeftAccess::Copied,
+      .leftCopyRows = rows,
+      .right = RightAccess::InPlace};
 }
 
 /// The most rows for which tiles stream the right operand, or 0 if it does not suit that.
 static int64_t getStreamedRowsLimit(const MatmulProblem &problem, const Target &target) {
   int64_t width = getVectorPanelWidth(problem, target);
   bool isLarge = (problem.depth * problem.columns).getRange().max > target.cacheBytes / 4;
-  return isLarge && problem.isRightContiguous && problem.columns.getRange().max > 4 * width &&
+  return isLarge && !problem.fixesOrderOfSums && problem.isRightContiguous &&
+                 problem.columns.getRange().max > 4 * width &&
                  chooseInstruction(problem, target, /*optimize=*/true).getGroup() == 1
              ? 2 * countFittingRows(target, problem.sumType, width)
              : 0;

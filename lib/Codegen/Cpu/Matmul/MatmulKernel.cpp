@@ -94,7 +94,7 @@ private:
                       product.depthBlock > 0, lanes);
     else
       BlockProducts::find(emitter, body, depth, columns.variable, schedule.tile.columns, lanes)
-          ->emit(emitter, product.left, schedule.rows, point, columns, own);
+          ->emit(emitter, product.left, schedule.rows, point, columns, own, schedule.sumDepth);
     emitter.when(product.isLast,
                  [&] { emitEpilogueInMemory(emitter, point, product.run.rows, columns, own); });
   }

@@ -55,12 +55,16 @@ MatmulProblem codegen::describeMatmul(KernelEmitter &emitter) {
                             KernelEmitter::estimateCycles(emitter.getBody(EpilogueBody)),
                         .isEpilogueOneStore = isOneStore(emitter, column, lanes),
                         .isEpiloguePlain = isPlain(emitter, column, lanes)};
+  mlir::Block &right = emitter.getBody(RightBody);
+  problem.fixesOrderOfSums = !problem.rows.isConstant() &&
+                             (problem.isPacked() || !right.getOps<core::DequantizeOp>().empty());
   if (problem.isPacked())
     return problem;
 
-  mlir::Block &right = emitter.getBody(RightBody);
   problem.isRightContiguous = emitter.countScatteredAccesses(right, column, lanes) == 0;
   problem.suitsDotProducts = suitsDotProducts(emitter, right, step, column, lanes);
+  // Dot products read a live weight where it lies, and sum it in lanes.
+  problem.fixesOrderOfSums &= !problem.suitsDotProducts;
   problem.suitsBlockProducts =
       BlockProducts::find(emitter, right, {step, 0, depth}, column,
                           choosePanelWidth(emitter.target, sumType, columns), lanes)

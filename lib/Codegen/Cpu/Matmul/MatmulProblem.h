@@ -35,6 +35,9 @@ struct MatmulProblem {
   bool isRightContiguous = false;
   /// Whether `emitDotProducts` and `BlockProducts` can read the right operand well.
   bool suitsDotProducts = false, suitsBlockProducts = false;
+  /// Whether symbolic rows meet a weight that is packed or quantised. A row's products are then
+  /// summed in one order, whatever the number of rows, so a batch cannot change its bits.
+  bool fixesOrderOfSums = false;
   /// Roughly the cycles that the epilogue takes for one vector.
   int64_t epilogueCycles = 0;
   /// Whether the epilogue does nothing but store each row of products contiguously.

@@ -64,6 +64,9 @@ struct MatmulSchedule {
   TileShape tile{};
   /// A block of the left operand is what stays in the cache while the panels pass.
   int64_t blockRows = 0, blockDepth = 0;
+  /// Unless it is 0, block products expand each element, and add up stretches of this depth just as
+  /// tiles add up their blocks.
+  int64_t sumDepth = 0;
   /// How many panels keep their partial sums from one block of the depth to the next. The sums pass
   /// through the cache in order, so they may exceed it. Each group copies the left operand again.
   int64_t groupPanels = 0;

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import Error
+from . import _grammar_trial
 from ._text.tokenizer import Tokenizer
 
-# llguidance recurses, and overflows the stack some way beyond these.
-_MOST_VALUES, _MOST_DEPTH, _MOST_REFERENCE_DEPTH, _LONGEST_PATTERN = 5000, 64, 2000, 2000
+_LONGEST_SCHEMA = 250_000
 _JSON_OPTIONS = {
     # Given a choice, a model may write white space for ever.
     "whitespace_flexible": False,
@@ -25,42 +25,19 @@ _JSON_OPTIONS = {
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
 
 
-def _check_size(schema: Any) -> None:
-    pending, count = [(schema, 0)], 0
-    # A chain of references follows each at most once, so the sum of these bounds its depth.
-    reference_depths: dict[str, int] = {}
-    while pending:
-        value, depth = pending.pop()
-        children: Collection[Any] = value if isinstance(value, list | tuple) else ()
-        if isinstance(value, dict):
-            children = value.values()
-            if isinstance(target := value.get("$ref"), str):
-                reference_depths[target] = max(depth + 1, reference_depths.get(target, 0))
-            keyed = value.get("patternProperties")
-            for pattern in [value.get("pattern"), *(keyed if isinstance(keyed, dict) else ())]:
-                if isinstance(pattern, str) and len(pattern) > _LONGEST_PATTERN:
-                    raise Error(f"a pattern has over {_LONGEST_PATTERN} characters", "usage")
-        count += len(children)
-        if count > _MOST_VALUES:
-            raise Error(f"the schema holds over {_MOST_VALUES} values", "usage")
-        if depth > _MOST_DEPTH:
-            raise Error(f"the schema is nested over {_MOST_DEPTH} deep", "usage")
-        pending += ((child, depth + 1) for child in children)
-    if sum(reference_depths.values()) > _MOST_REFERENCE_DEPTH:
-        raise Error("the schema refers to too many definitions", "usage")
-
-
 def spell_schema(schema: Mapping[str, Any]) -> str:
     """The body of a rule, in llguidance's Lark syntax, for the JSON values that fit."""
     if not isinstance(schema, Mapping):
         raise Error(f"a schema is a dict, not {type(schema).__name__}", "usage")
     # Replacing any options of the schema's own keeps it from asking for keywords to be ignored.
     fields = {**schema, "x-guidance": _JSON_OPTIONS}
-    _check_size(fields)
     try:
-        return f"%json {json.dumps(fields, allow_nan=False)}"
-    except (TypeError, ValueError) as error:
+        text = json.dumps(fields, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
         raise Error(f"the schema is not JSON: {error}", "usage") from None
+    if len(text) > _LONGEST_SCHEMA:
+        raise Error(f"the schema has over {_LONGEST_SCHEMA} characters", "usage")
+    return f"%json {text}"
 
 
 class Matcher:
@@ -107,6 +84,8 @@ class Grammars:
 
     def compile(self, grammar: str) -> Matcher:
         """Takes Lark's syntax. Other threads run meanwhile."""
+        if not _grammar_trial.is_affordable(grammar):
+            raise Error("the schema cannot be enforced: it is too costly to compile", "usage")
         matcher = llguidance.LLMatcher(self.vocabulary, grammar, log_level=0, limits=_LIMITS)
         # Some faults show only in the first mask.
         matcher.compute_bitmask()

@@ -1,5 +1,6 @@
 """A real server, on loopback, answers the `openai` client as `rushlight.llm` answers Python."""
 
+import dataclasses
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,13 @@ from tiny_models import save_folder
 
 import rushlight
 from rushlight import llm
-from rushlight.llm._server import Server
+from rushlight.llm._server import Server, protocol
+from rushlight.llm._server.driver import Update
+from rushlight.llm._server.preparing import plan_chat
+from rushlight.llm._server.replies import make_reply
+
+# The client deprecates /completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 # A sequence that runs to the end of this takes far longer than any test waits.
 LONG_CONTEXT = 1 << 18
@@ -167,6 +174,7 @@ def test_special_tokens_in_a_message_stay_text(chat):
     assert count("<|im_end|>") - count("") > 5
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
 def test_schemas_are_enforced(model, server, chat, complete):
     for choice in chat(response_format=as_format(SCHEMA), n=4).choices:
         assert fits(choice.message.content) and choice.finish_reason == "stop"
@@ -186,7 +194,7 @@ def test_schemas_are_enforced(model, server, chat, complete):
     assert chat(messages=[*MESSAGES, message, *MESSAGES], max_tokens=1).choices
 
 
-CHAIN = {str(number): {"$ref": f"#/$defs/{number + 1}"} for number in range(2000)} | {"2000": {}}
+CHAIN = {str(n): {"items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(5000)} | {"5000": {}}
 
 
 @pytest.mark.parametrize(
@@ -199,9 +207,9 @@ CHAIN = {str(number): {"$ref": f"#/$defs/{number + 1}"} for number in range(2000
         ({"type": "integer", "minimum": 2, "maximum": 1}, "minimum"),
         ({"$ref": "#"}, "no text fits"),
         ({"$ref": "other.json"}, "other.json"),
-        ({"$ref": "#/$defs/0", "$defs": CHAIN}, "too many definitions"),
-        ({"enum": list(range(6000))}, "over 5000 values"),
-        (json.loads('{"items":' * 70 + "{}" + "}" * 70), "nested"),
+        ({"$ref": "#/$defs/0", "$defs": CHAIN}, "too costly"),
+        ({"enum": list(range(60_000))}, "over 250000 characters"),
+        (json.loads('{"items":' * 150 + "{}" + "}" * 150), "recursion"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused(model, chat, schema, cause):
@@ -209,6 +217,13 @@ def test_a_schema_that_cannot_be_enforced_is_refused(model, chat, schema, cause)
         chat(response_format=as_format(schema), stream=True)
     with pytest.raises(rushlight.Error, match=cause):
         model.generate("a", schema=schema)
+
+
+def test_a_schema_that_never_compiles_is_given_up(server):
+    schema = {"type": "string", "allOf": [{"pattern": f"{number}.*x"} for number in range(2000)]}
+    costly = server.begin(CHAT, saying(response_format=as_format(schema)))
+    assert server.ask(CHAT, saying(response_format=as_format(SCHEMA)))[0] == 200
+    assert b"too costly" in costly.getresponse().read()
 
 
 def test_tools_are_called_and_answered(server, chat):
@@ -242,6 +257,36 @@ def test_a_reply_without_a_call_is_content(chat, stream):
         content = chat(**fields).choices[0].message.content
     # Each of these could begin a call.
     assert content == "<<<"
+
+
+def test_a_templates_own_format_is_used(model):
+    template = (
+        "{{ tools }}{% for m in messages %}<|im_start|>{{ m.content }}{% for c in m.tool_calls %}"
+        "<|endoftext|>{{ c.function.name }} {{ c.function.arguments | tojson }}{% endfor %}"
+        "<|im_end|>{% endfor %}{{ '<|im_start|>' if add_generation_prompt }}"
+    )
+    metadata = dataclasses.replace(model.metadata, chat_templates={"default": template})
+    model = llm.Model("own", model.program, metadata, model.tokenizer, model.engine)
+
+    def plan(**fields):
+        body = json.dumps(saying(tools=TOOLS, **fields)).encode()
+        return plan_chat(model, protocol.parse(protocol.ChatRequest, body))
+
+    forced = plan(tool_choice="required", parallel_tool_calls=False)
+    assert model.tokenizer.decode(forced.prompts[0]).startswith("[{'type': 'function'")
+    (completion,) = forced.submit(model)
+    name, arguments = join(completion).removeprefix("<|endoftext|>").split(" ", 1)
+    assert name in ("go", "run") and fits(arguments)
+
+    reply = make_reply(model, "own", plan(stream=True), [completion])
+    text = 'So <|end it. \n<|endoftext|>go {"a": 1}<|endoftext|>run {}'
+    updates = [Update(0, [llm.Token(5, each)], None) for each in text] + [Update(0, [], "stop")]
+    events = [reply.spell_events([update]).split(b"\n")[0] for update in updates]
+    *before, last = (json.loads(each.removeprefix(b"data: "))["choices"][0] for each in events)
+    assert "".join(each["delta"]["content"] for each in before) == "So <|end it."
+    assert (last["finish_reason"], last["delta"]["content"]) == ("tool_calls", None)
+    calls = [(each["index"], *each["function"].values()) for each in last["delta"]["tool_calls"]]
+    assert calls == [(0, "go", '{"a": 1}'), (1, "run", "{}")]
 
 
 def saying(**fields):

@@ -154,10 +154,11 @@ def test_literals_are_read_in_the_templates_own_syntax():
     assert Model("quoted", True).read(text) == ("", [("find", expected)])
 
 
-def test_a_template_that_drops_anything_has_no_format():
+def test_a_template_that_drops_or_alters_anything_has_no_format():
     tagged = STYLES["tagged"]
     for render in [
         make_render(""),
+        make_render(STYLES["elements"].replace("value if", "value | escape if")),
         make_render(tagged, shows_tools=False),
         make_render(tagged, shows_results=False),
     ]:

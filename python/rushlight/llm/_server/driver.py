@@ -9,6 +9,9 @@ from .._completion import Completion, Token
 from .._engine import Engine, FinishReason
 from .errors import ApiError
 
+# A stream that has fallen behind catches up by so many updates at a time, between others' turns.
+_MOST_AT_ONCE = 64
+
 
 class Update(NamedTuple):
     # The sequence's place in its request.
@@ -35,12 +38,15 @@ class Subscription:
         return len(self._unfinished)
 
     async def read(self) -> list[Update]:
-        """Waits for some updates, and gives all that there are."""
+        """Waits for the next updates of a stream, or else for all of them."""
         await self._has_news.wait()
         self._has_news.clear()
         if self._error:
             raise self._error
-        ready, self._ready = self._ready, []
+        count = _MOST_AT_ONCE if self._is_streamed else len(self._ready)
+        ready, self._ready = self._ready[:count], self._ready[count:]
+        if self._ready:
+            asyncio.get_running_loop().call_soon(self._has_news.set)
         return ready
 
     def cancel(self) -> None:

@@ -27,7 +27,7 @@ _Result = TypeVar("_Result")
 
 
 async def _refuse_path(scope: Scope, receive: Receive, send: Send) -> None:
-    raise ApiError("there is no such path; this server's start with /v1", 404)
+    raise ApiError("there is no such path; the API is under /v1", 404)
 
 
 async def _stream(subscription: Subscription, reply: Reply) -> AsyncIterator[bytes]:

@@ -78,8 +78,8 @@ class Server:
                 interface="asgi3",
                 lifespan="off",
                 ws="none",
-                log_level="error",
-                # A client may put anything in a URL.
+                # The guard reports faults. Uvicorn would quote URLs and messages, and so prompts.
+                log_level="critical",
                 access_log=False,
                 proxy_headers=False,
                 timeout_graceful_shutdown=_GRACE_SECONDS,

@@ -1,6 +1,7 @@
 """Reads bodies and writes streams, within limits, for as long as the client is there."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from starlette.requests import Request
@@ -61,6 +62,9 @@ class EventStream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        async for events in self._events:
-            await send({"type": "http.response.body", "body": events, "more_body": True})
-        await send({"type": "http.response.body"})
+        # If the client reads nothing for long, the stream is left unfinished, which closes it.
+        with contextlib.suppress(TimeoutError):
+            async for events in self._events:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await send({"type": "http.response.body", "body": events, "more_body": True})
+            await send({"type": "http.response.body"})

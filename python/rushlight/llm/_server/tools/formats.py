@@ -12,6 +12,7 @@ from ..._text.messages import Message
 
 # In the pieces of a format, these stand for the function's name, and for a call's id or number.
 NAME, ID = "\U0010fff0", "\U0010fff1"
+QUOTES = "'", '"'
 # While a format is learnt, each added token is one character from here on, so no cut splits one.
 _FIRST_TOKEN = 0xF0000
 
@@ -76,6 +77,7 @@ _FUNCTIONS, _IDS = ("zq4first", "zq5second"), ("Zq6callid", "Zq7callid")
 # In the order of their keys, as some templates sort them. Each kind of value comes last once.
 _ARGUMENTS = {"zka": "zva", "zkb": 8181, "zkc": "zvc"}
 _NUMBER_LAST = {"zka": "zva", "zkb": 8181}
+_AWKWARD = 'z<&"\nz'
 _PROPERTIES = {
     key: {"type": "string" if isinstance(value, str) else "integer", "description": "z"}
     for key, value in _ARGUMENTS.items()
@@ -164,7 +166,7 @@ class _Learner:
         if written := next((each for each in spellings if each in rest), None):
             (head, closing), pairs = _split(rest, written), None
         else:
-            head, written, closing, pairs = self._learn_pairs(rest)
+            head, (written, closing, pairs) = "", self._learn_pairs(rest)
         between = None
         try:
             both = self._write_calls(_ARGUMENTS, _ARGUMENTS)[1]
@@ -179,8 +181,8 @@ class _Learner:
             finish(opening), finish(head), between, finish(closing), pairs, finish(lead)
         )
 
-    def _learn_pairs(self, rest: str) -> tuple[str, str, str, Pairs]:
-        """The head, the arguments as they are written, the closing, and their format."""
+    def _learn_pairs(self, rest: str) -> tuple[str, str, Pairs]:
+        """The arguments as they are written, the closing, and their format."""
         words = [str(word) for pair in _ARGUMENTS.items() for word in pair]
         first, to_string, past_string, to_other, past_other, _, string_end = _split(rest, *words)
         other_end = _split(self._write_calls(_NUMBER_LAST)[1], words[3])[1]
@@ -193,6 +195,9 @@ class _Learner:
         if string_end != after_string + ending or not (link and after_string):
             raise _Unknown
         if any(word in piece for word in words for piece in pieces):
+            raise _Unknown
+        # Only between quotes is it known how to undo what a template does to such a string.
+        if after_string not in QUOTES and _AWKWARD not in self._write_calls({"zka": _AWKWARD})[1]:
             raise _Unknown
         # What also ends a call without arguments, and stands only after the last call, is closing.
         closing = _share_end(ending, empty)
@@ -210,7 +215,7 @@ class _Learner:
             Value(finish(to_other), finish(after_other)),
             *(finish(each.removesuffix(closing)) for each in (ending, empty)),
         )
-        return "", written, closing, pairs
+        return written, closing, pairs
 
 
 def learn_format(

@@ -13,7 +13,8 @@ from .schemas import ANNOTATIONS, is_string, list_alternatives
 _DEFINITIONS = {"$defs", "definitions"}
 _PAIR_KEYWORDS = {"type", "properties", "required", "additionalProperties"} | _DEFINITIONS
 _STRING_KEYWORDS = {"type", "enum", "const"}
-_MOST_PAIRS = 256
+# Each value's rule repeats the schema's definitions, so a small schema can make a long grammar.
+_LONGEST_GRAMMAR = 2_000_000
 
 
 def _refuse_others(schema: Mapping[str, Any], known: set[str], place: str) -> None:
@@ -33,6 +34,7 @@ class GrammarWriter:
         used = sorted((text for text in special_tokens if text in pieces), key=len, reverse=True)
         self._separators = re.compile(f"({'|'.join([*map(re.escape, used), NAME, ID])})")
         self._rules = [r"TEXT: /(.|\n)*/", "ID: /[A-Za-z0-9_]{1,24}/"]
+        self._length = 0
 
     def write_required(self, schemas: Mapping[str, Any], allows_several: bool) -> str:
         opening = self._spell(self._format.lead + self._format.opening)
@@ -63,6 +65,9 @@ class GrammarWriter:
         return "\n".join([f"start: {start}", *self._rules])
 
     def _add(self, body: str, attributes: str = "") -> str:
+        self._length += len(body)
+        if self._length > _LONGEST_GRAMMAR:
+            raise Error("the schema cannot be enforced: the tools are too large", "usage")
         name = f"rule{len(self._rules)}"
         self._rules.append(f"{name}{attributes}: {body}")
         return name
@@ -110,8 +115,6 @@ class GrammarWriter:
             raise Error(
                 f"each required parameter of '{name}' must be among its properties", "usage"
             )
-        if len(properties) > _MOST_PAIRS:
-            raise Error(f"'{name}' has over {_MOST_PAIRS} parameters", "usage")
         # Working from the last: all that may follow some argument, and all that may follow none.
         after_some, after_none = self._spell(pairs.last, name), self._spell(pairs.none, name)
         for key in reversed(properties):

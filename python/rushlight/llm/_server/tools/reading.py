@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from .formats import ID, NAME, CallFormat, Pairs
+from .formats import ID, NAME, QUOTES, CallFormat, Pairs
 from .schemas import list_types
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -171,7 +171,7 @@ def _read_value(cursor: _Cursor, pairs: Pairs, types: set[str]) -> Any:
         except ValueError:
             pass
         else:
-            is_quoted = pairs.string.after in ("'", '"')
+            is_quoted = pairs.string.after in QUOTES
             is_wanted = not isinstance(value, str) or is_quoted
             if is_wanted and (pairs.string != pairs.other or _fits(value, types)):
                 return value

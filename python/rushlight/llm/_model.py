@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -102,9 +102,11 @@ class Model:
             tokens = self._start_decoder(read) + ids
         return self.engine.score(self.encode(tokens), read)
 
-    def embed(self, text: Prompt) -> NDArray[np.float32]:
-        """An encoder's vector for the text, pooled and normalised as the model's files say."""
-        tokens = np.array(self.encode_for_embedding(text), np.int64)
+    def embed(self, text: Prompt | Sequence[str]) -> NDArray[np.float32]:
+        """An encoder's vector, pooled and normalised as its files say. Several texts give rows."""
+        if isinstance(text, list | tuple) and text and isinstance(text[0], str):
+            return np.stack([self.embed(each) for each in text])
+        tokens = np.array(self.encode_for_embedding(cast(Prompt, text)), np.int64)
         return self.embedder.pool(self.program["embed"](tokens))
 
     def save(self, path: Path) -> None:

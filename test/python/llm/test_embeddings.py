@@ -43,7 +43,7 @@ def test_served_embeddings_equal_transformers(tmp_path):
     ids = [make_tokenizer().encode(text) for text in TEXTS]
     expected = [embed_in_torch(oracle, each) for each in ids]
     model = llm.load(tmp_path, threads=1)
-    np.testing.assert_allclose([model.embed(text) for text in TEXTS], expected, atol=1e-5)
+    np.testing.assert_allclose(model.embed(TEXTS), expected, atol=1e-5)
 
     model.save(tmp_path / "encoder.rush")
     with LiveServer(tmp_path / "encoder.rush") as server:

@@ -87,7 +87,8 @@ def _time_clients(server: _Server, requests: list[dict[str, Any]]) -> float:
 def _measure_throughput(server: _Server, options: argparse.Namespace) -> None:
     generator = random.Random(0)
     _stream(server, _make_request(generator, 16, 4))
-    alone, together = [], []
+    alone: list[float] = []
+    together: list[float] = []
     for _ in range(options.rounds):
         for rates, count in ((alone, 1), (together, options.clients)):
             requests = [_make_request(generator, 16, options.tokens) for _ in range(count)]

@@ -62,8 +62,8 @@ class _Process(Child):
 
     def call(self, function: str, *arguments: object) -> Any:
         try:
-            request = f"generation.{function}", *arguments
-            return self.ask(*request, activity=function, seconds=_TIME_LIMIT)
+            name = f"generation.{function}"
+            return self.ask(name, *arguments, activity=function, seconds=_TIME_LIMIT)
         except Failure as failure:
             raise Failure(f"{self._name}: {failure}; see {self._log}") from None
 

@@ -59,8 +59,8 @@ def score(tokens: list[int]) -> Array:
 
 
 def _log_softmax(logits: Array) -> Array:
-    shifted = logits.astype(np.float64) - logits.max()
-    return np.subtract(shifted, np.log(np.exp(shifted).sum()))
+    shifted: Array = logits.astype(np.float64) - logits.max()
+    return shifted - float(np.log(np.exp(shifted).sum()))
 
 
 def measure_divergence(expected: Array, logits: Array) -> float:

@@ -87,12 +87,12 @@ class Embedder:
         self.most_tokens: int = min(context, settings.get("most_tokens") or context)
 
     def prepare(self, text: str) -> str:
-        text = self._settings.get("prefix", "") + text
+        text = str(self._settings.get("prefix", "")) + text
         return text.lower() if self._settings.get("lowers_case") else text
 
     def pool(self, hidden: Floats) -> Floats:
         parts = [_POOLINGS[mode][1](hidden) for mode in self._poolings]
         vector: Floats = np.concatenate(parts, dtype=np.float32)
         if self._settings.get("normalizes"):
-            vector /= max(np.linalg.norm(vector), 1e-12)
+            vector /= max(float(np.linalg.norm(vector)), 1e-12)
         return vector

@@ -181,7 +181,7 @@ def plan_chat(model: Model, request: ChatRequest) -> Plan:
     prompt = template.encode(messages, tools, variables)
     _check_context(model, prompt, max_tokens, "messages")
 
-    matcher, reader = None, tool_use and tool_use.reader
+    matcher, reader = None, tool_use.reader if tool_use else None
     if tool_use and reader:
         matcher = tool_use.compile_grammar()
     elif (schema := request.get_schema()) is not None:

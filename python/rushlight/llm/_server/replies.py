@@ -14,6 +14,7 @@ from .driver import Update
 from .errors import encode_json
 from .preparing import Plan
 from .protocol import CompletionRequest
+from .tools import Call
 
 Json = dict[str, Any]
 # JSON has no infinity, and OpenAI gives this in its place.
@@ -190,7 +191,7 @@ class _ChatReply(Reply):
         content = "".join(token.text for token in update.tokens)
         is_streamed = self._plan.request.stream
         reason: str | None = update.finish_reason
-        calls = []
+        calls: list[Call] = []
         if reader := self._plan.reader:
             turn = self._turns[update.choice]
             content = turn.add(content)

@@ -122,7 +122,7 @@ class Routes:
         return await asyncio.get_running_loop().run_in_executor(self._helpers, work, *arguments)
 
     async def _parse(self, kind: type[RequestT], body: bytes) -> RequestT:
-        parsed = await self._run_aside(protocol.parse, kind, body)
+        parsed: RequestT = await self._run_aside(protocol.parse, kind, body)
         self._check_name(parsed.model)
         return parsed
 

@@ -5,7 +5,7 @@ read its replies (`reading`), and to make the grammar that forces a call (`gramm
 template shows no format is told of one in its prompt (`convention`).
 """
 
-from .reading import CallReader
+from .reading import Call, CallReader
 from .use import ToolUse
 
-__all__ = ["CallReader", "ToolUse"]
+__all__ = ["Call", "CallReader", "ToolUse"]

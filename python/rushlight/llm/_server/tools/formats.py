@@ -210,10 +210,12 @@ class _Learner:
         written = rest[len(first) : len(rest) - len(closing)]
         finish = self._finish
         pairs = Pairs(
-            *map(finish, (first, link)),
+            finish(first),
+            finish(link),
             Value(finish(to_string), finish(after_string)),
             Value(finish(to_other), finish(after_other)),
-            *(finish(each.removesuffix(closing)) for each in (ending, empty)),
+            finish(ending.removesuffix(closing)),
+            finish(empty.removesuffix(closing)),
         )
         return written, closing, pairs
 

@@ -127,7 +127,7 @@ def _download(name: HubName, cache: Path, report: Callable[[str], None]) -> tupl
             f"there is no file or folder '{repository}', and no such model on the hub; a private "
             "one needs 'hf auth login' or HF_TOKEN"
         )
-    except (OSError, errors.HTTPError) as error:
+    except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         reason = f"there is no file or folder '{repository}', and downloading it failed: {cause}"
     # Another program may have fetched the model, and left no listing.

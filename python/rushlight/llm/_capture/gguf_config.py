@@ -13,7 +13,7 @@ from typing import Any
 
 import transformers
 from transformers.integrations.ggml import GGUF_CONFIG_DEFAULTS_MAPPING, GGUF_CONFIG_MAPPING
-from transformers.integrations.gguf import GGUF_CONFIG_ARCHS, get_gguf_config
+from transformers.integrations.gguf.gguf_config_mapping import GGUF_CONFIG_ARCHS, get_gguf_config
 
 from .gguf_file import GgufFile
 
@@ -125,7 +125,8 @@ def read_config(file: GgufFile) -> Any:
         for name, key in (("bos", "bos"), ("eos", "eos"), ("pad", "padding")):
             token = properties.get(f"tokenizer.ggml.{key}_token_id")
             fields[f"{name}_token_id"] = token if token in range(vocabulary) else None
-        config = transformers.AutoConfig.for_model(**fields | {"vocab_size": vocabulary})
+        fields["vocab_size"] = vocabulary
+        config = transformers.AutoConfig.for_model(**fields)
     except KeyError as error:
         raise file.make_error(f"the file lacks the property {error}") from error
     except Exception as error:
@@ -167,7 +168,8 @@ def _map_properties(file: GgufFile, properties: _Properties, mapped_as: str) -> 
 
     fields = {"model_type": config_class.model_type}
     fields |= GGUF_CONFIG_DEFAULTS_MAPPING.get(mapped_as, {})
-    for key, name in GGUF_CONFIG_MAPPING[mapped_as].items():
+    mapping: Any = GGUF_CONFIG_MAPPING[mapped_as]
+    for key, name in mapping.items():
         if name and not key.startswith("rope.") and (value := properties.find(key)) is not None:
             fields[name] = value
     for key, names in _FIELDS_BY_PROPERTY.items():
@@ -190,9 +192,8 @@ def _map_properties(file: GgufFile, properties: _Properties, mapped_as: str) -> 
         usual = config_class(bos_token_id=None, eos_token_id=None).rope_parameters
         fields["rope_parameters"] = _read_rope(file, properties, usual)
     if file.architecture.endswith("encoder"):
-        fields["architectures"] = [
-            transformers.MODEL_FOR_TEXT_ENCODING_MAPPING[config_class].__name__
-        ]
+        encoder: Any = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING[config_class]
+        fields["architectures"] = [encoder.__name__]
     return {config_class.attribute_map.get(name, name): value for name, value in fields.items()}
 
 

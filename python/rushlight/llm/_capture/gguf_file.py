@@ -65,9 +65,10 @@ class GgufFile(Mapping[str, torch.Tensor]):
                 f"this is one of {count} parts, whose names must end as in "
                 f"'-00001-of-{count:05}.gguf'"
             )
-        self.architecture = self.properties.get("general.architecture")
-        if not isinstance(self.architecture, str):
+        architecture = self.properties.get("general.architecture")
+        if not isinstance(architecture, str):
             raise self.make_error("the file names no architecture")
+        self.architecture = architecture
 
     @property
     def vocabulary(self) -> int:

@@ -76,7 +76,9 @@ def find_end_tokens(file: GgufFile) -> list[int]:
     # Where a turn has an end of its own, this one only ends a message within it.
     if "<|return|>" in marks:
         marks.pop("<|end|>", None)
-    named = (file.properties.get(f"tokenizer.ggml.{end}_token_id") for end in ("eos", "eot", "eom"))
+    named = (
+        file.properties.get(f"tokenizer.ggml.{end}_token_id", -1) for end in ("eos", "eot", "eom")
+    )
     vocabulary = range(file.vocabulary)
     return [token for token in dict.fromkeys([*named, *marks.values()]) if token in vocabulary]
 
@@ -104,7 +106,7 @@ def read_tokenizer(path: Path) -> Any:
         raise file.make_error(f"its tokenizer is damaged: {error!r}") from error
     roles = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
     numbers = {role: fields.get(f"{key}_token_id", -1) for role, key in roles.items()}
-    tokenizer = transformers.TokenizersBackend(
+    tokenizer: Any = transformers.TokenizersBackend(
         tokenizer_object=backend,
         chat_template=_read_templates(file),
         **{
@@ -119,7 +121,7 @@ def read_tokenizer(path: Path) -> Any:
     return tokenizer
 
 
-def _read_templates(file: GgufFile) -> str | dict[str, str] | None:
+def _read_templates(file: GgufFile) -> Any:
     key = "tokenizer.chat_template"
     default = file.properties.get(key)
     named = {

@@ -82,7 +82,7 @@ def _match_names(
     file: GgufFile, model: Any, stored: Tensors
 ) -> tuple[dict[str, Recipe], dict[str, str]]:
     """Gives what `follow_rules` does."""
-    processor_class = processors.TENSOR_PROCESSORS.get(
+    processor_class: Any = processors.TENSOR_PROCESSORS.get(
         file.architecture, processors.TensorProcessor
     )
     processor = processor_class(model.config.to_dict())

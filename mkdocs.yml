@@ -56,6 +56,8 @@ theme:
       scheme: slate
       primary: black
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -69,10 +71,12 @@ plugins:
           paths: [python]
           options:
             members_order: source
-            merge_init_into_class: false
+            line_length: 100
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
+            show_attribute_values: false
             show_signature_annotations: true
             show_source: false
             signature_crossrefs: true

@@ -74,3 +74,8 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
         return f"]({os.path.relpath(locate(target), Path(place).parent)}{link['anchor'] or ''})"
 
     return CODE_OR_LINK.sub(redirect, markdown) if place in origins else markdown
+
+
+def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    """GitHub needs a backslash before a bar in a table's code. Python-Markdown would show it."""
+    return re.sub(r"<td>.*?</td>", lambda cell: cell[0].replace("\\|", "|"), html)

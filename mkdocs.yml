@@ -12,6 +12,7 @@ nav:
       - command-line.md
       - generation.md
       - models.md
+      - serving.md
       - quantization.md
       - debugging.md
       - exporting.md
@@ -64,13 +65,16 @@ markdown_extensions:
   - toc: { permalink: true }
 
 plugins:
-  - search
+  - search:
+      # Words are found within code too, as in `"freeze": True`.
+      separator: '[^\w]+'
   - mkdocstrings:
       handlers:
         python:
           paths: [python]
           options:
             members_order: source
+            group_by_category: false
             line_length: 100
             separate_signature: true
             show_if_no_docstring: true

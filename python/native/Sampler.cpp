@@ -22,10 +22,10 @@ using TokenValues = std::vector<std::pair<int32_t, float>>;
 
 /// The settings are those of `Sampling` in llm/_engine/requests.py, and Python has checked them.
 struct Sampler {
-  /// Overwrites `logits`. Without a mask, all tokens are allowed.
+  /// Overwrites `logits`, but for the chosen token's. Without a mask, all tokens are allowed.
   int32_t choose(std::span<float> logits, std::span<const int32_t> mask);
 
-  void adjust(std::span<float> logits) const;
+  void adjust(std::span<float> logits);
   int32_t draw(std::span<const float> values);
   void remember(int32_t token);
 
@@ -39,14 +39,21 @@ struct Sampler {
   std::mt19937_64 generator;
   /// The sequence's distinct tokens, and how often each was generated. Only penalties need them.
   std::vector<int32_t> seen, generatedCounts;
+  /// The logits that this step's biases and penalties have replaced, in that order.
+  TokenValues replaced;
 };
 } // namespace
 
-void Sampler::adjust(std::span<float> logits) const {
-  for (auto [token, bias] : biases)
+void Sampler::adjust(std::span<float> logits) {
+  replaced.resize(biases.size() + seen.size());
+  auto record = replaced.begin();
+  for (auto [token, bias] : biases) {
+    *record++ = {token, logits[token]};
     logits[token] += bias;
+  }
   for (size_t index = 0; index < seen.size(); ++index) {
     float &logit = logits[seen[index]];
+    *record++ = {seen[index], logit};
     logit = logit < 0 ? logit * repetitionPenalty : logit / repetitionPenalty;
     if (int32_t count = generatedCounts[index])
       logit -= presencePenalty + count * frequencyPenalty;
@@ -106,6 +113,9 @@ int32_t Sampler::choose(std::span<float> logits, std::span<const int32_t> mask) 
   if (!mask.empty())
     applyMask(logits, mask);
   int32_t token = draw(logits);
+  if (auto found = std::ranges::find(replaced, token, &TokenValues::value_type::first);
+      found != replaced.end())
+    logits[token] = found->second;
   suppressedNext.clear();
   if (repetitionPenalty != 1 || presencePenalty != 0 || frequencyPenalty != 0)
     remember(token);

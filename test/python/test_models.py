@@ -1,7 +1,6 @@
 """Published models with their real weights, against eager PyTorch."""
 
 import copy
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 import transformers
 from torch.export import Dim
 from torch.testing import assert_close
+from window_cache import generate
 
 import rushlight
 
@@ -111,7 +111,6 @@ def test_bert_takes_many_sizes_after_one_compilation(name):
 
 
 def check_generation(model, prompt):
-    generate = runpy.run_path(EXAMPLES / "generate.py")["generate"]
     expected = model.generate(prompt[None], max_new_tokens=64, do_sample=False, eos_token_id=None)
     assert torch.cat([prompt, *generate(model, prompt, 64)]).tolist() == expected[0].tolist()
 

@@ -139,7 +139,10 @@ def test_logprobs_are_the_models_own(count, dtype):
     logits[::7] = -np.inf
     expected = torch.from_numpy(logits).double().log_softmax(0).numpy()
     order = np.argsort(-logits, kind="stable")[: min(count, np.isfinite(logits).sum())]
-    chooser = make_chooser(len(logits), logprobs=count, temperature=0.5, logit_bias={8: 100})
+    changes = {"temperature": 0.5, "logit_bias": {8: 100}, "repetition_penalty": 1.5}
+    chooser = make_chooser(
+        len(logits), prompt=[8, order[0] if count else 1], logprobs=count, **changes
+    )
     choice = chooser.choose(logits)
     assert choice.id == 8 and choice.logprob == pytest.approx(expected[8], abs=1e-5)
     assert [token for token, _ in choice.top_logprobs] == order.tolist()

@@ -25,6 +25,7 @@ MODELS = {
     "no_batches": {"largest_batch": 1},
     "hybrid": {"kinds": ("slots", "pages")},
     "hybrid_one_length": {"kinds": ("pages", "slots"), "chunk_lengths": (6,)},
+    "hybrid_no_whole_pages": {"kinds": ("slots", "pages"), "chunk_lengths": (2, 3, 5, 6, 7, 9, 10)},
     "recurrent": {"kinds": ("slots",)},
     "encoder_decoder": {"kinds": ("source_pages", "pages")},
 }
@@ -32,7 +33,7 @@ MODELS = {
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(chunking, "_FIXED_PIECE", 8)
+    monkeypatch.setattr(chunking, "_FIXED_BLOCK", 8)
     monkeypatch.setattr(scheduler, "_PROMPT_TOKENS_PER_TURN", 6)
 
 

@@ -57,12 +57,13 @@ class Chooser:
         constraint, mask = self._constraint, self._mask
         if constraint is not None and mask is not None:
             constraint.fill_mask(mask)
-        token = self._sampler.choose(logits if self._logprobs is None else logits.copy(), mask)
+        ranking = None if self._logprobs is None else _native.rank_logits(logits, self._logprobs)
+        token = self._sampler.choose(logits, mask)
         self.tokens_left -= 1
         stops = token in self._stop_tokens or (constraint is not None and constraint.accept(token))
         choice = Choice(token, "stop" if stops else None if self.tokens_left > 0 else "length")
-        if self._logprobs is None:
+        if ranking is None:
             return choice
-        log_sum, likeliest = _native.rank_logits(logits, self._logprobs)
+        log_sum, likeliest = ranking
         logprob = float(np.float32(float(logits[token]) - log_sum))
         return choice._replace(logprob=logprob, top_logprobs=likeliest)

@@ -60,7 +60,7 @@ class Code:
         self._written = [index for index, spec in enumerate(self.inputs) if spec.is_written]
         # A program with an interface was made from a PyTorch model.
         prefers_torch = interface is not None and "torch" in sys.modules
-        self._caller = _native.Caller(executable, number, names, prefers_torch, (), ())
+        self.caller = _native.Caller(executable, number, names, prefers_torch, (), ())
 
     @property
     def has_changed_state(self) -> bool:
@@ -71,7 +71,7 @@ class Code:
         inputs = self._interface.flatten_call(args, kwargs)
         if self._follows_torch_seed:
             self._executable.set_seed(_seeds.draw_from_torch())
-        results = self._caller(*inputs)
+        results = self.caller(*inputs)
         self._was_called = True
         if self._written and (torch := sys.modules.get("torch")):
             # Autograd must learn that what it has saved is out of date.

@@ -94,6 +94,11 @@ class Program(Function):
         )
 
 
+def get_caller(function: Function) -> _native.Caller:
+    """For a hot loop over NumPy arrays. It takes flat inputs, and gives a list of results."""
+    return function._builder.get_code(function._entry).caller
+
+
 def list_functions(program: Program) -> list[str]:
     """The names of those that have been compiled together."""
     session = program._builder.latest

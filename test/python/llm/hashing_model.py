@@ -43,6 +43,7 @@ class HashingModel:
         self.description = describe(*args, **kwargs)
         # The name of each function that was called, and its count of tokens.
         self.calls = []
+        self.places = self.layout = None
 
     def name_pools(self, pools):
         return {spec.kind: pool for spec, pool in zip(self.description.pools, pools, strict=True)}
@@ -83,6 +84,9 @@ class HashingModel:
     def decode(self, tokens, places, pools):
         self.calls.append(("decode", len(tokens)))
         assert len(tokens) <= self.description.largest_batch
+        layout = [(each.start // PAGE_SIZE, list(each.pages), each.slot) for each in places]
+        assert places is not self.places or layout == self.layout
+        self.places, self.layout = places, layout
         rows = zip(tokens, places, strict=True)
         logits = np.concatenate([self.run([token], place, pools, 0) for token, place in rows])
         if BOMB in tokens:

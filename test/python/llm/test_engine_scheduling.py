@@ -330,6 +330,13 @@ def test_bad_limits_are_refused():
         Engine(HashingModel(), cache_bytes=PAGE_BYTES - 2)
 
 
+def test_the_cache_bounds_a_source_of_tokens():
+    engine = Engine(HashingModel(**MODELS["encoder_decoder"]), cache_bytes=4 * PAGE_BYTES)
+    assert len(list(engine.submit(Request([1], 3, source=count_up(8))))) == 3
+    with pytest.raises(Error, match="the source has 9 tokens, but the context holds 8"):
+        engine.submit(Request([1], source=count_up(9)))
+
+
 class LargePages(HashingModel):
     """Only fills pages of 1 MiB."""
 

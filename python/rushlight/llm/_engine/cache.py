@@ -80,12 +80,15 @@ class Cache:
             wanted = max_batch * count_pages(length, self._page_size) + self._reuse_pages
             return reserve(kind, count_pages(least, self._page_size), wanted, share, SPARE_PAGE + 1)
 
-        source_length = description.source.length if description.source else 0
+        source = description.source
+        source_length = source.length if source else 0
+        least_source = source_length if source and source.feature_sizes else min(source_length, 1)
         self._slots = reserve("slots", 1, max_batch, 0.5, 0)
-        self._source_pages = reserve_pages("source_pages", source_length, source_length, 0.5)
+        self._source_pages = reserve_pages("source_pages", least_source, source_length, 0.5)
         self._pages = reserve_pages("pages", 1, context, 1)
         self.is_recurrent = bool(pools["slots"])
         self.context = min(context, self._pages.count * self._page_size)
+        self.longest_source = min(source_length, self._source_pages.count * self._page_size)
         arrays = {
             "slots": iter(self._slots.arrays),
             "source_pages": iter(self._source_pages.arrays),

@@ -60,7 +60,9 @@ def read_tokens(name: str, values: Iterable[Any], vocabulary: int, most: int) ->
     return ids
 
 
-def read_source(source: Source | None, description: Description) -> tuple[NDArray[Any] | None, int]:
+def read_source(
+    source: Source | None, description: Description, most_tokens: int
+) -> tuple[NDArray[Any] | None, int]:
     """A copy of the source as `encode` takes it, and its `source_length`."""
     expected = description.source
     if expected is None:
@@ -70,7 +72,7 @@ def read_source(source: Source | None, description: Description) -> tuple[NDArra
     if source is None:
         raise Error("this model has an encoder, so it needs a source", "usage")
     if expected.feature_sizes is None:
-        ids = read_tokens("the source", source, description.vocabulary, expected.length)
+        ids = read_tokens("the source", source, description.vocabulary, most_tokens)
         return np.array(ids, np.int64), len(ids)
     features = np.asarray(source)
     if features.dtype.kind != "f" or features.shape != expected.feature_sizes:

@@ -2,6 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ..._errors import Error
 from .cache import Cache
@@ -63,8 +66,11 @@ class Engine:
         self.context = self._cache.context
         self._scheduler = Scheduler(runner, self._cache, self.max_batch)
 
-        # It guards only `_holder`, so that a thread whose choice is ready waits for no step.
-        self._turn = threading.Condition()
+        # No step holds it, so a thread whose choice is ready waits for none. It is reentrant, as
+        # the garbage collector may cancel a generation anywhere.
+        self._lock = threading.RLock()
+        self._turn_ended = threading.Condition(self._lock)
+        self._has_waiters = False
         # Stands for the call that is using the scheduler.
         self._holder: object = None
 
@@ -76,7 +82,7 @@ class Engine:
     def submit(self, request: Request) -> "Generation":
         """Queues a request, or raises an Error of the kind "usage". It never waits for a step."""
         prompt = read_tokens("the prompt", request.prompt, self.vocabulary, self.context)
-        source = read_source(request.source, self._description)
+        source = self._read_source(request.source)
         chooser = Chooser(request, prompt, self.vocabulary, self.context)
         job = GeneratingJob(prompt, Cuts(self._chunker, len(prompt)), *source, chooser)
         if not chooser.tokens_left:
@@ -87,7 +93,7 @@ class Engine:
         """The logits after each token, as [tokens, vocabulary]."""
         prompt = read_tokens("the prompt", tokens, self.vocabulary, self.context)
         cuts = Cuts(self._chunker, len(prompt))
-        job = ScoringJob(prompt, cuts, *read_source(source, self._description), self.vocabulary)
+        job = ScoringJob(prompt, cuts, *self._read_source(source), self.vocabulary)
         generation = self._queue(job)
         try:
             next(generation, None)
@@ -97,7 +103,10 @@ class Engine:
 
     def step(self) -> bool:
         """Makes one call of the model. False if there was nothing to do."""
-        return bool(self._take_turn(self._scheduler.step, lambda: False))
+        return bool(self._take_turn(self._scheduler.step, None))
+
+    def _read_source(self, source: Source | None) -> tuple[NDArray[Any] | None, int]:
+        return read_source(source, self._description, self._cache.longest_source)
 
     def _queue(self, job: Job) -> "Generation":
         generation = Generation(self, job)
@@ -105,36 +114,34 @@ class Engine:
             self._scheduler.arrivals.append(job)
         return generation
 
-    def _take_turn(self, work: Callable[[], object], is_needless: Callable[[], object]) -> object:
-        """Does the work once no other thread has the scheduler, unless it has become needless."""
+    def _take_turn(self, work: Callable[[], object], job: Job | None, waits: bool = True) -> object:
+        """Does the work once no other thread has the scheduler, unless the job has news by then."""
         call = object()
         try:
-            with self._turn:
-                while not is_needless():
+            with self._lock:
+                while True:
+                    if job and (job.choices or job.finish_reason):
+                        return None
                     if self._holder is None:
-                        self._holder = call
                         break
-                    self._turn.wait()
-                else:
-                    return None
+                    if not waits:
+                        return None
+                    self._has_waiters = True
+                    self._turn_ended.wait()
+                self._holder = call
             return work()
         finally:
             if self._holder is call:
-                with self._turn:
+                with self._lock:
                     self._holder = None
-                    self._turn.notify_all()
-
-    def _wait_for(self, job: Job) -> None:
-        def has_news() -> object:
-            return job.choices or job.finish_reason
-
-        while not has_news():
-            self._take_turn(self._scheduler.step, has_news)
+                    if self._has_waiters:
+                        self._has_waiters = False
+                        self._turn_ended.notify_all()
 
     def _cancel(self, job: Job) -> None:
         """If a step is under way, the next one frees the pages."""
-        job.is_cancelled = True
-        self._take_turn(self._scheduler.drop_cancelled, lambda: self._holder is not None)
+        job.is_cancelled = self._scheduler.has_cancellations = True
+        self._take_turn(self._scheduler.drop_cancelled, None, waits=False)
 
 
 class Generation:
@@ -164,9 +171,9 @@ class Generation:
         return self
 
     def __next__(self) -> Choice:
-        job = self._job
-        if not self._is_cancelled:
-            self._engine._wait_for(job)
+        engine, job = self._engine, self._job
+        while not (job.choices or job.finish_reason or self._is_cancelled):
+            engine._take_turn(engine._scheduler.step, job)
         if self._is_cancelled:
             raise StopIteration
         if job.choices:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._program import Program
+from ..._program import Program, get_caller
 from .._description import Description
 
 Logits = NDArray[np.float32]
@@ -41,7 +41,8 @@ class Runner(Protocol):
 
     def prefill(self, tokens: list[int], wanted: range, place: Place, pools: Pools) -> Logits: ...
 
-    def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits: ...
+    def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits:
+        """`places` is the same list as last time only if each has just moved on within its page."""
 
 
 def count_pages(length: int, page_size: int) -> int:
@@ -57,13 +58,14 @@ def pad_pages(rows: list[list[int]], width: int) -> NDArray[np.int64]:
 
 
 class CapturedRunner:
-    """Runs a program with the functions that `_description.py` describes."""
+    """Runs a program with the functions that `_description.py` describes, for one engine."""
 
     takes_whole_prompts = False
 
     def __init__(self, program: Program, description: Description) -> None:
         self.description = description
-        self._program, self._decode = program, program["decode"]
+        self._program, self._decode = program, get_caller(program["decode"])
+        self._places: list[Place] = []
 
     def encode(self, source: NDArray[Any], place: Place, pools: Pools) -> None:
         self._program["encode"](source, to_indices(place.source_pages), *pools)
@@ -77,17 +79,21 @@ class CapturedRunner:
         return logits
 
     def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits:
-        starts = [place.start for place in places]
-        width = max(starts) // self.description.page_size + 1
-        inputs = [
-            to_indices(tokens),
-            to_indices(starts),
-            pad_pages([place.pages for place in places], width),
-            to_indices([place.slot for place in places]),
-        ]
+        if places is not self._places:
+            self._prepare_batch(places)
+        for row, place in enumerate(places):
+            self._tokens[row], self._starts[row] = tokens[row], place.start
+        logits: Logits = self._decode(*self._inputs, *pools)[0]
+        return logits
+
+    def _prepare_batch(self, places: list[Place]) -> None:
+        width = max(place.start for place in places) // self.description.page_size + 1
+        tokens, starts = np.zeros((2, len(places)), np.int64)
+        pages = pad_pages([place.pages for place in places], width)
+        inputs = [tokens, starts, pages, to_indices([place.slot for place in places])]
         if self.description.source:
             rows = [place.source_pages for place in places]
             inputs.append(to_indices([place.source_length for place in places]))
             inputs.append(pad_pages(rows, max(map(len, rows))))
-        logits: Logits = self._decode(*inputs, *pools)
-        return logits
+        self._inputs, self._tokens, self._starts = inputs, tokens.data, starts.data
+        self._places = places

@@ -6,7 +6,7 @@ from collections import deque
 from .cache import Cache
 from .jobs import Job
 from .requests import FinishReason
-from .runner import Logits, Runner
+from .runner import Logits, Place, Runner
 
 # While some sequences are decoding, about so many tokens of prompts run between their steps.
 _PROMPT_TOKENS_PER_TURN = 128
@@ -15,7 +15,7 @@ _MOST_UNREAD = 32
 
 
 class Scheduler:
-    """Only one thread at a time may use it, but any may append to `arrivals`.
+    """Only one thread at a time may use it, but any may report arrivals and cancellations.
 
     Jobs start in the order of their arrival, each once there are pages for the tokens that it has.
     When a running job needs a page and none is left, the youngest goes back to waiting. So the
@@ -26,15 +26,32 @@ class Scheduler:
     def __init__(self, runner: Runner, cache: Cache, max_batch: int) -> None:
         self._runner, self._cache, self._max_batch = runner, cache, max_batch
         self.arrivals: deque[Job] = deque()
+        self.has_cancellations = False
         # Both have the oldest first, and all that run are older than all that wait.
         self._running: list[Job] = []
         self._waiting: deque[Job] = deque()
         self._may_have_room = True
         self._prompt_tokens_this_turn = 0
         self._favours_oldest = False
+        # A model's weights push Python out of the caches, so each line costs about a microsecond.
+        # Unless jobs come or go, so many more steps just decode these places again.
+        self._repeats = 0
+        self._places: list[Place] = []
 
     def step(self) -> bool:
         """Makes one call of the model, if there is any work."""
+        try:
+            if not self._repeats or self.arrivals or self.has_cancellations:
+                return self._plan_step()
+            self._repeats -= 1
+            self._run_batch(self._running.copy())
+            return True
+        except BaseException:
+            # After Ctrl-C, nobody knows how much of a call has reached the pools.
+            self._send_back(0)
+            raise
+
+    def _plan_step(self) -> bool:
         self.drop_cancelled()
         if self._waiting and self._may_have_room:
             self._admit()
@@ -48,20 +65,15 @@ class Scheduler:
         # Only running to their end frees the pages of those that nobody reads.
         if not self._waiting and (is_awaited or prefilling):
             decoding = is_awaited
-        try:
-            if prefilling and not (
-                decoding and self._prompt_tokens_this_turn >= _PROMPT_TOKENS_PER_TURN
-            ):
-                self._prefill(prefilling, _PROMPT_TOKENS_PER_TURN if decoding else None)
-            else:
-                self._decode(decoding)
-        except BaseException:
-            # After Ctrl-C, nobody knows how much of a call has reached the pools.
-            self._send_back(0)
-            raise
+        has_spent_turn = self._prompt_tokens_this_turn >= _PROMPT_TOKENS_PER_TURN
+        if decoding and (has_spent_turn or not prefilling):
+            self._decode(decoding)
+        else:
+            self._prefill(prefilling, _PROMPT_TOKENS_PER_TURN if decoding else None)
         return True
 
     def drop_cancelled(self) -> None:
+        self._repeats, self.has_cancellations = 0, False
         while self.arrivals:
             self._waiting.append(self.arrivals.popleft())
         for job in (*self._running, *self._waiting):
@@ -137,11 +149,23 @@ class Scheduler:
             if job.lease.start < job.alone_until:
                 batch = [job]
                 break
-        if not batch:
-            return
+        if batch == self._running:
+            self._repeats = min(map(self._count_repeats, batch), default=0)
+        if batch:
+            self._places = [job.lease for job in batch]
+            self._run_batch(batch)
+
+    def _count_repeats(self, job: Job) -> int:
+        """The steps after this one in which it neither needs a page nor may have to make way."""
+        page_size = self._runner.description.page_size
+        return max(
+            min(page_size - job.lease.start % page_size, _MOST_UNREAD - len(job.choices)) - 1, 0
+        )
+
+    def _run_batch(self, batch: list[Job]) -> None:
         tokens = [job.tokens[job.lease.start] for job in batch]
         try:
-            logits = self._runner.decode(tokens, [job.lease for job in batch], self._cache.pools)
+            logits = self._runner.decode(tokens, self._places, self._cache.pools)
         except Exception as error:
             self._find_culprit(batch, error)
             return
@@ -159,6 +183,7 @@ class Scheduler:
 
     def _find_culprit(self, batch: list[Job], error: Exception) -> None:
         """Makes each job of a batch that failed repeat its token alone."""
+        self._repeats = 0
         if len(batch) == 1:
             self._finish(batch[0], "error", error)
             return
@@ -183,7 +208,7 @@ class Scheduler:
             job = self._running.pop()
             self._waiting.appendleft(job)
             self._cache.close(job.lease)
-        self._may_have_room = True
+        self._may_have_room, self._repeats = True, 0
 
     def _finish(self, job: Job, reason: FinishReason, error: Exception | None = None) -> None:
         if job in self._running:
@@ -191,7 +216,7 @@ class Scheduler:
             self._cache.close(job.lease)
         else:
             self._waiting.remove(job)
-        self._may_have_room = True
+        self._may_have_room, self._repeats = True, 0
         if not (self._running or self._waiting or self.arrivals):
             self._cache.cool()
         job.error = error

@@ -30,11 +30,6 @@ struct InputFile::State {
   fail("cannot read {}: {}", path, std::strerror(errno));
 }
 
-static int64_t getOffsetInPage(uint64_t offset) {
-  static const int64_t pageBytes = sysconf(_SC_PAGESIZE);
-  return offset % pageBytes;
-}
-
 /// Copies a pipe into a file in memory, which can be mapped like any other.
 static Descriptor drain(const Descriptor &pipe, const std::string &path) {
   Descriptor copy(memfd_create("input", MFD_CLOEXEC));
@@ -127,12 +122,4 @@ std::string rushlight::findOrigin(const std::string &path) {
   std::error_code ignored;
   return std::filesystem::is_regular_file(path, ignored) ? std::filesystem::canonical(path, ignored)
                                                          : "";
-}
-
-void rushlight::prefault(const Buffer &buffer, int64_t bytes) {
-  // MADV_POPULATE_READ, which older C libraries do not name. Older kernels refuse it harmlessly.
-  constexpr int populateForReading = 22;
-  int64_t lead = getOffsetInPage(uintptr_t(buffer.get()));
-  if (bytes >= minMappedBytes)
-    madvise(buffer.get() - lead, lead + bytes, populateForReading);
 }

@@ -50,10 +50,7 @@ static HostType chooseType(const WeightSpec &weight, const StoredTensor &stored)
 HostTensor WeightStore::load(const WeightSpec &weight) const {
   const StoredTensor *stored = find(weight.scope, weight.key);
   RUSHLIGHT_ASSERT(stored);
-  HostTensor tensor{weight.type, stored->load(chooseType(weight, *stored)).data};
-  if (!weight.isKept)
-    prefault(tensor.data, stored->byteCount);
-  return tensor;
+  return {weight.type, stored->load(chooseType(weight, *stored)).data};
 }
 
 static size_t getEditDistance(std::string_view lhs, std::string_view rhs) {

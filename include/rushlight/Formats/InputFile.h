@@ -52,7 +52,4 @@ private:
 /// directory. Empty for anything else.
 std::string findOrigin(const std::string &path);
 
-/// Maps all pages of a buffer at once, which costs less than a fault for each few.
-void prefault(const Buffer &buffer, int64_t bytes);
-
 } // namespace rushlight

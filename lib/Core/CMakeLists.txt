@@ -21,14 +21,14 @@ rushlight_mlir_library(RushlightCore
     Quantization/IntegerProducts.cpp Quantization/KnownValues.cpp Quantization/ProductRewriter.cpp
     Quantization/Requantization.cpp Quantization/SimplifyQuantization.cpp
     Quantization/TensorBuilder.cpp
-    Transforms/Concatenation.cpp Transforms/GatherQuantized.cpp Transforms/JoinSources.cpp
-    Transforms/AvoidConcatenations.cpp Transforms/UnjoinWeights.cpp
+    Transforms/AvoidConcatenations.cpp Transforms/Concatenation.cpp
     Transforms/ExpandConvolutions.cpp Transforms/ExpansionTree.cpp Transforms/FillBorders.cpp
-    Transforms/GroupMatmuls.cpp Transforms/Guards.cpp Transforms/HoistWeights.cpp
-    Transforms/MemoryOrder.cpp Transforms/Narrow.cpp Transforms/NoteUsage.cpp
-    Transforms/PassSupport.cpp Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp
-    Transforms/ReductionCuts.cpp Transforms/RowGroups.cpp Transforms/Simplify.cpp
-    Transforms/SplitReductions.cpp
+    Transforms/GatherQuantized.cpp Transforms/GroupMatmuls.cpp Transforms/Guards.cpp
+    Transforms/HoistWeights.cpp Transforms/JoinSources.cpp Transforms/MemoryOrder.cpp
+    Transforms/Narrow.cpp Transforms/NoteUsage.cpp Transforms/PassSupport.cpp
+    Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp Transforms/ReductionCuts.cpp
+    Transforms/RowGroups.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
+    Transforms/UnjoinWeights.cpp
   LINKS RushlightSupport
   PRECOMPILE <rushlight/Core/CoreDialect.h>
   DEPENDS RushlightCoreGenerated)

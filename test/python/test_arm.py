@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import block_weights
 import pytest
 import quantized_weights
 from conftest import BUILD, ROOT
@@ -81,6 +82,15 @@ def test_int8_activations(runner, rushlight, maker):
     done = emulate(runner, rushlight, program, cpu, cpu, "--activations=int8")
     assert done.returncode == 0, done.stderr
     assert not program.list_faults(load_file("out.safetensors"), **quantized_weights.EXACT_SUMS)
+
+
+def test_codes_from_a_table(runner, rushlight):
+    program = block_weights.multiply(block_weights.Weight("IQ4_NL", 70, 96), 3)
+    cpu = "neoverse-n1"
+    assert "byte-products" in list_schedules(program, cpu, activations="int8")
+    done = emulate(runner, rushlight, program, cpu, cpu, "--activations=int8")
+    assert done.returncode == 0, done.stderr
+    assert not program.list_faults(load_file("out.safetensors"), **block_weights.CLOSE)
 
 
 def test_a_lesser_cpu_gets_a_message(runner, rushlight):

@@ -7,7 +7,8 @@ import gguf
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Program, argument
+from block_weights import CLOSE, Weight, multiply
+from harness import Program
 from kernel_listing import count_largest_temporary, get_forms, list_schedules, lower, run_opt
 from quantized_weights import roundable
 from test_int8_activations import OTHER_CPUS
@@ -16,35 +17,12 @@ import rushlight
 from rushlight.llm._capture.blocks import FORMATS, decode_blocks
 
 DEPTH = 512
-# The rows are such that rounding them to int8 changes nothing.
-CLOSE = {"rtol": 1e-4, "atol": 0.02}
 
 
 @pytest.fixture(autouse=True)
 def seed_and_guard(monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setenv("RUSHLIGHT_GUARD_PAGES", "after")
-
-
-class Weight:
-    """Random bytes, in those blocks whose elements come out finite and near 1."""
-
-    def __init__(self, name, *sizes):
-        self.name = name
-        if name in ("float16", "bfloat16"):
-            self.stored = torch.randn(sizes).to(getattr(torch, name))
-            return
-        stored = FORMATS[name]
-        blocks = torch.randint(0, 256, (4000, stored.block_bytes), dtype=torch.uint8)
-        greatest = decode_blocks(blocks, name).abs().amax(1)
-        blocks = blocks[(greatest > 0.05) & (greatest < 4)]
-        picks = torch.randint(len(blocks), (*sizes[:-1], sizes[-1] // stored.block_elements))
-        self.stored = blocks[picks].flatten(-2)
-
-    def __call__(self):
-        return (
-            decode_blocks(self.stored, self.name) if self.name in FORMATS else self.stored.float()
-        )
 
 
 def count_kept_bytes(program, options="activations=int8"):
@@ -72,15 +50,6 @@ def formats(*quick, others=()):
     names = [*FORMATS, *others]
     cases = [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in names]
     return pytest.mark.parametrize("name", cases)
-
-
-def multiply(weight, *row_counts, sizes="static"):
-    def products():
-        matrix = weight()
-        for rows in row_counts:
-            yield F.linear(argument(roundable, rows, matrix.shape[1]), matrix)
-
-    return Program(products, sizes=sizes)
 
 
 @formats(*FORMATS)

@@ -6,6 +6,7 @@ with, and prints a line for each:
     python test/python/llm/captures.py [TYPE...]
 """
 
+import inspect
 import sys
 import tempfile
 import warnings
@@ -65,8 +66,7 @@ SMALL_PATTERNS = {
 MOST_PARAMETERS = 30_000_000
 
 
-def make_small_config(model_type):
-    published = transformers.AutoConfig.for_model(model_type)
+def find_small_fields(published):
     fields = published.to_dict()
     names = {published.attribute_map.get(name, name): size for name, size in SMALL_SIZES.items()}
     changes = {name: size for name, size in names.items() if name in fields}
@@ -74,21 +74,26 @@ def make_small_config(model_type):
         # One layer of each kind.
         kinds = list(dict.fromkeys(kinds))
         changes |= {"layer_types": kinds, "num_hidden_layers": len(kinds)}
-    changes |= SMALL_PATTERNS.get(model_type, {})
     if "is_decoder" in fields and not published.is_encoder_decoder:
         changes["is_decoder"] = True
-    return transformers.AutoConfig.for_model(model_type, **changes | SIZES.get(model_type, {}))
+    for name in published.sub_configs:
+        if part := getattr(published, name):
+            changes[name] = {"model_type": part.model_type} | find_small_fields(part)
+    model_type = published.model_type
+    return changes | SMALL_PATTERNS.get(model_type, {}) | SIZES.get(model_type, {})
 
 
 def make_small_model(model_type):
-    config = make_small_config(model_type)
+    fields = find_small_fields(transformers.AutoConfig.for_model(model_type))
+    config = transformers.AutoConfig.for_model(model_type, **fields)
     auto_class = transformers.AutoModelForCausalLM
     if model_type in modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES:
         auto_class = transformers.AutoModelForSpeechSeq2Seq
     elif config.is_encoder_decoder:
         auto_class = transformers.AutoModelForSeq2SeqLM
     with torch.device("meta"):
-        assert auto_class.from_config(config).num_parameters() < MOST_PARAMETERS
+        count = auto_class.from_config(config).num_parameters()
+    assert count < MOST_PARAMETERS, f"it still has {count} parameters"
     torch.manual_seed(0)
     model = auto_class.from_config(config, attn_implementation="eager").eval()
     randomize(model)
@@ -116,6 +121,9 @@ class Sequence:
         self.pages = self._take_pages(description, len(self.tokens))
         self.source, self.source_arguments, self.logits = None, [], []
         inputs = {"input_ids": self.tokens[None]}
+        if "position_ids" in inspect.signature(model.forward).parameters:
+            # So does `generate`, even to RoBERTa, which would count from elsewhere.
+            inputs["position_ids"] = torch.arange(len(self.tokens))[None]
         if source := description.source:
             sizes, length = source.feature_sizes, 5 + 20 * chunks
             self.source = torch.randn(sizes) if sizes else torch.randint(3, VOCABULARY, [length])

@@ -31,6 +31,7 @@ nav:
   - Contributing:
       - CONTRIBUTING.md
       - architecture.md
+      - generation-design.md
       - adding-an-op.md
       - bench/README.md
       - releasing.md

@@ -2,12 +2,18 @@
 
 import functools
 import threading
+import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.utils import flatten_graph_inputs
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
+from torch._functorch._aot_autograd.descriptors import (
+    InputMutationAOTOutput,
+    PlainAOTInput,
+    PlainAOTOutput,
+)
+from torch._functorch._aot_autograd.runtime_wrappers import RuntimeWrapper
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -18,11 +24,12 @@ from torch.utils import _pytree as pytree
 from .._errors import Error
 from .._forks import renew_lock_in_children
 from .._settings import CodeFlags, require_known
-from . import activations, decompositions, fallback, freezing, higher_order
+from . import activations, decompositions, fallback, freezing, graph_cache, higher_order
 from .outputs import Role, view_written_inputs
-from .runner import Call, Runner, Settings
+from .recipes import Call, Recipe
+from .runner import Runner, Settings, load_again
 
-_OPTIONS = ["fallback", "freeze", *CodeFlags.__annotations__]
+OPTIONS = ["fallback", "freeze", *CodeFlags.__annotations__]
 # They choose among Inductor's ways of tuning and launching kernels, and change no result.
 _MODES = ["default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
@@ -76,25 +83,30 @@ def _find_roles(module: GraphModule) -> list[Role]:
     return list(map(find_role, module.graph.output_node().meta.get("desc", ())))
 
 
-def _writes_inputs() -> bool:
+def _writes_inputs(metadata: Any) -> bool:
     return any(
         each.mutates_data or each.mutates_metadata or each.mutates_storage_metadata
-        for each in _get_metadata().input_info
+        for each in metadata.input_info
     )
 
 
-def _needs_no_wrapper(module: GraphModule, input_count: int) -> bool:
-    """Whether AOTAutograd's wrapper, which costs more than a small kernel, has nothing to do."""
-    metadata = _get_metadata()
+def _keeps_signature(module: GraphModule, input_count: int) -> bool:
+    """Whether AOTAutograd has merged no inputs, opened no tensor subclass and added no effects."""
     inputs = [node.meta.get("desc") for node in module.graph.find_nodes(op="placeholder")]
-    outputs = list(module.graph.output_node().meta.get("desc", ()))
+    outputs = module.graph.output_node().meta.get("desc", ())
+    results = [each for each in outputs if not isinstance(each, InputMutationAOTOutput)]
+    return inputs == list(map(PlainAOTInput, range(input_count))) and results == list(
+        map(PlainAOTOutput, range(len(_get_metadata().output_info)))
+    )
+
+
+def _needs_wrapper(metadata: Any) -> bool:
+    """Whether AOTAutograd's wrapper, which costs more than a small kernel, has anything to do."""
     return (
-        inputs == [PlainAOTInput(number) for number in range(input_count)]
-        and outputs == [PlainAOTOutput(number) for number in range(len(metadata.output_info))]
-        and metadata.grad_enabled_mutation is None
-        and not _writes_inputs()
-        and all(
-            each.output_type == OutputType.non_alias and not each.dynamic_dims
+        metadata.grad_enabled_mutation is not None
+        or _writes_inputs(metadata)
+        or any(
+            each.output_type != OutputType.non_alias or each.dynamic_dims
             for each in metadata.output_info
         )
     )
@@ -110,8 +122,10 @@ class _Compilers:
     def __init__(self, settings: Settings, input_count: int, weights: freezing.Weights) -> None:
         self.settings, self.input_count, self.weights = settings, input_count, weights
         self.backward_graphs: list[GraphModule] = []
-        self.shortcut: Call | None = None
-        self.writes_inputs = False
+        self.metadata: Any = None
+        # The call of a graph for inference, if it has the signature of Dynamo's.
+        self.plain_call: Call | None = None
+        self.note_recipe: Callable[[Recipe], None] = lambda _: None
 
     def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         described = joint.graph.output_node().meta.get("desc", [])
@@ -125,11 +139,13 @@ class _Compilers:
 
     def compile_forward(self, graph: GraphModule, _: Sequence[Any]) -> Call:
         roles, settings, later_graphs = _find_roles(graph), self.settings, self.backward_graphs
-        self.writes_inputs = _writes_inputs()
+        self.metadata = _get_metadata()
         view_written_inputs(graph.graph, roles)
 
         def make_runner(frozen: Collection[Node]) -> Runner:
-            return Runner(graph, settings, roles, frozen, later_graphs)
+            runner = Runner(graph, settings, roles, frozen, later_graphs)
+            self.note_recipe(runner.recipe)
+            return runner
 
         if weights := freezing.find_placeholders(graph.graph, self.weights):
             return _defer(lambda: freezing.FrozenGraph(graph, weights, make_runner))
@@ -137,8 +153,8 @@ class _Compilers:
 
     def compile_inference(self, graph: GraphModule, examples: Sequence[Any]) -> Call:
         call = self.compile_forward(graph, examples)
-        if _needs_no_wrapper(graph, self.input_count):
-            self.shortcut = call
+        if _keeps_signature(graph, self.input_count):
+            self.plain_call = call
         return call
 
     def compile_backward(self, graph: GraphModule, _: Sequence[Any]) -> Call:
@@ -164,9 +180,42 @@ def _survive_aliases(compiled: Any, module: GraphModule, settings: Settings) -> 
     return call
 
 
+def _keep_when_built(compilers: _Compilers, place: graph_cache.Place) -> None:
+    guards, metadata = place.spell_new_guards(), compilers.metadata
+
+    def keep(recipe: Recipe) -> None:
+        with graph_cache.only_costing_time():
+            place.store(graph_cache.Entry(recipe, metadata, guards))
+
+    compilers.note_recipe = keep
+
+
+def _finish(compiled: Any, metadata: Any, module: GraphModule, settings: Settings) -> Any:
+    if _writes_inputs(metadata) and settings.allows_fallback:
+        return _survive_aliases(compiled, module, settings)
+    return compiled
+
+
+def _restore(entry: graph_cache.Entry, module: GraphModule, settings: Settings) -> Any:
+    call = _defer(lambda: load_again(entry.recipe, settings))
+    if not _needs_wrapper(entry.metadata):
+        return lambda *inputs: call(inputs)
+    # The wrapper reads no more of AOTAutograd's configuration.
+    config: Any = types.SimpleNamespace(keep_inference_input_mutations=True)
+    wrapper = RuntimeWrapper([], trace_joint=False, disable_amp=torch._C._is_any_autocast_enabled())
+    wrapped = wrapper.post_compile(call, config, runtime_metadata=entry.metadata)
+    return _finish(lambda *inputs: wrapped(list(inputs)), entry.metadata, module, settings)
+
+
 def _compile(settings: Settings, module: Any, examples: Sequence[Any]) -> Any:
     # Compiled autograd wraps its graph, which has neither weights nor written inputs.
     is_plain = isinstance(module, GraphModule)
+    place = None
+    if is_plain:
+        with graph_cache.only_costing_time():
+            place = graph_cache.Place(module, examples, settings)
+            if entry := place.load():
+                return _restore(entry, module, settings)
     is_frozen = is_plain and settings.flags.get("freeze")
     weights = freezing.find_weights(module, examples) if is_frozen else {}
     compilers = _Compilers(settings, len(examples), weights)
@@ -183,11 +232,15 @@ def _compile(settings: Settings, module: Any, examples: Sequence[Any]) -> Any:
         decompositions=decompositions.get_for_autograd(),
         keep_inference_input_mutations=True,
     )
-    if is_plain and (shortcut := compilers.shortcut):
-        return lambda *inputs: shortcut(inputs)
-    if is_plain and compilers.writes_inputs and settings.allows_fallback:
-        return _survive_aliases(compiled, module, settings)
-    return compiled
+    if not is_plain or compilers.metadata is None:
+        return compiled
+    if call := compilers.plain_call:
+        if place:
+            with graph_cache.only_costing_time():
+                _keep_when_built(compilers, place)
+        if not _needs_wrapper(compilers.metadata):
+            return lambda *inputs: call(inputs)
+    return _finish(compiled, compilers.metadata, module, settings)
 
 
 def compile_graph(
@@ -200,7 +253,7 @@ def compile_graph(
 ) -> Any:
     """`name` labels the region in PyTorch's own logs and profiles."""
     flags = dict(options or {})
-    require_known(flags, _OPTIONS)
+    require_known(flags, OPTIONS)
     if mode not in _MODES:
         raise Error(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}", "usage")
     settings = Settings(

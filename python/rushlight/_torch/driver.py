@@ -1,18 +1,30 @@
 """The Python function that calls a graph's segments, and runs the ops that are left to PyTorch."""
 
 import operator
+import types
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph_module import _forward_from_src
 
 from . import layout, sizes
 from .outputs import Role
 from .segments import Partition, Segment
 
-# Takes the graph's inputs, the call of each segment, and the frozen inputs by name.
-Driver = Callable[[Sequence[Any], Sequence[Any], Mapping[str, Any]], Sequence[Any]]
+
+@dataclass
+class Driver:
+    source: str
+    namespace: dict[str, Any]
+    # The constants and inner graphs that the source reads from `self`.
+    held: types.SimpleNamespace
+
+    def make_function(self) -> Callable[..., Sequence[Any]]:
+        """It takes the graph's inputs, the call of each segment, and the frozen inputs by name."""
+        return types.MethodType(_forward_from_src(self.source, self.namespace), self.held)
 
 
 def _allocate(shape: Any, strides: Any, dtype: torch.dtype, offset: int) -> torch.Tensor:
@@ -112,8 +124,12 @@ class _Builder:
         for node in reversed(self.graph.nodes):
             if node.target is operator.getitem and not node.users:
                 self.graph.erase_node(node)
-        driver: Driver = GraphModule(module, self.graph).forward
-        return driver
+        held = types.SimpleNamespace()
+        for node in self.graph.find_nodes(op="get_attr"):
+            setattr(held, node.name, operator.attrgetter(node.target)(module))
+            node.target = node.name
+        code = self.graph.python_code("self")
+        return Driver(code.src, code.globals, held)
 
 
 def _has_gaps(node: Node) -> bool:

@@ -19,7 +19,8 @@ from .._forks import renew_lock_in_children
 from . import subclasses
 from .callers import PerCompiledFunction
 from .outputs import find_writes
-from .runner import Call, Runner
+from .recipes import Call
+from .runner import Runner
 from .writer import explain_unsupported
 
 

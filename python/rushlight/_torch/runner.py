@@ -1,7 +1,7 @@
 """Compiles a graph from AOTAutograd, leaving to PyTorch what the compiler refuses."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,10 @@ from .driver import build_driver
 from .higher_order import find_replays
 from .importer import Refusal
 from .outputs import Role, find_own_views
+from .recipes import Call, Recipe
 from .segments import Partition, Segment
 from .translation import Translation
 
-Call = Callable[[Sequence[Any]], Sequence[Any]]
 _RUNS_EAGERLY = "rushlight_runs_eagerly"
 
 
@@ -55,16 +55,17 @@ class Runner:
             partition = Partition(module.graph, self._eager, own_views)
             segments = [step for step in partition.steps if isinstance(step, Segment)]
             translations = {each: self._compile(each) for each in segments}
-            self._translations = {key: value for key, value in translations.items() if value}
-            if len(self._translations) == len(segments):
+            compiled = {segment: each for segment, each in translations.items() if each}
+            if len(compiled) == len(segments):
                 break
-        names = fallback.name_ops(self._eager)
-        self._has_eager_ops = bool(names)
+        eager_ops = fallback.name_ops(self._eager)
+        names = dict(eager_ops)
         for graph in later_graphs if settings.allows_fallback else ():
             names |= fallback.name_ops(fallback.find_foreseeable(graph))
         settings.reporter.report(names)
-        passed = {segment: each.passed for segment, each in self._translations.items()}
-        self._driver = build_driver(module, partition, passed, roles, frozen)
+        passed = {segment: each.passed for segment, each in compiled.items()}
+        driver = build_driver(module, partition, passed, roles, frozen)
+        self.recipe = Recipe([each.recipe for each in compiled.values()], driver, eager_ops)
 
     def _keep_replays_together(self, later_graphs: Sequence[GraphModule]) -> None:
         """PyTorch cannot draw our random numbers again, nor we its. The forward pass decides."""
@@ -89,7 +90,7 @@ class Runner:
         except Refusal as refusal:
             self._rule_out(segment, {refusal.node: refusal.reason}, refusal)
             return None
-        text = translation.text
+        text = translation.recipe.text
         try:
             if text not in self._compiled:
                 self._compiled[text] = building.compile_text(text, settings.flags)
@@ -115,25 +116,13 @@ class Runner:
 
     def load(self, frozen: Mapping[Node, torch.Tensor]) -> Call:
         """`frozen` has the data of each frozen input."""
-        threads, driver = self._settings.flags.get("threads"), self._driver
-        calls = [
-            each.load(self._compiled[each.text], frozen, threads)
-            for each in self._translations.values()
-        ]
         snapshots = {node.name: data for node, data in frozen.items()}
-        if not self._has_eager_ops:
-            return lambda inputs: driver(inputs, calls, snapshots)
+        return self.recipe.load(self._compiled, snapshots, self._settings.flags.get("threads"))
 
-        def call(inputs: Sequence[Any]) -> Sequence[Any]:
-            try:
-                # The graph already has autocast's conversions.
-                with torch._C._DisableAutocast():
-                    return driver(inputs, calls, snapshots)
-            except Error as error:
-                if error.kind != "aliased_arguments":
-                    raise
-                # An op of PyTorch's may have had its effect, so the call must not start again,
-                # as it would for an error of that kind.
-                raise Error(str(error)) from None
 
-        return call
+def load_again(recipe: Recipe, settings: Settings) -> Call:
+    """As `Runner.load`, for the recipe of an earlier runner with the same settings."""
+    texts = dict.fromkeys(each.text for each in recipe.segments)
+    compiled = {text: building.compile_text(text, settings.flags) for text in texts}
+    settings.reporter.report(recipe.eager_ops)
+    return recipe.load(compiled, {}, settings.flags.get("threads"))

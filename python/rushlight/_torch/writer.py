@@ -1,6 +1,7 @@
 """Spells one function of the Torch dialect."""
 
 import contextlib
+import functools
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -43,6 +44,7 @@ class Value(NamedTuple):
     type: str
 
 
+@functools.lru_cache(1024)
 def quote(text: str) -> str:
     def escape(byte: int) -> str:
         return chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}"

@@ -1,0 +1,115 @@
+"""All that it takes to call a compiled graph. It holds no FX node, so the cache can keep it."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._errors import Error
+from .._settings import add_weights
+from .driver import Driver
+from .windows import Window
+
+Call = Callable[[Sequence[Any]], Sequence[Any]]
+# Takes a tuple with the tensor or None that each result goes into, and then the inputs.
+_SegmentCall = Callable[..., Sequence[Any]]
+
+
+@dataclass
+class SegmentRecipe:
+    text: str = ""
+    constants: dict[str, torch.Tensor] = field(default_factory=dict)
+    # The key in the text of each frozen input, by its name in the graph.
+    frozen_keys: dict[str, str] = field(default_factory=dict)
+    # For each argument, its name in errors and the order of its axes.
+    names: list[str] = field(default_factory=list)
+    input_orders: list[list[int]] = field(default_factory=list)
+    result_orders: list[list[int]] = field(default_factory=list)
+    # By the position of an input, its window and whether it is written.
+    windows: dict[int, tuple[Window, bool]] = field(default_factory=dict)
+    is_random: bool = False
+
+    def load(
+        self, compiled: _native.Session, frozen: Mapping[str, torch.Tensor], threads: int | None
+    ) -> _SegmentCall:
+        # Segments with equal text share `compiled`, but not their weights.
+        session = copy.copy(compiled)
+        add_weights(session, self.constants)
+        for name, key in self.frozen_keys.items():
+            session.share_array(key, frozen[name])
+        orders = self.input_orders, self.result_orders
+        caller = _native.Caller(session.load(threads), 0, self.names, True, *orders)
+        call: _SegmentCall = caller.call_into
+        if self.is_random:
+            call = _add_seed(call)
+        return _open_windows(call, self.windows) if self.windows else call
+
+
+@dataclass
+class Recipe:
+    segments: list[SegmentRecipe]
+    driver: Driver
+    # Why PyTorch runs each op that it does, by the op's name.
+    eager_ops: dict[str, str]
+
+    def load(
+        self,
+        compiled: Mapping[str, _native.Session],
+        frozen: Mapping[str, torch.Tensor],
+        threads: int | None,
+    ) -> Call:
+        """`compiled` has the code of each text, and `frozen` the data of each frozen input."""
+        calls = [each.load(compiled[each.text], frozen, threads) for each in self.segments]
+        driver = self.driver.make_function()
+        if not self.eager_ops:
+            return lambda inputs: driver(inputs, calls, frozen)
+
+        def call(inputs: Sequence[Any]) -> Sequence[Any]:
+            try:
+                # The graph already has autocast's conversions.
+                with torch._C._DisableAutocast():
+                    return driver(inputs, calls, frozen)
+            except Error as error:
+                if error.kind != "aliased_arguments":
+                    raise
+                # An op of PyTorch's may have had its effect, so the call must not start again,
+                # as it would for an error of that kind.
+                raise Error(str(error)) from None
+
+        return call
+
+
+def _add_seed(call: _SegmentCall) -> _SegmentCall:
+    return lambda *arguments: call(*arguments, int(torch.randint(2**62, (), device="cpu")))
+
+
+def _open_windows(call: _SegmentCall, windows: Mapping[int, tuple[Window, bool]]) -> _SegmentCall:
+    def attempt(destinations: Any, inputs: Sequence[Any], copies: bool) -> Sequence[Any]:
+        arguments, written = [], []
+        for position, value in enumerate(inputs):
+            if position not in windows:
+                arguments.append(value)
+                continue
+            window, is_written = windows[position]
+            if copies or not (opened := window.open(value)):
+                dense, opened = window.open_copy(value)
+                written += [(value, dense)] * is_written
+            arguments += opened
+        results = call(destinations, *arguments)
+        for value, dense in written:
+            value.data.copy_(dense)
+        return results
+
+    def call_with_windows(destinations: Any, *inputs: Any) -> Sequence[Any]:
+        try:
+            return attempt(destinations, inputs, copies=False)
+        except Error as error:
+            # What encloses them may overlap where the slices themselves do not.
+            if error.kind != "aliased_arguments":
+                raise
+        return attempt(destinations, inputs, copies=True)
+
+    return call_with_windows

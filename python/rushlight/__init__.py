@@ -20,6 +20,7 @@ __all__ = [
     "Program",
     "ValueSpec",
     "compile",
+    "compile_config",
     "export",
     "get_rank",
     "load",
@@ -45,6 +46,17 @@ def compile(
     from ._torch import exporting
 
     return exporting.compile_model(model, args, kwargs, dynamic_shapes, weights, flags)
+
+
+def compile_config(**options: Any) -> Any:
+    """Gives a `CompileConfig` with which `generate` of transformers compiles for the CPU.
+
+    `options` are those of `torch.compile(backend="rushlight")`. `generate` compiles only if it also
+    gets `cache_implementation="static"`.
+    """
+    from ._torch import pipelines
+
+    return pipelines.make_compile_config(options)
 
 
 def export(

@@ -77,4 +77,4 @@ class Code:
             # Autograd must learn that what it has saved is out of date.
             written = (inputs[index] for index in self._written)
             torch.autograd.graph.increment_version([x for x in written if torch.is_tensor(x)])
-        return self._interface.result.nest(iter(results))
+        return self._interface.nest_results(results, args, kwargs)

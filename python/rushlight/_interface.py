@@ -18,8 +18,11 @@ class Tree:
     keys: list[Any] = field(default_factory=list)
     constant: Any = None
     # These serve a class of the user's. A file names no class, so what is loaded lacks them.
-    split: Callable[[Any], Sequence[Any]] | None = None
+    split: Callable[[Any], Sequence[Any] | None] | None = None
     join: Callable[[list[Any]], Any] | None = None
+    # For a result that is the new state of an argument: the argument's position or keyword, and in
+    # place of `join`, a function that takes the argument too.
+    update: tuple[int | str, Callable[[list[Any], Any], Any]] | None = None
 
     def flatten(self, value: Any, path: str, values: list[Any]) -> None:
         if self.kind == "value":
@@ -42,7 +45,7 @@ class Tree:
             if len(value) == len(self.children):
                 return value
         elif self.split:
-            if (items := self.split(value)) and len(items) == len(self.children):
+            if (items := self.split(value)) is not None:
                 return items
         elif self.kind == "dict" and all(hasattr(value, str(key)) for key in self.keys):
             return [getattr(value, str(key)) for key in self.keys]
@@ -51,12 +54,15 @@ class Tree:
             f"{path} must hold {expected}, as it did when the program was compiled", "usage"
         )
 
-    def nest(self, values: Iterator[Any]) -> Any:
+    def nest(self, values: Iterator[Any], get_argument: Callable[[int | str], Any]) -> Any:
         if self.kind == "value":
             return next(values)
         if self.kind == "constant":
             return self.constant
-        items = [child.nest(values) for child in self.children]
+        items = [child.nest(values, get_argument) for child in self.children]
+        if self.update:
+            key, update = self.update
+            return update(items, get_argument(key))
         if self.join:
             return self.join(items)
         if self.kind == "dict":
@@ -138,6 +144,19 @@ class Interface:
                     f"the input '{name}' is missing; the inputs are ({', '.join(names)})", "usage"
                 )
         return values
+
+    def nest_results(
+        self, results: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if self.result.kind == "value":
+            return results[0]
+
+        def get_argument(key: int | str) -> Any:
+            names = self.parameters.keys
+            position = key if isinstance(key, int) else names.index(key)
+            return args[position] if position < len(args) else kwargs[names[position]]
+
+        return self.result.nest(iter(results), get_argument)
 
     def dumps(self) -> str:
         return json.dumps(

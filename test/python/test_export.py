@@ -282,3 +282,12 @@ def test_a_fault_in_a_call_points_at_the_python():
 def test_strides_of_inputs_are_never_guessed():
     with pytest.raises(rushlight.Error, match="depends on the strides"):
         rushlight.compile(lambda x: x.as_strided([2], [3]) + 1, (torch.ones(3, 3).T,))
+
+
+@pytest.mark.parametrize("function", [lambda x, n: x + torch.arange(n), lambda x, n: x * int(n)])
+def test_an_int_that_tracing_has_tied_down_is_checked(function):
+    x, auto = torch.ones(3), torch.export.Dim.AUTO
+    program = rushlight.compile(function, (x, 3), dynamic_shapes=[{0: auto}, auto])
+    assert_close(program(x, 3), function(x, 3))
+    with pytest.raises(rushlight.Error, match="traced assuming"):
+        program(x, 4)

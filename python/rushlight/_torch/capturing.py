@@ -1,5 +1,6 @@
 """Turns whatever the user calls a model into a functional `ExportedProgram`."""
 
+import collections
 import contextlib
 import functools
 import inspect
@@ -16,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from .._errors import Error
 from . import trees
+from .cache_arguments import CacheArguments
 from .functional import find_parts, make_functional
 from .sizes import get_expression, get_shape_env
 from .subclasses import Part
@@ -28,6 +30,7 @@ class Captured:
     assumptions: list[Any]
     # Its weights that come from tensor subclasses, by their names in the program.
     parts: dict[str, Part]
+    caches: CacheArguments
 
 
 def _wrap(function: Callable[..., Any]) -> torch.nn.Module:
@@ -73,8 +76,6 @@ def _explaining_failure(advice: str = "") -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             yield
     except Exception as error:
-        if "Cache" in str(error) and "not a known type" in str(error):
-            advice = "\nnote: pass use_cache=False, or hold the cache in tensors of your own"
         raise Error(f"torch.export cannot capture the model: {error}{advice}") from error
 
 
@@ -85,10 +86,19 @@ def _convert_script(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return TS2EPConverter(model, args, kwargs).convert()
 
 
-def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+def _arrange_examples(model: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    # What a tokenizer or a processor gives is a `UserDict` of a model's keywords.
+    if isinstance(args, collections.UserDict):
+        return (), {**args, **(kwargs or {})}
     if args is None:
         args = [] if kwargs else _find_examples(model)
-    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    args = args if isinstance(args, tuple | list) else (args,)
+    opened = (dict(each) if isinstance(each, collections.UserDict) else each for each in args)
+    return tuple(opened), dict(kwargs or {})
+
+
+def _export(model: Any, caches: CacheArguments, dynamic_shapes: Any) -> ExportedProgram:
+    args, kwargs = caches.examples
     trees.register_dataclasses((args, kwargs))
     seen: set[int] = set()
 
@@ -98,7 +108,7 @@ def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Exported
         seen.add(id(example))
         return _make_real(example.detach() if is_repeated else example)
 
-    args, kwargs = pytree.tree_map(prepare, (args, dict(kwargs or {})))
+    args, kwargs = pytree.tree_map(prepare, (args, kwargs))
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         if dynamic_shapes is not None:
             raise Error(
@@ -114,7 +124,8 @@ def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Exported
         )
     module = model if isinstance(model, torch.nn.Module) else _wrap(model)
     hook = module.register_forward_hook(lambda _, __, result: trees.register_dataclasses(result))
-    with hook, _explaining_failure():
+    with hook, caches.converting(module), _explaining_failure():
+        dynamic_shapes = caches.complete_shapes(module, dynamic_shapes)
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
@@ -147,9 +158,11 @@ def capture(
         )
     with torch.no_grad(), torch._guards.tracing(None), unset_fake_temporarily():
         is_exported = isinstance(model, ExportedProgram)
-        program = model if is_exported else _export(model, args, kwargs, dynamic_shapes)
+        given = ((), {}) if is_exported else _arrange_examples(model, args, kwargs)
+        caches = CacheArguments(*given)
+        program = model if is_exported else _export(model, caches, dynamic_shapes)
         examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
         parts = find_parts(program)
         with _explaining_failure():
             program = make_functional(program)
-    return Captured(program, _find_assumptions(examples), parts)
+    return Captured(program, _find_assumptions(examples), parts, caches)

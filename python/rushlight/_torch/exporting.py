@@ -14,7 +14,7 @@ from .._errors import Error
 from .._interface import Interface, Tree
 from .._program import Program
 from .._settings import Path, ProgramFlags, add_weights, require_known, require_weight_mode
-from . import subclasses, trees
+from . import pipelines, subclasses, trees
 from .building import CompileError, add_reproducer, compile_text, lower_text
 from .capturing import Captured, capture
 from .functional import identify
@@ -86,6 +86,7 @@ def _import(captured: Captured, weights: str) -> _Imported:
 
     inputs = [spec for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     parameters = _describe_parameters(program, inputs)
+    captured.caches.accept_in(parameters)
     names = iter(parameters.name_values())
     for spec in inputs:
         node = placeholders[spec.arg.name]
@@ -131,6 +132,7 @@ def _import(captured: Captured, weights: str) -> _Imported:
                 key, tensor = key and f"{key}.packed", subclasses.pack_codes(tensor, part.code_bits)
             importer.inputs.bind_weight(node, key, tensor, is_written=node in written)
 
+    importer.sizes.require_ints_as_traced()
     for assumption in assumptions:
         importer.sizes.require(assumption)
     outputs = importer.run(program.graph_module)
@@ -165,7 +167,8 @@ def compile_model(
     except CompileError as error:
         raise add_reproducer(error) from None
     add_weights(session, imported.importer.text.weights)
-    return Program(
+    return pipelines.make_program(
+        model,
         session,
         flags,
         imported.interface,

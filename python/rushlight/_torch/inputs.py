@@ -44,7 +44,7 @@ class Inputs:
             self._sizes.bind_tensor(value, [example.shape[a] for a in order or range(example.ndim)])
             self._bind_permuted(node, value, order)
             return
-        if isinstance(example, torch.SymInt):
+        if isinstance(example, torch.SymInt) or type(example) is int:
             self._sizes.bind_int(value, example)
         self._values[node] = value
 

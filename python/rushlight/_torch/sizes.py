@@ -108,6 +108,7 @@ class Sizes:
         self.writer, self._ranges, self._names = Writer(), ranges, names or {}
         self._declared: dict[Any, Value] = {}
         self._sources: dict[Any, Callable[[], Value]] = {}
+        self._ints: list[tuple[Value, Any]] = []
 
     def _declare(self, symbol: Any) -> Value:
         if symbol not in self._declared:
@@ -139,8 +140,18 @@ class Sizes:
                 f"affine_map<()[{names}] -> ({', '.join(map(str, spelled))})> : {argument.type}"
             )
 
-    def bind_int(self, argument: Value, number: torch.SymInt) -> None:
+    def bind_int(self, argument: Value, number: torch.SymInt | int) -> None:
+        self._ints.append((argument, get_expression(number)))
         self._learn(get_expression(number), lambda: argument)
+
+    def require_ints_as_traced(self) -> None:
+        """Tracing may have found an int to be a constant, or to follow from other arguments."""
+        for argument, expression in self._ints:
+            if self.can_compute(expression) and (value := self.compute(expression)) != argument:
+                assumption = f"that {argument.name[1:]} is {expression}"
+                self._assert(
+                    self.writer.compute("aten.eq.int", [argument, value], BOOL), assumption
+                )
 
     def measure(self, tensor: Value, axis: int) -> Value:
         return self.writer.compute("aten.size.int", [tensor, self.writer.make_constant(axis)], INT)
@@ -186,7 +197,9 @@ class Sizes:
             raise Error(
                 f"the model was traced assuming {condition}, which cannot be checked", "unsupported"
             )
-        value = self.compute(condition)
+        self._assert(self.compute(condition), str(condition))
+
+    def _assert(self, value: Value, assumption: str) -> None:
         assert value.type == BOOL
-        message = quote(f"the model was traced assuming {condition}, which these inputs break")
+        message = quote(f"the model was traced assuming {assumption}, which these inputs break")
         self.writer.add_line(f"torch.runtime.assert {value.name}, {message}")

@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .._interface import Tree
+from .cache_arguments import Parts
 
 
 def register_dataclasses(value: Any) -> None:
@@ -39,6 +40,7 @@ class _Container:
 
     kind: Any
     context: Any
+    count: int
 
     def _get_node(self) -> Any:
         # A process that has only unpickled the program has not registered its dataclasses.
@@ -46,11 +48,11 @@ class _Container:
             torch.export.register_dataclass(self.kind)
         return pytree.SUPPORTED_NODES[self.kind]
 
-    def split(self, value: Any) -> list[Any]:
+    def split(self, value: Any) -> list[Any] | None:
         if type(value) is not self.kind:
-            return []
+            return None
         items, context = self._get_node().flatten_fn(value)
-        return list(items) if context == self.context else []
+        return list(items) if context == self.context and len(items) == self.count else None
 
     def join(self, items: list[Any]) -> Any:
         return self._get_node().unflatten_fn(items, self.context)
@@ -60,10 +62,13 @@ def convert(spec: Any, leaves: Iterator[Tree]) -> Tree:
     if spec.is_leaf():
         return next(leaves)
     children = [convert(child, leaves) for child in spec.children()]
+    if spec.type is Parts:
+        made: Tree = spec.context.make_tree(children)
+        return made
     keys = _find_keys(spec)
     tree = Tree("list" if spec.type is list else "tuple" if keys is None else "dict", children)
     tree.keys = keys or []
     if spec.type not in (tuple, list, dict):
-        container = _Container(spec.type, spec.context)
+        container = _Container(spec.type, spec.context, len(children))
         tree.split, tree.join = container.split, container.join
     return tree

@@ -4,6 +4,7 @@
 #include "rushlight/Runtime/Cpu/GuardPages.h"
 #include "rushlight/Runtime/WatchedFile.h"
 #include "rushlight/Support/Descriptor.h"
+#include "rushlight/Support/Wording.h"
 
 #include <algorithm>
 #include <cstring>
@@ -93,8 +94,8 @@ bool rushlight::holdsCodeFor(const ProgramFile &program, const BuildOptions &wan
     return false;
   std::string shortfall = runsHere ? findShortfall(program.requirements) : "";
   if (!shortfall.empty() && wanted.cpu != "host")
-    fail("the code in this .rush file cannot run on this machine, which {}. --cpu=host compiles "
+    fail("the code in this .rush file cannot run on this machine, which {}. {} compiles "
          "it again, and 'rushlight compile FILE --cpu=host -o FILE' does so for good",
-         shortfall);
+         shortfall, spellOption("--cpu=host", "cpu=\"host\""));
   return shortfall.empty();
 }

@@ -2,6 +2,7 @@
 
 #include "rushlight/Formats/FileKind.h"
 #include "rushlight/Support/Format.h"
+#include "rushlight/Support/Wording.h"
 #include "rushlight/Torch/Reader.h"
 
 using llvm::StringRef;
@@ -12,9 +13,9 @@ static constexpr std::string_view howToExport =
     "write the program with rushlight.export(model, args), in Python";
 
 static std::string explainWeights(std::string_view kind) {
-  return format("this is {}, which holds tensors and no program; give it with --parameters or "
-                "--input, and name the .mlir file as the program",
-                kind);
+  return format("this is {}, which holds tensors and no program; give it with {}, and name "
+                "the .mlir file as the program",
+                kind, spellOption("--parameters or --input", "parameters="));
 }
 
 static std::string explainPickle(std::string_view kind) {

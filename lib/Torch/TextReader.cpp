@@ -4,6 +4,7 @@
 #include "Text/Outline.h"
 #include "Text/Respell.h"
 #include "Text/Salvage.h"
+#include "rushlight/Support/Wording.h"
 
 #include <llvm/Support/JSON.h>
 #include <mlir/AsmParser/AsmParser.h>
@@ -195,8 +196,9 @@ static LogicalResult findAndParse(const llvm::MemoryBuffer &file, const Locator 
       // This throws if brackets are nested too deep, which is then the better explanation.
       respell(items);
       throw TextError(getLastCharacter(items.back()),
-                      "the program is cut off here, or a closing bracket is missing; pass "
-                      "--salvage to use the part that is whole");
+                      format("the program is cut off here, or a closing bracket is missing; pass "
+                             "{} to use the part that is whole",
+                             spellOption("--salvage", "salvage=True")));
     }
     if (isCutOff && options.cutOffLine)
       *options.cutOffLine =

@@ -2,6 +2,7 @@
 
 #include "Entry/SourceProgram.h"
 
+#include "rushlight/Support/Wording.h"
 #include "rushlight/Torch/Reader.h"
 
 namespace rushlight::trace {
@@ -15,7 +16,8 @@ Probes::Probes(const std::vector<std::string> &names) {
     size_t start = name.rfind('%');
     if (start == std::string::npos || start + 1 == name.size() ||
         (start != 0 && name[start - 1] != '/'))
-      fail("--return takes %N, %N#K, line:L or PATH/%N, not '{}'", name);
+      fail("{} takes %N, %N#K, line:L or PATH/%N, not '{}'", spellOption("--return", "returns="),
+           name);
     probe.call = name.substr(0, start == 0 ? 0 : start - 1);
     probe.result = name.substr(start);
   }
@@ -64,20 +66,20 @@ void Probes::observe(Operation *op, const Values &results, Call call) {
 
 Values Probes::getCaptured() const {
   Values values;
+  std::string_view option = spellOption("--return", "returns");
   for (const Probe &probe : probes) {
     if (probe.captured)
       llvm::append_range(values, *probe.captured);
     else if (probe.line)
-      fail(
-          "--return={}: no op with a result runs on that line, outside run-time branches and loops",
-          probe.text);
+      fail("{}={}: no op with a result runs on that line, outside run-time branches and loops",
+           option, probe.text);
     else if (probe.call.empty())
-      fail("--return={}: the function computes no value of that name; for one inside a call, put "
+      fail("{}={}: the function computes no value of that name; for one inside a call, put "
            "the module's path or the callee's name first, as in layers.0/{}",
-           probe.text, probe.result);
+           option, probe.text, probe.result);
     else
-      fail("--return={}: no call of a module or function '{}' computes {}", probe.text, probe.call,
-           probe.result);
+      fail("{}={}: no call of a module or function '{}' computes {}", option, probe.text,
+           probe.call, probe.result);
   }
   return values;
 }

@@ -11,6 +11,7 @@
 #include "rushlight/Runtime/Cpu/Launcher.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Session/DefaultFunction.h"
+#include "rushlight/Support/Wording.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -246,6 +247,9 @@ NB_MODULE(_native, module) {
   module.def("get_memory_limit", getMemoryLimit);
   module.def("save_arrays", saveArrays);
   module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
+  setMessagesUseKeywords(true);
+  module.def("set_messages_use_keywords", setMessagesUseKeywords);
+  module.def("spell_option", spellOption);
   translateErrors();
   defineCaching(module);
   defineOptions(module);

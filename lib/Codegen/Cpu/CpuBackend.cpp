@@ -4,6 +4,7 @@
 #include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Memory.h"
 #include "rushlight/Support/Error.h"
+#include "rushlight/Support/Wording.h"
 
 #include "llvm/TargetParser/Triple.h"
 
@@ -41,8 +42,8 @@ public:
 
   void requireRunnable() const override {
     if (std::string shortfall = findShortfall(listFeatures()); !shortfall.empty())
-      fail("code for the CPU '{}' cannot run on this machine, which {}; use --cpu=host", target.cpu,
-           shortfall);
+      fail("code for the CPU '{}' cannot run on this machine, which {}; use {}", target.cpu,
+           shortfall, spellOption("--cpu=host", "cpu=\"host\""));
   }
 
   core::Limits getLimits() const override { return cpuLimits; }

@@ -1,6 +1,7 @@
 #include "Outline.h"
 
 #include "Lexer.h"
+#include "rushlight/Support/Wording.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringMap.h>
@@ -150,8 +151,8 @@ FoundProgram findProgram(StringRef file, size_t number) {
     throw TextError(nullptr, format("--nth-module={}: {}", number, holds));
   size_t index = number > 0 ? number - 1 : findFirstInTorch(programs);
   if (number == 0 && programs.size() > 1)
-    remark = format("{}; taking number {}, which starts here. --nth-module=N takes another", holds,
-                    index + 1);
+    remark = format("{}; taking number {}, which starts here{}", holds, index + 1,
+                    spellOption(". --nth-module=N takes another", ""));
   const Candidate &program = *programs[index];
 
   std::vector<Item> items = program.ops;

@@ -1,6 +1,8 @@
 /// Branches and loops, followed at compile time where they can be, and the ops that stop a program.
 #include "RuntimeControl.h"
 
+#include "rushlight/Support/Wording.h"
+
 #include <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
 
 namespace rushlight::trace {
@@ -100,7 +102,9 @@ static void reachCutOff(Interpreter &interpreter, CutOffOp op) {
   FuncOp function = op.getParentOp();
   std::string probe = suggestProbe(function);
   fail("the file is cut off in '{}', before {}{}", function.getName().str(),
-       interpreter.probes.areWanted() ? "all that --return names is computed" : "it returns",
+       interpreter.probes.areWanted()
+           ? format("all that {} names is computed", spellOption("--return", "returns="))
+           : "it returns",
        probe.empty() ? "" : format("; the last tensor that it computes is {}", probe));
 }
 

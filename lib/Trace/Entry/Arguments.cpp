@@ -1,5 +1,7 @@
 #include "Arguments.h"
 
+#include "rushlight/Support/Wording.h"
+
 namespace rushlight::trace {
 
 /// Half of an int's range, which leaves room to reason about sums without overflow.
@@ -77,9 +79,9 @@ const HostType &Declaration::requireGiven(std::string_view missing) {
   if (!given)
     given = findStaticCast(source);
   if (!given)
-    fail(ErrorKind::UntypedInput,
-         "the program does not declare its {}; give the input, as in --input={}:2x3xf32=random",
-         missing, number);
+    fail(ErrorKind::UntypedInput, "the program does not declare its {}; {}", missing,
+         spellOption(format("give the input, as in --input={}:2x3xf32=random", number),
+                     "call the function to give it one"));
   return *given;
 }
 

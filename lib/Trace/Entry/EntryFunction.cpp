@@ -2,6 +2,7 @@
 
 #include "Arguments.h"
 
+#include "rushlight/Support/Wording.h"
 #include "rushlight/Torch/Reader.h"
 
 namespace rushlight::trace {
@@ -64,10 +65,12 @@ static void requireWhole(FuncOp function) {
   if (!function->hasAttr(torch::cutOffAttrName))
     return;
   std::string probe = suggestProbe(function);
-  throw Failure{
-      function.front().back().getLoc(),
-      format("the file is cut off in '{}', before it returns{}", function.getName().str(),
-             probe.empty() ? "" : "; name a value to compute, such as --return=" + probe)};
+  throw Failure{function.front().back().getLoc(),
+                format("the file is cut off in '{}', before it returns{}", function.getName().str(),
+                       probe.empty() ? ""
+                                     : format("; name a value to compute, such as {}",
+                                              spellOption("--return=" + probe,
+                                                          "returns=\"" + probe + "\"")))};
 }
 
 static Functions traceBody(ModuleTrace &moduleTrace, const Entry &entry, FuncOp traced) {

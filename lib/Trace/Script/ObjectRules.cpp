@@ -1,6 +1,7 @@
 /// Modules, their slots and methods, global slots, and calls.
 #include "Entry/Arguments.h"
 #include "Interpreter.h"
+#include "rushlight/Support/Wording.h"
 
 namespace rushlight::trace {
 
@@ -56,9 +57,9 @@ static Value inferLostSlot(Interpreter &interpreter, const std::string &path, ml
   if (!weightType)
     weightType = findStaticCast(value);
   if (!weightType)
-    fail("the program does not say what type the weight '{}' has; give --parameters with a file "
+    fail("the program does not say what type the weight '{}' has; give {} with a file "
          "that holds it",
-         path);
+         path, spellOption("--parameters", "parameters="));
   return interpreter.state.getWeight("", path, *weightType);
 }
 

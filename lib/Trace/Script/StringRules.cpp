@@ -1,6 +1,8 @@
 /// Strings, all of which are known at compile time.
 #include "Interpreter.h"
 
+#include "rushlight/Support/Wording.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 namespace rushlight::trace {
@@ -59,7 +61,8 @@ static llvm::StringRef getWhole(llvm::StringRef text, int64_t start, int64_t end
 void skipPrinting(Interpreter &interpreter, Operation *op) {
   if (interpreter.moduleTrace.warnedOps.insert(op).second)
     mlir::emitWarning(op->getLoc())
-        << interpreter.graph.source.opName << " prints nothing; use --return to see a value";
+        << interpreter.graph.source.opName
+        << format(" prints nothing; use {} to see a value", spellOption("--return", "returns="));
 }
 
 void addStringRules(Rules &rules) {

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._errors import Error
+from .._native import set_messages_use_keywords, spell_option
 from ._console import report
 from ._extra import needed_for
 from ._sources import ModelSource
@@ -48,7 +49,8 @@ def build(name: str, job: Job, target: Path) -> None:
     ) as child:
         try:
             assert child.stdin
-            pickle.dump((job, target), child.stdin)
+            uses_keywords = spell_option("flag", "keyword") == "keyword"
+            pickle.dump((job, target, uses_keywords), child.stdin)
             child.stdin.flush()
             status = child.wait()
         finally:
@@ -63,7 +65,8 @@ def build(name: str, job: Job, target: Path) -> None:
 
 
 def work_for_parent() -> NoReturn:
-    job, target = pickle.load(sys.stdin.buffer)
+    job, target, uses_keywords = pickle.load(sys.stdin.buffer)
+    set_messages_use_keywords(uses_keywords)
     threading.Thread(target=_end_with_parent, args=[target.parent], daemon=True).start()
     try:
         _work(job, target)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import Error
+from .._native import spell_option
 
 # In the order of preference.
 CHECKPOINTS = (
@@ -106,6 +107,7 @@ def require_floats(config_file: Path) -> None:
             method = scheme.get("quant_method") if isinstance(scheme, dict) else None
             raise Error(
                 f"{config_file}: this checkpoint is quantised by {method or 'a method'}, which "
-                "cannot be read; use its GGUF file, or its float weights with --quantize",
+                "cannot be read; use its GGUF file, or its float weights with "
+                + spell_option("--quantize", "quantize="),
                 "unsupported",
             )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..._errors import Error
+from ..._native import spell_option
 from .._sources import ModelSource
 from .checkpoints import CheckpointTensors, define_checkpoint
 from .definition import Definition, Tensors
@@ -35,7 +36,8 @@ def define(
         formats = sorted({tensor.type for tensor in file.tensors.values()} - set(FLOAT_TYPES))
         if quantize and formats:
             raise file.make_error(
-                f"it is already quantised, as {' and '.join(formats)}; --quantize needs floats",
+                f"it is already quantised, as {' and '.join(formats)}; "
+                f"{spell_option('--quantize', 'quantize=')} needs floats",
                 "usage",
             )
         definition = define_gguf(file)

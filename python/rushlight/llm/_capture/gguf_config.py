@@ -15,6 +15,7 @@ import transformers
 from transformers.integrations.ggml import GGUF_CONFIG_DEFAULTS_MAPPING, GGUF_CONFIG_MAPPING
 from transformers.integrations.gguf.gguf_config_mapping import GGUF_CONFIG_ARCHS, get_gguf_config
 
+from ..._native import spell_option
 from .gguf_file import GgufFile
 
 Fields = dict[str, Any]
@@ -154,7 +155,7 @@ def _find_mapping(file: GgufFile) -> str:
     raise file.make_error(
         f"transformers {transformers.__version__} cannot read the architecture "
         f"'{file.architecture}' from GGUF, only {', '.join(sorted(known))}; the model's own "
-        "checkpoint may work, with --quantize",
+        f"checkpoint may work, with {spell_option('--quantize', 'quantize=')}",
         "unsupported",
     )
 

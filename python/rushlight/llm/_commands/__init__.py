@@ -6,6 +6,7 @@ import warnings
 from argparse import Namespace
 
 from ..._errors import Error
+from ..._native import set_messages_use_keywords
 from .._console import print_to_stderr, report
 from .._extra import needed_for
 from .chat import chat
@@ -36,6 +37,7 @@ _COMMANDS = {"generate": generate, "chat": chat, "serve": _serve, "save": _save}
 
 def main(arguments: list[str]) -> int:
     """Gives the exit status. Scripts rely on one, so nothing gets past this function."""
+    set_messages_use_keywords(False)
     warnings.showwarning = lambda message, *_, **__: report(f"note: {message}")
     try:
         try:

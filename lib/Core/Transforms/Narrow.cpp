@@ -55,13 +55,29 @@ static Part spread(Part part, Value tensor, size_t axis) {
   return part;
 }
 
+/// Right if `divisor` is a factor of `size`. Unlike `floorDiv`, it also cancels a size that is read
+/// from data, which only a check has shown not to be negative.
+static SymInt cancel(SymInt size, SymInt divisor) {
+  if (divisor.getRange().min >= 0)
+    return floorDiv(size, divisor);
+  Shape symbols = size.getSymbols();
+  llvm::append_range(symbols, divisor.getSymbols());
+  Shape standIns = getVariables(".s", Shape(symbols.size(), maxSize));
+  auto replace = [](SymInt value, const Shape &from, const Shape &to) {
+    return value.substitute(
+        [&](SymInt symbol) { return to[llvm::find(from, symbol) - from.begin()]; });
+  };
+  return replace(floorDiv(replace(size, symbols, standIns), replace(divisor, symbols, standIns)),
+                 standIns, symbols);
+}
+
 /// The inverse of `spread`. Gives nothing if the part lies across several axes.
 static std::optional<Place> locate(const Part &part, Value tensor) {
   llvm::ArrayRef<SymInt> sizes = getTensorType(tensor).getSizes();
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     Part within = part;
-    within.outer = floorDiv(part.outer, product(sizes.take_front(axis)));
-    within.inner = floorDiv(part.inner, product(sizes.drop_front(axis + 1)));
+    within.outer = cancel(part.outer, product(sizes.take_front(axis)));
+    within.inner = cancel(part.inner, product(sizes.drop_front(axis + 1)));
     if (spread(within, tensor, axis) == part &&
         within.outer * part.extent * within.inner == sizes[axis])
       return Place{axis, within, within.outer * part.count * within.inner};

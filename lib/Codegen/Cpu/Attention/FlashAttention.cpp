@@ -132,10 +132,8 @@ private:
 
   void emitKeyBlock(const Span &keys) {
     emitter.when(!areIdle(keys), [&] {
-      emitMatrixCopy(emitter, emitter.getBody(KeyBody), group.batch, keys, problem.getDepth(),
-                     step.keyRows, whole.width);
-      emitMatrixCopy(emitter, emitter.getBody(ValueBody), group.batch, keys, problem.getColumns(),
-                     step.valueRows, whole.width);
+      copyKeys(emitter, problem, KeyBody, group.batch, keys, step.keyRows);
+      copyKeys(emitter, problem, ValueBody, group.batch, keys, step.valueRows);
       setFlag(CheckedCopies, SymBool(false));
       emitter.loop(group.count, [&](SymInt item) {
         emitter.when(hiddenKeys ? getFlag(FirstPendingFlag + item) : true,

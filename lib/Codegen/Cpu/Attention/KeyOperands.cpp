@@ -30,13 +30,19 @@ SymBool codegen::areBlank(KernelEmitter &emitter, const AttentionProblem &proble
   return areKeysBlank.isFalse() ? areKeysBlank : areKeysBlank && isBlank(ValueBody);
 }
 
+bool codegen::liesInRows(KernelEmitter &emitter, const AttentionProblem &problem,
+                         AttentionBody body) {
+  return isReadDownColumns(emitter, emitter.getBody(body), getWidth(problem, body).variable,
+                           problem.keyVariable, problem.lanes);
+}
+
 Point codegen::locateTile(KernelEmitter &emitter, const AttentionProblem &problem,
                           AttentionBody body, const Point &batch, SymInt first, int64_t length) {
   SymInt within = SymInt::symbol("within", 0, length - 1), width = getWidth(problem, body).variable;
   SymInt anyKey = SymInt::symbol("tile") * length + within;
   OpSet varying = findFollowers(emitter.getBody(body), [&](Operation &op) {
     SymInt expression = KernelEmitter::getExpression(&op);
-    return expression.substitute(problem.keyVariable, anyKey).dependsOn(within) ||
+    return (length > 1 && expression.substitute(problem.keyVariable, anyKey).dependsOn(within)) ||
            (!width.isConstant() && expression.dependsOn(width));
   });
   Point point = batch.with(problem.keyVariable, first);
@@ -68,8 +74,23 @@ SymBool codegen::assumeHeld(KernelEmitter &emitter, const AttentionProblem &prob
   return holds;
 }
 
+void codegen::copyKeys(KernelEmitter &emitter, const AttentionProblem &problem, AttentionBody body,
+                       const Point &batch, const Span &keys, const Matrix &copy) {
+  auto copyRows = [&](const Point &point, const Span &rows, const Matrix &destination) {
+    emitMatrixCopy(emitter, emitter.getBody(body), point, rows, getWidth(problem, body),
+                   destination, problem.lanes);
+  };
+  if (!liesInRows(emitter, problem, body))
+    return copyRows(batch, keys, copy);
+  // LLVM cannot know that the stores leave the table of pages alone.
+  emitter.loop(keys.count, [&](SymInt row) {
+    copyRows(locateTile(emitter, problem, body, batch, keys.first + row, 1), getWhole(0, 1),
+             getSubmatrix(emitter, copy, row));
+  });
+}
+
 void codegen::prefetchKeys(KernelEmitter &emitter, const AttentionProblem &problem,
-                           AttentionBody body, const Point &point, const Span &keys) {
+                           AttentionBody body, const Point &point, const Span &keys, int level) {
   Span width = getWidth(problem, body);
   for (LoadOp load : emitter.getBody(body).getOps<LoadOp>()) {
     auto isAlong = [&](const Span &span) {
@@ -88,7 +109,7 @@ void codegen::prefetchKeys(KernelEmitter &emitter, const AttentionProblem &probl
           prefetchBytes(emitter,
                         emitter.getAddress(emitter.getPointer(load.getPointer()), dtype,
                                            locateAccess(emitter, load, start)),
-                        inner.count * getByteSize(dtype), 2);
+                        inner.count * getByteSize(dtype), level);
         });
   }
 }

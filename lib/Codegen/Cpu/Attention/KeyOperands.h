@@ -10,6 +10,10 @@ namespace rushlight::codegen {
 SymBool areBlank(KernelEmitter &emitter, const AttentionProblem &problem, const Point &batch,
                  const Span &keys);
 
+/// Whether the elements of each key, or of each value, lie side by side, and those of the next do
+/// not.
+bool liesInRows(KernelEmitter &emitter, const AttentionProblem &problem, AttentionBody body);
+
 /// A point from which to read a tile of keys or of values. It has all that the tile's keys share,
 /// such as the number of their page. The tile must start at a multiple of `length`, and lie within
 /// that many keys.
@@ -21,9 +25,13 @@ Point locateTile(KernelEmitter &emitter, const AttentionProblem &problem, Attent
 SymBool assumeHeld(KernelEmitter &emitter, const AttentionProblem &problem, AttentionBody body,
                    const Span &keys, Point &point);
 
-/// Brings these keys, or their values, into the second-level cache. They must exist, as their pages
-/// may have to be looked up.
+/// Writes these keys, or their values, to the rows of `copy`.
+void copyKeys(KernelEmitter &emitter, const AttentionProblem &problem, AttentionBody body,
+              const Point &batch, const Span &keys, const Matrix &copy);
+
+/// Brings these keys, or their values, into that level of the cache. They must exist, as their
+/// pages may have to be looked up.
 void prefetchKeys(KernelEmitter &emitter, const AttentionProblem &problem, AttentionBody body,
-                  const Point &point, const Span &keys);
+                  const Point &point, const Span &keys, int level);
 
 } // namespace rushlight::codegen

@@ -92,7 +92,7 @@ void QueryBlocks::prefetchShare(SymInt tile) {
     SymInt done = tile * share;
     Span own{rows.variable, rows.first + done, emitter.let(max(min(rows.count - done, share), 0))};
     if (body == KeyBody || body == ValueBody)
-      prefetchKeys(emitter, problem, body, point, own);
+      prefetchKeys(emitter, problem, body, point, own, /*level=*/2);
     else
       emitMatrixPrefetch(emitter, emitter.getBody(body), point, own,
                          body == QueryBody ? problem.getDepth() : problem.getColumns());

@@ -1,7 +1,6 @@
 #include "RowBlock.h"
 
 #include "Common/Arithmetic.h"
-#include "Cpu/Matmul/DotProducts.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -42,7 +41,7 @@ void RowBlock::copyQueries(const Matrix &queries) const {
 static void addScaledRows(KernelEmitter &emitter, const Point &batch, int64_t lanes,
                           TileShape shape, const Span &steps, const Matrix &left,
                           mlir::Block &right, const Span &columns, const Matrix &result,
-                          SymBool accumulates) {
+                          SymBool accumulates, Interleaved interleaved) {
   DType dtype = left.dtype;
   Lanes wide{emitter.chooseWidth(right, columns.variable, shape.columns, lanes)};
   forEachVector(emitter, columns, wide.width, [&](SymInt column, Lanes some) {
@@ -50,6 +49,8 @@ static void addScaledRows(KernelEmitter &emitter, const Point &batch, int64_t la
       return row * result.rowStride + column + wide.getLane();
     };
     auto addStep = [&](SymInt step, Values totals) {
+      if (interleaved)
+        interleaved(step, 1);
       Point at = batch.with(steps.variable, steps.first + step)
                      .along(columns.variable, columns.first + column, some);
       mlir::Value other = emitter.splat(emitter.run(right, at), wide.width);
@@ -74,7 +75,8 @@ static void addScaledRows(KernelEmitter &emitter, const Point &batch, int64_t la
 
 void RowBlock::multiplyInPlace(TileShape shape, const Span &steps, const Matrix &left,
                                AttentionBody body, const Point &point, const Span &columns,
-                               const Matrix &result, SymBool accumulates) const {
+                               const Matrix &result, SymBool accumulates,
+                               Interleaved interleaved) const {
   mlir::Block &right = emitter->getBody(body);
   int64_t lanes = problem->lanes;
   bool usesDotProducts = suitsDotProducts(*emitter, right, steps.variable, columns.variable, lanes);
@@ -83,9 +85,9 @@ void RowBlock::multiplyInPlace(TileShape shape, const Span &steps, const Matrix 
     Matrix own = getSubmatrix(*emitter, result, tile * shape.rows);
     if (usesDotProducts)
       emitDotProducts(*emitter, factors, shape.rows, right, point, steps, columns, own, accumulates,
-                      lanes);
+                      lanes, interleaved);
     else
-      addScaledRows(*emitter, point, lanes, shape, steps, factors, right, columns, own,
-                    accumulates);
+      addScaledRows(*emitter, point, lanes, shape, steps, factors, right, columns, own, accumulates,
+                    interleaved);
   });
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "AttentionSchedule.h"
+#include "Cpu/Matmul/DotProducts.h"
 
 namespace rushlight::codegen {
 
@@ -18,10 +19,10 @@ public:
   void copyQueries(const Matrix &queries) const;
 
   /// Multiplies the rows of `left` by what `body` gives from `point`, which it reads in vectors
-  /// along whichever axis that is contiguous.
+  /// along whichever axis that is contiguous. `interleaved` follows the other axis.
   void multiplyInPlace(TileShape shape, const Span &steps, const Matrix &left, AttentionBody body,
                        const Point &point, const Span &columns, const Matrix &result,
-                       SymBool accumulates) const;
+                       SymBool accumulates, Interleaved interleaved = {}) const;
 
   /// Where the first of its heads is.
   Point batch;

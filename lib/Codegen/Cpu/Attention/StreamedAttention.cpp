@@ -168,7 +168,7 @@ private:
     emitter.when(isUsed, [&] {
       startRows(eq(part, 0));
       emitter.loop(isCold.asInt() * blockTiles, [&](SymInt tile) {
-        prefetchTile(KeyBody, block->batch, first * blockTiles + tile);
+        prefetch({KeyBody, block->batch, emitter.let(first * blockTiles + tile)});
       });
     });
     emitter.loop(count, [&](SymInt step) {
@@ -227,12 +227,23 @@ private:
     });
   }
 
-  void prefetchTile(AttentionBody body, const Point &batch, SymInt number) {
-    SymInt tile = emitter.let(number);
-    emitter.when(firstTile <= tile && tile < min(endTile, floorDiv(problem.keys, tileKeys)), [&] {
-      prefetchKeys(emitter, problem, body,
-                   locateTile(emitter, problem, body, batch, tile * tileKeys, tileKeys),
-                   {problem.keyVariable, tile * tileKeys, tileKeys, tileKeys});
+  /// A tile that is yet to be read.
+  struct Upcoming {
+    AttentionBody body;
+    const Point &batch;
+    SymInt tile;
+  };
+
+  SymBool isWorthFetching(SymInt tile) const {
+    return firstTile <= tile && tile < min(endTile, floorDiv(problem.keys, tileKeys));
+  }
+
+  void prefetch(const Upcoming &upcoming) {
+    SymInt first = upcoming.tile * tileKeys;
+    emitter.when(isWorthFetching(upcoming.tile), [&] {
+      prefetchKeys(emitter, problem, upcoming.body,
+                   locateTile(emitter, problem, upcoming.body, upcoming.batch, first, tileKeys),
+                   {problem.keyVariable, first, tileKeys}, /*level=*/1);
     });
   }
 
@@ -243,31 +254,52 @@ private:
     SymInt count = emitter.let(min(endTile - base, blockTiles) - first, blockTiles);
     emitter.loop(count, [&](SymInt step) {
       SymInt tile = emitter.let(base + first + step);
-      prefetchTile(ValueBody, block->batch, tile);
-      multiplyTile(KeyBody, tile, (first + step) * tileKeys);
+      emitTile(KeyBody, tile, (first + step) * tileKeys, {ValueBody, block->batch, tile});
     });
     SymInt tile = emitter.let(base + first);
     block->forEachRow([&](const Point &point, SymInt row) {
       weighKeys(point, row, getKeys(tile, tile + count), first * tileKeys);
     });
     emitter.loop(blockTiles, [&](SymInt step) {
-      prefetchTile(KeyBody, next, nextNumber * blockTiles + step);
-      emitter.when(first <= step && step < first + count,
-                   [&] { multiplyTile(ValueBody, emitter.let(base + step), step * tileKeys); });
+      Upcoming upcoming{KeyBody, next, emitter.let(nextNumber * blockTiles + step)};
+      emitter.when(
+          first <= step && step < first + count,
+          [&] { emitTile(ValueBody, emitter.let(base + step), step * tileKeys, upcoming); },
+          [&] { prefetch(upcoming); });
     });
   }
 
   /// The tile's products, and then its weights, are in the rows of `scores` from `column` on.
-  void multiplyTile(AttentionBody body, SymInt tile, SymInt column) {
+  void emitTile(AttentionBody body, SymInt tile, SymInt column, const Upcoming &upcoming) {
     Matrix own = getSubmatrix(emitter, scores, 0, column);
-    auto multiply = [&](const Point &point, const Span &keys) {
+    auto multiply = [&](const Point &point, const Span &keys, Interleaved interleaved = {}) {
       if (body == KeyBody)
         block->multiplyInPlace(schedule.keyTile, problem.getDepth(), queries, body, point, keys,
                                own,
-                               /*accumulates=*/false);
+                               /*accumulates=*/false, interleaved);
       else
         block->multiplyInPlace(schedule.valueTile, keys, own, body, point, problem.getColumns(),
-                               means, /*accumulates=*/true);
+                               means, /*accumulates=*/true, interleaved);
+    };
+    Span keys = getKeys(tile, tile + 1), all{keys.variable, keys.first, tileKeys, tileKeys};
+    keys.count = emitter.let(keys.count, tileKeys);
+    Point point = locateTile(emitter, problem, body, block->batch, keys.first, tileKeys);
+    Point held = point;
+
+    // Memory stays busiest if each key that is read asks for one more.
+    auto multiplyHeld = [&] {
+      if (!liesInRows(emitter, problem, KeyBody) || !liesInRows(emitter, problem, ValueBody)) {
+        prefetch(upcoming);
+        return multiply(held, all);
+      }
+      SymInt first =
+          emitter.let(where(isWorthFetching(upcoming.tile), upcoming.tile, tile)) * tileKeys;
+      Point ahead = locateTile(emitter, problem, upcoming.body, upcoming.batch, first, tileKeys);
+      multiply(held, all, [&](SymInt offset, int64_t count) {
+        for (int64_t key = 0; key < count; ++key)
+          prefetchKeys(emitter, problem, upcoming.body, ahead,
+                       {keys.variable, first + offset + key, 1}, /*level=*/1);
+      });
     };
     auto multiplyBlanks = [&] {
       emitter.loop(body == KeyBody ? block->rows.count : 0, [&](SymInt row) {
@@ -275,17 +307,12 @@ private:
           store(load(notes, row, BlankProductNote * whole.width), own, row, key);
       });
     };
-    Span keys = getKeys(tile, tile + 1), all{keys.variable, keys.first, tileKeys, tileKeys};
-    keys.count = emitter.let(keys.count, tileKeys);
-    Point point = locateTile(emitter, problem, body, block->batch, keys.first, tileKeys),
-          held = point;
-    emitter.when(
-        assumeHeld(emitter, problem, body, all, held) && eq(keys.count, tileKeys),
-        [&] { multiply(held, all); },
-        [&] {
-          emitter.when(areBlank(emitter, problem, block->batch, keys), multiplyBlanks,
-                       [&] { multiply(point, keys); });
-        });
+    emitter.when(assumeHeld(emitter, problem, body, all, held) && eq(keys.count, tileKeys),
+                 multiplyHeld, [&] {
+                   prefetch(upcoming);
+                   emitter.when(areBlank(emitter, problem, block->batch, keys), multiplyBlanks,
+                                [&] { multiply(point, keys); });
+                 });
   }
 
   /// Turns a row's products into their shares of the new mean, and scales the old mean to match.

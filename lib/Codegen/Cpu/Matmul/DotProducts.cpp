@@ -47,7 +47,7 @@ static Value sumEach(CodeBuilder &builder, DType dtype, Values vectors) {
 void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, SymInt rows,
                               mlir::Block &right, const Point &point, const Span &depth,
                               const Span &columns, const Matrix &result, SymBool accumulates,
-                              int64_t width) {
+                              int64_t width, Interleaved interleaved) {
   // A tile has as many sums as a vector has lanes, so that they can be finished together.
   int64_t mostRows = rows.getRange().max;
   int64_t tileRows =
@@ -104,6 +104,8 @@ void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, SymInt
     }
   };
   emitter.loop(ceilDiv(columns.count, tileColumns), [&](SymInt tile) {
+    if (interleaved)
+      interleaved(tile * tileColumns, tileColumns);
     if (!rows.isConstant())
       return emitter.loop(ceilDiv(rows, tileRows), [&](SymInt number) {
         emitTile(number * tileRows, std::min(tileRows, mostRows), tile * tileColumns);

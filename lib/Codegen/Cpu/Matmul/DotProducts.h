@@ -14,10 +14,15 @@ constexpr int64_t maxDotProductRows = 8;
 bool suitsDotProducts(KernelEmitter &emitter, mlir::Block &right, SymInt depthVariable,
                       SymInt columnVariable, int64_t width);
 
+/// Further work to do in pieces, between the tiles. It gets the offset and the count of their
+/// columns.
+using Interleaved = llvm::function_ref<void(SymInt, int64_t)>;
+
 /// result[rows, columns] = left[rows, depth] * right, plus the old result if `accumulates`. The
 /// range of `rows` must not exceed `maxDotProductRows`.
 void emitDotProducts(KernelEmitter &emitter, const Matrix &left, SymInt rows, mlir::Block &right,
                      const Point &point, const Span &depth, const Span &columns,
-                     const Matrix &result, SymBool accumulates, int64_t width);
+                     const Matrix &result, SymBool accumulates, int64_t width,
+                     Interleaved interleaved = {});
 
 } // namespace rushlight::codegen

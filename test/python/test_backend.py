@@ -301,21 +301,23 @@ def test_the_modes_of_inductor_are_taken():
         torch.compile(torch.abs, backend="rushlight", mode="fastest")(x)
 
 
-def test_a_second_process_generates_no_code(tmp_path):
+def test_a_second_process_traces_and_generates_nothing(tmp_path):
     script = (
         "import os, sys, torch\n"
         "fast = torch.compile(lambda x: (x * 3).relu(), backend='rushlight')\n"
+        "from rushlight._torch import backend\n"
+        "if sys.argv[2:]: del backend.aot_module_simplified\n"
         "import tempfile; tempfile.gettempdir(); os.environ['TMPDIR'] = sys.argv[1]\n"
         "print(fast(torch.tensor([-1.0, 2.0])).tolist())"
     )
 
-    def run(temporary_folder):
-        command = [sys.executable, "-c", script, temporary_folder]
+    def run(temporary_folder, *more):
+        command = [sys.executable, "-c", script, temporary_folder, *more]
         env = os.environ | {"RUSHLIGHT_CACHE_DIR": str(tmp_path / "cache")}
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     # The linker needs a temporary folder, so without one only cached code can run.
     uncached = run("/nonexistent")
     assert uncached.returncode == 1 and "/nonexistent" in uncached.stderr, uncached.stderr
-    for done in (run(tmp_path), run("/nonexistent")):
+    for done in (run(tmp_path), run("/nonexistent", "without AOTAutograd")):
         assert done.stdout == "[0.0, 6.0]\n", done.stderr

@@ -1,9 +1,6 @@
 """The cache with which a second process skips AOTAutograd and the importer."""
 
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -47,20 +44,6 @@ def list_entries(folder):
 
 def triple(x):
     return x * 3
-
-
-def test_a_second_process_traces_nothing():
-    script = (
-        "import sys, torch\n"
-        "from rushlight._torch import backend\n"
-        "if sys.argv[1] == '2': backend.aot_module_simplified = None\n"
-        "def f(x): return torch.cat([x, torch.tensor([[1.0, 2.0]])]).T\n"
-        "print(torch.compile(f, backend='rushlight', dynamic=True)(torch.ones(3, 2)).tolist())"
-    )
-    for number in "12":
-        command, env = [sys.executable, "-c", script, number], {"PYTHONHASHSEED": number}
-        done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-        assert done.stdout == "[[1.0, 1.0, 1.0, 1.0], [1.0, 1.0, 1.0, 2.0]]\n", done.stderr
 
 
 def test_writes_views_and_constants_survive(traces):

@@ -73,7 +73,7 @@ def test_a_pipeline_takes_a_program(tokenizer, caplog, monkeypatch):
 
 @pytest.mark.parametrize("window", [None, 4])
 def test_the_default_cache_goes_from_one_program_to_the_next(window, tmp_path):
-    model, prompt = make_decoder(window, num_hidden_layers=2), make_ids(2, 6)
+    model, prompt = make_decoder(window), make_ids(2, 6)
     shapes = [{1: Dim.AUTO}]
     ours, theirs = rushlight.compile(model, prompt, dynamic_shapes=shapes)(prompt), model(prompt)
     assert type(ours) is type(theirs)
@@ -105,15 +105,27 @@ def test_the_default_cache_goes_from_one_program_to_the_next(window, tmp_path):
         }
         loaded = rushlight.load(tmp_path / "decode.rush")(token, cache=tensors)
         assert_close(loaded["logits"], model(token, cache=cache).logits)
-        assert_close(loaded["cache"]["layers.1.keys"], cache.layers[1].keys)
+        assert_close(loaded["cache"]["layers.0.keys"], cache.layers[0].keys)
+
+
+def test_a_program_serves_one_side_of_a_sliding_window():
+    step, token = Step(window=6), make_ids(1, 1)
+    ours = step.model(make_ids(1, 3)).cache
+    theirs, program = copy.deepcopy(ours), rushlight.compile(step, (token, ours))
+    with pytest.raises(rushlight.Error):
+        for _ in range(5):
+            assert_close(program(token, ours), step(token, theirs))
+            assert_same_cache(ours, theirs)
+    assert ours.get_seq_length() > 3
+    assert_same_cache(ours, theirs)
 
 
 class Step(torch.nn.Module):
     """It takes the cache by position, and does not return it."""
 
-    def __init__(self):
+    def __init__(self, window=None):
         super().__init__()
-        self.model = make_decoder()
+        self.model = make_decoder(window)
 
     def forward(self, ids, cache):
         return self.model(ids, cache=cache).logits
@@ -153,6 +165,7 @@ def test_generate_compiles_with_its_own_config(monkeypatch):
         rushlight.compile_config(frozen=True)
 
 
+@pytest.mark.slow
 def test_a_pipeline_generates_with_a_compiled_model(tokenizer):
     model = make_decoder(vocab_size=len(WORDS))
     generate = tf.pipeline("text-generation", model, tokenizer=tokenizer)

@@ -133,7 +133,10 @@ class CacheArguments:
         given = dict(dynamic_shapes or {})
 
         def leave_open(leaf: Any) -> Any:
-            return dict.fromkeys(range(leaf.ndim), Dim.AUTO) if torch.is_tensor(leaf) else Dim.AUTO
+            if not torch.is_tensor(leaf):
+                return Dim.AUTO
+            # PyTorch would warn that it takes the others for constants.
+            return {axis: Dim.AUTO for axis, size in enumerate(leaf.shape) if size > 1}
 
         def choose(name: str, value: Any) -> Any:
             if name in given:

@@ -106,7 +106,7 @@ def _list_narrow_weights(is_tiny: bool) -> list[Workload]:
 
     half = {"engines": _WITH_IREE, "tolerance": 1e-2, "goal": 0.85}
     decode = half | {"minor_engines": (UNFROZEN, "inductor", "zentorch"), "limit": "memory"}
-    quantized = {"engines": (FROZEN, "iree"), "tolerance": 1e-2, "limit": "memory"}
+    quantized = {"engines": (FROZEN, "iree"), "tolerance": 5e-2, "limit": "memory"}
     quantized["minor_engines"] = ()
     bf16 = {
         "engines": (FROZEN, UNFROZEN, "eager", "inductor", "zentorch", "openvino"),

@@ -14,6 +14,9 @@ from safetensors.numpy import load_file, save_file
 from bench import report
 from bench.case import Case, Failure
 from bench.catalog import list_workloads
+from bench.generation import race, worker
+from bench.generation import report as generation_report
+from bench.generation.files import Sizes
 from bench.processes import Child
 from bench.results import Result, Results
 from bench.runner import measure_distance, measure_error
@@ -178,6 +181,33 @@ def test_targets_follow_from_the_figures():
         "static ones | **missed** on 1 of 1 | Three convolutional blocks, 56 x 56, symbolic: 0.80x",
         "as long to compile | met on 1 of 1 |",
         "eager's speed | **missed** on 2 of 2 | topk: 0.50x, 47.4% short; pow: no result |",
+    ]:
+        assert expected in text
+
+
+def test_divergence_is_kullback_leiblers():
+    expected, logits = np.log([[0.5, 0.5], [0.9, 0.1]]), np.log([[0.25, 0.75], [0.9, 0.1]]) + 500
+    assert worker.measure_divergence(expected, logits) == pytest.approx(np.log(4 / 3) / 4)
+
+
+def test_generation_is_set_beside_the_better_of_llama_cpps_settings(tmp_path):
+    def timed(prefill, decode, peak, divergence):
+        rounds = [{100: [seconds, seconds, 99]} for seconds in (prefill, decode)]
+        return race.Figures(0.5, *rounds, peak, divergence)
+
+    figures = {
+        "rushlight": timed(1, 0.1, 110e6, 0.03),
+        "llama.cpp-flash": timed(8, 0.4, 100e6, 0.04),
+        "llama.cpp-plain": timed(9, 0.2, 200e6, 0.02),
+    }
+    races = [race.Race("file", Sizes(9, 890_000_000, 1_000_000), 20e9, figures)]
+    settings = race.Settings(tmp_path, list(figures), [100], 20, 3, 2, True)
+    text = generation_report.spell(races, settings, "")
+    for expected in [
+        "| prompt of 100 | 100.0 | 12.5 | 8.00 |",
+        "| decoding after 100 | 10.0 | 5.0 | 2.00 | 10.0 (50%) | 5.0 (25%) |",
+        "mean of 2 ratios is 4.00, and the least is 2.00",
+        "| file | 110 | 100 | 1.10 | 0.50 | 0.50 | 0.03 | 0.02 | 1.50 |",
     ]:
         assert expected in text
 

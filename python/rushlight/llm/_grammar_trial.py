@@ -1,7 +1,8 @@
 """Tries a grammar in a process of its own before this one compiles it.
 
-llguidance overflows the stack on a long chain of references, and works without end on some patterns,
-and a thread can be neither saved from the one nor stopped in the other. The child runs this file.
+llguidance overflows the stack on a long chain of references, and works without end on some
+patterns. A thread can be neither saved from the one nor stopped in the other. The child runs this
+file.
 """
 
 import hashlib

@@ -121,6 +121,14 @@ def test_a_stream_adds_up_to_the_whole(model, server, chat):
     assert raw.startswith(b"data: {") and raw.endswith(b"}\n\ndata: [DONE]\n\n")
 
 
+def test_characters_split_across_tokens_stream_whole(chat):
+    chunks = chat(response_format=as_format({"const": "你好 🎉"}), stream=True, logprobs=True)
+    choices = [chunk.choices[0] for chunk in chunks]
+    assert "".join(each.delta.content for each in choices) == '"你好 🎉"'
+    pieces = [bytes(token.bytes) for each in choices for token in each.logprobs.content]
+    assert len(pieces) > 10 and b"".join(pieces).decode() == '"你好 🎉"'
+
+
 def test_concurrent_clients_get_what_they_would_alone(complete):
     def ask(number):
         return complete(prompt="the " * number, seed=number, max_tokens=40).choices[0].text
@@ -233,7 +241,7 @@ def test_tools_are_called_and_answered(server, chat):
     assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
     assert call.function.name == "run" and fits(call.function.arguments)
 
-    fields = {"tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False}
+    fields = {"tools": TOOLS, "tool_choice": "required"}
     with server.client.chat.completions.stream(model="tiny", messages=MESSAGES, **fields) as stream:
         streamed = stream.get_final_completion().choices[0]
     assert [fits(each.function.arguments) for each in streamed.message.tool_calls] == [True]

@@ -137,7 +137,7 @@ class _ToolCall(_Object):
 
 class Message(_Object):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: _List[_TextPart] | str | None = None
+    content: str | _List[_TextPart] | None = None
     name: str | None = None
     tool_calls: _List[_ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
@@ -182,7 +182,7 @@ class ToolChoice(_Object):
 
 
 class ChatRequest(GenerationRequest):
-    messages: _Some[Message]
+    messages: Annotated[_Some[Message], Field(max_length=4096)]
     max_completion_tokens: _Count | None = None
     logprobs: bool = False
     top_logprobs: _Alternatives = 0

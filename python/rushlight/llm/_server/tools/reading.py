@@ -116,8 +116,9 @@ class CallReader:
         for _, start in zip(range(_MOST_TRIES), starts, strict=False):
             cursor = _Cursor(text, start.start())
             if calls := self._read_calls(cursor):
-                before = "" if self._is_required else text[: start.start()].rstrip()
-                return before + text[cursor.place :].rstrip(), calls
+                content = text[: start.start()].rstrip() + text[cursor.place :].rstrip()
+                # Beside forced calls there is only the lead, and perhaps a call that was cut short.
+                return "" if self._is_required else content, calls
         return text, []
 
     def _read_calls(self, cursor: _Cursor) -> list[Call]:

@@ -98,6 +98,8 @@ class ToolUse:
         special_tokens = {text: id for id, text in self._tokens.items() if is_special(id)}
         writer = GrammarWriter(self._format, special_tokens)
         if self._is_required:
+            # A model that was not trained on the format tends to repeat its call without end.
+            allows_several = allows_several and self._own_format is not None
             return grammars.compile(writer.write_required(self._schemas, allows_several))
         mark = self.reader.mark
         grammar = writer.write_optional(self._schemas, allows_several, mark, content, self._ends)

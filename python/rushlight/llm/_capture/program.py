@@ -133,6 +133,11 @@ class _Capture:
                     return broken
         return None
 
+    def _require_one_path(self, tracer: Tracer, new: int, batch: int = 1) -> None:
+        starts = _list_lengths(self._context - new)
+        if broken := self._find_broken_assumption(tracer, new, starts, batch):
+            raise Error(f"its code takes another path unless {broken}", "unsupported")
+
     def _add_embed(self) -> None:
         tracer = Tracer()
         tokens = tracer.make_tensor([tracer.make_size("T", _EXAMPLE_CHUNK, 1, self._context)])
@@ -181,32 +186,32 @@ class _Capture:
         if any(pool.kind == "slots" and number not in read for number, pool in pools):
             # The model's code for several tokens always starts from an empty state.
             return ()
-        example = min(_EXAMPLE_CHUNK, longest)
-        starts = _list_lengths(self._context - example)
-        if broken := self._find_broken_assumption(tracer, example, starts):
-            raise Error(f"its code takes another path unless {broken}", "unsupported")
+        self._require_one_path(tracer, min(_EXAMPLE_CHUNK, longest))
         self.text.add_function("prefill", tracer, signature, module)
         lengths = range(2, longest + 1)
         return tuple(new for new in lengths if not self._find_broken_assumption(tracer, new, [0]))
 
-    def _add_decode(self, largest_batch: int) -> bool:
-        """False if the rows of a batch could not have different lengths."""
+    def _add_decode(self, largest_batch: int) -> None:
         tracer = Tracer()
         batch = tracer.make_size("B", 3, 1, largest_batch)
         is_padded = largest_batch > 1
         inputs = {"tokens": tracer.make_tensor([batch])}
         signature = self._make_signature(tracer, inputs, [batch], is_padded)
         module = self._trace(tracer, self._steps.decode, signature)
-        starts = _list_lengths(self._context - 1)
-        found = (self._find_broken_assumption(tracer, 1, starts, n) for n in {1, largest_batch})
-        broken = next(filter(None, found), None)
+        for size in {1, largest_batch}:
+            self._require_one_path(tracer, 1, size)
         tables = (inputs[name] for name in ("pages", "source_pages") if name in inputs)
-        if is_padded and (broken or any(computes_with(module, x.shape[1]) for x in tables)):
-            return False
-        if broken:
-            raise Error(f"its code takes another path unless {broken}", "unsupported")
+        if is_padded and any(computes_with(module, table.shape[1]) for table in tables):
+            raise Error("its code computes with the padded number of keys", "unsupported")
         self.text.add_function("decode", tracer, signature, module)
-        return True
+
+    def _add_widest_decode(self) -> int:
+        """Gives the largest batch. Code that cannot take rows of different lengths gets one row."""
+        with contextlib.suppress(Exception):
+            self._add_decode(_LARGEST_BATCH)
+            return _LARGEST_BATCH
+        self._add_decode(1)
+        return 1
 
     def add_functions(self, cache_dtype: str, report: Callable[[str], None]) -> Description:
         model = self._definition.model
@@ -221,7 +226,7 @@ class _Capture:
         report("Capturing how the model reads a prompt")
         chunk_lengths = self._add_prefill()
         report("Capturing how the model decodes")
-        largest_batch = next(size for size in (_LARGEST_BATCH, 1) if self._add_decode(size))
+        largest_batch = self._add_widest_decode()
         return Description(
             kind="encoder-decoder" if self._source else "decoder",
             vocabulary=vocabulary,

@@ -97,8 +97,8 @@ class Place:
             raise UncacheableError("PyTorch's caches are off")
         if settings.flags.get("freeze"):
             raise UncacheableError("which weights are frozen may change from call to call")
-        self._context: Any = torch._guards.TracingContext.get()
-        self._shapes = self._context.fake_mode.shape_env
+        context: Any = torch._guards.TracingContext.get()
+        self._context, self._shapes = context, context.fake_mode.shape_env
         key = make_key(module, examples, self._shapes, settings)
         self._paths = [folder.path / f"{_PREFIX}{key}-{n}" for n in range(_MAX_VARIANTS)]
         self._max_bytes = folder.max_bytes // 4

@@ -150,6 +150,7 @@ def _describe_inputs(module: GraphModule, examples: Sequence[Any]) -> Iterator[A
 def _describe_sizes(shapes: Any) -> list[Any]:
     """What is known about the symbols so far, which tracing and compiling may rely on."""
     return [
+        shapes.settings,
         [_print(guard.expr) for guard in shapes.guards],
         sorted(f"{symbol} {bounds}" for symbol, bounds in shapes.var_to_range.items()),
         sorted(f"{symbol} {value}" for symbol, value in shapes.replacements.items()),

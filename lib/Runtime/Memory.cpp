@@ -61,9 +61,11 @@ static Buffer mapHugePages(int64_t bytes) {
 Buffer rushlight::allocateBuffer(int64_t bytes) {
   if (bytes < 0 || bytes >= hugePageBytes)
     return mapHugePages(bytes);
-  void *memory =
-      std::aligned_alloc(bufferAlignment, roundUp(std::max<int64_t>(bytes, 1), bufferAlignment));
+  // glibc's `aligned_alloc` cannot reuse a freed buffer for another of its size, as it looks for a
+  // larger one. Loading would then leave a hole in the heap for each small weight.
+  void *memory = std::malloc(roundUp(bytes, bufferAlignment) + bufferAlignment);
   if (!memory)
     failForMemory("a buffer", bytes);
-  return {static_cast<std::byte *>(memory), [](std::byte *start) { std::free(start); }};
+  return {reinterpret_cast<std::byte *>(roundUp(intptr_t(memory), bufferAlignment)),
+          [memory](std::byte *) { std::free(memory); }};
 }

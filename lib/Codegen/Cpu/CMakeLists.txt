@@ -15,7 +15,7 @@ rushlight_mlir_library(RushlightCodegenCpu
     Attention/FlashStep.cpp Attention/HiddenKeys.cpp Attention/KeyOperands.cpp
     Attention/KeyParts.cpp Attention/OnlineSoftmax.cpp Attention/QueryBlocks.cpp
     Attention/RowBlock.cpp Attention/RowwiseAttention.cpp Attention/SplitKeys.cpp
-    Attention/StreamedAttention.cpp
+    Attention/LiveTiles.cpp Attention/StreamedAttention.cpp
     Convolution/ConvolutionKernel.cpp Convolution/ConvolutionProblem.cpp
     Convolution/DirectGradient.cpp Convolution/DirectKernel.cpp Convolution/Strips.cpp
     Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp

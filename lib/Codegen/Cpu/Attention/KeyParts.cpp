@@ -70,7 +70,7 @@ void codegen::finishRow(KernelEmitter &emitter, const AttentionProblem &problem,
 
 Workload codegen::emitMergeOfParts(KernelEmitter &emitter, const AttentionProblem &problem,
                                    const OnlineSoftmax &softmax) {
-  SoftmaxWeights weights(emitter, problem, softmax, streamedBlockKeys);
+  SoftmaxWeights weights(emitter, problem, softmax);
   SymInt parts = problem.keys, width = roundUp(problem.columns, problem.lanes);
   Matrix mean{emitter.reserveScratch(width * sizeof(float)), DType::F32, width};
   Shape variables = problem.batchVariables, extents = problem.batchExtents;

@@ -42,13 +42,14 @@ void updateRow(KernelEmitter &emitter, const Matrix &row, SymInt length, int64_t
 /// The arithmetic of an online softmax. Keys whose weights are 0 change no bit of a state or a
 /// mean, so it does not matter how many there are, nor whether they are left out.
 ///
-/// The weights are the exponentials over a power of two that covers a block's keys, so a block's
-/// sum of weighted values overflows no sooner than a mean would. If the maximum is not finite they
-/// are all 0, and the total is NaN in the end.
+/// If the maximum is not finite the weights are all 0, and the total is NaN in the end.
 class SoftmaxWeights {
 public:
+  /// The weights are exponentials, down to the subnormal ones. With `summedKeys` they are cheaper,
+  /// and are divided by a power of two that covers so many keys. A sum of that many weighted values
+  /// then overflows no sooner than a mean would.
   SoftmaxWeights(KernelEmitter &emitter, const AttentionProblem &problem,
-                 const OnlineSoftmax &softmax, int64_t blockKeys);
+                 const OnlineSoftmax &softmax, std::optional<int64_t> summedKeys = {});
 
   SoftmaxState getInitialState();
   SoftmaxState getStateOfEqualScores(mlir::Value score, SymInt count);
@@ -63,16 +64,17 @@ public:
   mlir::Value finish(Point point, const SoftmaxState &state);
 
 private:
-  /// e^x / 2^shiftDown, for x up to 0. It is 0 for NaN, and where it would be subnormal.
+  /// e^x / 2^shiftDown, for x up to 0. It is 0 for NaN, and if cheap, where it would be subnormal.
   mlir::Value emitExp(mlir::Value x, int64_t shiftDown);
   /// What the total would be under a greater maximum.
   mlir::Value rescale(const SoftmaxState &state, mlir::Value max);
   mlir::Value divideByTotal(mlir::Value value, mlir::Value total);
   mlir::Value number(double value);
 
-  KernelEmitter &builder;
+  KernelEmitter &emitter;
   const AttentionProblem &problem;
   const OnlineSoftmax &softmax;
+  bool isCheap;
   /// The exponent of that power of two.
   int halvings;
 };

@@ -74,8 +74,7 @@ void QueryBlocks::planPrefetches(const QueryGroup &group, SymInt item, const Que
   };
   SymBool isFirst = eq(keys.first, 0), isLast = keys.first + keys.count >= problem.keys;
   add(ResultBody, block.head, block.queries, isFirst);
-  // Past the last item of a head this lies outside the queries, which a prefetch may do.
-  QueryBlock later = locate(next, item);
+  QueryBlock later = locate(next, emitter.let(min(item, sharingItems - 1 - next.first)));
   add(QueryBody, later.head, later.queries, isFirst);
 
   SymInt number = emitter.let(where(isLast, next.number, group.number));

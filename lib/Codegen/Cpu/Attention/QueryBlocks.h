@@ -58,7 +58,7 @@ private:
   KernelEmitter &emitter;
   const AttentionProblem &problem;
   const AttentionSchedule &schedule;
-  /// The group that follows the one being visited, or the same again at the very end.
+  /// Where the group after the one being visited begins. After the last, that is its own head.
   QueryGroup next;
   std::vector<Upcoming> upcoming;
 };

@@ -1,12 +1,10 @@
 #include "StreamedAttention.h"
 
-#include "BoxEvaluator.h"
 #include "Common/Arithmetic.h"
 #include "KeyOperands.h"
 #include "KeyParts.h"
+#include "LiveTiles.h"
 #include "RowBlock.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
 #include <numeric>
@@ -17,35 +15,13 @@ using mlir::Value;
 
 static constexpr int64_t tileKeys = streamedTileKeys, blockTiles = streamedBlockKeys / tileKeys;
 
-/// The greatest number up to `most` for which `holds` does, or else 0. If it holds for one, it must
-/// for all that are less.
-static SymInt findGreatest(KernelEmitter &emitter, SymInt most,
-                           llvm::function_ref<SymBool(SymInt)> holds) {
-  SymBool isAny = holds(1) && most > 0;
-  if (isAny.isFalse())
-    return 0;
-  Value zeros = emitter.make<mlir::math::CountLeadingZerosOp>(emitter.evaluate(most));
-  SymInt steps = isAny.asInt() * (64 - emitter.name(zeros, 64));
-  Values range = emitter.loop(steps, {emitter.evaluate(isAny.asInt()), emitter.evaluate(most)},
-                              [&](SymInt, const Values &old) -> Values {
-                                SymInt low = emitter.name(old[0]), high = emitter.name(old[1]);
-                                SymInt middle = emitter.let(ceilDiv(low + high, 2));
-                                SymBool isBelow =
-                                    SymBool::fromBit(emitter.let(holds(middle).asInt(), 1));
-                                return {emitter.evaluate(where(isBelow, middle, low)),
-                                        emitter.evaluate(where(isBelow, high, middle - 1))};
-                              });
-  return emitter.name(range[0], most);
-}
-
 namespace {
 class StreamedAttention {
 public:
   StreamedAttention(KernelEmitter &emitter, const AttentionProblem &problem,
                     const AttentionSchedule &schedule, const OnlineSoftmax &softmax)
       : emitter(emitter), problem(problem), schedule(schedule), softmax(softmax),
-        weights(emitter, problem, softmax, streamedBlockKeys), whole{problem.lanes},
-        tiles(ceilDiv(problem.keys, tileKeys)) {
+        weights(emitter, problem, softmax), whole{problem.lanes} {
     auto reserve = [&](SymInt length) -> Matrix {
       SymInt stride = roundUp(length, std::max(schedule.valueTile.columns, tileKeys)) + whole.width;
       return {emitter.reserveScratch(schedule.blockRows * stride * sizeof(float)), DType::F32,
@@ -67,7 +43,7 @@ public:
       nextBatch =
           RowBlock(emitter, problem, schedule, emitter.let(min(index + 1, blocks - 1))).batch;
       prepareRows();
-      findLiveTiles();
+      live = findLiveTiles(emitter, problem, softmax, block->batch);
       SymInt firstPart = emitter.let(max(emitter.begin - index * parts, 0));
       emitter.loop(min(emitter.end - index * parts, parts) - firstPart, [&](SymInt step) {
         emitPart(parts == 1 ? 0 : emitter.let(firstPart + step), eq(offset + step, 0));
@@ -113,14 +89,6 @@ private:
               [&](Value old, SymInt) { return combine(Combiner::Product, old, factor); });
   }
 
-  /// The keys of the tiles in [first, end).
-  Span getKeys(SymInt first, SymInt end) const {
-    SymInt count = (end - first) * tileKeys;
-    int64_t multiple = std::gcd(getKnownDivisor(problem.keys), tileKeys);
-    return {problem.keyVariable, first * tileKeys,
-            multiple == tileKeys ? count : min(count, problem.keys - first * tileKeys), multiple};
-  }
-
   void prepareRows() {
     block->copyQueries(queries);
     emitter.loop(block->rows.count, [&](SymInt row) {
@@ -134,36 +102,16 @@ private:
     });
   }
 
-  /// Leaves out the tiles at either end whose keys are blank and have one score.
-  void findLiveTiles() {
-    auto areIdle = [&](SymInt first, SymInt end) {
-      Span keys = getKeys(first, end);
-      SymBool isBlank = areBlank(emitter, problem, block->batch, keys);
-      if (isBlank.isFalse())
-        return isBlank;
-      Point point = block->batch;
-      point.values[softmax.product] = emitter.constant(emitter.getF32Type(), 0);
-      BoxEvaluator box(emitter, point,
-                       {keys, getWhole(problem.queryVariable, problem.queries),
-                        problem.getMembers(block->batch)});
-      return isBlank && box.findUniform(softmax.score).holds;
-    };
-    endTile = emitter.let(tiles - findGreatest(emitter, tiles, [&](SymInt count) {
-                            return areIdle(tiles - count, tiles);
-                          }));
-    firstTile = findGreatest(emitter, endTile, [&](SymInt count) { return areIdle(0, count); });
-  }
-
   SymInt findFirstBlock(SymInt part) {
-    SymInt first = floorDiv(firstTile, blockTiles);
+    SymInt first = floorDiv(live.first, blockTiles);
     return emitter.let(first + floorMod(part - first, schedule.parts));
   }
 
   /// Nothing has fetched the keys of a thread's first block, so it is `cold`.
   void emitPart(SymInt part, SymBool isCold) {
-    SymInt first = findFirstBlock(part), end = emitter.let(ceilDiv(endTile, blockTiles));
+    SymInt first = findFirstBlock(part), end = emitter.let(ceilDiv(live.end, blockTiles));
     SymInt count =
-        emitter.let(ceilDiv(end - first, schedule.parts) * (firstTile < endTile).asInt());
+        emitter.let(ceilDiv(end - first, schedule.parts) * (live.first < live.end).asInt());
     SymBool isUsed = count > 0 || eq(part, 0);
     emitter.when(isUsed, [&] {
       startRows(eq(part, 0));
@@ -208,8 +156,8 @@ private:
 
   /// The idle keys at the ends add nothing to a mean of zeros, so they come first.
   void startRows(SymBool takesIdleKeys) {
-    SymInt before = emitter.let(min(firstTile * tileKeys, problem.keys));
-    SymInt after = emitter.let(max(problem.keys - endTile * tileKeys, 0));
+    SymInt before = emitter.let(min(live.first * tileKeys, problem.keys));
+    SymInt after = emitter.let(max(problem.keys - live.end * tileKeys, 0));
     block->forEachRow([&](const Point &point, SymInt row) {
       storeState(weights.getInitialState(), row);
       updateRow(emitter, getSubmatrix(emitter, means, row), problem.columns, whole.width,
@@ -235,7 +183,7 @@ private:
   };
 
   SymBool isWorthFetching(SymInt tile) const {
-    return firstTile <= tile && tile < min(endTile, floorDiv(problem.keys, tileKeys));
+    return live.first <= tile && tile < min(live.end, floorDiv(problem.keys, tileKeys));
   }
 
   void prefetch(const Upcoming &upcoming) {
@@ -250,15 +198,15 @@ private:
   /// Reading the keys fetches their values, and reading those fetches the keys that come next.
   void emitBlock(SymInt number, const Point &next, SymInt nextNumber) {
     SymInt base = number * blockTiles;
-    SymInt first = emitter.let(max(firstTile - base, 0), blockTiles - 1);
-    SymInt count = emitter.let(min(endTile - base, blockTiles) - first, blockTiles);
+    SymInt first = emitter.let(max(live.first - base, 0), blockTiles - 1);
+    SymInt count = emitter.let(min(live.end - base, blockTiles) - first, blockTiles);
     emitter.loop(count, [&](SymInt step) {
       SymInt tile = emitter.let(base + first + step);
       emitTile(KeyBody, tile, (first + step) * tileKeys, {ValueBody, block->batch, tile});
     });
     SymInt tile = emitter.let(base + first);
     block->forEachRow([&](const Point &point, SymInt row) {
-      weighKeys(point, row, getKeys(tile, tile + count), first * tileKeys);
+      weighKeys(point, row, getKeysOfTiles(problem, tile, tile + count), first * tileKeys);
     });
     emitter.loop(blockTiles, [&](SymInt step) {
       Upcoming upcoming{KeyBody, next, emitter.let(nextNumber * blockTiles + step)};
@@ -281,7 +229,8 @@ private:
         block->multiplyInPlace(schedule.valueTile, keys, own, body, point, problem.getColumns(),
                                means, /*accumulates=*/true, interleaved);
     };
-    Span keys = getKeys(tile, tile + 1), all{keys.variable, keys.first, tileKeys, tileKeys};
+    Span keys = getKeysOfTiles(problem, tile, tile + 1),
+         all{keys.variable, keys.first, tileKeys, tileKeys};
     keys.count = emitter.let(keys.count, tileKeys);
     Point point = locateTile(emitter, problem, body, block->batch, keys.first, tileKeys);
     Point held = point;
@@ -348,14 +297,14 @@ private:
   const OnlineSoftmax &softmax;
   SoftmaxWeights weights;
   Lanes whole;
-  SymInt tiles, parts;
+  SymInt parts;
   /// In scratch memory, with a row for each row of the block.
   Matrix queries, scores, means, notes;
 
   /// The state of the block of rows that is being emitted.
   std::optional<RowBlock> block;
   Point nextBatch;
-  SymInt firstTile, endTile;
+  LiveTiles live;
 };
 } // namespace
 

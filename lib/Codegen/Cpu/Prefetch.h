@@ -4,6 +4,9 @@
 
 namespace rushlight::codegen {
 
+/// So many bytes of a stream must be on their way, for one core to keep memory busy.
+constexpr int64_t streamedBytesAhead = 6 << 10;
+
 /// Brings what `body` reads and writes over a rectangle into the second-level cache.
 void emitMatrixPrefetch(KernelEmitter &emitter, mlir::Block &body, const Point &point,
                         const Span &rows, const Span &columns);

@@ -104,6 +104,8 @@ public:
             .leftCopyRows = chooseLeftCopyRows(),
             .right = chooseRightAccess(blockRows),
             .streamsRight = streamsRight(),
+            .streamsOneTile = problem.isPacked() && !problem.rows.isConstant() &&
+                              readsLeftInPlace() && hasPlainRows(problem.left),
             .prefetching = choosePrefetching(),
             .hasEpilogueInRegisters = keepsEpilogueInRegisters(blockDepth)};
   }

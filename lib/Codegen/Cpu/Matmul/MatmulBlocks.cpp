@@ -1,5 +1,7 @@
 #include "MatmulBlocks.h"
 
+#include "Cpu/Prefetch.h"
+
 using namespace rushlight;
 using namespace rushlight::codegen;
 
@@ -19,7 +21,8 @@ void MatmulBlocks::forEachRun(llvm::function_ref<void(const PanelRun &)> visit) 
     SymInt count = emitter.let(min(emitter.end - block * panels, panels) - first);
     if (depthBlocks == 1)
       return visit({point, rows, first, count, keepsLeftCopy ? emitter.keepBlock(block) : false});
-    SymInt groups = emitter.let(ceilDiv(count, schedule.groupPanels));
+    SymInt groups =
+        emitter.let(where(schedule.isOneStream(), count, ceilDiv(count, schedule.groupPanels)));
     emitter.loop(groups, [&](SymInt group) {
       SymInt skipped = emitter.let(floorDiv(group * count, groups));
       visit({point, rows, first + skipped,
@@ -61,7 +64,15 @@ Panel MatmulBlocks::getNextPanel(const PanelRun &run, SymInt offset, SymInt dept
   SymInt number = run.first + emitter.let(where(hasNext || isLastBlock, offset + advance, 0));
   SymInt nextBlock = emitter.let(
       where(hasNext, depthBlock, where(isLastBlock, depthBlock * (1 - advance), depthBlock + 1)));
-  return {number, getDepthSpan(nextBlock), getColumnSpan(number)};
+  Panel next{number, getDepthSpan(nextBlock), getColumnSpan(number)};
+  if (SymBool streams = schedule.isOneStream(); !streams.isFalse()) {
+    int64_t depthAhead =
+        streamedBytesAhead / (schedule.tile.columns * getByteSize(problem.right.dtype));
+    next.number = emitter.let(where(streams, run.first + offset, number));
+    next.depth.first = emitter.let(
+        where(streams, depthBlock * schedule.blockDepth + depthAhead, next.depth.first));
+  }
+  return next;
 }
 
 /// Whether the item after a batch's last panel is the next batch's first, which lies just after it.

@@ -77,6 +77,9 @@ struct MatmulSchedule {
   RightAccess right = RightAccess::InPlace;
   /// Whether so few rows meet a wide, row-major right operand that memory sets the speed.
   bool streamsRight = false;
+  /// Whether symbolic rows, if they turn out to be one tile, read the packed panels as one stream.
+  /// They then go through the whole depth of each, and fetch a short way ahead of where they read.
+  bool streamsOneTile = false;
   Prefetching prefetching = Prefetching::None;
   /// Whether the epilogue of whole tiles is a `TileEpilogue`. Otherwise it reads the sums from
   /// scratch memory.
@@ -86,6 +89,7 @@ struct MatmulSchedule {
   bool usesTiles() const {
     return method == MatmulMethod::FmaTiles || method == MatmulMethod::AmxTiles;
   }
+  SymBool isOneStream() const { return streamsOneTile ? rows <= tile.rows : SymBool(false); }
   SymInt countDepthBlocks(const MatmulProblem &problem) const {
     return max(ceilDiv(problem.depth, blockDepth), 1);
   }

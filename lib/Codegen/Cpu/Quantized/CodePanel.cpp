@@ -3,6 +3,7 @@
 #include "Common/Arithmetic.h"
 #include "Cpu/Matmul/FmaTile.h"
 #include "Cpu/Matmul/MatmulProblem.h"
+#include "Cpu/Prefetch.h"
 #include "rushlight/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -37,8 +38,6 @@ PackedPanel::PackedPanel(KernelEmitter &emitter, const ByteFormat &format,
                          const ByteSchedule &schedule, const Point &point, SymInt firstColumn)
     : emitter(emitter), format(format), point(point), firstColumn(firstColumn),
       streams(!schedule.unpacksStrips), wordsLoad(findWords(getWeight(emitter).getCodes())) {
-  // So many bytes must be on their way for one core to keep memory busy.
-  constexpr int64_t streamedBytesAhead = 8192;
   depthAhead = streams ? streamedBytesAhead / getGroupBytes() * CodeLayout::groupDepth
                        : schedule.stripBlocks * format.blockDepth;
   KernelOp kernel = emitter.kernel;

@@ -82,6 +82,10 @@ def test_quantized_weights(cpu, makers, activations, tmp_path):
     check_rows(weights, tmp_path, cpu=cpu, activations=activations)
 
 
+def test_narrow_quantized_weights(tmp_path):
+    check_rows([q8_0(columns, DEPTH) for columns in (1, 3)], tmp_path)
+
+
 def test_the_limit_on_the_rows_does_not_matter(tmp_path):
     """So a function for prompts agrees with one for decoding."""
     weights = [floats(torch.float16), floats(torch.float32, 8), q4_0(COLUMNS, DEPTH)]

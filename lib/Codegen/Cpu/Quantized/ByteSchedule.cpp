@@ -65,14 +65,6 @@ static int64_t chooseStripTileRows(const ByteFormat &format, SymInt rows, const 
   return rows.isConstant() ? cutEvenly(std::max<int64_t>(*rows.getConstant(), 1), most) : most;
 }
 
-/// The rounded rows stay in the second-level cache while the panels pass.
-static int64_t chooseBlockRows(const ByteFormat &format, const Target &target) {
-  // Each block unpacks all strips again, which fewer rows would not repay. More gain nothing, and
-  // threads that share a block each round all of it.
-  constexpr int64_t least = 64, most = 144;
-  return std::clamp(target.cacheBytes / 2 / (format.blocks * format.blockDepth), least, most);
-}
-
 std::vector<ByteSchedule> codegen::chooseByteSchedules(const ByteFormat &format, SymInt rows,
                                                        const Target &target) {
   // A strip must stay in the first-level cache while the rows and their sums pass through. So must
@@ -95,7 +87,10 @@ std::vector<ByteSchedule> codegen::chooseByteSchedules(const ByteFormat &format,
     if (height > (schedules.empty() ? 1 : schedules.back().tileRows))
       addCase(rows <= height, min(rows, height), height, height);
   }
-  addCase(true, rows, chooseStripTileRows(format, rows, target), chooseBlockRows(format, target));
+  // Each block unpacks all strips again, which fewer rows would not repay. But threads that share
+  // a block each round all its rows.
+  constexpr int64_t stripBlockRows = 144;
+  addCase(true, rows, chooseStripTileRows(format, rows, target), stripBlockRows);
   return schedules;
 }
 

@@ -71,8 +71,9 @@ def find_small_fields(published):
     names = {published.attribute_map.get(name, name): size for name, size in SMALL_SIZES.items()}
     changes = {name: size for name, size in names.items() if name in fields}
     if kinds := fields.get("layer_types"):
-        # One layer of each kind.
+        # One layer of each kind, and at least two.
         kinds = list(dict.fromkeys(kinds))
+        kinds *= 2 if len(kinds) == 1 else 1
         changes |= {"layer_types": kinds, "num_hidden_layers": len(kinds)}
     if "is_decoder" in fields and not published.is_encoder_decoder:
         changes["is_decoder"] = True

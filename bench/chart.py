@@ -39,6 +39,10 @@ def draw(workloads: list[Workload], results: Results) -> str:
     axes.set_xlabel("Speed over that of the best peer, with quartiles")
     if rows:
         figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return spell_svg(figure)
+
+
+def spell_svg(figure: Figure) -> str:
     text = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rushlight"}):
         figure.savefig(text, format="svg", metadata={"Date": None})

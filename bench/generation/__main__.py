@@ -1,4 +1,4 @@
-"""Races rushlight.llm beside llama.cpp, and writes generation.json and generation.md."""
+"""Races rushlight.llm beside llama.cpp, and writes generation.json, .md and .svg."""
 
 import argparse
 import contextlib
@@ -12,7 +12,7 @@ from ..case import Failure, find_cache, write_whole
 from ..options import RESULTS, parse_positive
 from ..results import count_cores, name_cpu
 from ..runner import Limits
-from . import files, llama_cpp, race, report
+from . import chart, files, llama_cpp, race, report
 from .worker import OURS, PEERS
 
 _FILES = {f"{m}-{f}": (m, f) for m in (files.TRAINED, files.WIDE) for f in files.FORMATS}
@@ -69,6 +69,8 @@ def _run(options: argparse.Namespace) -> None:
             write_whole(options.output / "generation.json", json.dumps(figures, indent=1) + "\n")
             write_whole(options.output / "generation.md", report.spell(races, settings, setup))
     print(report.spell(races, settings, setup), end="")
+    if not options.only:
+        write_whole(options.output / "generation.svg", chart.draw(races, options.prompts))
 
 
 if __name__ == "__main__":

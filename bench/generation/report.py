@@ -29,10 +29,22 @@ def _read(race: Race, read: Callable[[Figures], float | None]) -> _Costs:
     return _Costs(costs.get(OURS), min(theirs, default=None))
 
 
+def _read_phases(race: Race, length: int) -> tuple[_Costs, _Costs]:
+    """The seconds for a token of a prompt, and for one that is decoded after it."""
+    return (
+        _read(race, lambda each: statistics.median(each.prefill_seconds[length]) / length),
+        _read(race, lambda each: statistics.median(each.decode_seconds[length])),
+    )
+
+
+def find_speedups(race: Race, length: int) -> list[float]:
+    """Those of the prompt and of decoding. There are none unless both engines ran."""
+    return [1 / costs.ratio for costs in _read_phases(race, length) if costs.ratio]
+
+
 def _list_cases(race: Race, length: int, steps: int) -> Iterator[tuple[list[str], float | None]]:
     """The row of each phase, with Rushlight's speed over llama.cpp's."""
-    prefill = _read(race, lambda each: statistics.median(each.prefill_seconds[length]) / length)
-    decode = _read(race, lambda each: statistics.median(each.decode_seconds[length]))
+    prefill, decode = _read_phases(race, length)
     read_bytes = race.sizes.weight_bytes + (length + steps / 2) * race.sizes.token_bytes
 
     def spell_reading(seconds: float) -> str:

@@ -128,6 +128,9 @@ def _make_key(job: Job) -> str:
 def _open(job: Job, path: Path) -> tuple[_native.Session, Program, Metadata]:
     session = _native.Session.open(os.fspath(path))
     metadata = Metadata.read_from(session) or Metadata()
+    if TOKENIZER in session.attachments:
+        # Damage must show now, while the store can still build the entry again.
+        session.read_attachment(TOKENIZER)
     if not metadata.has_rewritten_weights:
         add_weights(session, job.source.weights or job.parameters)
     return session, Program(session, job.flags | {"distribute": False}), metadata

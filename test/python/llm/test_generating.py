@@ -211,7 +211,7 @@ def test_a_damaged_attachment_is_found(saved, tmp_path):
     with open(saved, "rb") as file:
         (tmp_path / "bad.rush").write_bytes(file.read().replace(b'"merges"', b'"mergez"'))
     with pytest.raises(Error, match=r"attachment 'tokenizer\.json' does not match its checksum"):
-        llm.load(tmp_path / "bad.rush").generate("a")
+        llm.load(tmp_path / "bad.rush")
 
 
 def test_the_output_cannot_steer_a_terminal(model, saved, rushlight):

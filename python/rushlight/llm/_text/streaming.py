@@ -65,6 +65,8 @@ class StopStrings:
         self.was_found = False
 
     def add(self, piece: str) -> str:
+        if not self._strings:
+            return piece
         text = self._held + piece
         if places := [place for string in self._strings if (place := text.find(string)) >= 0]:
             self._held, self.was_found = "", True

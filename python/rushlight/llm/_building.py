@@ -1,5 +1,6 @@
 """Runs a model's first start in a process of its own, which takes PyTorch's memory with it."""
 
+import logging
 import os
 import pickle
 import shutil
@@ -42,7 +43,7 @@ def build(name: str, job: Job, target: Path) -> None:
     if "torch" in sys.modules:
         return _work(job, target)
     with subprocess.Popen(
-        [sys.executable, "-P", "-c", _CHILD],
+        [sys.executable, "-P", "-Wignore", "-c", _CHILD],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
@@ -67,6 +68,8 @@ def build(name: str, job: Job, target: Path) -> None:
 def work_for_parent() -> NoReturn:
     job, target, uses_keywords = pickle.load(sys.stdin.buffer)
     set_messages_use_keywords(uses_keywords)
+    # What PyTorch and transformers log is about their own ways of running a model.
+    logging.disable(logging.WARNING)
     threading.Thread(target=_end_with_parent, args=[target.parent], daemon=True).start()
     try:
         _work(job, target)

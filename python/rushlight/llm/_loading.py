@@ -31,6 +31,7 @@ class Flags(CodeFlags, total=False):
     context: int | None
     max_batch: int | None
     cache_mb: int | None
+    reuse_tokens: int | None
 
 
 def load(model: _settings.Path, **flags: Unpack[Flags]) -> Model:
@@ -69,9 +70,9 @@ def _check_values(flags: dict[str, Any]) -> None:
     if "quantize" in flags and flags["quantize"] not in get_args(Quantization):
         choices = ", ".join(get_args(Quantization))
         raise Error(f"quantize must be one of {choices}, not {flags['quantize']!r}", "usage")
-    for name in ("context", "max_batch", "cache_mb"):
-        if type(value := flags.get(name, 1)) is not int or value < 1:
-            raise Error(f"{name} must be a whole number from 1 up, not {value!r}", "usage")
+    for name, least in {"context": 1, "max_batch": 1, "cache_mb": 1, "reuse_tokens": 0}.items():
+        if type(value := flags.get(name, least)) is not int or value < least:
+            raise Error(f"{name} must be a whole number from {least} up, not {value!r}", "usage")
 
 
 def _make_job(source: ModelSource, flags: dict[str, Any]) -> Job:
@@ -144,5 +145,6 @@ def _start_engine(program: Program, metadata: Metadata, flags: dict[str, Any]) -
         CapturedRunner(program, description) if description else SharktankRunner(program),
         context=flags.get("context"),
         max_batch=flags.get("max_batch"),
+        reuse_tokens=flags.get("reuse_tokens"),
         cache_bytes=flags["cache_mb"] * 1_000_000 if "cache_mb" in flags else None,
     )

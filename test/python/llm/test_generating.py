@@ -267,6 +267,14 @@ def test_piped_chat_reuses_its_prefix_and_drops_old_turns(model, saved, rushligh
     assert "no room" in rushlight("chat", saved, *flags, input=PROMPT * 99, status=1).stderr
 
 
+def test_reuse_can_be_turned_off(saved):
+    for reuse_tokens in (None, 0):
+        model = llm.load(saved, reuse_tokens=reuse_tokens)
+        for _ in range(2):
+            next(completion := model.generate([5] * 100, max_tokens=1))
+        assert (completion.usage.cached_tokens > 0) == (reuse_tokens is None)
+
+
 def test_ctrl_c_ends_a_piped_chat_with_a_status(executable, saved):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([executable, "chat", saved, "--max-tokens=1", "--json"], **pipes) as chat:

@@ -49,11 +49,14 @@ def test_decoder(name):
         assert split(model.chat(messages, max_tokens=32)) == expect(inputs)
 
 
-def test_flan_t5_from_a_first_start_of_the_command(rushlight):
+def test_flan_t5_from_a_first_start_of_the_command(executable):
     name = "google/flan-t5-small"
     reference, tokenizer = load_reference("AutoModelForSeq2SeqLM", name)
     for prompt in PROMPTS:
-        done = rushlight("generate", name, "--prompt", prompt, "--max-tokens=32", "--json")
+        command = [executable, "generate", name, "--prompt", prompt, "--max-tokens=32", "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+        assert done.returncode == 0, done.stderr
+        assert all(line.startswith("rushlight: ") for line in done.stderr.splitlines())
         answer = json.loads(done.stdout)
         ids = reference.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=32)[0]
         assert answer["tokens"] == ids[1:].tolist()

@@ -79,6 +79,7 @@ def _add_model_flags(command: _Parser) -> None:
     add("--cpu", metavar="NAME", help="host (default), x86-64-v3, x86-64-v4 or another LLVM name")
     add("--context", **count, help="the most tokens in a sequence; default: the model's limit")
     add("--cache-mb", **count, help="the most memory for keys and values; default: half the free")
+    add("--reuse-tokens", type=_number(int), metavar="N", help="those kept of old prompts (2048)")
 
 
 def _add_sampling_flags(command: _Parser) -> None:

@@ -151,6 +151,7 @@ def test_an_embedding_decodes_only_its_rows(name):
     program = Program(lambda ids: F.embedding(ids, weight()), torch.tensor([[1023, 0], [7, 7]]))
     assert count_kept_bytes(program) < 100
     assert count_largest_temporary(program) == 4 * DEPTH
+    assert "bitcast" not in run_opt(program, "--rushlight-pipeline=to=kernels").split("@main")[0]
     program.compare(rtol=0, atol=0)
 
 

@@ -21,6 +21,9 @@ using mlir::Value;
 static llvm::SmallVector<Operation *> findMoved(mlir::Block &body, bool withWork) {
   llvm::DenseSet<Value> loadTimeValues = findLoadTimeValues(body);
   auto isWorthKeeping = [&](Operation &op) {
+    // As a global of its own, this would map the weight's pages a second time.
+    if (mlir::isa<BitcastOp>(op) && skipAliases(op.getResult(0)).getDefiningOp<WeightOp>())
+      return false;
     return mlir::isa<StateOp, WeightOp, LiteralOp>(op) ||
            (withWork && !isFree(&op) && op.getNumResults() &&
             loadTimeValues.contains(op.getResult(0)));

@@ -1,5 +1,6 @@
 """A model's tokenizer."""
 
+import ctypes
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -31,6 +32,8 @@ class Tokenizer:
             backend = tokenizers.Tokenizer.from_buffer(self.source)
         except ValueError as error:
             raise Error(f"the model's tokenizer cannot be read: {error}") from None
+        # Parsing frees about half of what it takes, in holes that glibc would keep resident.
+        ctypes.CDLL(None).malloc_trim(0)
         # A file may ask for these, which would change a prompt without a word.
         backend.no_truncation()
         backend.no_padding()

@@ -22,12 +22,13 @@ function(rushlight_extension name)
 endfunction()
 
 rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Errors.cpp
-  native/Module.cpp native/Threads.cpp native/Saving.cpp native/Logits.cpp native/Sampler.cpp)
+  native/Module.cpp native/Threads.cpp native/Saving.cpp native/Logits.cpp native/Sampler.cpp
+  native/LaunchWatcher.cpp)
 # These let its loops over floats become vectors.
 set_source_files_properties(native/Logits.cpp PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
 rushlight_extension(compiler
-  SOURCES native/Compiler.cpp native/Interruptible.cpp LINKS RushlightCompiler)
+  SOURCES native/Compiler.cpp native/Debugging.cpp native/Interruptible.cpp LINKS RushlightCompiler)
 
 if(SKBUILD)
   include(Wheel.cmake)

@@ -113,7 +113,8 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
     return built.options.weightTypes[key] = options.findWeightType(key);
   };
   if (options.instruments && options.instruments->checksFinite)
-    pipeline.trace.observers.push_back(createFiniteChecker());
+    pipeline.trace.observers.push_back(
+        createFiniteChecker(options.instruments->suspects, options.instruments->followsGivenNaN));
   if (options.instruments && options.instruments->keepsValues)
     pipeline.trace.observers.push_back(
         createValueKeeper(options.instruments->keptValues, [&](mlir::BlockArgument argument) {

@@ -4,6 +4,7 @@
 #include "rushlight/Core/ConvolutionKernel.h"
 #include "rushlight/Support/Format.h"
 #include "rushlight/Torch/TorchDialect.h"
+#include "rushlight/Trace/Debug.h"
 
 #include <set>
 
@@ -191,9 +192,9 @@ LaunchDescriber::LaunchDescriber(mlir::ModuleOp source) {
       auto wrapper = mlir::dyn_cast<torch::OperatorOp>(op);
       llvm::StringRef name = wrapper ? wrapper.getName() : op->getName().getStringRef();
       name.consume_front("torch.");
-      op->setLoc(
-          mlir::OpaqueLoc::get(sourceOps.size(), mlir::TypeID::get<SourceOp>(), op->getLoc()));
-      sourceOps.push_back({name.str(), place ? place.getLine() : 0});
+      size_t number = sourceOps.size();
+      sourceOps.push_back({name.str(), place ? place.getLine() : 0, findModelPlace(op->getLoc())});
+      op->setLoc(mlir::OpaqueLoc::get(number, mlir::TypeID::get<SourceOp>(), op->getLoc()));
     });
 }
 
@@ -210,6 +211,12 @@ std::vector<SourceOp> LaunchDescriber::findSourceOps(mlir::Location location) co
   return found;
 }
 
+/// Fusion puts its location first.
+SourceOp LaunchDescriber::findMainOp(mlir::Location location) const {
+  auto mark = location->findInstanceOf<mlir::OpaqueLoc>();
+  return mark ? sourceOps[mark.getUnderlyingLocation()] : SourceOp();
+}
+
 std::vector<LaunchDescription> LaunchDescriber::describe(FuncOp function) const {
   mlir::SymbolTable symbols(function->getParentOp());
   std::vector<LaunchDescription> descriptions;
@@ -218,7 +225,7 @@ std::vector<LaunchDescription> LaunchDescriber::describe(FuncOp function) const 
       llvm::for_each(getBodies(&op), visit);
       if (auto launch = mlir::dyn_cast<LaunchOp>(op))
         descriptions.push_back(
-            {findSourceOps(launch.getLoc()),
+            {findSourceOps(launch.getLoc()), findMainOp(launch.getLoc()),
              describeWork(launch, symbols.lookup<KernelOp>(launch.getKernel()))});
     }
   };

@@ -18,6 +18,7 @@ public:
 
 private:
   std::vector<SourceOp> findSourceOps(mlir::Location location) const;
+  SourceOp findMainOp(mlir::Location location) const;
 
   std::vector<SourceOp> sourceOps;
 };

@@ -2,6 +2,7 @@
 
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
+#include "rushlight/Support/Wording.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
@@ -130,7 +131,8 @@ void Drawing::drawNode(size_t number) {
                             : node.weights.empty()          ? "white"
                                                             : "lightyellow";
   text += format("n{} [label={} tooltip={} fillcolor={}]\n", number, quoteLines(lines),
-                 quoteLines({node.name, node.line ? format("line {}", node.line) : node.title}),
+                 quoteLines({node.name, node.line ? format("line {}", node.line) : node.title,
+                             node.place.module}),
                  colour);
 }
 
@@ -183,7 +185,8 @@ std::string rushlight::renderSvg(const std::string &drawing) {
   llvm::ErrorOr<std::string> dot = llvm::sys::findProgramByName("dot");
   if (!dot)
     fail("an SVG needs Graphviz, whose 'dot' is not on the PATH; install the package graphviz, or "
-         "write the drawing's source with --graph=FILE.dot");
+         "write the drawing's source with {}",
+         spellOption("--graph=FILE.dot", "graph.dot"));
   std::array<llvm::FileRemover, 3> removers;
   std::string input = makeTemporaryFile(removers[0], drawing),
               output = makeTemporaryFile(removers[1]), errors = makeTemporaryFile(removers[2]);

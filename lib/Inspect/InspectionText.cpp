@@ -2,6 +2,7 @@
 
 #include "rushlight/Inspect/Report.h"
 #include "rushlight/Support/Printable.h"
+#include "rushlight/Support/Wording.h"
 
 #include <nlohmann/json.hpp>
 
@@ -58,7 +59,8 @@ static Cells listProblems(const Json &report) {
   Cells lines;
   if (!report["cut_off_line"].is_null())
     lines.push_back(formatPlace(report["cut_off_line"]) +
-                    "the file is cut off here; --salvage uses what is whole");
+                    format("the file is cut off here; {} uses what is whole",
+                           spellOption("--salvage", "salvage=True")));
   if (report["entries"].empty())
     lines.emplace_back("there is no function to call");
   Cells advice;
@@ -167,7 +169,8 @@ static std::string formatEntry(const Json &entry) {
     values.push_back(format("{}={}", name, toText(symbol["value"])));
   }
   if (!symbols.empty())
-    table.add({"sizes", format("{}; below, --size={}", joinSome(symbols), joinSome(values))});
+    table.add({"sizes", format("{}; below, {}{}", joinSome(symbols), spellOption("--size=", ""),
+                               joinSome(values))});
   table.add(
       {"work", format("{}, {} of it in matmuls{}; {} of {}", formatFigure(entry["flops"], "FLOP"),
                       formatFigure(entry["matmul_flops"], "FLOP"),
@@ -201,7 +204,10 @@ static std::string formatWeights(std::vector<Json> weights) {
     return std::pair(-weight["bytes"].get<int64_t>(), toText(weight["key"]));
   });
   return format("\nWeights: {} ({}){}\n", formatAmount(bytes, "B"), join(parts, ", "),
-                counts.contains("missing") ? "; give --parameters=FILE or --random-weights" : "") +
+                counts.contains("missing")
+                    ? spellOption("; give --parameters=FILE or --random-weights",
+                                  "; give parameters=, or random_weights=True")
+                    : "") +
          formatRows({"", "", ">", "", ""}, weights, [&](const Json &weight) -> Cells {
            std::string key = weight["key"].is_null() ? "(no key)" : toText(weight["key"]);
            return {weight["scope"].is_null() ? key : toText(weight["scope"]) + "::" + key,

@@ -88,7 +88,7 @@ static double getBillionsPerSecond(double count, double milliseconds) {
 static std::string summarize(const std::vector<SourceOp> &ops) {
   std::vector<std::string> names;
   std::set<unsigned> lines;
-  for (const auto &[name, line] : ops) {
+  for (const auto &[name, line, place] : ops) {
     appendIfNew(names, name);
     if (line != 0)
       lines.insert(line);
@@ -120,7 +120,7 @@ std::string Profile::formatTable() const {
 
 static Json listOps(const std::vector<SourceOp> &ops) {
   Json list = Json::array();
-  for (const auto &[name, line] : ops)
+  for (const auto &[name, line, place] : ops)
     list.push_back({{"op", name}, {"line", line ? Json(line) : Json()}});
   return list;
 }

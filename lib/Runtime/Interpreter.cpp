@@ -201,7 +201,7 @@ void Interpreter::launch(size_t number) {
   }
 
   if (timesLaunches)
-    context.observer->beginLaunch();
+    context.observer->beginLaunch(number);
   int threads = stream->launch({environment.code.kernels[launch.kernel], arguments,
                                 launch.pointers.size(), itemCount, configuration, tag});
   hasLaunched = true;

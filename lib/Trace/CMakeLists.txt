@@ -5,8 +5,8 @@ rushlight_mlir_library(RushlightTrace
     Control/ControlFlowRules.cpp Control/Form.cpp Control/Join.cpp Control/RuntimeControl.cpp
     Control/RuntimeList.cpp Control/RuntimeListRules.cpp
     Debug/ExposeValues.cpp Debug/Extract.cpp Debug/FiniteChecker.cpp Debug/FlowRecorder.cpp
-    Debug/PruneModule.cpp Debug/SliceEntry.cpp Debug/SurveyEntry.cpp Debug/SurveyProgram.cpp
-    Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp
+    Debug/ModelPlace.cpp Debug/PruneModule.cpp Debug/SliceEntry.cpp Debug/SurveyEntry.cpp
+    Debug/SurveyProgram.cpp Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp
     Entry/Arguments.cpp Entry/BoundSizes.cpp Entry/EntryFunction.cpp Entry/FlexibleSlot.cpp
     Entry/Literals.cpp Entry/SourceProgram.cpp Entry/State.cpp
     Inlined/Elementwise.cpp Inlined/FloatRules.cpp Inlined/IREERules.cpp

@@ -1,5 +1,7 @@
 #include "Caller.h"
 
+#include "LaunchWatcher.h"
+
 #include <chrono>
 #include <sys/mman.h>
 
@@ -42,9 +44,10 @@ static nb::object toScalar(const HostTensor &scalar) {
 using Arrays = std::vector<std::optional<BorrowedArray>>;
 
 namespace {
-class Observer final : public CallObserver {
+class Observer final : public LaunchWatcher {
 public:
-  explicit Observer(const Arrays &destinations) : destinations(destinations) {}
+  Observer(const Caller &caller, const Arrays &destinations)
+      : LaunchWatcher(caller), destinations(destinations) {}
 
 private:
   /// Lets Ctrl-C end a loop that never would.
@@ -119,6 +122,7 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
     }
 
   std::vector<HostTensor> results;
+  Observer observer(*this, outputs);
   {
     std::shared_ptr<runtime::Device> device = executable->threads.getDevice();
     nb::gil_scoped_release released;
@@ -127,13 +131,13 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
     results = stepTogether(executable->ranks, [&] {
       if (executable->ranks)
         executable->ranks->requireSameCall(signature, lent);
-      Observer observer(outputs);
       return session.call(function, inputs, &observer, device.get());
     });
     for (size_t number = 0; number < outputs.size(); ++number)
       if (outputs[number])
         deliver(results[number], *outputs[number], number);
   }
+  observer.finish(inputs.lend());
 
   nb::list values;
   for (size_t number = 0; number < results.size(); ++number)

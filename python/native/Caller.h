@@ -44,6 +44,9 @@ struct Caller {
   Framework defaultFramework;
   /// Where these are not empty, the program sees each tensor with its axes in that order.
   std::vector<AxisOrder> inputOrders, resultOrders;
+  /// What a recording tells its calls by. It must not refer to this object, as Python cannot see
+  /// it.
+  nb::object origin;
 };
 
 } // namespace rushlight::python

@@ -1,4 +1,5 @@
 /// The extension `rushlight._compiler`. It alone loads LLVM, and is imported only to compile.
+#include "Debugging.h"
 #include "Interruptible.h"
 #include "rushlight/Session/Session.h"
 #include "rushlight/Shared/CompilerLibrary.h"
@@ -68,6 +69,7 @@ NB_MODULE(_compiler, module) {
   // It defines the types, and what becomes of errors.
   nb::module_::import_("rushlight._native");
   module.def("compile", compile);
+  defineDebugging(module);
   module.def("export", exportText, nb::call_guard<nb::gil_scoped_release>());
   module.def("is_op_defined", rushlightCompiler.isOpDefined);
   module.def("list_block_formats", listBlockFormats);

@@ -1,6 +1,7 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
 #include "Errors.h"
+#include "LaunchWatcher.h"
 #include "Sampler.h"
 #include "Saving.h"
 #include "rushlight/Formats/CacheFolder.h"
@@ -202,6 +203,9 @@ static void defineSession(nb::module_ &module) {
              return holdsCodeFor(self.file, wanted);
            })
 
+      .def_prop_ro("options", [](const Session &self) { return self.file.options; })
+      .def("list_kernels", [](const Session &self,
+                              size_t function) { return listKernels(self.getPlan(), function); })
       .def_prop_ro("functions", [](const Session &self) { return self.file.options.functions; })
       .def_prop_ro(
           "default_function",
@@ -245,6 +249,7 @@ NB_MODULE(_native, module) {
       "count_threads", [](std::optional<int> wanted) { return Threads(wanted).getCount(); },
       "wanted"_a.none());
   module.def("get_memory_limit", getMemoryLimit);
+  module.def("record_calls", recordCalls);
   module.def("save_arrays", saveArrays);
   module.def("strip_folders", [](const std::string &text) { return stripFolders(text); });
   setMessagesUseKeywords(true);
@@ -267,14 +272,15 @@ NB_MODULE(_native, module) {
       .def("__init__",
            [](Caller *caller, std::shared_ptr<Executable> loaded, size_t function,
               std::vector<std::string> names, bool prefersTorch, std::vector<AxisOrder> inputOrders,
-              std::vector<AxisOrder> resultOrders) {
+              std::vector<AxisOrder> resultOrders, nb::object origin) {
              RUSHLIGHT_ASSERT(
                  names.size() ==
                  loaded->session.getPlan().functions.at(function).signature.inputs.size());
              new (caller)
                  Caller{std::move(loaded),      function,
                         std::move(names),       prefersTorch ? Framework::Torch : Framework::NumPy,
-                        std::move(inputOrders), std::move(resultOrders)};
+                        std::move(inputOrders), std::move(resultOrders),
+                        std::move(origin)};
            })
       .def("__call__", &Caller::call)
       .def("call_into", &Caller::callInto);

@@ -17,6 +17,7 @@ from . import _forks, _native, _ranks, _seeds
 from ._code import Code
 from ._errors import Error
 from ._interface import Interface
+from ._origins import Origin
 from ._settings import compile_session, make_options
 
 
@@ -28,6 +29,11 @@ class Entry:
         self.name = name
         self.typed: Code | None = None
         self.specialised: dict[tuple[str, ...], Code] = {}
+
+    def list_signatures(self) -> list[str]:
+        codes = [self.typed] if self.typed else list(self.specialised.values())
+        untyped = [f"{self.name}(...)"] if self.name else []
+        return [code.format_signature() for code in codes] or untyped
 
     def __reduce__(self) -> tuple[type["Entry"], tuple[str | None]]:
         """The builder of a copy makes new code."""
@@ -112,6 +118,12 @@ class Builder:
             latest = next(reversed(entry.specialised.values()), None)
             return entry.typed or latest or self.specialise(entry, ())
 
+    def list_signatures(self, first: Entry) -> list[str]:
+        """Those of all functions that have been selected. It compiles nothing."""
+        with self.lock:
+            others = (each for each in self._entries.values() if each is not first and each.name)
+            return [signature for each in (first, *others) for signature in each.list_signatures()]
+
     def _get_entry(self, name: str | None) -> Entry:
         return self._entries.setdefault(name, Entry(name))
 
@@ -147,13 +159,22 @@ class Builder:
 
     def _load(self, session: _native.Session) -> list[Code]:
         ranks = _ranks.join() if session.is_split else None
-        executable = session.load(self._flags.get("threads"), ranks)
+        origins = [
+            Origin(lambda: (session, session.options), name, self._flags)
+            for name in session.functions
+        ]
+        # The checks are no part of `session`, so `save` writes none.
+        loaded, checks = session, None
+        if self._flags.get("check_finite"):
+            loaded, checks = origins[0].build(describes_launches=False)
+        executable = loaded.load(self._flags.get("threads"), ranks)
         executable.set_seed(self._seed)
         self.latest = session
-        return [
-            Code(session, executable, number, self.interface, has_seed=self._seed is not None)
-            for number in range(len(session.functions))
-        ]
+        codes = []
+        for number, origin in enumerate(origins):
+            suspects = checks.list_suspects(origin.function) if checks else []
+            codes.append(Code(session, executable, number, self.interface, origin, suspects))
+        return codes
 
     def _refuse_second_state(self, session: _native.Session) -> None:
         if any(session.has_state or code.session.has_state for code in self._list_specialised()):

@@ -1,12 +1,14 @@
 """The machine code of one function, as something that Python can call."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _native, _seeds
+from ._finite import Suspects, name_culprits
 from ._interface import Interface
+from ._origins import Origin
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,19 @@ def _describe(names: Sequence[str], descriptions: Sequence[Any]) -> tuple[ValueS
     return tuple(ValueSpec(name, *each) for name, each in zip(names, descriptions, strict=True))
 
 
+def _format_value(spec: ValueSpec) -> str:
+    sizes = f"[{', '.join(map(str, spec.sizes))}]" if spec.kind == "tensor" else ""
+    type_ = "None" if spec.kind == "none" else spec.dtype + sizes
+    # A result that has no name has its number.
+    label = "" if spec.name.isdigit() else f"{spec.name}: "
+    return label + type_ + " written" * spec.is_written
+
+
+def _format_values(specs: Sequence[ValueSpec], most: int = 8) -> str:
+    rest = [f"and {len(specs) - most} more"] if len(specs) > most else []
+    return ", ".join([*map(_format_value, specs[:most]), *rest])
+
+
 class Code:
     """The function with this `number` in a compiled `session`, which was loaded as `executable`."""
 
@@ -43,24 +58,37 @@ class Code:
         executable: _native.Executable,
         number: int,
         interface: Interface | None,
-        has_seed: bool,
+        origin: Origin,
+        suspects: Suspects,
     ) -> None:
-        """Without an `interface`, the inputs and results are flat."""
-        self.session, self._executable = session, executable
+        """Without an `interface`, the inputs and results are flat.
+
+        With `suspects`, the executable is a build of the session that has checks for NaN.
+        """
+        self.session, self.origin, self._executable = session, origin, executable
+        has_seed = origin.flags.get("seed") is not None
         self._follows_torch_seed = not has_seed and executable.wants_seed(number)
         self._was_called = False
 
         inputs, results = session.describe(number)
-        self._interface = interface or Interface.make_flat(
+        self.interface = interface or Interface.make_flat(
             _name_inputs(session, number), len(results)
         )
-        names = self._interface.parameters.name_values()
+        names = self.interface.parameters.name_values()
         self.inputs = _describe(names, inputs)
-        self.outputs = _describe(self._interface.result.name_values(), results)
+        self.outputs = _describe(self.interface.result.name_values(), results)
         self._written = [index for index, spec in enumerate(self.inputs) if spec.is_written]
         # A program with an interface was made from a PyTorch model.
         prefers_torch = interface is not None and "torch" in sys.modules
-        self.caller = _native.Caller(executable, number, names, prefers_torch, (), ())
+        self.caller = _native.Caller(executable, number, names, prefers_torch, (), (), origin)
+        self._call: Callable[..., Sequence[Any]] = self.caller
+        if suspects:
+            self._call = name_culprits(self.caller, suspects)
+
+    def format_signature(self) -> str:
+        results = _format_values(self.outputs)
+        results = results if len(self.outputs) == 1 else f"({results})"
+        return f"{self.origin.function}({_format_values(self.inputs)}) -> {results}"
 
     @property
     def has_changed_state(self) -> bool:
@@ -68,13 +96,13 @@ class Code:
         return self._was_called and self.session.has_state
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        inputs = self._interface.flatten_call(args, kwargs)
+        inputs = self.interface.flatten_call(args, kwargs)
         if self._follows_torch_seed:
             self._executable.set_seed(_seeds.draw_from_torch())
-        results = self.caller(*inputs)
+        results = self._call(*inputs)
         self._was_called = True
         if self._written and (torch := sys.modules.get("torch")):
             # Autograd must learn that what it has saved is out of date.
             written = (inputs[index] for index in self._written)
             torch.autograd.graph.increment_version([x for x in written if torch.is_tensor(x)])
-        return self._interface.nest_results(results, args, kwargs)
+        return self.interface.nest_results(results, args, kwargs)

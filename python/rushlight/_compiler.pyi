@@ -1,7 +1,37 @@
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from ._native import BuildOptions, Session
 
+# An op's name, module, file and line.
+_Op: TypeAlias = tuple[str, str, str, int]
+
+class LaunchDescription:
+    @property
+    def main_op(self) -> _Op: ...
+    @property
+    def ops(self) -> list[_Op]: ...
+    # Its operations, its bytes and its extents.
+    def measure(self, integers: Sequence[int], /) -> tuple[float, float, str]: ...
+
+class Instruments:
+    def list_launches(self, function: str, /) -> list[LaunchDescription]: ...
+    def list_suspects(self, function: str, /) -> list[tuple[str, _Op]]: ...
+
+def instrument(
+    session: Session,
+    options: BuildOptions,
+    checks_finite: bool,
+    describes_launches: bool,
+    threads: int,
+    /,
+) -> tuple[Session, Instruments]: ...
+
+# The report as JSON and as text, the drawing's source, and each op with its type.
+def inspect(
+    session: Session, options: BuildOptions, sizes: dict[str, int], threads: int, /
+) -> tuple[str, str, str, list[tuple[_Op, str]]]: ...
+def render_svg(dot: str, /) -> str: ...
 def compile(
     session: Session,
     options: BuildOptions,

@@ -1,9 +1,11 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ._origins import Origin
 
 version: str
 
@@ -73,6 +75,9 @@ class Session:
 
     # The rest need code. A function's number is its place in `functions`.
     @property
+    def options(self) -> BuildOptions: ...
+    def list_kernels(self, function: int, /) -> list[str]: ...
+    @property
     def functions(self) -> list[str]: ...
     @property
     def default_function(self) -> int | None: ...
@@ -98,6 +103,7 @@ class Caller:
         prefers_torch: bool,
         input_orders: Sequence[Sequence[int]],
         result_orders: Sequence[Sequence[int]],
+        origin: Origin,
         /,
     ) -> None: ...
     def __call__(self, *inputs: object) -> list[Any]: ...
@@ -127,6 +133,13 @@ class Sampler:
 def rank_logits(
     logits: NDArray[np.float32], count: int, /
 ) -> tuple[float, list[tuple[int, float]]]: ...
+
+# A launch's number in the plan, its milliseconds, and the integers that its kernel got.
+_Launch: TypeAlias = tuple[int, float, tuple[int, ...]]
+# A caller's origin, the kernel of each launch in its plan, its dynamic sizes, and what has run.
+_Call: TypeAlias = tuple[Origin, list[str], dict[str, int], list[_Launch]]
+
+def record_calls(work: Callable[[], object], /) -> tuple[float, list[_Call]]: ...
 def get_memory_limit() -> int: ...
 def find_launched_rank() -> tuple[int, int | None]: ...
 def is_private(path: Path, /) -> bool: ...

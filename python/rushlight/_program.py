@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from . import _native
 from ._builder import Builder, Entry
@@ -10,6 +10,10 @@ from ._code import ValueSpec
 from ._errors import Error
 from ._interface import Interface
 from ._settings import LoadFlags, Parameters, Path, add_weights, as_list, require_known
+
+if TYPE_CHECKING:
+    from ._inspection import Inspection
+    from ._profile import Profile
 
 
 class Function:
@@ -31,6 +35,35 @@ class Function:
     def outputs(self) -> tuple[ValueSpec, ...]:
         return self._builder.get_code(self._entry).outputs
 
+    def inspect(self, sizes: Mapping[str, int] | None = None) -> "Inspection":
+        """Tells its work, its memory, its weights and its ops, and draws them. It runs nothing.
+
+        `sizes` has values for dynamic sizes, by the names in `inputs`. The others count as 1, or as
+        the least that they can be.
+        """
+        from ._inspection import inspect_origin
+
+        return inspect_origin(self._builder.get_code(self._entry).origin, sizes or {})
+
+    def profile(self, /, *args: Any, runs: int = 10, **kwargs: Any) -> "Profile":
+        """Times a call with these inputs, by layer, by module and by kernel.
+
+        It compiles a copy of the program, calls that once, and then times so many `runs`. So the
+        program's state stays as it is, and so do inputs that a call would write.
+        """
+        from ._timing import profile_code
+
+        code = self._entry.typed or self._builder.specialise(self._entry, args)
+        return profile_code(code, args, kwargs, runs)
+
+    def __repr__(self) -> str:
+        return _format_object("Function", self._entry.list_signatures())
+
+
+def _format_object(kind: str, signatures: list[str]) -> str:
+    separator = "\n  " if len(signatures) > 1 else " "
+    return f"<{separator.join([f'rushlight.{kind}', *signatures])}>"
+
 
 class Program(Function):
     """Compiled code with its weights. Calling it calls its default function."""
@@ -49,6 +82,9 @@ class Program(Function):
         super().__init__(builder, builder.start(as_list(flags.get("function"))))
         self._embeds_weights = embeds_weights
         self._constant_keys = list(constant_keys)
+
+    def __repr__(self) -> str:
+        return _format_object("Program", self._builder.list_signatures(self._entry))
 
     def __getitem__(self, name: str) -> Function:
         return Function(self._builder, self._builder.select(name))
@@ -110,7 +146,8 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
 
     `parameters` holds the weights: a path, a list of paths (each may start with "SCOPE="), or a
     dict of arrays, which are copied. Under mpirun, a program that is placed on several devices is
-    split among the ranks, unless `distribute` is false.
+    split among the ranks, unless `distribute` is false. With `check_finite=True`, a call raises
+    `NonFiniteError` at the op that a NaN or an infinity comes from.
     """
     require_known(flags, LoadFlags.__annotations__)
     session = _native.Session.open(os.fspath(path))

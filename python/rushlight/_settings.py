@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
-from . import _forks, _native
+from . import _native
 from ._errors import Error
+from ._origins import import_compiler
 
 Path = str | os.PathLike[str]
 Parameters = Path | Sequence[Path] | Mapping[str, Any]
@@ -27,6 +28,7 @@ class CodeFlags(TypedDict, total=False):
 
 class ProgramFlags(CodeFlags, total=False):
     seed: int | None
+    check_finite: bool
 
 
 class LoadFlags(ProgramFlags, total=False):
@@ -78,13 +80,12 @@ def compile_session(
     """Options that name no function mean the default one, or with `takes_all_public` them all."""
     if session.holds_code_for(options):
         return session
-    # LLVM takes more memory than a small model, so it is loaded only when it is needed.
-    with _forks.importing:
-        from . import _compiler
-
     uses_cache = bool(flags.get("cache", True))
     threads = _native.count_threads(flags.get("threads"))
-    return _compiler.compile(session, options, takes_all_public, uses_cache, threads)
+    compiled: _native.Session = import_compiler().compile(
+        session, options, takes_all_public, uses_cache, threads
+    )
+    return compiled
 
 
 def add_weights(

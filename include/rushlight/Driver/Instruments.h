@@ -9,13 +9,6 @@
 
 namespace rushlight {
 
-struct SourceOp {
-  /// Without `torch.`.
-  std::string name;
-  /// 0 if it is not known.
-  unsigned line = 0;
-};
-
 /// What a launch does.
 struct LaunchDescription {
   struct Work {
@@ -26,6 +19,8 @@ struct LaunchDescription {
 
   /// In the order of the text.
   std::vector<SourceOp> sourceOps;
+  /// The one that the kernel is built around: its matmul or convolution, or else its last.
+  SourceOp mainOp;
   /// Is given the launch's integers.
   std::function<Work(std::span<const int64_t>)> measure;
 };
@@ -33,10 +28,13 @@ struct LaunchDescription {
 /// A build with instruments always starts from the source, and is never cached.
 struct Instruments {
   bool describesLaunches = false, checksFinite = false, keepsValues = false;
+  /// With `checksFinite`: whether a result may not hold a NaN that no op has made either.
+  bool followsGivenNaN = false;
 
   /// Set by the build: for each function, one entry for each of `Routine::launches`.
   std::map<std::string, std::vector<LaunchDescription>> launches;
   std::map<std::string, KeptValues> keptValues;
+  std::map<std::string, Suspects> suspects;
 };
 
 } // namespace rushlight

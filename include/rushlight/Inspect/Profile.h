@@ -49,7 +49,7 @@ private:
   };
 
   bool timesLaunches() const override { return true; }
-  void beginLaunch() override { launchStart = Clock::now(); }
+  void beginLaunch(size_t) override { launchStart = Clock::now(); }
   void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) override;
 
   std::span<const int64_t> getIntegers(const Event &event) const;

@@ -20,9 +20,9 @@ public:
   virtual ~CallObserver() = default;
   /// Whether the next two are called. If so, the call waits for each launch to end.
   virtual bool timesLaunches() const { return false; }
-  /// A launch that has no work to do is left out.
-  virtual void beginLaunch() {}
-  /// `launch` is an index into `Routine::launches`, and `integers` are those that the kernel got.
+  /// `launch` is an index into `Routine::launches`. One that has no work to do is left out.
+  virtual void beginLaunch(size_t launch) {}
+  /// `integers` are those that the kernel got.
   virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) {}
   virtual void repeatLoop() {}
   /// Host memory of the caller's for a result, or null. The result may yet end up elsewhere.

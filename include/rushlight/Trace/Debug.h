@@ -12,9 +12,14 @@ namespace rushlight {
 /// The name of an argument in the text, without its `%`, or nothing.
 using ArgumentNamer = std::function<std::string(mlir::BlockArgument)>;
 
+/// Reads an op's own location, such as `loc("self.encoder.layer.3"("bert.py":41:1))`.
+ModelPlace findModelPlace(mlir::Location location);
+
 /// Makes a call fail at the first op that turns finite operands into NaN or infinity, or infinite
-/// ones into NaN.
-std::shared_ptr<trace::Observer> createFiniteChecker();
+/// ones into NaN. With `followsGivenNaN`, a NaN in a result that came from an input or a weight is
+/// blamed on the first op that passes one on. It fills in `suspects` by entry.
+std::shared_ptr<trace::Observer> createFiniteChecker(std::map<std::string, Suspects> &suspects,
+                                                     bool followsGivenNaN);
 
 /// Adds each tensor that an entry computes to its results, and lists them in `kept` by entry.
 std::shared_ptr<trace::Observer> createValueKeeper(std::map<std::string, KeptValues> &kept,

@@ -7,6 +7,24 @@
 
 namespace rushlight {
 
+/// Where the model has an op. Without a `loc(...)`, that is its place in the program's own text.
+struct ModelPlace {
+  /// Such as `encoder.layer.3.attention`. Empty for the model itself, or if it is not known.
+  std::string module, file;
+  unsigned line = 0;
+};
+
+struct SourceOp {
+  /// Without `torch.`.
+  std::string name;
+  /// The one that errors name.
+  unsigned line = 0;
+  ModelPlace place;
+};
+
+/// The op that each message of the finite checker blames.
+using Suspects = std::map<std::string, SourceOp>;
+
 struct KeptValues {
   /// Those of the results that follow the program's own.
   std::vector<std::string> names;
@@ -63,6 +81,7 @@ struct FlowNode {
   /// The op's name, or `input N`; its result's name; and the types of its results.
   std::string title, name, type;
   unsigned line = 0;
+  ModelPlace place;
   std::vector<std::string> weights;
   /// The earlier nodes that it reads.
   std::vector<size_t> sources;

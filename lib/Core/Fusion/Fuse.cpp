@@ -65,7 +65,11 @@ public:
     mlir::OpBuilder caller(group.root);
     LaunchOp launch =
         kernel->finish(caller, target && !target.getDefiningOp<UndefinedOp>() ? target : Value());
-    origins.insert(origins.begin(), launch.getLoc());
+    // A profile charges the launch to the op that comes first here.
+    mlir::Location main = group.matmul        ? group.matmul->getLoc()
+                          : group.convolution ? group.convolution->getLoc()
+                                              : launch.getLoc();
+    origins.insert(origins.begin(), {main, launch.getLoc()});
     launch->setLoc(caller.getFusedLoc(origins));
     return launch;
   }

@@ -4,7 +4,8 @@
 
 namespace rushlight::runtime {
 
-/// Loads an ELF shared library into this process, from memory. Each kernel is a `Kernel`.
+/// Loads an ELF shared library into this process, from memory, or by way of a file in the folder
+/// that `RUSHLIGHT_KERNEL_DIR` names. Each kernel is a `Kernel`.
 LoadedCode loadKernelLibrary(const std::string &sharedLibrary,
                              std::span<const std::string> symbols);
 

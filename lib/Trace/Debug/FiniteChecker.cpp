@@ -4,6 +4,7 @@
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Trace/Debug.h"
 
+#include <llvm/Support/SaveAndRestore.h>
 #include <mlir/IR/Matchers.h>
 
 #include <cmath>
@@ -30,14 +31,34 @@ struct Floats {
 
 class FiniteChecker final : public Observer {
 public:
-  void begin(Interpreter &, const Entry &, const std::vector<Argument> &) override {
+  FiniteChecker(std::map<std::string, Suspects> &suspects, bool followsGivenNaN)
+      : suspects(suspects), followsGivenNaN(followsGivenNaN) {}
+
+  void begin(Interpreter &, const Entry &entry, const std::vector<Argument> &) override {
     levels.clear();
+    carriers.clear();
+    entrySuspects = &(suspects[entry.name] = {});
   }
   void enter(Interpreter &, const Step &step) override;
   void leave(Interpreter &interpreter, const Step &step, const Values &results) override;
+  void end(Interpreter &interpreter, Values &results) override;
 
 private:
+  /// An op that has run, with the level of what it made.
+  struct Outcome {
+    CoreGraph::Source source;
+    std::string resultName;
+    SymInt level;
+  };
+
   SymInt getLevel(CoreGraph &graph, const Floats &floats);
+  void require(CoreGraph &graph, SymBool condition, const Outcome &blamed, std::string_view deed);
+
+  std::map<std::string, Suspects> &suspects;
+  Suspects *entrySuspects = nullptr;
+  bool followsGivenNaN;
+  /// The ops that might pass on a NaN, in their order.
+  std::vector<Outcome> carriers;
 
   /// The operands of each step that is under way, by its depth.
   std::vector<Floats> operands;
@@ -114,6 +135,19 @@ SymInt FiniteChecker::getLevel(CoreGraph &graph, const Floats &floats) {
   return worst;
 }
 
+void FiniteChecker::require(CoreGraph &graph, SymBool condition, const Outcome &blamed,
+                            std::string_view deed) {
+  ModelPlace place = findModelPlace(blamed.source.location);
+  std::string message(deed);
+  if (!blamed.resultName.empty())
+    message += ", in " + blamed.resultName;
+  if (!place.module.empty())
+    message += format(" of the module '{}'", place.module);
+  (*entrySuspects)[message] = {.name = blamed.source.opName.str(), .place = std::move(place)};
+  llvm::SaveAndRestore source(graph.source, blamed.source);
+  graph.check(condition, quote(message));
+}
+
 void FiniteChecker::enter(Interpreter &, const Step &step) {
   operands.resize(step.depth);
   Floats &floats = operands.emplace_back();
@@ -144,18 +178,30 @@ void FiniteChecker::leave(Interpreter &interpreter, const Step &step, const Valu
 
   CoreGraph &graph = interpreter.graph;
   SymInt given = getLevel(graph, before), made = getLevel(graph, after);
-  std::string name = step.getName(step.op->getResult(0));
-  auto forbid = [&](Level from, Level to, std::string_view message) {
-    graph.check(ne(given, from) || ne(made, to),
-                quote(format("{}{}", message, name.empty() ? "" : ", in " + name)));
+  Outcome outcome{graph.source, step.getName(step.op->getResult(0)), made};
+  auto forbid = [&](Level from, Level to, std::string_view deed) {
+    require(graph, ne(given, from) || ne(made, to), outcome, deed);
   };
   forbid(Finite, NotANumber, "turns finite operands into NaN");
   forbid(Finite, Infinite, "turns finite operands into infinity");
   forbid(Infinite, NotANumber, "turns operands that hold infinity, but no NaN, into NaN");
+  if (followsGivenNaN && !graph.isInBody())
+    carriers.push_back(std::move(outcome));
+}
+
+/// A NaN that is given is no fault until it reaches a result, as the program may mask it.
+void FiniteChecker::end(Interpreter &interpreter, Values &results) {
+  if (carriers.empty())
+    return;
+  SymInt worst = getLevel(interpreter.graph, {findFloats(results).tensors});
+  for (const Outcome &carrier : carriers)
+    require(interpreter.graph, ne(worst, NotANumber) || ne(carrier.level, NotANumber), carrier,
+            "is the first to pass on a NaN from an input, a weight or a constant");
 }
 
 } // namespace rushlight::trace
 
-std::shared_ptr<rushlight::trace::Observer> rushlight::createFiniteChecker() {
-  return std::make_shared<trace::FiniteChecker>();
+std::shared_ptr<rushlight::trace::Observer>
+rushlight::createFiniteChecker(std::map<std::string, Suspects> &suspects, bool followsGivenNaN) {
+  return std::make_shared<trace::FiniteChecker>(suspects, followsGivenNaN);
 }

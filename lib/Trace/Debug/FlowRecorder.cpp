@@ -2,6 +2,8 @@
 
 #include "Entry/Arguments.h"
 
+#include "rushlight/Trace/Debug.h"
+
 namespace rushlight::trace {
 
 void FlowRecorder::Origin::merge(const Origin &other) {
@@ -57,7 +59,8 @@ void FlowRecorder::begin(Interpreter &, const Entry &, const std::vector<Argumen
 static FlowNode describe(const Step &step) {
   return {.title = step.rule.name.str(),
           .name = step.op->getNumResults() ? step.getName(step.op->getResult(0)) : "",
-          .line = getLine(step.op)};
+          .line = getLine(step.op),
+          .place = findModelPlace(step.op->getLoc())};
 }
 
 void FlowRecorder::enter(Interpreter &interpreter, const Step &step) {

@@ -29,7 +29,7 @@ from .outputs import Role, view_written_inputs
 from .recipes import Call, Recipe
 from .runner import Runner, Settings, load_again
 
-OPTIONS = ["fallback", "freeze", *CodeFlags.__annotations__]
+OPTIONS = ["fallback", "freeze", "check_finite", *CodeFlags.__annotations__]
 # They choose among Inductor's ways of tuning and launching kernels, and change no result.
 _MODES = ["default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 

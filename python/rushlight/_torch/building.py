@@ -56,14 +56,21 @@ def add_reproducer(error: Error) -> Error:
     return Error(message, error.kind, error.diagnostics)
 
 
+def open_text(
+    text: str, flags: Mapping[str, Any], *, points_at_origins: bool = True
+) -> tuple[_native.Session, _native.BuildOptions]:
+    options = make_options(flags)
+    options.points_at_origins = points_at_origins
+    return _native.Session.from_text(_SOURCE_NAME, text), options
+
+
 def compile_text(
     text: str, flags: Mapping[str, Any], *, points_at_origins: bool = True
 ) -> _native.Session:
     """The session has no weights yet."""
-    options = make_options(flags)
-    options.points_at_origins = points_at_origins
+    session, options = open_text(text, flags, points_at_origins=points_at_origins)
     try:
-        return compile_session(_native.Session.from_text(_SOURCE_NAME, text), options, flags)
+        return compile_session(session, options, flags)
     except Error as error:
         # A bad flag, for one, has nothing to do with the text.
         if not error.diagnostics and error.kind != "internal":

@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 
 from .. import _native
 from .layout import get_hint
-from .places import find_place
+from .places import find_module, find_place
 from .runner import Settings
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -125,8 +125,9 @@ def _describe_node(node: Node) -> list[Any]:
         _describe_function(node.target) if node.op == "call_function" else node.target,
         torch.fx.node.map_aggregate((node.args, node.kwargs), _describe_operand),
         list(map(_describe_example, pytree.tree_leaves(node.meta.get("example_value")))),
-        # The errors of a call name this line.
+        # The errors of a call name this line, and a profile this module.
         find_place(node),
+        find_module(node),
     ]
 
 

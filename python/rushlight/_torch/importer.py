@@ -16,9 +16,9 @@ from . import higher_order, numbers
 from .inputs import Inputs
 from .module_text import ModuleText
 from .op_calls import OpCalls, get_op_name
-from .places import find_place
+from .places import find_place, spell_location
 from .sizes import Sizes
-from .writer import INT, Value, quote, spell_type
+from .writer import INT, Value, spell_type
 
 aten = torch.ops.aten
 
@@ -77,13 +77,13 @@ class Importer:
         return self._line_owners[count - 1][1] if count else None
 
     def _add_located(self, node: Node, module: GraphModule) -> None:
-        place = find_place(node)
-        self.writer.location = f" loc({quote(place[0])}:{place[1]}:1)" if place else ""
+        self.writer.location = spell_location(node)
         try:
             self._add(node, module)
         except Refusal:
             raise
         except Error as error:
+            place = find_place(node)
             prefix = f"{place[0]}:{place[1]}:1: " if place else ""
             raise Refusal(f"{prefix}error: {node.target}: {error}", node, str(error)) from None
         finally:

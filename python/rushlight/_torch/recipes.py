@@ -9,7 +9,10 @@ import torch
 
 from .. import _native
 from .._errors import Error
+from .._finite import name_culprits
+from .._origins import Origin
 from .._settings import add_weights
+from .building import open_text
 from .driver import Driver
 from .windows import Window
 
@@ -21,6 +24,8 @@ _SegmentCall = Callable[..., Sequence[Any]]
 @dataclass
 class SegmentRecipe:
     text: str = ""
+    # The same with the name of each op's module, which only profiles and checks need.
+    text_with_modules: str = ""
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     # The key in the text of each frozen input, by its name in the graph.
     frozen_keys: dict[str, str] = field(default_factory=dict)
@@ -32,17 +37,37 @@ class SegmentRecipe:
     windows: dict[int, tuple[Window, bool]] = field(default_factory=dict)
     is_random: bool = False
 
-    def load(
-        self, compiled: _native.Session, frozen: Mapping[str, torch.Tensor], threads: int | None
-    ) -> _SegmentCall:
-        # Segments with equal text share `compiled`, but not their weights.
-        session = copy.copy(compiled)
+    def _add_weights(
+        self, session: _native.Session, frozen: Mapping[str, torch.Tensor]
+    ) -> _native.Session:
         add_weights(session, self.constants)
         for name, key in self.frozen_keys.items():
             session.share_array(key, frozen[name])
+        return session
+
+    def load(
+        self,
+        compiled: _native.Session,
+        frozen: Mapping[str, torch.Tensor],
+        flags: Mapping[str, Any],
+    ) -> _SegmentCall:
+        def open_source() -> tuple[_native.Session, _native.BuildOptions]:
+            source, options = open_text(self.text_with_modules, flags)
+            return self._add_weights(source, frozen), options
+
+        origin, checks = Origin(open_source, "main", flags), None
+        if flags.get("check_finite"):
+            session, checks = origin.build(describes_launches=False)
+        else:
+            # Segments with equal text share `compiled`, but not their weights.
+            session = self._add_weights(copy.copy(compiled), frozen)
+        executable = session.load(flags.get("threads"))
         orders = self.input_orders, self.result_orders
-        caller = _native.Caller(session.load(threads), 0, self.names, True, *orders)
-        call: _SegmentCall = caller.call_into
+        call: _SegmentCall = _native.Caller(
+            executable, 0, self.names, True, *orders, origin
+        ).call_into
+        if checks:
+            call = name_culprits(call, checks.list_suspects("main"))
         if self.is_random:
             call = _add_seed(call)
         return _open_windows(call, self.windows) if self.windows else call
@@ -59,10 +84,10 @@ class Recipe:
         self,
         compiled: Mapping[str, _native.Session],
         frozen: Mapping[str, torch.Tensor],
-        threads: int | None,
+        flags: Mapping[str, Any],
     ) -> Call:
         """`compiled` has the code of each text, and `frozen` the data of each frozen input."""
-        calls = [each.load(compiled[each.text], frozen, threads) for each in self.segments]
+        calls = [each.load(compiled[each.text], frozen, flags) for each in self.segments]
         driver = self.driver.make_function()
         if not self.eager_ops:
             return lambda inputs: driver(inputs, calls, frozen)

@@ -117,7 +117,7 @@ class Runner:
     def load(self, frozen: Mapping[Node, torch.Tensor]) -> Call:
         """`frozen` has the data of each frozen input."""
         snapshots = {node.name: data for node, data in frozen.items()}
-        return self.recipe.load(self._compiled, snapshots, self._settings.flags.get("threads"))
+        return self.recipe.load(self._compiled, snapshots, self._settings.flags)
 
 
 def load_again(recipe: Recipe, settings: Settings) -> Call:
@@ -125,4 +125,4 @@ def load_again(recipe: Recipe, settings: Settings) -> Call:
     texts = dict.fromkeys(each.text for each in recipe.segments)
     compiled = {text: building.compile_text(text, settings.flags) for text in texts}
     settings.reporter.report(recipe.eager_ops)
-    return recipe.load(compiled, {}, settings.flags.get("threads"))
+    return recipe.load(compiled, {}, settings.flags)

@@ -10,6 +10,7 @@ from . import layout
 from .higher_order import REPLAYS_RANDOM_NUMBERS
 from .importer import Importer
 from .outputs import find_writes
+from .places import drop_modules
 from .recipes import SegmentRecipe
 from .segments import Segment
 from .sizes import Sizes, get_expression
@@ -66,7 +67,8 @@ class Translation:
         importer.add_nodes(module, segment.nodes)
         recipe.result_orders = [layout.find_stored_order(node) for node in segment.results]
         results = map(importer.get_result, segment.results, recipe.result_orders)
-        recipe.text = importer.text.finish("main", list(results))
+        recipe.text_with_modules = importer.text.finish("main", list(results))
+        recipe.text = drop_modules(recipe.text_with_modules)
         recipe.constants = {key: importer.text.weights[key] for key in importer.text.constant_keys}
 
     def _bind(self, node: Node, is_written: bool) -> None:

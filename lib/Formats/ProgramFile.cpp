@@ -156,11 +156,14 @@ BuildOptions Reader::readOptions(const json &options) const {
 
 StoredTensor Reader::deferSection(const json &section, const std::string &what,
                                   const std::string &key, const HostType &type) const {
-  StoredTensor tensor = StoredTensor::inFile(file, key, locate(section, what), type);
-  tensor.read = [read = tensor.read, file = file, what, size = size_t(tensor.byteCount),
+  std::string_view bytes = locate(section, what);
+  StoredTensor tensor = StoredTensor::inFile(file, key, bytes, type);
+  tensor.read = [read = tensor.read, file = file, what, bytes,
                  checksum = section.at("crc32").get<uint32_t>()](int64_t alignment) {
     Buffer data = read(alignment);
-    verify(file, {reinterpret_cast<const char *>(data.get()), size}, checksum, what);
+    // The weight's own mapping stays untouched, as a gather needs few of its pages.
+    verify(file, bytes, checksum, what);
+    file.releasePages();
     return data;
   };
   return tensor;

@@ -76,5 +76,7 @@ class Description:
         if source:
             sizes = source["feature_sizes"]
             source = Source(sizes and tuple(sizes), source["length"])
-        nested = {"chunk_lengths": tuple(fields["chunk_lengths"]), "pools": tuple(pools)}
-        return Description(**fields | nested | {"source": source})
+        lengths = tuple(fields["chunk_lengths"])
+        return dataclasses.replace(
+            Description(**fields), chunk_lengths=lengths, pools=tuple(pools), source=source
+        )

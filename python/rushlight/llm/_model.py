@@ -127,12 +127,12 @@ class Model:
             ids = self.tokenizer.encode(prompt)
             start = self._config.get("bos_token_id")
             return [start] if not ids and start is not None else ids
-        ids: Any = prompt
-        if hasattr(ids, "tolist"):
-            ids = ids.tolist()
-        if not isinstance(ids, Sequence) or isinstance(ids, bytes):
+        given: Any = prompt
+        if hasattr(given, "tolist"):
+            given = given.tolist()
+        if not isinstance(given, Sequence) or isinstance(given, bytes):
             raise Error(f"a prompt is text or a list of ids, not {type(prompt).__name__}", "usage")
-        return list(ids)
+        return list(given)
 
     # The rest is for the commands and the server.
 

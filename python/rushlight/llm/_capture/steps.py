@@ -110,6 +110,6 @@ class Steps(torch.nn.Module):
         encoded = torch.zeros(pages.shape[0], keys, *self.encoded_sizes[1:])
         return {
             "cache": PairedCache(cache, crossed),
-            "encoder_outputs": BaseModelOutput(last_hidden_state=encoded),  # type: ignore[arg-type]
+            "encoder_outputs": BaseModelOutput(last_hidden_state=encoded),
             "attention_mask": torch.arange(keys) < length[:, None] if is_padded else None,
         }

@@ -164,7 +164,7 @@ install_newest() {
 test_oldest_torch() {
   install_oldest
   say "Python tests on PyTorch $oldest_torch_version"
-  "$oldest/bin/python" -m pytest test/python/test_{backend,fallback,freezing,export,graph_cache}.py
+  "$oldest/bin/python" -m pytest test/python/test_{backend,fallback,freezing,export,graph_cache,pt2}.py
 }
 
 # Arguments go to pytest.

@@ -31,9 +31,8 @@ static std::string explainZip(StringRef bytes) {
     return bytes.take_back(window).contains(name) || bytes.take_front(window).contains(name);
   };
   if (has("archive_format") || has("serialized_exported_program"))
-    return format("this is a .pt2 archive of torch.export. Take model = "
-                  "torch.export.load(FILE).module(), and {}",
-                  howToExport);
+    return "this is a .pt2 archive of torch.export, which is read only from a file whose name ends "
+           "in .pt2";
   if (has("constants.pkl"))
     return "this is a TorchScript archive of torch.jit.save. Export the model that it was made "
            "from: " +

@@ -1,5 +1,6 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
+#include "Converting.h"
 #include "Errors.h"
 #include "LaunchWatcher.h"
 #include "Sampler.h"
@@ -263,6 +264,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("count", [](const Ranks &ranks) { return ranks.getPlacement().rankCount; })
       .def("leave", [](Ranks &ranks) { ranks.leave(); });
   defineSession(module);
+  defineConverting(module);
   defineSampler(module);
   auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Executable>(module, "Executable")

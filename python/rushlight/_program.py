@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from . import _native
+from . import _native, _pt2
 from ._builder import Builder, Entry
 from ._code import ValueSpec
 from ._errors import Error
@@ -142,7 +142,7 @@ def list_functions(program: Program) -> list[str]:
 
 
 def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadFlags]) -> Program:
-    """Loads a Torch-dialect file or a `.rush` file, and compiles it if need be.
+    """Loads a Torch-dialect, `.pt2` or `.rush` file, and compiles it if need be.
 
     `parameters` holds the weights: a path, a list of paths (each may start with "SCOPE="), or a
     dict of arrays, which are copied. Under mpirun, a program that is placed on several devices is
@@ -150,7 +150,9 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
     `NonFiniteError` at the op that a NaN or an infinity comes from.
     """
     require_known(flags, LoadFlags.__annotations__)
-    session = _native.Session.open(os.fspath(path))
+    path = os.fspath(path)
+    is_exported = _pt2.is_exported_program(path)
+    session = _pt2.open_exported_program(path) if is_exported else _native.Session.open(path)
     add_weights(session, parameters, flags.get("random_weights", False))
     # A saved interface nests the function's own results, and not values in their place.
     is_nested = session.python_interface and not flags.get("returns") and not session.returns

@@ -3,9 +3,9 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 # All of the command that needs no compiler, so that unit tests can reach it.
 rushlight_library(RushlightTool
-  SOURCES Benchmark.cpp CommandLine.cpp Comparison.cpp Console.cpp Elements.cpp Inputs.cpp
-          Installation.cpp LoadingProgress.cpp Outputs.cpp PythonCommands.cpp Sessions.cpp
-          ValueSyntax.cpp
+  SOURCES Benchmark.cpp CommandLine.cpp Comparison.cpp Console.cpp Elements.cpp ExportedProgram.cpp
+          Inputs.cpp Installation.cpp LoadingProgress.cpp Outputs.cpp PythonCommands.cpp
+          Sessions.cpp ValueSyntax.cpp
   LINKS RushlightSession)
 target_include_directories(RushlightTool PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(RushlightTool PRIVATE CLI11::CLI11 PUBLIC nlohmann_json::nlohmann_json)

@@ -1,4 +1,5 @@
 #include "Commands.h"
+#include "ExportedProgram.h"
 #include "Installation.h"
 #include "rushlight/Support/Printable.h"
 
@@ -39,7 +40,7 @@ static void handleSignals() {
 static bool mayBeSharded(const std::string &path) {
   std::error_code ignored;
   return path == "-" || std::filesystem::is_other(path, ignored) ||
-         namesDevices(openProgram(path).source);
+         (!isExportedProgram(path) && namesDevices(openProgram(path).source));
 }
 
 /// Null unless mpirun has started several processes to call a sharded program. It is never

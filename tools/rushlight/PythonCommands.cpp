@@ -14,9 +14,7 @@ using namespace rushlight;
 using namespace rushlight::tool;
 namespace fs = std::filesystem;
 
-/// The script that pip installs sets the variable. A build tree has a note of the Python that its
-/// package was built for, and the package then goes on that Python's path. Empty if neither holds.
-static std::string preparePython() {
+std::string tool::preparePython() {
   if (const char *python = std::getenv("RUSHLIGHT_PYTHON"); python && *python)
     return python;
   fs::path packages = findPrefix() / "python";

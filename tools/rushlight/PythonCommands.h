@@ -18,6 +18,10 @@ constexpr std::array<PythonCommand, 4> pythonCommands = {{
     {"save", "Write a language model as one .rush file, which needs no PyTorch"},
 }};
 
+/// The Python that has the package, or nothing. The script that pip installs names it in a
+/// variable. A build tree has a note of it, and the package then goes on that Python's path.
+std::string preparePython();
+
 /// Replaces this process if the first argument is one of those commands. Throws Error if there is
 /// no Python with the package.
 void handOverToPython(const std::vector<std::string> &arguments);

@@ -1,11 +1,13 @@
 #include "Sessions.h"
 
 #include "Console.h"
+#include "ExportedProgram.h"
 
 using namespace rushlight;
 
 Session tool::openSession(const Options &options) {
-  Session session(openProgram(options.program),
+  const std::string &path = options.program;
+  Session session(isExportedProgram(path) ? openExportedProgram(path) : openProgram(path),
                   {.randomSeed = options.weightSeed,
                    .preloads = options.preloadsWeights,
                    .advice = "name a file with --parameters=FILE, or use --random-weights"});

@@ -151,6 +151,13 @@ def _import(captured: Captured, weights: str) -> _Imported:
     return _Imported(importer, results, Interface(parameters, result))
 
 
+def translate_captured(captured: Captured) -> tuple[str, dict[str, torch.Tensor], Interface]:
+    """Gives the text, the weights that it names by their keys, and the interface."""
+    imported = _import(captured, "external")
+    text = imported.importer.text
+    return text.finish("main", imported.results), text.weights, imported.interface
+
+
 def compile_model(
     model: Any,
     args: Any,

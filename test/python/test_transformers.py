@@ -71,7 +71,7 @@ def test_a_pipeline_takes_a_program(tokenizer, caplog, monkeypatch):
     assert "not supported" not in caplog.text
 
 
-@pytest.mark.parametrize("window", [None, 4])
+@pytest.mark.parametrize("window", [None, pytest.param(4, marks=pytest.mark.slow)])
 def test_the_default_cache_goes_from_one_program_to_the_next(window, tmp_path):
     model, prompt = make_decoder(window), make_ids(2, 6)
     shapes = [{1: Dim.AUTO}]

@@ -108,7 +108,6 @@ def run(model: str, format_: str, settings: Settings, limits: Limits) -> Race:
                 raise Failure(f"{engine}: a later start imports PyTorch")
             figures[engine] = Figures(seconds)
         for number in range(settings.rounds):
-            bandwidths.append(limits.measure("memory"))
             for length in settings.prompt_lengths:
                 # Each prompt is new, so no engine can reuse a prefix.
                 prompt = generator.integers(sizes.vocabulary, size=length).tolist()
@@ -117,6 +116,8 @@ def run(model: str, format_: str, settings: Settings, limits: Limits) -> Race:
                     prefill, decode = processes[engine].call(*request)
                     figures[engine].prefill_seconds.setdefault(length, []).append(prefill)
                     figures[engine].decode_seconds.setdefault(length, []).append(decode)
+                    # Other tenants move it from second to second.
+                    bandwidths.append(limits.measure("memory"))
         for engine, process in processes.items():
             figures[engine].peak_bytes = process.read_peak_memory()
             if reference:

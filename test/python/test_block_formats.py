@@ -170,6 +170,23 @@ def test_a_tied_weight_is_packed_once_for_all_functions():
     assert count_kept_bytes(program, "activations=int8 function=main,other") == once
 
 
+@formats("Q8_0", "Q4_K", "float16", others=["float16", "bfloat16"])
+@pytest.mark.parametrize("activations", ["exact", "int8"])
+def test_a_tied_embedding_is_gathered_from_the_packed_weight(name, activations):
+    weight = Weight(name, 1001, DEPTH)
+
+    def model(ids, x):
+        table = weight()
+        return F.embedding(ids, table), F.linear(x, table)
+
+    program = Program(model, torch.tensor([1000, 0, 77]), roundable(2, DEPTH))
+    text = run_opt(program, f"--rushlight-pipeline=to=kernels activations={activations}")
+    stored = re.findall(r"(%\d+) = core\.weight", text)
+    assert stored and not set(stored) & set(re.findall(r"store_global.*= (%\d+) ", text))
+    assert count_largest_temporary(program) < 1001 * 32
+    program.compare(f"--activations={activations}", **CLOSE)
+
+
 @pytest.mark.parametrize(
     ("blocks", "name", "message"),
     [

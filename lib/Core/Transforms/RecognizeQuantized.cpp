@@ -8,6 +8,7 @@
 #include "rushlight/Core/IntegerRange.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Core/TiedGathers.h"
 
 #include <numeric>
 
@@ -63,17 +64,22 @@ class Recognizer {
 public:
   explicit Recognizer(MatmulOp matmul) : matmul(matmul), builder(matmul.getLoc(), matmul) {}
 
-  void run(const ExpansionTree &expansion, bool mayRoundLeft) {
-    Value operand;
+  void run(const ExpansionTree &expansion, bool mayRoundLeft, bool isConstant) {
+    Value steps, operand;
     if (mayRoundLeft && getDType(matmul) == DType::F32) {
-      Parts parts = separateAll(expansion.rebuild(builder, /*keepsRounding=*/false));
+      steps = expansion.rebuild(builder, /*keepsRounding=*/false);
+      Parts parts = separateAll(steps);
       if (findCodeRange(parts.codes)) {
         operand = dequantize(parts);
         matmul->setDiscardableAttr(mayRoundLeftAttrName, builder.getUnitAttr());
       }
     }
-    if (!operand)
-      operand = dequantize(separateLast(expansion.rebuild(builder, !matmul.getExcessPrecision())));
+    if (!operand) {
+      steps = expansion.rebuild(builder, !matmul.getExcessPrecision());
+      operand = dequantize(separateLast(steps));
+    }
+    if (isConstant)
+      gatherFromColumns(findTiedGathers(*matmul->getBlock(), steps), operand);
     matmul.getRhsMutable().set(applyBatchViews(matmul.getRhs(), operand));
   }
 
@@ -227,6 +233,8 @@ public:
     return expansion;
   }
 
+  bool isConstant(Value value) const { return constants.contains(value); }
+
 private:
   llvm::DenseSet<Value> constants, loadTimeValues;
 };
@@ -236,7 +244,7 @@ static void recognizeQuantized(mlir::Block &body, bool mayRoundLeft) {
   Finder finder(body);
   for (MatmulOp matmul : body.getOps<MatmulOp>())
     if (std::optional<ExpansionTree> expansion = finder.find(matmul, mayRoundLeft))
-      Recognizer(matmul).run(*expansion, mayRoundLeft);
+      Recognizer(matmul).run(*expansion, mayRoundLeft, finder.isConstant(matmul.getRhs()));
   dropDeadOps(body);
 }
 

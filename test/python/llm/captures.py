@@ -196,7 +196,7 @@ def try_type(model_type):
     try:
         model = make_small_model(model_type)
         tokens = torch.tensor([[5, 6, 7]])
-        if model.main_input_name == "input_ids":
+        if model_type != "whisper":
             model.generate(tokens, max_new_tokens=2, do_sample=False)
     except Exception as error:
         return f"not tried: {type(error).__name__}: {error}"

@@ -102,7 +102,8 @@ def make_tokenizer():
 @torch.no_grad()
 def randomize(model):
     """As initialised, attention is nearly uniform, norms are 1 and biases 0, which hides faults."""
-    for parameter in model.parameters():
+    # The others are fixed tables, such as sinusoids, which a checkpoint may leave out.
+    for parameter in filter(lambda each: each.requires_grad, model.parameters()):
         if parameter.dim() > 1:
             parameter.normal_(std=parameter.shape[-1] ** -0.5)
         else:

@@ -3,10 +3,12 @@
 #include "Cpu/Matmul/FmaTile.h"
 #include "Cpu/PanelLayout.h"
 #include "Cpu/Passes.h"
+#include "Cpu/Quantized/CodeLayout.h"
 #include "PackQuantized.h"
 #include "SplitDepth.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/TiedGathers.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
@@ -65,11 +67,14 @@ static PanelLayout chooseLayout(MatmulOp matmul, const Target &target) {
           MultiplyInstruction::choose(target, left, right, sum).getGroup()};
 }
 
-static PanelLayout packRightOperand(MatmulOp matmul, const Target &target) {
+static PanelLayout packRightOperand(MatmulOp matmul, bool isConstant, const Target &target) {
   mlir::Value weight = getWeight(matmul);
   PanelLayout layout = chooseLayout(matmul, target);
   mlir::ImplicitLocOpBuilder builder(matmul.getLoc(), matmul);
   PackOp packed = layout.pack(builder, weight);
+  if (isConstant && layout.group == 1)
+    if (auto gathers = findTiedGathers(*matmul->getBlock(), weight); !gathers.empty())
+      gatherFromColumns(gathers, viewPanels(builder, packed, 1, getTensorType(weight)));
   mlir::Value operand = packed;
   if (SliceOp slice = findSliceOfStack(matmul)) {
     Shape sizes = packed.getType().getShape(), starts(sizes.size(), 0);
@@ -107,9 +112,10 @@ static void packWeights(mlir::Block &body, const Target &target) {
   for (MatmulOp matmul : llvm::to_vector(body.getOps<MatmulOp>())) {
     if (matmul.isPacked() || matmul.getRhs().getType().getElementCount() == 0)
       continue;
-    if (!loadTimeValues.contains(getWeight(matmul)) && !repaysLivePacking(matmul))
+    bool isConstant = loadTimeValues.contains(getWeight(matmul));
+    if (!isConstant && !repaysLivePacking(matmul))
       continue;
-    PanelLayout layout = packRightOperand(matmul, target);
+    PanelLayout layout = packRightOperand(matmul, isConstant, target);
     if (layout.group == 1)
       widenLeftOperand(matmul, widened);
   }

@@ -277,7 +277,9 @@ def test_reuse_can_be_turned_off(saved):
 
 def test_ctrl_c_ends_a_piped_chat_with_a_status(executable, saved):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([executable, "chat", saved, "--max-tokens=1", "--json"], **pipes) as chat:
+    # A shell has its background jobs ignore the signal.
+    command = ["env", "--default-signal=INT", executable, "chat", saved, "--max-tokens=1", "--json"]
+    with subprocess.Popen(command, **pipes) as chat:
         chat.stdin.write(b"a\n")
         chat.stdin.flush()
         assert chat.stdout.readline()

@@ -1,6 +1,5 @@
 """The functions that a graph from a file may call. PyTorch calls them while it traces."""
 
-import functools
 import re
 
 import torch
@@ -39,5 +38,7 @@ def is_allowed(target: str) -> bool:
         return True
     if not (match := re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", target, re.ASCII)):
         return False
-    op = functools.reduce(lambda owner, name: getattr(owner, name, None), match.groups(), torch.ops)
+    op: object = torch.ops
+    for name in match.groups():
+        op = getattr(op, name, None)
     return isinstance(op, OpOverload) and _computes_on_tensors(op)

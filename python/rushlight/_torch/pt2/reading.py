@@ -31,10 +31,8 @@ def _make_flat_call(signature: Any) -> Any:
     """PyTorch would write the keys of dicts and the names of parameters into source."""
     inputs = [0 for spec in signature.input_specs if spec.type in ("user_input", "constant_input")]
     outputs = [0 for spec in signature.output_specs if spec.type == "user_output"]
-    in_spec, out_spec = (
-        pytree.treespec_dumps(pytree.tree_structure(each))
-        for each in ((tuple(inputs), {}), tuple(outputs))
-    )
+    in_spec = pytree.treespec_dumps(pytree.tree_structure((tuple(inputs), {})))
+    out_spec = pytree.treespec_dumps(pytree.tree_structure(tuple(outputs)))
     return schema.ModuleCallEntry("", schema.ModuleCallSignature([], [], in_spec, out_spec))
 
 

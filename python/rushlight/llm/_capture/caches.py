@@ -88,7 +88,7 @@ class _RecurrentLayer(cache_utils.LinearAttentionLayer):
         return self._rows.past_count
 
 
-class _HybridLayer(_RecurrentLayer, _PagedLayer):  # type: ignore[override]
+class _HybridLayer(_RecurrentLayer, _PagedLayer):  # type: ignore[misc, override]
     def __init__(self, rows: Rows, places: LayerPlaces, slot: torch.Tensor) -> None:
         _PagedLayer.__init__(self, rows, places)
         _RecurrentLayer.__init__(self, rows, places.states, slot)

@@ -13,7 +13,7 @@ from .._options import Options
 from .output import write
 
 _EXAMPLES = """examples:
-  rushlight generate distilbert/distilgpt2 --prompt="Once upon a time" --max-tokens=40
+  rushlight generate openai-community/gpt2 --prompt="Once upon a time" --max-tokens=40
   rushlight chat HuggingFaceTB/SmolLM2-135M-Instruct --quantize=q8_0
   rushlight serve model.gguf --port=8000
   rushlight save model.gguf -o model.rush

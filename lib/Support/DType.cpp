@@ -19,19 +19,12 @@ struct Description {
   int64_t bytes;
 };
 
-constexpr std::array<Description, 13> descriptions = {{{"bool", 1},
-                                                       {"u8", 1},
-                                                       {"i8", 1},
-                                                       {"i16", 2},
-                                                       {"i32", 4},
-                                                       {"i64", 8},
-                                                       {"f16", 2},
-                                                       {"bf16", 2},
-                                                       {"f32", 4},
-                                                       {"f64", 8},
-                                                       {"c32", 4},
-                                                       {"c64", 8},
-                                                       {"c128", 16}}};
+constexpr auto descriptions = std::to_array<Description>({
+    {"bool", 1},       {"u8", 1},         {"i8", 1},        {"i16", 2},        {"i32", 4},
+    {"i64", 8},        {"f16", 2},        {"bf16", 2},      {"f32", 4},        {"f64", 8},
+    {"c32", 4},        {"c64", 8},        {"c128", 16},     {"f8E4M3FN", 1},   {"f8E5M2", 1},
+    {"f8E4M3FNUZ", 1}, {"f8E5M2FNUZ", 1}, {"f8E8M0FNU", 1}, {"f4E2M1FNx2", 1},
+});
 } // namespace
 
 int64_t rushlight::getByteSize(DType dtype) { return descriptions[size_t(dtype)].bytes; }

@@ -17,7 +17,8 @@ def Core_KernelOp : Core_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
 
     Attention has `softmax` if the loop over a row yields the softmax of some scores, with 0 in
     place of any probabilities that it drops. That body has two accumulations: the maximum of the
-    scores, and then the sum of their exponentials.
+    scores, and then the sum of their exponentials. A sink, which is one more logit of each row, may
+    raise the first and add to the second.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$formName, Core_Sizes:$parallel,
                        Core_Sizes:$inner, I64Attr:$pointerCount,

@@ -30,6 +30,11 @@ struct BuildOptions {
   bool optimize = true;
   /// `host`, or one of LLVM's names. Empty means what a `.rush` file was built for, else `host`.
   std::string cpu;
+  /// An architecture such as `sm_80`, to compile for that GPU and not for the CPU.
+  std::string gpu;
+  /// Whether a GPU may round the operands of f32 matmuls and convolutions to TF32. None means what
+  /// a `.rush` file was built with, else false.
+  std::optional<bool> allowsTf32;
   /// Whether matmuls with quantised weights may round their other operand to int8. None means what
   /// a `.rush` file was built with, else false.
   std::optional<bool> roundsActivations;

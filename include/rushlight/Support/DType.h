@@ -8,11 +8,34 @@
 namespace rushlight {
 
 /// Element types. A Bool is one byte; complex types are named by their total bits, as in PyTorch.
-enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64, C32, C64, C128 };
+enum class DType : uint8_t {
+  Bool,
+  U8,
+  I8,
+  I16,
+  I32,
+  I64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  C32,
+  C64,
+  C128,
+  // Minifloats, which are one byte each. The last holds two numbers.
+  F8E4M3FN,
+  F8E5M2,
+  F8E4M3FNUZ,
+  F8E5M2FNUZ,
+  F8E8M0FNU,
+  F4E2M1FNx2,
+};
 
 inline bool isInteger(DType dtype) { return dtype >= DType::U8 && dtype <= DType::I64; }
+/// Minifloats do not count: they are only stored, moved and converted.
 inline bool isFloat(DType dtype) { return dtype >= DType::F16 && dtype <= DType::F64; }
-inline bool isComplex(DType dtype) { return dtype >= DType::C32; }
+inline bool isComplex(DType dtype) { return dtype >= DType::C32 && dtype <= DType::C128; }
+inline bool isMinifloat(DType dtype) { return dtype >= DType::F8E4M3FN; }
 inline bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 inline bool isByte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 inline bool isIntegerOrBool(DType dtype) { return dtype <= DType::I64; }

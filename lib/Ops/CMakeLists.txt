@@ -2,7 +2,7 @@ rushlight_library(RushlightOps
   SOURCES
     Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp ChannelsLast.cpp Compute.cpp Graph.cpp
     Layout.cpp Map.cpp Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp
-    Value.cpp Views.cpp
+    Loops.cpp Value.cpp Views.cpp
     ATen/Activation.cpp ATen/Attention.cpp ATen/Bag.cpp ATen/BatchNorm.cpp ATen/Binary.cpp
     ATen/BlockDecoding.cpp
     ATen/Comparison.cpp ATen/Conversion.cpp ATen/Convolution.cpp ATen/Distance.cpp ATen/Einsum.cpp

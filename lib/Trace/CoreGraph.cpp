@@ -249,6 +249,30 @@ Node CoreGraph::choose(SymBool condition, llvm::function_ref<Node()> ifTrue,
   return wrap(branch(condition, first, second, getType(firstResult).with(sizes), symbols).front());
 }
 
+std::vector<Node> CoreGraph::repeat(SymInt limit, const ops::Trip &first,
+                                    const ops::TripRecorder &trip) {
+  Body &outer = *current, &body = addBody(outer);
+  std::vector<Node> nodes = first.carried;
+  for (Node &node : nodes)
+    node = wrap(body.getBlock().addArgument(getType(node), source.location));
+  SymInt index = addSymbol({0, std::clamp<int64_t>(limit.getRange().max, 1, maxSize)});
+  enter(body);
+  ops::Trip next = trip(index, nodes);
+
+  SymBool condition = index < limit;
+  Shape symbols{index}, initial{0}, following{index + 1};
+  if (!first.goesOn.isTrue() || !next.goesOn.isTrue()) {
+    condition = condition && SymBool::fromBit(symbols.emplace_back(addSymbol({0, 1})));
+    initial.push_back(first.goesOn.asInt());
+    following.push_back(next.goesOn.asInt());
+  }
+  endBody(unwrapAll(next.carried), following);
+  enter(outer);
+  llvm::transform(loop(condition, body, unwrapAll(first.carried), symbols, initial), nodes.begin(),
+                  wrap);
+  return nodes;
+}
+
 Node CoreGraph::expand(Node input, const Shape &sizes) {
   if (getType(input).getRank() == 0)
     input = reshape(input, Shape(sizes.size(), 1));

@@ -83,6 +83,8 @@ public:
   /// Throws Error at once if the condition is known to be false.
   void check(SymBool condition, const ops::Message &message) override;
   SymInt readInteger(Node input, Range range) override;
+  std::vector<Node> repeat(SymInt limit, const ops::Trip &first,
+                           const ops::TripRecorder &trip) override;
   bool hasStrictShapes() const override { return isStrict; }
   ops::Tensor getRandomState() override { return findRandomState(); }
 

@@ -31,6 +31,13 @@ struct ConvolutionGeometry {
   bool channelsFirst;
 };
 
+/// What a loop starts with, and what each of its trips hands to the next.
+struct Trip {
+  std::vector<Node> carried;
+  SymBool goesOn;
+};
+using TripRecorder = std::function<Trip(SymInt index, const std::vector<Node> &carried)>;
+
 /// Where op definitions record primitives. Each method is the op of the same name in
 /// Core/Primitives.td, which gives its meaning; the caller has met its preconditions.
 class Graph {
@@ -79,6 +86,8 @@ public:
   /// A symbol for an integer or bool of rank 0, and the same one each time. The call fails if the
   /// value lies outside the range that was given first.
   virtual SymInt readInteger(Node input, Range range) = 0;
+  /// A `core.loop` of at most `limit` trips, which keep the types of what they carry.
+  virtual std::vector<Node> repeat(SymInt limit, const Trip &first, const TripRecorder &trip) = 0;
 
   /// Whether the program promises that a symbolic size never broadcasts as 1.
   virtual bool hasStrictShapes() const = 0;

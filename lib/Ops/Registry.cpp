@@ -59,40 +59,47 @@ const Definition *OpRegistry::find(const std::string &name) const {
   return found == definitions.end() ? nullptr : found->second.get();
 }
 
-static constexpr std::pair<std::string_view, void (*)(OpRegistry &)> families[] = {
-    {"Activation", registerActivationOps},
-    {"Attention", registerAttentionOps},
-    {"Bag", registerBagOps},
-    {"BatchNorm", registerBatchNormOps},
-    {"Binary", registerBinaryOps},
-    {"Comparison", registerComparisonOps},
-    {"Conversion", registerConversionOps},
-    {"Convolution", registerConvolutionOps},
-    {"Distance", registerDistanceOps},
-    {"Einsum", registerEinsumOps},
-    {"Factory", registerFactoryOps},
-    {"Fourier", registerFourierOps},
-    {"GridSample", registerGridSampleOps},
-    {"Indexing", registerIndexingOps},
-    {"Interpolation", registerInterpolationOps},
-    {"Loss", registerLossOps},
-    {"Matmul", registerMatmulOps},
-    {"Normalization", registerNormalizationOps},
-    {"Padding", registerPaddingOps},
-    {"Pooling", registerPoolingOps},
-    {"Quantization", registerQuantizationOps},
-    {"Query", registerQueryOps},
-    {"Random", registerRandomOps},
-    {"Rearrangement", registerRearrangementOps},
-    {"Recurrent", registerRecurrentOps},
-    {"Reduction", registerReductionOps},
-    {"Search", registerSearchOps},
-    {"Selection", registerSelectionOps},
-    {"Sorting", registerSortingOps},
-    {"Special", registerSpecialOps},
-    {"Unary", registerUnaryOps},
-    {"View", registerViewOps},
+using NamedFamily = std::pair<std::string_view, void (*)(OpRegistry &)>;
+
+template <FamilyName Name>
+static constexpr NamedFamily family = {Name.text, registerFamily<Name>};
+
+// clang-format off
+static constexpr NamedFamily families[] = {
+    family<"Activation">,
+    family<"Attention">,
+    family<"Bag">,
+    family<"BatchNorm">,
+    family<"Binary">,
+    family<"Comparison">,
+    family<"Conversion">,
+    family<"Convolution">,
+    family<"Distance">,
+    family<"Einsum">,
+    family<"Factory">,
+    family<"Fourier">,
+    family<"GridSample">,
+    family<"Indexing">,
+    family<"Interpolation">,
+    family<"Loss">,
+    family<"Matmul">,
+    family<"Normalization">,
+    family<"Padding">,
+    family<"Pooling">,
+    family<"Quantization">,
+    family<"Query">,
+    family<"Random">,
+    family<"Rearrangement">,
+    family<"Recurrent">,
+    family<"Reduction">,
+    family<"Search">,
+    family<"Selection">,
+    family<"Sorting">,
+    family<"Special">,
+    family<"Unary">,
+    family<"View">,
 };
+// clang-format on
 
 static const OpRegistry &getRegistry() {
   static const struct AllOps : OpRegistry {

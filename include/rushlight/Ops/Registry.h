@@ -4,6 +4,7 @@
 #include "rushlight/Ops/Value.h"
 #include "rushlight/Ops/Views.h"
 
+#include <algorithm>
 #include <tuple>
 #include <unordered_map>
 
@@ -144,37 +145,15 @@ private:
   std::vector<std::string> schemas;
 };
 
-void registerActivationOps(OpRegistry &ops);
-void registerAttentionOps(OpRegistry &ops);
-void registerBagOps(OpRegistry &ops);
-void registerBatchNormOps(OpRegistry &ops);
-void registerBinaryOps(OpRegistry &ops);
-void registerComparisonOps(OpRegistry &ops);
-void registerConversionOps(OpRegistry &ops);
-void registerConvolutionOps(OpRegistry &ops);
-void registerDistanceOps(OpRegistry &ops);
-void registerEinsumOps(OpRegistry &ops);
-void registerFactoryOps(OpRegistry &ops);
-void registerFourierOps(OpRegistry &ops);
-void registerGridSampleOps(OpRegistry &ops);
-void registerIndexingOps(OpRegistry &ops);
-void registerInterpolationOps(OpRegistry &ops);
-void registerLossOps(OpRegistry &ops);
-void registerMatmulOps(OpRegistry &ops);
-void registerNormalizationOps(OpRegistry &ops);
-void registerPaddingOps(OpRegistry &ops);
-void registerPoolingOps(OpRegistry &ops);
-void registerQuantizationOps(OpRegistry &ops);
-void registerQueryOps(OpRegistry &ops);
-void registerRandomOps(OpRegistry &ops);
-void registerRearrangementOps(OpRegistry &ops);
-void registerRecurrentOps(OpRegistry &ops);
-void registerReductionOps(OpRegistry &ops);
-void registerSearchOps(OpRegistry &ops);
-void registerSelectionOps(OpRegistry &ops);
-void registerSortingOps(OpRegistry &ops);
-void registerSpecialOps(OpRegistry &ops);
-void registerUnaryOps(OpRegistry &ops);
-void registerViewOps(OpRegistry &ops);
+/// A string literal as the argument of a template.
+template <size_t Size>
+struct FamilyName {
+  constexpr FamilyName(const char (&name)[Size]) { std::copy_n(name, Size, text); }
+  char text[Size];
+};
+
+/// Each file of definitions specializes this for its own name, which Registry.cpp lists.
+template <FamilyName Name>
+void registerFamily(OpRegistry &ops);
 
 } // namespace rushlight::ops

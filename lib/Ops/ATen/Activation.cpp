@@ -229,7 +229,8 @@ static Tensor logSoftmaxBackward(const Tensor &grad, const Tensor &output, int64
   return (g - exp(y) * sum(g, y.getAxes({dim}), KeepDim)).to(dtype);
 }
 
-void ops::registerActivationOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Activation">(OpRegistry &ops) {
   ops.addPointwise("aten::relu(Tensor self) -> Tensor", relu);
   ops.addPointwise("aten::relu6(Tensor self) -> Tensor", relu6);
   ops.addPointwise("aten::threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor",

@@ -167,7 +167,8 @@ static auto efficientAttention(const Tensor &query, const Tensor &key, const Ten
                     unused, unused);
 }
 
-void ops::registerAttentionOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Attention">(OpRegistry &ops) {
   ops.add("aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? "
           "attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, bool "
           "enable_gqa=False) -> Tensor",

@@ -97,7 +97,8 @@ static auto embeddingBagWithPadding(const Tensor &weight, const Tensor &indices,
   return std::tuple(output, bags, sizes, best);
 }
 
-void ops::registerBagOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Bag">(OpRegistry &ops) {
   ops.add(
       "aten::_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool "
       "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "

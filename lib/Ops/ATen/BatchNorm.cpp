@@ -135,7 +135,8 @@ static Tensor instanceNorm(const Tensor &input, const OptionalTensor &weight,
   return applyAffine(normalized, weight, bias, channels, axes.size()).to(input.getDType());
 }
 
-void ops::registerBatchNormOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"BatchNorm">(OpRegistry &ops) {
   ops.add(
       "aten::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
       "running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor",

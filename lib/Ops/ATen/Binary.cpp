@@ -146,7 +146,8 @@ static Tensor extremeOfPresent(const Tensor &self, const Tensor &other) {
   return where(isNaN(a), b, where(isNaN(b), a, apply(Kind, {a, b})));
 }
 
-void ops::registerBinaryOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Binary">(OpRegistry &ops) {
   ops.addPointwise("aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", add);
   ops.addPointwise("aten::add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", add);
   ops.addPointwise("aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", sub);

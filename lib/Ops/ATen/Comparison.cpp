@@ -40,7 +40,8 @@ static Tensor isClose(const Tensor &self, const Tensor &other, double relative, 
   return equalNaN ? close | (isNaN(self) & isNaN(other)) : close;
 }
 
-void ops::registerComparisonOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Comparison">(OpRegistry &ops) {
   ops.addPointwise("aten::eq.Tensor(Tensor self, Tensor other) -> Tensor", equal);
   ops.addPointwise("aten::eq.Scalar(Tensor self, Scalar other) -> Tensor", equal);
   ops.addPointwise("aten::ne.Tensor(Tensor self, Tensor other) -> Tensor", notEqual);

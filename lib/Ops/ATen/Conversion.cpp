@@ -57,7 +57,8 @@ static Tensor fill(const Tensor &self, const Operand &value) {
   return copy(self, value);
 }
 
-void ops::registerConversionOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Conversion">(OpRegistry &ops) {
   ops.add("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", cloneOp);
   ops.add("aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)",
           contiguous);

@@ -289,7 +289,8 @@ static Tensor columnsToImage(const Tensor &self, const Shape &spatial, const Sha
                       self, 1);
 }
 
-void ops::registerConvolutionOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Convolution">(OpRegistry &ops) {
   ops.add("aten::convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] "
           "padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> "
           "Tensor",

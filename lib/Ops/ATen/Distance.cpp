@@ -60,7 +60,8 @@ static Tensor cosineSimilarity(const Tensor &lhs, const Tensor &rhs, int64_t dim
   return sum(units[0] * units[1], units[0].getAxes({dim})).to(dtype);
 }
 
-void ops::registerDistanceOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Distance">(OpRegistry &ops) {
   ops.add("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool "
           "keepdim=False, *, ScalarType? dtype=None) -> Tensor",
           vectorNorm);

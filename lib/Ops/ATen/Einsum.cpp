@@ -156,6 +156,7 @@ static Tensor einsum(std::string equation, const std::vector<Tensor> &tensors,
   return result.keepOnly(wanted).arrange(wanted);
 }
 
-void ops::registerEinsumOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Einsum">(OpRegistry &ops) {
   ops.add("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum);
 }

@@ -161,7 +161,8 @@ static Tensor emptyPermuted(const Shape &sizes, const Axes &order, OptionalDType
   return filled<0>(sizes, dtype).copy(getDenseStrides(sizes, order));
 }
 
-void ops::registerFactoryOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Factory">(OpRegistry &ops) {
   ops.add("aten::full(SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? "
           "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
           makeFull);

@@ -125,7 +125,8 @@ static Tensor inverseRealFft(const Tensor &self, std::optional<SymInt> length, i
                        length.value_or(2 * (self.getSize(dim) - 1)));
 }
 
-void ops::registerFourierOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Fourier">(OpRegistry &ops) {
   ops.add("aten::_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor",
           complexToComplex);
   ops.add("aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",

@@ -118,7 +118,8 @@ static Tensor affineGrid(const Tensor &theta, const Shape &sizes, bool alignsCor
   return grid.to(theta.getDType());
 }
 
-void ops::registerGridSampleOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"GridSample">(OpRegistry &ops) {
   ops.add("aten::grid_sampler(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "
           "bool align_corners) -> Tensor",
           gridSample);

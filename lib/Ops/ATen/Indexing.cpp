@@ -342,7 +342,8 @@ static Tensor maskedScatter(const Tensor &self, const Tensor &mask, const Tensor
   return where(mask, reshape(gather(values, {maximum(ranks - 1, 0)}), sizes), self);
 }
 
-void ops::registerIndexingOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Indexing">(OpRegistry &ops) {
   ops.add("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", indexTensor);
   ops.add("aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) "
           "-> Tensor",

@@ -175,7 +175,8 @@ struct Blocky {
 };
 } // namespace
 
-void ops::registerInterpolationOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Interpolation">(OpRegistry &ops) {
   ops.add(
       "aten::upsample_nearest1d(Tensor self, SymInt[1] output_size, float? scales=None) -> Tensor",
       Blocky<nearest, Scale>::forward);

@@ -227,7 +227,8 @@ static Tensor crossEntropy(const Tensor &self, const Tensor &target, const Optio
   return reduceLosses(losses, reduction, sumAll(targets.weights)).to(dtype);
 }
 
-void ops::registerLossOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Loss">(OpRegistry &ops) {
   ops.add("aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", mseLoss);
   ops.add("aten::mse_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) "
           "-> Tensor",

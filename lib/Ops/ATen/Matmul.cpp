@@ -216,7 +216,8 @@ static TensorPair multiplyByExpertsBackward(const Tensor &input, const Tensor &w
           multiplyGroups(transpose(input, 0, 1), grad, offsets, std::nullopt, std::nullopt)};
 }
 
-void ops::registerMatmulOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Matmul">(OpRegistry &ops) {
   ops.add("aten::matmul(Tensor self, Tensor other) -> Tensor", matmul);
   ops.add("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
   ops.add("aten::dot(Tensor self, Tensor tensor) -> Tensor", plainProduct<1, 1>);

@@ -183,7 +183,8 @@ static TensorPair weightNormWithLengths(const Tensor &direction, const Tensor &m
   return {(x * (widenFloat(magnitude) / lengths)).to(direction.getDType()), lengths};
 }
 
-void ops::registerNormalizationOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Normalization">(OpRegistry &ops) {
   ops.add("aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? "
           "bias=None, float eps=1e-05, bool cudnn_enable=True) -> Tensor",
           layerNorm);

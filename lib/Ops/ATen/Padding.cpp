@@ -104,7 +104,8 @@ static Tensor padInMode(const Tensor &self, const Shape &pads, const std::string
   return padEdges(edge, self, pads, pads.size() / 2);
 }
 
-void ops::registerPaddingOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Padding">(OpRegistry &ops) {
   ops.add("aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
           constantPad);
   ops.add(

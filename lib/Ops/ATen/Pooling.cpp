@@ -204,7 +204,8 @@ static TensorPair adaptiveMaxPool(const Tensor &self, const Shape &counts) {
                           isStoredChannelsLast(x));
 }
 
-void ops::registerPoolingOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Pooling">(OpRegistry &ops) {
   ops.add("aten::max_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
           "int[1] dilation=[1], bool ceil_mode=False) -> Tensor",
           maxPool<1>);

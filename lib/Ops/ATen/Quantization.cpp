@@ -160,7 +160,8 @@ static TensorPair chooseForTokensAsymmetric(const Tensor &input, DType /*dtype*/
   return {scales.to(DType::F64), roundEven(clamp(zeros, least, greatest)).to(DType::I64)};
 }
 
-void ops::registerQuantizationOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Quantization">(OpRegistry &ops) {
   ops.add("rushlight::decode_blocks(Tensor blocks, str format) -> Tensor", decodeBlocks);
   ops.add("quantized_decomposed::choose_qparams.tensor(Tensor input, int quant_min, int quant_max, "
           "float eps, ScalarType dtype) -> (Tensor, Tensor)",

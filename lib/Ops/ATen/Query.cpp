@@ -54,7 +54,8 @@ static SymBool hasFormat(const Tensor &self, MemoryFormat format) {
          isContiguous(self, format == MemoryFormat::Preserve ? MemoryFormat::Contiguous : format);
 }
 
-void ops::registerQueryOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Query">(OpRegistry &ops) {
   ops.add("aten::size(Tensor self) -> int[]", getSizes);
   ops.add("aten::size.int(Tensor self, int dim) -> int", getSize);
   ops.add("aten::sym_size.int(Tensor self, int dim) -> SymInt", getSize);

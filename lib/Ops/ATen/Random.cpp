@@ -151,7 +151,8 @@ static Tensor dropoutBackward(const Tensor &grad, const Tensor &mask, const Oper
   return grad * mask * factor;
 }
 
-void ops::registerRandomOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Random">(OpRegistry &ops) {
   ops.add("aten::manual_seed(int seed) -> ()", manualSeed);
   ops.add("aten::rand(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? "
           "device=None, bool? pin_memory=None) -> Tensor",

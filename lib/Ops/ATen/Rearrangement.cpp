@@ -228,7 +228,8 @@ static Tensor triu(const Tensor &self, SymInt diagonal) {
   return where(getDiagonalIndex(self) >= diagonal, self, SymBool(false));
 }
 
-void ops::registerRearrangementOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Rearrangement">(OpRegistry &ops) {
   ops.add("aten::cat(Tensor[] tensors, int dim=0) -> Tensor", cat);
   ops.add("aten::stack(Tensor[] tensors, int dim=0) -> Tensor", stack);
   ops.add("aten::repeat(Tensor self, SymInt[] repeats) -> Tensor", repeat);

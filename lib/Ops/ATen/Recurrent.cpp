@@ -167,7 +167,8 @@ static TensorPair lstmStep(const Tensor &input, const Tensors &states, const Ten
   return {next[0], next[1]};
 }
 
-void ops::registerRecurrentOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Recurrent">(OpRegistry &ops) {
   ops.add("aten::lstm.input(Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int "
           "num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> "
           "(Tensor, Tensor, Tensor)",

@@ -211,7 +211,8 @@ static Tensor differences(const Tensor &self, int64_t order, int64_t dim,
   return x;
 }
 
-void ops::registerReductionOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Reduction">(OpRegistry &ops) {
   ops.add(
       "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
       [](const Tensor &self, OptionalDType dtype) { return sumDims(self, {}, DropDim, dtype); });

@@ -132,7 +132,8 @@ static Tensor countInBins(const Tensor &self, const OptionalTensor &weights, Sym
                  matchSizes(*weights, self.getSizes(), "the weights").to(dtype), {places});
 }
 
-void ops::registerSearchOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Search">(OpRegistry &ops) {
   ops.add("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
           histogram);
   ops.add("aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",

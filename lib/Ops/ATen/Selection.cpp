@@ -76,7 +76,8 @@ static Tensor repeatEach(const Tensor &self, const Tensor &repeats, std::optiona
   return moveAxis(gather(rows, {indices.to(DType::I64)}), 0, dim.value_or(0));
 }
 
-void ops::registerSelectionOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Selection">(OpRegistry &ops) {
   ops.add("aten::nonzero(Tensor self) -> Tensor", nonzero);
   ops.add("aten::argwhere(Tensor self) -> Tensor", nonzero);
   ops.add("aten::nonzero_numpy(Tensor self) -> Tensor[]", findNonzero);

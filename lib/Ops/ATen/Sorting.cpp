@@ -87,7 +87,8 @@ static TensorPair medianAlong(const Tensor &self, int64_t dim, bool keepDim) {
   return pickOne(self, dim, index, keepDim);
 }
 
-void ops::registerSortingOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Sorting">(OpRegistry &ops) {
   ops.add("aten::sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor "
           "indices)",
           sortAlong);

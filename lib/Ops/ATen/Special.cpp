@@ -105,7 +105,8 @@ static Tensor logAddExp(const Tensor &x, const Tensor &y) {
   return maximum(x, y) + log1p(exp(where(equal(x, y), 0, -abs(x - y))));
 }
 
-void ops::registerSpecialOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Special">(OpRegistry &ops) {
   ops.addPointwise("aten::asinh(Tensor self) -> Tensor", unary<inverseSinh>);
   ops.addPointwise("aten::acosh(Tensor self) -> Tensor", unary<inverseCosh>);
   ops.addPointwise("aten::atanh(Tensor self) -> Tensor", unary<inverseTanh>);

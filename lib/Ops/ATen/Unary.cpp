@@ -93,7 +93,8 @@ static Tensor conjugate(const Tensor &self) {
   return isComplex(self.getDType()) ? makeComplex(real, -imag) : self;
 }
 
-void ops::registerUnaryOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"Unary">(OpRegistry &ops) {
   ops.addPointwise("aten::abs(Tensor self) -> Tensor",
                    [](const Tensor &self) { return abs(self); });
   ops.addPointwise("aten::neg(Tensor self) -> Tensor", [](const Tensor &self) { return -self; });

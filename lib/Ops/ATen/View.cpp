@@ -250,7 +250,8 @@ static Tensor resize(const Tensor &self, const Shape &sizes, OptionalFormat form
   return reshape(pad(slice(flatten(self), 0, 0, kept), {0}, {count - kept}, 0), sizes);
 }
 
-void ops::registerViewOps(OpRegistry &ops) {
+template <>
+void ops::registerFamily<"View">(OpRegistry &ops) {
   ops.add("aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", view);
   ops.add("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", view);
   ops.add("aten::view_as(Tensor(a) self, Tensor other) -> Tensor(a)",

@@ -109,6 +109,14 @@ static Value emitContraction(CodeBuilder &b, MapOp op, llvm::function_ref<Value(
   return {};
 }
 
+Value BodyEvaluator::map(MapKind kind, DType dtype, Values operands) {
+  return emitMap(*this, kind, dtype, std::move(operands));
+}
+
+Value BodyEvaluator::convert(Value value, DType from, DType to) {
+  return emitCast(*this, value, from, to);
+}
+
 Value BodyEvaluator::compute(Value value, Point &point) {
   if (Value known = point.values.lookup(value))
     return known;
@@ -124,13 +132,13 @@ Value BodyEvaluator::compute(Value value, Point &point) {
                         placeAccess(op.getPosition(), op.getIndices(), point), point.lanes);
           })
           .Case([&](CastOp op) {
-            return emitCast(*this, here(op.getInput()), getDType(op.getInput()), getDType(op));
+            return convert(here(op.getInput()), getDType(op.getInput()), getDType(op));
           })
           .Case([&](MapOp op) {
             if (Value fused = emitContraction(*this, op, here))
               return fused;
-            return emitMap(*this, op.getKind(), getDType(op.getInputs().back()),
-                           llvm::map_to_vector(op.getInputs(), here));
+            return map(op.getKind(), getDType(op.getInputs().back()),
+                       llvm::map_to_vector(op.getInputs(), here));
           })
           .Default(Value());
   RUSHLIGHT_ASSERT(result != nullptr);
@@ -157,7 +165,7 @@ Value BodyEvaluator::emitGuard(GuardOp op, Point &point) {
     Value offenders = select(isBad, emitCast(*this, input, getDType(op), DType::I64),
                              emitIdentity(*this, Combiner::Max, DType::I64));
     reportFault(op->getAttrOfType<mlir::IntegerAttr>(faultAttrName).getInt(),
-                emitCombineLanes(*this, Combiner::Max, DType::I64, offenders));
+                emitCombineLanes(*this, Combiner::Max, DType::I64, offenders), point.lanes);
   });
   return select(valid, input, integer(input.getType(), 0));
 }

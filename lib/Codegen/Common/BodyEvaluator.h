@@ -22,8 +22,6 @@ struct Point {
 /// derives from it to say where the arguments come from and where faults go.
 class BodyEvaluator : public CodeBuilder {
 public:
-  virtual ~BodyEvaluator() = default;
-
   core::KernelOp kernel;
 
   mlir::Block &getBody(size_t number) { return kernel.getBodies()[number].front(); }
@@ -35,6 +33,12 @@ public:
   /// Sets the coordinates of `variables` to those of item `number`, counted in row-major order.
   Point locate(SymInt number, llvm::ArrayRef<SymInt> variables, llvm::ArrayRef<SymInt> extents);
   SymInt place(SymInt expression, const Point &point);
+  /// The position of a load or a store, whose indices it emits.
+  SymInt placeAccess(SymInt position, mlir::ValueRange indices, Point &point);
+
+  /// `emitMap` and `emitCast`, unless the device has a better way.
+  virtual mlir::Value map(MapKind kind, DType dtype, Values operands);
+  virtual mlir::Value convert(mlir::Value value, DType from, DType to);
 
   /// Emits a value of a body, unless `point` has it. Accumulations and products must be there.
   mlir::Value compute(mlir::Value value, Point &point);
@@ -65,12 +69,12 @@ private:
   /// Emits one of the launch's integers, as an i64.
   virtual mlir::Value getInteger(size_t number) = 0;
   /// Emits the recording of a broken guard: its number in the launch, and the offending integer.
-  virtual void reportFault(int64_t fault, mlir::Value value) = 0;
+  /// `lanes` are those of its point.
+  virtual void reportFault(int64_t fault, mlir::Value value, const Lanes &lanes) = 0;
 
   mlir::Value getParameter(core::ParameterOp op);
   mlir::Value emitGuard(core::GuardOp op, Point &point);
   mlir::Value emitDequantize(core::DequantizeOp op, Point &point);
-  SymInt placeAccess(SymInt position, mlir::ValueRange indices, Point &point);
 
   Values pointers;
   llvm::DenseMap<mlir::Value, mlir::Value> parameters;

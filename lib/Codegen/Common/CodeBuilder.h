@@ -28,6 +28,7 @@ struct Lanes {
 class CodeBuilder : public mlir::ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  virtual ~CodeBuilder() = default;
 
   template <typename Op, typename... Arguments>
   mlir::Value make(Arguments &&...arguments) {
@@ -69,7 +70,7 @@ public:
   void when(mlir::Value condition, llvm::function_ref<void()> then);
 
   /// Positions count elements of `dtype`.
-  mlir::Value getAddress(mlir::Value pointer, DType dtype, SymInt position);
+  virtual mlir::Value getAddress(mlir::Value pointer, DType dtype, SymInt position);
   mlir::Value load(mlir::Value pointer, DType dtype, SymInt position, const Lanes &lanes = {});
   void store(mlir::Value value, mlir::Value pointer, DType dtype, SymInt position,
              const Lanes &lanes = {});
@@ -82,9 +83,17 @@ public:
 protected:
   /// Up to so many lanes are loaded one by one, in place of a gather.
   int64_t maxLoadsForGather = 0;
+  /// Whether indices are computed in 32 bits wherever their ranges allow.
+  bool narrowsIndices = false;
+
+  mlir::Type getStorageType(DType dtype);
 
 private:
-  mlir::Type getStorageType(DType dtype);
+  /// `load` and `store` for values of the storage type.
+  virtual mlir::Value loadStored(mlir::Value pointer, DType dtype, SymInt position,
+                                 const Lanes &lanes);
+  virtual void storeStored(mlir::Value value, mlir::Value pointer, DType dtype, SymInt position,
+                           const Lanes &lanes);
   mlir::Value loadVector(mlir::Value pointer, DType dtype, SymInt position, const Lanes &lanes);
   mlir::Value loadContiguous(mlir::Value address, DType dtype, const Lanes &lanes);
   mlir::Value gather(mlir::Value pointer, DType dtype, SymInt position, const Lanes &lanes);

@@ -12,7 +12,7 @@ namespace LLVM = mlir::LLVM;
 using mlir::Type;
 using mlir::Value;
 
-/// Tensors in files and behind bitcasts need not be aligned, and no target of ours minds.
+/// Tensors in files and behind bitcasts need not be aligned, and no CPU of ours minds.
 static constexpr unsigned alignment = 1;
 
 /// Up to this stride, that of the taps of a 3x3 kernel, one wide access and a shuffle beat a
@@ -43,11 +43,14 @@ std::optional<SymInt> CodeBuilder::getLaneStride(SymInt position, const Lanes &l
   return stride;
 }
 
+Value CodeBuilder::loadStored(Value pointer, DType dtype, SymInt position, const Lanes &lanes) {
+  if (isVector(position))
+    return loadVector(pointer, dtype, position, lanes);
+  return make<LLVM::LoadOp>(getStorageType(dtype), getAddress(pointer, dtype, position), alignment);
+}
+
 Value CodeBuilder::load(Value pointer, DType dtype, SymInt position, const Lanes &lanes) {
-  Value stored = isVector(position)
-                     ? loadVector(pointer, dtype, position, lanes)
-                     : make<LLVM::LoadOp>(getStorageType(dtype),
-                                          getAddress(pointer, dtype, position), alignment);
+  Value stored = loadStored(pointer, dtype, position, lanes);
   if (dtype != DType::Bool)
     return stored;
   return make<arith::CmpIOp>(arith::CmpIPredicate::ne, stored, integer(stored.getType(), 0));
@@ -117,6 +120,11 @@ void CodeBuilder::store(Value value, Value pointer, DType dtype, SymInt position
                         const Lanes &lanes) {
   if (dtype == DType::Bool)
     value = make<arith::ExtUIOp>(getTypeLike(value, getI8Type()), value);
+  storeStored(value, pointer, dtype, position, lanes);
+}
+
+void CodeBuilder::storeStored(Value value, Value pointer, DType dtype, SymInt position,
+                              const Lanes &lanes) {
   if (isVector(position))
     storeVector(splat(value, lanes.width), pointer, dtype, position, lanes);
   else

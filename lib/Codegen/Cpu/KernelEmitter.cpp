@@ -44,7 +44,7 @@ Value KernelEmitter::getInteger(size_t number) {
   return load(arguments, DType::I64, kernel.getPointerCount() + number);
 }
 
-void KernelEmitter::reportFault(int64_t fault, Value value) {
+void KernelEmitter::reportFault(int64_t fault, Value value, const Lanes &) {
   store(evaluate(fault), notes, DType::I64, offsetof(KernelNotes, fault) / sizeof(int64_t));
   store(value, notes, DType::I64, offsetof(KernelNotes, faultValue) / sizeof(int64_t));
 }

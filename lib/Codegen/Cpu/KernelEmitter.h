@@ -45,7 +45,7 @@ public:
 
 private:
   mlir::Value getInteger(size_t number) override;
-  void reportFault(int64_t fault, mlir::Value value) override;
+  void reportFault(int64_t fault, mlir::Value value, const Lanes &lanes) override;
 
   mlir::Value arguments, scratch, notes;
   SymInt scratchBytes;

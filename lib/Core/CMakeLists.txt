@@ -12,7 +12,7 @@ rushlight_mlir_library(RushlightCore
   SOURCES
     Fusion/Candidates.cpp Fusion/Demand.cpp Fusion/Fuse.cpp Fusion/Group.cpp Fusion/GroupLoops.cpp
     Fusion/Grouping.cpp Fusion/Hazards.cpp Fusion/KernelBuilder.cpp Fusion/MergeAxes.cpp
-    Fusion/ShareKernels.cpp Fusion/Softmax.cpp Fusion/Updates.cpp
+    Fusion/MergeSiblings.cpp Fusion/ShareKernels.cpp Fusion/Softmax.cpp Fusion/Updates.cpp
     IR/Analysis.cpp IR/Control.cpp IR/Convolution.cpp IR/ConvolutionKernel.cpp IR/CoreDialect.cpp
     IR/CoreOps.cpp IR/Expansion.cpp IR/Indexing.cpp IR/IntegerRange.cpp IR/Verifiers.cpp
     Memory/InsertCopies.cpp Memory/PlanMemory.cpp

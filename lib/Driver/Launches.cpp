@@ -2,6 +2,7 @@
 
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/ConvolutionKernel.h"
+#include "rushlight/Core/Siblings.h"
 #include "rushlight/Support/Format.h"
 #include "rushlight/Torch/TorchDialect.h"
 #include "rushlight/Trace/Debug.h"
@@ -25,6 +26,8 @@ struct WorkFormula {
   Shape parallel, inner;
   SymInt flops;
   std::vector<Traffic> traffic;
+  /// How many launches like this run as one.
+  size_t siblings;
 
   LaunchDescription::Work operator()(std::span<const int64_t> integers) const;
 };
@@ -155,7 +158,8 @@ static WorkFormula describeWork(LaunchOp launch, KernelOp kernel) {
   WorkCounter counter(kernel);
   WorkFormula formula{.parallel = kernel.getParallel().vec(),
                       .inner = kernel.getInner().vec(),
-                      .flops = counter.flops};
+                      .flops = counter.flops,
+                      .siblings = getSiblings(launch).size()};
   if (kernel.getForm() == KernelForm::Convolution)
     std::tie(formula.parallel, formula.inner) = getConvolutionExtents(kernel);
   llvm::SmallVector<mlir::Value> tensors(launch.getInputs());
@@ -176,12 +180,15 @@ LaunchDescription::Work WorkFormula::operator()(std::span<const int64_t> integer
   auto describeExtents = [&](const Shape &extents) {
     return extents.empty() ? "1" : rushlight::join(llvm::map_range(extents, evaluate), "x");
   };
-  LaunchDescription::Work work{.flops = double(evaluate(flops)),
+  LaunchDescription::Work work{.flops = double(evaluate(flops)) * double(siblings),
                                .extents = describeExtents(parallel)};
   if (!inner.empty())
     work.extents += " by " + describeExtents(inner);
+  if (siblings > 1)
+    work.extents += format(", {} times", siblings);
   for (auto [bytes, tensorBytes] : traffic)
     work.bytes += double(std::min(evaluate(bytes), evaluate(tensorBytes.value_or(bytes))));
+  work.bytes *= double(siblings);
   return work;
 }
 
@@ -223,10 +230,14 @@ std::vector<LaunchDescription> LaunchDescriber::describe(FuncOp function) const 
   std::function<void(FuncOp)> visit = [&](FuncOp body) {
     for (Operation &op : body.front()) {
       llvm::for_each(getBodies(&op), visit);
-      if (auto launch = mlir::dyn_cast<LaunchOp>(op))
-        descriptions.push_back(
-            {findSourceOps(launch.getLoc()), findMainOp(launch.getLoc()),
-             describeWork(launch, symbols.lookup<KernelOp>(launch.getKernel()))});
+      auto launch = mlir::dyn_cast<LaunchOp>(op);
+      if (!launch || joinsPreviousLaunch(launch))
+        continue;
+      auto places =
+          llvm::map_to_vector(getSiblings(launch), [](LaunchOp each) { return each.getLoc(); });
+      descriptions.push_back({findSourceOps(mlir::FusedLoc::get(op.getContext(), places)),
+                              findMainOp(launch.getLoc()),
+                              describeWork(launch, symbols.lookup<KernelOp>(launch.getKernel()))});
     }
   };
   visit(function);

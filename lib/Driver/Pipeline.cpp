@@ -49,6 +49,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
   phase(Phase::Kernels, createFusePass(limits, /*merge=*/options.optimize),
         backend.createSplittingPass(), createInsertCopiesPass(), createMergeAxesPass(),
         createShareKernelsPass());
+  if (options.optimize)
+    phase(Phase::Plan, createMergeSiblingsPass(limits));
   phase(Phase::Plan, createPlanMemoryPass(limits, /*usesArena=*/getGuardSide() == GuardSide::None));
   phase(Phase::Loops, backend.createEmissionPass(options.optimize));
   phase(Phase::LLVM, backend.createLLVMLoweringPass());

@@ -43,6 +43,16 @@ struct Limits {
 
   /// Of each temporary, in bytes.
   int64_t alignment;
+
+  /// Which launches of one kernel run as one; see Siblings.h. By default none do.
+  struct Siblings {
+    int64_t maxCount = 1;
+    /// The pointers and integers of them all.
+    int64_t maxArguments = 0;
+    /// A launch that runs early holds its results for longer. These bound the bytes of them all,
+    /// and the launches that one may overtake.
+    int64_t maxResultBytes = 0, maxDistance = 0;
+  } siblings;
 };
 
 } // namespace rushlight::core

@@ -96,6 +96,9 @@ std::unique_ptr<mlir::Pass> createInsertCopiesPass();
 /// Keeps one of each set of equal kernels.
 std::unique_ptr<mlir::Pass> createShareKernelsPass();
 
+/// Moves independent launches of one kernel together, and marks them as siblings.
+std::unique_ptr<mlir::Pass> createMergeSiblingsPass(const Limits &limits);
+
 /// Merges adjacent axes of a loop kernel that all its accesses treat as one, for longer rows.
 std::unique_ptr<mlir::Pass> createMergeAxesPass();
 

@@ -3,6 +3,7 @@
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
+#include "rushlight/Core/Siblings.h"
 #include "rushlight/Core/Weights.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Polynomial.h"
@@ -195,7 +196,8 @@ private:
 
     llvm::DenseMap<Value, Operation *> lastUsers = findLastUsers(function.front());
     for (Operation &op : function.front().without_terminator()) {
-      translate(&op);
+      if (!joinsPreviousLaunch(&op))
+        translate(&op);
       if (!getDefinedSymbols(&op).empty())
         emitReadyChecks(checks);
       llvm::SmallVector<Value> touched(op.getOperands());
@@ -368,18 +370,31 @@ private:
     emit(Opcode::Exchange, routine.exchanges.size() - 1);
   }
 
-  void translate(LaunchOp op) {
-    for (Value result : op.getResults().drop_front(op.getTarget() ? 1 : 0))
-      allocate(result);
-    const KernelEntry &kernel = kernels.at(op.getKernel());
+  /// Translates its siblings too.
+  void translate(LaunchOp first) {
+    llvm::SmallVector<LaunchOp> siblings = getSiblings(first);
+    for (LaunchOp op : siblings)
+      for (Value result : op.getResults().drop_front(op.getTarget() ? 1 : 0))
+        allocate(result);
+    const KernelEntry &kernel = kernels.at(first.getKernel());
     auto computeForLaunch = [&](SymInt value) {
-      return registers.get(value.substitute(
-          [&](SymInt symbol) { return op.getIntegers()[*getIntegerNumber(symbol)]; }));
+      return registers.get(value.substitute([&](SymInt symbol) {
+        std::optional<size_t> number = getIntegerNumber(symbol);
+        RUSHLIGHT_ASSERT(number || symbol == getSiblingCountSymbol());
+        return number ? first.getIntegers()[*number] : SymInt(siblings.size());
+      }));
     };
     Launch launch{.kernel = kernel.number,
                   .itemCount = computeForLaunch(*findSize(kernel.workload, itemsAttrName))};
     for (SymInt setting : kernel.workload.getAs<SizesAttr>(configurationAttrName).getValue())
       launch.configuration.push_back(computeForLaunch(setting));
+    for (LaunchOp op : siblings)
+      addArguments(op, launch);
+    routine.launches.push_back(std::move(launch));
+    emit(Opcode::Launch, routine.launches.size() - 1);
+  }
+
+  void addArguments(LaunchOp op, Launch &launch) {
     llvm::SmallVector<Value> tensors(op.getInputs());
     llvm::append_range(tensors, op.getResults());
     for (auto [tensor, offset] : llvm::zip(op.getTensors(), op.getOffsets())) {
@@ -390,8 +405,6 @@ private:
       launch.integers.push_back(registers.get(integer));
     for (MessageAttr fault : op.getFaults().getAsRange<MessageAttr>())
       launch.faults.push_back(translate(fault));
-    routine.launches.push_back(std::move(launch));
-    emit(Opcode::Launch, routine.launches.size() - 1);
   }
 
   Plan &plan;

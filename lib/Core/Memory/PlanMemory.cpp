@@ -3,6 +3,7 @@
 #include "rushlight/Core/Control.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Core/Siblings.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -55,6 +56,8 @@ static void planMemory(mlir::func::FuncOp function, int64_t alignment, bool uses
   Slots slots;
   llvm::DenseMap<Value, size_t> slotOf;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<size_t>> freedAfter;
+  // Siblings run at once, so what one frees waits for the last.
+  llvm::SmallVector<size_t> freed;
   // These symbols are defined during the call, so the arena, which is laid out on entry, cannot
   // depend on them.
   Shape laterSymbols;
@@ -71,8 +74,10 @@ static void planMemory(mlir::func::FuncOp function, int64_t alignment, bool uses
           slotOf[result] = slots.take(getTensorType(result).getByteCount());
           freedAfter[lastUser[result]].push_back(slotOf[result]);
         }
-    for (size_t slot : freedAfter.lookup(&op))
-      slots.release(slot);
+    llvm::append_range(freed, freedAfter.lookup(&op));
+    if (!joinsPreviousLaunch(op.getNextNode()))
+      for (size_t slot : std::exchange(freed, {}))
+        slots.release(slot);
   }
 
   Shape offsets = slots.getOffsets(alignment);

@@ -1,6 +1,7 @@
 rushlight_mlir_library(RushlightCodegen
   SOURCES Common/Arithmetic.cpp Common/BodyEvaluator.cpp Common/BuildPlan.cpp
           Common/CodeBuilder.cpp Common/MemoryAccess.cpp
+          Common/AttentionAxes.cpp Common/SoftmaxSteps.cpp
           Common/Elementary/Elementary.cpp Common/Elementary/Exponential.cpp
           Common/Elementary/Term.cpp Common/Elementary/Trigonometric.cpp
   LINKS RushlightCore RushlightRuntime)

@@ -1,7 +1,5 @@
 #include "MatrixCopy.h"
 
-#include "rushlight/Support/Polynomial.h"
-
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numeric>
@@ -13,13 +11,6 @@ Matrix codegen::getSubmatrix(KernelEmitter &emitter, Matrix matrix, SymInt row, 
   matrix.pointer =
       emitter.getAddress(matrix.pointer, matrix.dtype, row * matrix.rowStride + column);
   return matrix;
-}
-
-int64_t codegen::getKnownDivisor(SymInt value) {
-  int64_t divisor = 0;
-  for (const sym::Term &term : sym::toTerms(value))
-    divisor = std::gcd(divisor, term.coefficient);
-  return divisor;
 }
 
 Span codegen::getBlock(KernelEmitter &emitter, SymInt variable, SymInt extent, SymInt number,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Common/Multiples.h"
 #include "KernelEmitter.h"
 
 namespace rushlight::codegen {
@@ -23,9 +24,6 @@ struct Matrix {
 
 /// The part of `matrix` that starts at an element.
 Matrix getSubmatrix(KernelEmitter &emitter, Matrix matrix, SymInt row, SymInt column = 0);
-
-/// The greatest number that `value` is plainly a multiple of.
-int64_t getKnownDivisor(SymInt value);
 
 /// Whether more of `body` is contiguous as `row` varies than as `column` does.
 bool isReadDownColumns(KernelEmitter &emitter, mlir::Block &body, SymInt row, SymInt column,

@@ -2,56 +2,22 @@
 
 #include "BoxEvaluator.h"
 #include "Common/Arithmetic.h"
+#include "Common/SoftmaxSteps.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
-using mlir::Operation;
 using mlir::Value;
 
-/// With moderate operands, a product moves no score from one of these bounds to near the other.
-static constexpr double mostHidden = -1e37, leastVisible = -1e30, mostModerate = 1e12;
-
-static bool isParameter(Value value) { return value.getDefiningOp<ParameterOp>() != nullptr; }
-
-/// Whether the way from the product to `score` only scales it, adds to it and replaces it.
-static bool isMaskedProduct(Value score, const llvm::DenseSet<Value> &followsProduct) {
-  Operation *op = score.getDefiningOp();
-  if (mlir::isa<ProductOp>(op))
-    return true;
-  auto inputs = llvm::filter_to_vector(op->getOperands(),
-                                       [&](Value value) { return followsProduct.contains(value); });
-  if (inputs.size() != 1)
-    return false;
-  auto map = mlir::dyn_cast<MapOp>(op);
-  auto is = [&](auto... kinds) { return map && ((map.getKind() == kinds) || ...); };
-  bool isPlain = mlir::isa<CastOp>(op)
-                     ? isFloat(getTensorType(score).getDType())
-                     : is(MapKind::Add, MapKind::Sub, MapKind::Select, MapKind::Tanh) ||
-                           (is(MapKind::Mul, MapKind::Div) && isParameter(op->getOperand(1)));
-  return isPlain && isMaskedProduct(inputs[0], followsProduct);
-}
-
 std::optional<HiddenKeys> HiddenKeys::find(KernelOp kernel, SymInt keyVariable) {
-  if (!kernel.getSoftmax())
+  if (!hasMaskedScores(kernel, keyVariable))
     return std::nullopt;
   HiddenKeys found;
   found.score = kernel.getSoftmaxScores();
-  mlir::Block &body = *found.score.getParentBlock();
-  found.product = *body.getOps<ProductOp>().begin();
-  auto dependsOnKey = [&](Operation &op) {
-    return KernelEmitter::getExpression(&op).dependsOn(keyVariable);
-  };
-  if (getTensorType(found.score).getDType() != DType::F32 || llvm::none_of(body, dependsOnKey))
-    return std::nullopt;
-
-  llvm::DenseSet<Value> followsProduct = {found.product};
-  for (Operation &op : body)
-    if (llvm::any_of(op.getOperands(), [&](Value value) { return followsProduct.contains(value); }))
-      followsProduct.insert_range(op.getResults());
-  return isMaskedProduct(found.score, followsProduct) ? std::optional(found) : std::nullopt;
+  found.product = *found.score.getParentBlock()->getOps<ProductOp>().begin();
+  return found;
 }
 
 static Value compare(KernelEmitter &emitter, MapKind kind, Value value, double bound) {

@@ -12,53 +12,9 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using namespace rushlight::core;
 namespace arith = mlir::arith;
-using mlir::Operation;
 using mlir::Value;
 
 static constexpr int64_t fractionBits = 23, exponentBias = 127;
-
-OpSet codegen::findFollowers(mlir::Block &body, llvm::function_ref<bool(Operation &)> isSource) {
-  OpSet found;
-  auto isFound = [&](Value value) { return found.contains(value.getDefiningOp()); };
-  for (Operation &op : body)
-    if (isSource(op) || (!mlir::isa<AccumulateOp>(op) && llvm::any_of(op.getOperands(), isFound)))
-      found.insert(&op);
-  return found;
-}
-
-/// The exponential that `probability` is a multiple of, by a factor that is the same for all keys.
-/// The kernel's `softmax` vouches that any other side of a select is 0.
-static Value findExponential(Value probability, const OpSet &ofKey) {
-  auto map = probability.getDefiningOp<MapOp>();
-  if (!map || map.getKind() == MapKind::Exp)
-    return map;
-  auto operands = llvm::filter_to_vector(
-      map->getOperands(), [&](Value value) { return ofKey.contains(value.getDefiningOp()); });
-  bool isFactor = llvm::is_contained({MapKind::Mul, MapKind::Div, MapKind::Select}, map.getKind());
-  return isFactor && operands.size() == 1 ? findExponential(operands[0], ofKey) : Value();
-}
-
-std::optional<OnlineSoftmax> OnlineSoftmax::find(KernelOp kernel, const AttentionProblem &problem) {
-  if (!kernel.getSoftmax() || problem.dtype != DType::F32)
-    return std::nullopt;
-  mlir::Block &body = kernel.getBodies()[SoftmaxBody].front();
-  OpSet ofKey = findFollowers(body, [&](Operation &op) {
-    return KernelEmitter::getExpression(&op).dependsOn(problem.keyVariable) ||
-           mlir::isa<ProductOp>(op);
-  });
-  auto accumulations = llvm::to_vector(body.getOps<AccumulateOp>());
-  Value exponential = accumulations[1].getValue();
-  if (findExponential(body.back().getOperand(0), ofKey) != exponential ||
-      llvm::any_of(ofKey, KernelEmitter::isEffect))
-    return std::nullopt;
-  Operation *shifted = exponential.getDefiningOp()->getOperand(0).getDefiningOp();
-  return OnlineSoftmax{.product = *body.getOps<ProductOp>().begin(),
-                       .score = kernel.getSoftmaxScores(),
-                       .max = accumulations[0],
-                       .shift = shifted->getOperand(1),
-                       .exponential = exponential,
-                       .total = accumulations[1]};
-}
 
 Value SoftmaxBlend::apply(CodeBuilder &builder, Value old, Value added) const {
   return emitMultiplyAdd(builder, DType::F32, added, newFactor,

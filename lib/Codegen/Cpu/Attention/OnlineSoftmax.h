@@ -3,23 +3,9 @@
 #pragma once
 
 #include "AttentionProblem.h"
+#include "Common/SoftmaxSteps.h"
 
 namespace rushlight::codegen {
-
-using OpSet = llvm::DenseSet<mlir::Operation *>;
-
-/// The ops for which `isSource` holds, and those that follow from them for the same key.
-OpSet findFollowers(mlir::Block &body, llvm::function_ref<bool(mlir::Operation &)> isSource);
-
-/// The steps of a kernel's loop over a row.
-struct OnlineSoftmax {
-  /// Nothing unless the probabilities are f32 exponentials times a factor for the row, and nothing
-  /// is stored for each key.
-  static std::optional<OnlineSoftmax> find(core::KernelOp kernel, const AttentionProblem &problem);
-
-  /// The `shift` is what the loop takes from each score: the maximum, or a sink that exceeds it.
-  mlir::Value product, score, max, shift, exponential, total;
-};
 
 /// The running maximum and the running total, as vectors.
 struct SoftmaxState {

@@ -4,6 +4,8 @@ rushlight_mlir_library(RushlightCodegen
           Common/AttentionAxes.cpp Common/SoftmaxSteps.cpp
           Common/Elementary/Elementary.cpp Common/Elementary/Exponential.cpp
           Common/Elementary/Term.cpp Common/Elementary/Trigonometric.cpp
+          Common/Rewrite/CodeLayout.cpp Common/Rewrite/PanelLayout.cpp Common/Rewrite/Phases.cpp
+          Common/Rewrite/QuantizedPacker.cpp
   LINKS RushlightCore RushlightRuntime)
 target_include_directories(RushlightCodegen PRIVATE .)
 

@@ -7,7 +7,7 @@ find_library(RUSHLIGHT_ZSTD zstd REQUIRED)
 rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
     CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp IntegerConversions.cpp KernelEmitter.cpp
-    Link.cpp LowerToLLVM.cpp MachineCode.cpp MatrixCopy.cpp PanelLayout.cpp Prefetch.cpp
+    Link.cpp LowerToLLVM.cpp MachineCode.cpp MatrixCopy.cpp Prefetch.cpp
     Schedules.cpp Target.cpp
     Accesses.cpp
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
@@ -29,10 +29,10 @@ rushlight_mlir_library(RushlightCodegenCpu
     Matmul/RowLayout.cpp
     Ordered/ScanKernel.cpp Ordered/ScatterKernel.cpp
     Quantized/ByteDot.cpp Quantized/ByteMatmulKernel.cpp Quantized/ByteSchedule.cpp
-    Quantized/ByteTile.cpp Quantized/CodeLayout.cpp Quantized/CodePackKernel.cpp
+    Quantized/ByteTile.cpp Quantized/CodePackKernel.cpp
     Quantized/CodePanel.cpp Quantized/RoundedRows.cpp
     Rewrite/ByteSigns.cpp Rewrite/Convolutions.cpp Rewrite/PackQuantized.cpp Rewrite/PackWeights.cpp
-    Rewrite/Phases.cpp Rewrite/SplitDepth.cpp Rewrite/WholeConvolutions.cpp
+    Rewrite/SplitDepth.cpp Rewrite/WholeConvolutions.cpp
     Sort/SortKernel.cpp
   PRECOMPILE <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/Vector/IR/VectorOps.h>
     <rushlight/Core/CoreDialect.h>

@@ -95,6 +95,8 @@ private:
   OptionalRange infer(mlir::Operation *op) {
     if (auto constant = llvm::dyn_cast_if_present<ConstantOp>(op))
       return getRange(constant);
+    if (auto size = llvm::dyn_cast_if_present<SizeOp>(op); size && size.getValue().isConstant())
+      return size.getValue().getRange();
     if (auto insert = llvm::dyn_cast_if_present<InsertOp>(op))
       return insert.getTarget().getDefiningOp<UndefinedOp>()
                  ? find(insert.getUpdate())

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Cpu/PanelLayout.h"
+#include "Common/Rewrite/PanelLayout.h"
 #include "TileKernel.h"
 
 namespace rushlight::codegen {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "Common/Rewrite/PanelLayout.h"
 #include "Cpu/KernelEmitter.h"
-#include "Cpu/PanelLayout.h"
 #include "MultiplyInstruction.h"
 #include "RowLayout.h"
 

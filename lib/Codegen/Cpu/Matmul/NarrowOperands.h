@@ -2,8 +2,8 @@
 /// take whole steps of the depth, so zeros fill the last step.
 #pragma once
 
+#include "Common/Rewrite/PanelLayout.h"
 #include "Cpu/MatrixCopy.h"
-#include "Cpu/PanelLayout.h"
 
 namespace rushlight::codegen {
 

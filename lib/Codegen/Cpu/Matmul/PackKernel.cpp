@@ -1,5 +1,5 @@
 /// The template that lays a matmul's right operand out in panels. A work item is one panel.
-#include "Cpu/PanelLayout.h"
+#include "Common/Rewrite/PanelLayout.h"
 #include "FmaTile.h"
 #include "NarrowOperands.h"
 

@@ -1,6 +1,6 @@
 #include "ByteDot.h"
 
-#include "CodeLayout.h"
+#include "Common/Rewrite/CodeLayout.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

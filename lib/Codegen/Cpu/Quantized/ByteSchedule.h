@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ByteDot.h"
-#include "CodeLayout.h"
+#include "Common/Rewrite/CodeLayout.h"
 
 namespace rushlight::codegen {
 

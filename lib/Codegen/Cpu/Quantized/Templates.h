@@ -1,7 +1,7 @@
 /// The templates for kernels that have a `CodeLayout`.
 #pragma once
 
-#include "CodeLayout.h"
+#include "Common/Rewrite/CodeLayout.h"
 #include "Cpu/KernelEmitter.h"
 
 namespace rushlight::codegen {

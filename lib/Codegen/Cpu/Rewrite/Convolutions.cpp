@@ -1,6 +1,6 @@
 /// Chooses an algorithm for each convolution.
+#include "Common/Rewrite/Phases.h"
 #include "Cpu/Passes.h"
-#include "Phases.h"
 #include "WholeConvolutions.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Convolution.h"
@@ -150,7 +150,8 @@ static void lowerConvolutions(mlir::Block &body, const Limits &limits, const Tar
       continue;
     if (!loadTimeValues.contains(op.getWeight()))
       storeTapsApart(op);
-    Value result = splitIntoPhases(op);
+    // The depthwise template needs no padded copy. Matmuls share one.
+    Value result = splitIntoPhases(op, /*sharesPadding=*/!op.isDepthwise());
     if (!result)
       continue;
     replace(op, result);

@@ -1,10 +1,10 @@
 /// Which convolutions become kernels of their own, and the layouts of their operands.
 #include "WholeConvolutions.h"
 
+#include "Common/Rewrite/PanelLayout.h"
 #include "Cpu/Convolution/Direct.h"
 #include "Cpu/Convolution/Winograd.h"
 #include "Cpu/Matmul/FmaTile.h"
-#include "Cpu/PanelLayout.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Convolution.h"
 #include "rushlight/Core/ConvolutionKernel.h"

@@ -43,7 +43,7 @@ std::optional<CodeLayout> CodeLayout::of(KernelOp kernel) {
   bool fitsTable =
       layout.table.empty() || (layout.bits == indexBits && layout.table.size() == 1 << indexBits);
   if (layout.width <= 0 || layout.bits <= 0 || layout.bits > 8 || !fitsTable)
-    fail("the kernel '{}' has a layout that is not a CPU's", kernel.getSymName().str());
+    fail("the kernel '{}' has a layout that is not one of panels", kernel.getSymName().str());
   return layout;
 }
 

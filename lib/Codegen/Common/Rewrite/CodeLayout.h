@@ -6,7 +6,7 @@
 
 namespace rushlight::codegen {
 
-/// How a CPU keeps the codes of a quantised weight, whatever the program or its file did:
+/// How the codes of a quantised weight are kept, whatever the program or its file did:
 /// [batch..., k, n] becomes words of 32 bits, [batch..., panels, ceil(k / 32), bits, width].
 ///
 /// A word belongs to one column. A shift and a mask make it a *quad*, which is four neighbours

@@ -19,7 +19,7 @@ PanelLayout PanelLayout::of(KernelOp kernel) {
   };
   PanelLayout layout{read(widthKey, 0), read(groupKey, 1), read(stepKey, 1)};
   if (layout.width <= 0 || layout.group <= 0 || layout.step < layout.group)
-    fail("the kernel '{}' has a layout that is not a CPU's", kernel.getSymName().str());
+    fail("the kernel '{}' has a layout that is not one of panels", kernel.getSymName().str());
   return layout;
 }
 

@@ -36,16 +36,15 @@ struct Axis {
 
 class PhaseSplitter {
 public:
-  PhaseSplitter(ConvolutionOp op, llvm::ArrayRef<Axis> axes)
-      : op(op), axes(axes), builder(op.getLoc(), op), rank(op.getType().getRank()),
-        batch(op.getType().getSizes().front()), groups(op.getGroups()),
-        channels(op.getRhs().getType().getSizes().back()),
+  PhaseSplitter(ConvolutionOp op, llvm::ArrayRef<Axis> axes, bool sharesPadding)
+      : op(op), axes(axes), sharesPadding(sharesPadding), builder(op.getLoc(), op),
+        rank(op.getType().getRank()), batch(op.getType().getSizes().front()),
+        groups(op.getGroups()), channels(op.getRhs().getType().getSizes().back()),
         filters(floorDiv(op.getRhs().getType().getSizes().front(), groups)), input(op.getLhs()),
         padding(axes.size(), 0) {}
 
   Value split() {
-    // The depthwise template needs no padded copy. Matmuls share one.
-    if (!op.isDepthwise())
+    if (sharesPadding)
       padInput();
     Shape interleaved = {batch}, whole = {batch};
     bool hasGaps = false;
@@ -140,11 +139,10 @@ private:
     Shape sizes = op.getLhs().getType().getShape(), starts(rank, 0), before, after,
           output = {batch};
     for (auto [number, own] : llvm::enumerate(chosen)) {
-      bool isPadded = !op.isDepthwise();
-      before.emplace_back(isPadded ? 0 : own.before);
-      after.push_back(isPadded ? 0 : own.after);
+      before.emplace_back(sharesPadding ? 0 : own.before);
+      after.push_back(sharesPadding ? 0 : own.after);
       output.push_back(axes[number].length);
-      if (isPadded) {
+      if (sharesPadding) {
         starts[number + 1] = padding[number] - own.before;
         sizes[number + 1] = own.before + sizes[number + 1] + own.after;
       }
@@ -176,6 +174,7 @@ private:
 
   ConvolutionOp op;
   llvm::ArrayRef<Axis> axes;
+  bool sharesPadding;
   mlir::ImplicitLocOpBuilder builder;
   size_t rank;
   SymInt batch, groups, channels, filters;
@@ -215,7 +214,7 @@ static std::optional<Axis> findPhases(ConvolutionOp op, size_t number) {
   return axis;
 }
 
-Value codegen::splitIntoPhases(ConvolutionOp op) {
+Value codegen::splitIntoPhases(ConvolutionOp op, bool sharesPadding) {
   llvm::SmallVector<Axis, 3> axes;
   for (size_t number = 0; number < op.getStrides().size(); ++number) {
     std::optional<Axis> axis = findPhases(op, number);
@@ -223,5 +222,5 @@ Value codegen::splitIntoPhases(ConvolutionOp op) {
       return {};
     axes.push_back(*axis);
   }
-  return PhaseSplitter(op, axes).split();
+  return PhaseSplitter(op, axes, sharesPadding).split();
 }

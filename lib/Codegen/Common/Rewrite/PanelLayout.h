@@ -6,7 +6,7 @@
 
 namespace rushlight::codegen {
 
-/// What the layout of a `core.pack` means on a CPU: [batch..., k, n] becomes panels of `width`
+/// A layout of a `core.pack`: [batch..., k, n] becomes panels of `width`
 /// columns, [batch..., ceil(n / width), k, width], padded with zeros.
 struct PanelLayout {
   /// 0 stands for an operand that is not packed.

@@ -41,7 +41,8 @@ typedef enum {
   RushlightInvalidArgument,
   /* A file or a weight is missing, is damaged, or does not fit the program. */
   RushlightBadFile,
-  /* The code is for another CPU or another release. The message says how to rebuild it. */
+  /* The code is for another CPU or release, or for a GPU that cannot be had. The message says why.
+   */
   RushlightIncompatible,
   /* The message says how much is needed. Nothing has changed. */
   RushlightOutOfMemory,
@@ -59,7 +60,8 @@ void rushlightErrorDestroy(RushlightError *error);
 
 typedef struct RushlightProgram RushlightProgram;
 
-/* Reads a .rush file, and checks that this machine can run it. On failure `*program` is NULL. */
+/* Reads a .rush file, and checks that this machine can run it; for a GPU that is checked when the
+ * program is prepared. On failure `*program` is NULL. */
 RushlightError *rushlightProgramLoad(const char *path, RushlightProgram **program);
 /* No call may be running. Results stay valid. NULL is allowed. */
 void rushlightProgramDestroy(RushlightProgram *program);
@@ -101,6 +103,9 @@ const RushlightFunction *rushlightProgramGetFunctions(const RushlightProgram *pr
 /* All weights that the program needs, whether or not they are inside its file. */
 const RushlightValue *rushlightProgramGetWeights(const RushlightProgram *program, size_t *count);
 
+/* The NVIDIA architecture that the code needs, as in "sm_80", or NULL if it is for a CPU. */
+const char *rushlightProgramGetGpuArchitecture(const RushlightProgram *program);
+
 /*--- Binding weights. One thread at a time, before any call. ---*/
 
 /* Adds a .safetensors file or its index, or an .irpa, .gguf or .npz file. It is never written, and
@@ -112,12 +117,16 @@ RushlightError *rushlightProgramAddWeightFile(RushlightProgram *program, const c
 RushlightError *rushlightProgramAddWeight(RushlightProgram *program, const char *key,
                                           const char *scope, const DLTensor *tensor);
 
+/* Chooses the GPU of a program that was compiled for one. The default is 0, but the ranks that
+ * mpirun starts on a machine take its GPUs in turn. */
+RushlightError *rushlightProgramSetGpu(RushlightProgram *program, int index);
+
 /* Packs the weights, and starts the threads, which programs with the same count share. A count of 0
  * means RUSHLIGHT_THREADS if it is set, else the physical cores that affinity and cgroups allow.
  * The error lists every weight that is missing or does not fit; add them and try again. */
 RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads);
 
-/*--- Calling. From any number of threads at once, and from a forked child. ---*/
+/*--- Calling. From any number of threads at once, and on a CPU from a forked child. ---*/
 
 /* Sets where the random ops of a prepared program go on from: the same seed and the same calls give
  * the same numbers. Without it each process, and each forked child, draws its own. */
@@ -126,10 +135,19 @@ RushlightError *rushlightProgramSetSeed(RushlightProgram *program, uint64_t seed
 /* Calls the function of that name; NULL means `forward`, or the only one. Inputs are in the CPU's
  * memory, with any strides, and that of a None is not read. On success each of `results` is dense
  * and row-major, and the caller frees it with its `deleter`. It is NULL for a None, and on failure.
- */
+ * For a program on a GPU, the tensors are copied there and back. */
 RushlightError *rushlightProgramCall(RushlightProgram *program, const char *function,
                                      const DLTensor *inputs, size_t inputCount,
                                      DLManagedTensor **results, size_t resultCount);
+
+/* The same without copies, for a program on a GPU. Tensors go in and out as kDLCUDA, on that GPU,
+ * dense and row-major; scalars stay in the CPU's memory. `stream` is a cudaStream_t or CUstream of
+ * the GPU's primary context, or NULL for the default one. The call may return before its kernels
+ * have run, so use and free its tensors in the order of that stream. */
+RushlightError *rushlightProgramCallOnStream(RushlightProgram *program, const char *function,
+                                             void *stream, const DLTensor *inputs,
+                                             size_t inputCount, DLManagedTensor **results,
+                                             size_t resultCount);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #include "rushlight/Formats/Release.h"
 #include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
+#include "rushlight/Runtime/Cuda/CudaDevice.h"
 #include "rushlight/Session/Session.h"
 
 #include <algorithm>
@@ -16,10 +17,12 @@ struct RushlightProgram {
   explicit RushlightProgram(ProgramFile file)
       : session(std::move(file), {.advice = "add them with rushlightProgramAddWeightFile or "
                                             "rushlightProgramAddWeight"}),
-        descriptions(session.file) {}
+        descriptions(session.file), gpuArchitecture(session.file.options.gpu) {}
 
   Session session;
   Descriptions descriptions;
+  /// A copy, as preparing replaces the session.
+  std::string gpuArchitecture;
 };
 
 static void requireUnprepared(const RushlightProgram *program) {
@@ -33,6 +36,12 @@ static void requirePrepared(const RushlightProgram *program) {
   require(program->session.isLoaded(), "the program is not prepared; call rushlightProgramPrepare");
 }
 
+static void requireGpuCode(const RushlightProgram &program) {
+  require(!program.gpuArchitecture.empty(),
+          "the program is compiled for a CPU; 'rushlight compile FILE --gpu=sm_80' compiles it for "
+          "a GPU");
+}
+
 static ProgramFile readRunnableFile(const std::string &path) {
   InputFile input(path);
   if (input.getKind() != FileKind::Rush)
@@ -43,7 +52,8 @@ static ProgramFile readRunnableFile(const std::string &path) {
          "{}: its code is for the runtime of another release; rebuild it with "
          "'rushlight compile {}', from Rushlight {}",
          path, path, thisRelease.version);
-  if (std::string shortfall = findShortfall(file.requirements); !shortfall.empty())
+  if (std::string shortfall = file.options.gpu.empty() ? findShortfall(file.requirements) : "";
+      !shortfall.empty())
     fail(ErrorKind::Unsupported,
          "{}: its code cannot run on this machine, which {}; rebuild it with "
          "'rushlight compile {} --cpu=NAME', where NAME is this machine's CPU",
@@ -82,6 +92,10 @@ const RushlightValue *rushlightProgramGetWeights(const RushlightProgram *program
   return expose(program ? &program->descriptions.weights : nullptr, count);
 }
 
+const char *rushlightProgramGetGpuArchitecture(const RushlightProgram *program) {
+  return program && !program->gpuArchitecture.empty() ? program->gpuArchitecture.c_str() : nullptr;
+}
+
 RushlightError *rushlightProgramAddWeightFile(RushlightProgram *program, const char *path,
                                               const char *scope) try {
   requireUnprepared(program);
@@ -98,6 +112,7 @@ RushlightError *rushlightProgramAddWeight(RushlightProgram *program, const char 
   require(key && tensor, "the key or the tensor is NULL");
   StridedTensor borrowed;
   try {
+    require(findDevice(*tensor).isCpu(), "is not in the CPU's memory");
     borrowed = borrow(*tensor);
   } catch (const Error &error) {
     fail("weight '{}' {}", key, error.what());
@@ -110,6 +125,17 @@ RushlightError *rushlightProgramAddWeight(RushlightProgram *program, const char 
                   (weight.isSignless && borrowed.type == HostType{DType::U8, weight.type.sizes}),
               "weight '{}' is {}, but the program takes {}", key, borrowed.type, weight.type);
   program->session.givenWeights.add(scope ? scope : "", stored);
+  return nullptr;
+} catch (const std::exception &) {
+  return wrapCurrentException(RushlightInvalidArgument);
+}
+
+RushlightError *rushlightProgramSetGpu(RushlightProgram *program, int index) try {
+  require(program, "the program is NULL");
+  require(!program->session.isLoaded(), "the program is prepared already, and stays where it is");
+  requireGpuCode(*program);
+  cuda::describeGpu(index); // It fails for a GPU that cannot be used.
+  program->session.device = {cuda::deviceKind, index};
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightInvalidArgument);
@@ -140,9 +166,11 @@ RushlightError *rushlightProgramSetSeed(RushlightProgram *program, uint64_t seed
   return wrapCurrentException(RushlightInvalidArgument);
 }
 
-RushlightError *rushlightProgramCall(RushlightProgram *program, const char *function,
-                                     const DLTensor *inputs, size_t inputCount,
-                                     DLManagedTensor **results, size_t resultCount) try {
+/// `run(session, function, inputs)` makes the call.
+template <typename Run>
+static RushlightError *call(RushlightProgram *program, const char *function, const DLTensor *inputs,
+                            size_t inputCount, DLManagedTensor **results, size_t resultCount,
+                            Run run) try {
   if (results)
     std::fill_n(results, resultCount, nullptr);
   require(program && (inputs || inputCount == 0) && (results || resultCount == 0),
@@ -164,15 +192,14 @@ RushlightError *rushlightProgramCall(RushlightProgram *program, const char *func
       continue;
     try {
       borrowed[number] = borrow(inputs[number]);
+      arguments.borrow(number, borrowed[number], findDevice(inputs[number]));
     } catch (const Error &error) {
       arguments.reject(number, error);
     }
-    arguments.borrow(number, borrowed[number]);
   }
-  std::vector<HostTensor> computed = session.call(chosen, arguments);
 
   std::vector<std::unique_ptr<SharedTensor>> shared;
-  for (HostTensor &result : computed)
+  for (runtime::DeviceTensor &result : run(session, chosen, arguments))
     shared.push_back(result.data ? std::make_unique<SharedTensor>(std::move(result)) : nullptr);
   for (size_t number = 0; number < resultCount; ++number)
     if (shared[number])
@@ -180,4 +207,28 @@ RushlightError *rushlightProgramCall(RushlightProgram *program, const char *func
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightInvalidArgument);
+}
+
+RushlightError *rushlightProgramCall(RushlightProgram *program, const char *function,
+                                     const DLTensor *inputs, size_t inputCount,
+                                     DLManagedTensor **results, size_t resultCount) {
+  return call(program, function, inputs, inputCount, results, resultCount,
+              [](const Session &session, size_t chosen, CallInputs &arguments) {
+                std::vector<runtime::DeviceTensor> computed;
+                for (auto &[type, data] : session.call(chosen, arguments))
+                  computed.push_back({std::move(type), std::move(data)});
+                return computed;
+              });
+}
+
+RushlightError *rushlightProgramCallOnStream(RushlightProgram *program, const char *function,
+                                             void *stream, const DLTensor *inputs,
+                                             size_t inputCount, DLManagedTensor **results,
+                                             size_t resultCount) {
+  return call(program, function, inputs, inputCount, results, resultCount,
+              [&](const Session &session, size_t chosen, CallInputs &arguments) {
+                requireGpuCode(*program);
+                auto runner = cuda::openDevice(session.device->index, stream);
+                return session.callOnDevice(chosen, arguments, nullptr, runner.get());
+              });
 }

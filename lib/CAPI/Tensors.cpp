@@ -1,5 +1,6 @@
 #include "Tensors.h"
 
+#include "rushlight/Runtime/Cuda/CudaDevice.h"
 #include "rushlight/Support/SymInt.h"
 
 using namespace rushlight;
@@ -17,13 +18,19 @@ static std::vector<int64_t> getDenseStrides(const HostType &type) {
   return strides;
 }
 
+runtime::DeviceId capi::findDevice(const DLTensor &tensor) {
+  if (tensor.device.device_type == kDLCUDA)
+    return {cuda::deviceKind, tensor.device.device_id};
+  if (!isHostMemory(tensor.device.device_type))
+    fail("is in the memory of neither the CPU nor an NVIDIA GPU");
+  return {};
+}
+
 StridedTensor capi::borrow(const DLTensor &tensor) {
   auto [code, bits, lanes] = tensor.dtype;
   std::optional<DType> dtype = findDLPackType(code, bits);
   if (!dtype || lanes != 1)
     fail("has a dtype that is not supported: code {}, {} bits, {} lanes", code, bits, lanes);
-  if (!isHostMemory(tensor.device.device_type))
-    fail("is not in the CPU's memory");
   if (tensor.ndim < 0 || (tensor.ndim > 0 && !tensor.shape))
     fail("has a rank of {}, and no shape to match", tensor.ndim);
   HostType type{*dtype, {tensor.shape, tensor.shape + tensor.ndim}};
@@ -49,16 +56,17 @@ StridedTensor capi::borrow(const DLTensor &tensor) {
   return {std::move(type), start, std::move(strides)};
 }
 
-SharedTensor::SharedTensor(HostTensor result)
+SharedTensor::SharedTensor(runtime::DeviceTensor result)
     : tensor(std::move(result)), strides(getDenseStrides(tensor.type)) {
-  managed = {.dl_tensor = {.data = tensor.data.get(),
-                           .device = {kDLCPU, 0},
-                           .ndim = int(strides.size()),
-                           .dtype = toDLPack(tensor.type.dtype),
-                           .shape = tensor.type.sizes.data(),
-                           .strides = strides.data()},
-             .manager_ctx = this,
-             .deleter = [](DLManagedTensor *self) {
-               delete static_cast<SharedTensor *>(self->manager_ctx);
-             }};
+  managed = {
+      .dl_tensor = {.data = tensor.data.get(),
+                    .device = {tensor.device.isCpu() ? kDLCPU : kDLCUDA, tensor.device.index},
+                    .ndim = int(strides.size()),
+                    .dtype = toDLPack(tensor.type.dtype),
+                    .shape = tensor.type.sizes.data(),
+                    .strides = strides.data()},
+      .manager_ctx = this,
+      .deleter = [](DLManagedTensor *self) {
+        delete static_cast<SharedTensor *>(self->manager_ctx);
+      }};
 }

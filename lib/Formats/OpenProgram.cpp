@@ -72,6 +72,13 @@ BuildOptions rushlight::mergeOptions(BuildOptions saved, const BuildOptions &wan
     saved.returns = wanted.returns;
   if (!wanted.cpu.empty() || saved.cpu.empty())
     saved.cpu = wanted.cpu.empty() ? "host" : wanted.cpu;
+  if (!wanted.gpu.empty() || !wanted.cpu.empty())
+    saved.gpu = wanted.gpu;
+  // Each target ignores the other's options, which must not make equal code look different.
+  if (!saved.gpu.empty())
+    saved.cpu = "host";
+  saved.allowsTf32 =
+      !saved.gpu.empty() && wanted.allowsTf32.value_or(saved.allowsTf32.value_or(false));
   saved.roundsActivations =
       wanted.roundsActivations.value_or(saved.roundsActivations.value_or(false));
   if (wanted.moduleNumber != 0)
@@ -92,7 +99,8 @@ bool rushlight::holdsCodeFor(const ProgramFile &program, const BuildOptions &wan
     merged.placement = program.options.placement;
   if (merged != program.options)
     return false;
-  std::string shortfall = runsHere ? findShortfall(program.requirements) : "";
+  // Which GPU is to run the code is known only when it is loaded.
+  std::string shortfall = runsHere && merged.gpu.empty() ? findShortfall(program.requirements) : "";
   if (!shortfall.empty() && wanted.cpu != "host")
     fail("the code in this .rush file cannot run on this machine, which {}. {} compiles "
          "it again, and 'rushlight compile FILE --cpu=host -o FILE' does so for good",

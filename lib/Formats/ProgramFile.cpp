@@ -43,6 +43,8 @@ static json encode(const BuildOptions &options) {
   return {{"functions", options.functions},
           {"optimize", options.optimize},
           {"cpu", options.cpu},
+          {"gpu", options.gpu},
+          {"tf32", options.allowsTf32.value_or(false)},
           {"int8_activations", options.roundsActivations.value_or(false)},
           {"salvage", options.salvage},
           {"returns", options.returns},
@@ -141,7 +143,9 @@ BuildOptions Reader::readOptions(const json &options) const {
   options.at("functions").get_to(result.functions);
   options.at("optimize").get_to(result.optimize);
   options.at("cpu").get_to(result.cpu);
-  // Files of the first release lack it.
+  // Files of the first release lack these three.
+  result.gpu = options.value("gpu", "");
+  result.allowsTf32 = options.value("tf32", false);
   result.roundsActivations = options.value("int8_activations", false);
   options.at("salvage").get_to(result.salvage);
   options.at("returns").get_to(result.returns);

@@ -13,18 +13,18 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 using Microseconds = std::chrono::duration<double, std::micro>;
 
 Profile::Profile(const Plan &plan, size_t function, std::vector<LaunchDescription> descriptions)
-    : function(function), functionName(plan.functions[function].signature.name) {
+    : functionName(plan.functions[function].signature.name) {
   for (const Launch &launch : plan.functions[function].routine.launches)
     sites.push_back({std::move(descriptions.at(sites.size())), size_t(launch.kernel)});
   for (const std::string &symbol : plan.kernels)
     totals.push_back({symbol.substr(symbol.find('.') + 1)});
 }
 
-void Profile::call(Program &program, const std::vector<HostTensor> &inputs) {
+void Profile::call(const std::function<void(CallObserver *)> &run) {
   events.clear();
   eventIntegers.clear();
   callStart = Clock::now();
-  program.call(function, inputs, this);
+  run(this);
   callEnd = Clock::now();
 }
 

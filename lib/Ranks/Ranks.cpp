@@ -123,6 +123,9 @@ void Ranks::requireSameProgram(const Source &source, BuildOptions options) {
   requireSame(source.getBytes(),
               format("its program, {}, differs from that of rank 0", source.name));
   options.placement.rank = 0;
+  // Ranks may have GPUs of different kinds, as they may have different CPUs.
+  if (!options.gpu.empty())
+    options.gpu = "any";
   requireSame(toString(options),
               "its function, input types or compiler options differ from those of rank 0");
 }

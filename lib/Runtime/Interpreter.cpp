@@ -2,6 +2,7 @@
 
 #include "Registers.h"
 #include "rushlight/Support/Diagnostic.h"
+#include "rushlight/Support/Forks.h"
 
 #include <algorithm>
 #include <utility>
@@ -13,12 +14,17 @@ void Interpreter::load(Device &device, const WeightSource &weights) {
   const Routine &routine = environment.plan.load;
   context = {.device = &device, .routine = &routine, .weights = &weights};
   registers = routine.registers;
-  device.requireMemory("loading the program", measurePeakBytes(routine, registers));
+  device.requireMemory(
+      "loading the program",
+      measurePeakBytes(routine, registers, device.usesHostMemory ? nullptr : &environment.plan));
   loadedBytes.assign(routine.bufferCount, 0);
   stream = device.openStream();
   run();
   // It is not closed for reuse, as calls may need far less memory than loading did.
   stream = nullptr;
+  buffers.clear();
+  if (!device.usesHostMemory)
+    device.releaseIdleMemory();
 }
 
 /// A line to follow an error, or nothing.
@@ -36,29 +42,70 @@ static std::string describeWrites(const Signature &signature, bool hasState) {
 }
 
 void Interpreter::call(Device &device, const Function &function, const SymbolValues &symbols,
-                       std::span<const Buffer> inputs, CallObserver *observer) {
-  context = {&device, &function.routine, nullptr, inputs, observer};
+                       std::span<const Buffer> inputs, CallObserver *observer,
+                       CallerMemory callerMemory) {
+  context = {&device,  &function.routine,   nullptr,  inputs,
+             observer, &function.signature, &symbols, callerMemory};
   bindRegisters(function, symbols);
   numberResults(function);
-  hasLaunched = false;
+  hasLaunched = hasReplacedState = false;
   timesLaunches = observer && observer->timesLaunches();
   stream = device.openStream();
+  if (stream->isCaptured())
+    requireCapturable();
   try {
     run();
+    for (const auto &[input, copy, bytes] : writtenCopies)
+      device.copyWithin(inputs[input].get(), copy.get(), bytes);
   } catch (Error &error) {
     if (hasLaunched) {
       reword(error, error.what() + describeWrites(function.signature, environment.plan.hasState));
       error.kind = ErrorKind::Fault;
     } else if (error.kind == ErrorKind::OutOfMemory) {
       // What the whole call needs says more than the one buffer that was refused.
-      buffers.clear();
+      dropBuffers();
       stream = nullptr;
       bindRegisters(function, symbols);
       device.requireMemory("this call", measurePeakBytes(function.routine, registers));
     }
     throw;
   }
-  device.closeStream(std::move(stream));
+  closeStream();
+}
+
+void Interpreter::closeStream() {
+  if (!stream->isCaptured())
+    return context.device->closeStream(std::move(stream));
+  std::lock_guard lock(getBookkeepingMutex());
+  environment.capturedStreams.push_back(std::move(stream));
+}
+
+void Interpreter::dropBuffers() {
+  buffers.clear();
+  provided.clear();
+  writtenCopies.clear();
+}
+
+/// A replay repeats only what the device does, and so nothing that needs the host.
+void Interpreter::requireCapturable() const {
+  auto refuseIf = [&](bool isRefused, std::string_view reason) {
+    if (isRefused)
+      fail(ErrorKind::Usage, "'{}' cannot run on a stream that is being captured, as {}",
+           context.signature->name, reason);
+  };
+  auto uses = [&](Opcode opcode) {
+    return std::ranges::count(context.routine->code, opcode, &Instruction::opcode) > 0;
+  };
+  auto hasGuards = [](const Launch &launch) { return !launch.faults.empty(); };
+  refuseIf(context.callerMemory == CallerMemory::Host, "its tensors are in the host's memory");
+  refuseIf(uses(Opcode::Read), "its sizes or its control flow depend on data");
+  refuseIf(uses(Opcode::Exchange), "it sends messages to other ranks");
+  refuseIf(uses(Opcode::StoreGlobal), "it replaces a tensor of its state");
+  refuseIf(std::ranges::any_of(context.routine->launches, hasGuards),
+           "it checks its data, such as indices, and a replay could not report a fault");
+  refuseIf(std::ranges::count(context.signature->results, ValueKind::Scalar) > 0,
+           "it returns a scalar to the host");
+  refuseIf(timesLaunches, "its kernels are being timed");
 }
 
 HostType Interpreter::getType(const Routine::Result &result) const {
@@ -77,10 +124,18 @@ void Interpreter::bindRegisters(const Function &function, const SymbolValues &sy
 
 void Interpreter::numberResults(const Function &function) {
   resultNumbers.assign(function.routine.bufferCount, -1);
+  provided.resize(function.signature.results.size());
   auto returned = function.routine.results.begin();
   for (size_t number = 0; number < function.signature.results.size(); ++number)
     if (function.signature.results[number] != ValueKind::None)
       resultNumbers[returned++->buffer] = int32_t(number);
+}
+
+/// Tells of the exception that is being handled.
+static bool isOutOfMemory() try { throw; } catch (const Error &error) {
+  return error.kind == ErrorKind::OutOfMemory;
+} catch (...) {
+  return false;
 }
 
 void Interpreter::run() {
@@ -88,11 +143,17 @@ void Interpreter::run() {
   try {
     interpret();
   } catch (...) {
-    // Launches may still use the buffers. If one has a fault, that came first and is the error.
-    synchronize();
+    if (!hasReplacedState && (stream->isCaptured() || isOutOfMemory()) && stream->cancel())
+      hasLaunched = false;
+    else // Launches may still use the buffers. If one has a fault, that came first and is the
+         // error.
+      synchronize();
     throw;
   }
-  synchronize();
+  if (context.callerMemory == CallerMemory::Device && guardedLaunches.empty())
+    stream->submit();
+  else
+    synchronize();
 }
 
 void Interpreter::interpret() {
@@ -110,7 +171,7 @@ void Interpreter::interpret() {
     case Opcode::Check:       if (!r[x]) failCheck(routine.messages[y]); break;
     case Opcode::Allocate:    assign(b[x], allocate(x, r[y])); break;
     case Opcode::Arena:       assign(b[x], stream->allocateArena(r[y])); break;
-    case Opcode::Input:       assign(b[x], context.inputs[y]); break;
+    case Opcode::Input:       assign(b[x], takeInput(y)); break;
     case Opcode::Weight:      assign(b[x], loadWeight(y, z)); break;
     case Opcode::Literal:     assign(b[x], context.device->upload(environment.plan.literals[y])); break;
     case Opcode::LoadGlobal:  assign(b[x], environment.globals[y]); break;
@@ -133,15 +194,45 @@ void Interpreter::assign(Buffer &place, Buffer buffer) {
     stream->release(std::move(replaced));
 }
 
+static bool suitsKernels(const Buffer &buffer, const Device &device) {
+  return buffer && (uintptr_t(buffer.get()) & (device.inputAlignment - 1)) == 0;
+}
+
 Buffer Interpreter::allocate(BufferId buffer, int64_t bytes) {
   if (context.weights) {
     loadedBytes[buffer] = bytes;
     return context.device->allocate(bytes);
   }
-  if (context.observer && resultNumbers[buffer] >= 0 && context.device->usesHostMemory)
-    if (Buffer provided = context.observer->provideResult(resultNumbers[buffer], bytes))
-      return provided;
+  if (int32_t result = resultNumbers[buffer];
+      context.observer && result >= 0 &&
+      (context.device->usesHostMemory ||
+       (context.callerMemory == CallerMemory::Device &&
+        context.signature->results[result] == ValueKind::Tensor))) {
+    provided[result] = context.observer->provideResult(result, bytes);
+    if (suitsKernels(provided[result], *context.device))
+      return provided[result];
+  }
   return stream->allocate(bytes);
+}
+
+Buffer Interpreter::takeInput(size_t number) {
+  const Buffer &input = context.inputs[number];
+  const InputSpec &spec = context.signature->inputs[number];
+  Device &device = *context.device;
+  bool needsUpload = spec.kind == ValueKind::Scalar && !device.usesHostMemory;
+  if (spec.kind == ValueKind::None || (!needsUpload && suitsKernels(input, device)))
+    return input;
+  int64_t bytes = getByteSize(spec.dtype);
+  for (SymInt size : spec.sizes)
+    bytes = multiplySizes(bytes, evaluate(size, *context.symbols));
+  Buffer copy = stream->allocate(bytes);
+  if (needsUpload)
+    device.copyToDevice(copy.get(), input.get(), bytes);
+  else if (bytes > 0)
+    device.copyWithin(copy.get(), input.get(), bytes);
+  if (spec.isWritten && bytes > 0)
+    writtenCopies.push_back({number, copy, bytes});
+  return copy;
 }
 
 Buffer Interpreter::loadWeight(size_t number, bool isKept) {
@@ -160,6 +251,7 @@ void Interpreter::storeGlobal(size_t number, BufferId buffer) {
     assign(buffers[buffer], context.device->shareConstant(buffers[buffer], loadedBytes[buffer]));
   }
   assign(environment.globals[number], buffers[buffer]);
+  hasReplacedState = true;
 }
 
 /// It adds integers, because a kernel's pointer may lie outside the buffer that it indexes into.

@@ -52,6 +52,13 @@ uint64_t rushlight::makeFreshSeed() {
 }
 
 struct Program::State {
+  ~State() {
+    idleFrames.clear();
+    environment = {};
+    // The programs that stay may need far less memory than this one did.
+    device->releaseIdleMemory();
+  }
+
   void writeSeed(uint64_t seed) {
     device->copyToDevice(environment.globals[environment.plan.randomState].get(),
                          reinterpret_cast<const std::byte *>(&seed), sizeof(seed));
@@ -132,8 +139,7 @@ Program::Program(CompiledProgram compiled, const WeightSource &weights,
   }
 }
 
-// The programs that stay may need far less memory than this one did.
-Program::~Program() { state->device->releaseIdleMemory(); }
+Program::~Program() = default;
 
 void Program::setSeed(uint64_t seed) {
   if (getPlan().randomState < 0)
@@ -153,6 +159,8 @@ bool Program::wantsSeed(size_t function) const {
 
 const Plan &Program::getPlan() const { return state->environment.plan; }
 
+Device &Program::getDevice() const { return *state->device; }
+
 /// Checks the inputs against the signature.
 static SymbolValues bindInputs(const Signature &signature, const std::vector<HostTensor> &inputs) {
   SymbolValues symbols;
@@ -163,15 +171,16 @@ static SymbolValues bindInputs(const Signature &signature, const std::vector<Hos
   return symbols;
 }
 
-/// Calls `wrap(kind, type, data)` for each result that is not None.
+/// Calls `wrap(number, type, data)` for each result that is not None.
 template <typename Tensor, typename Wrap>
 static std::vector<Tensor> collectResults(const Function &function, const Interpreter &interpreter,
                                           Wrap wrap) {
   std::vector<Tensor> results(function.signature.results.size());
   auto returned = function.routine.results.begin();
   for (size_t number = 0; number < results.size(); ++number) {
-    if (ValueKind kind = function.signature.results[number]; kind != ValueKind::None) {
-      results[number] = wrap(kind, interpreter.getType(*returned), interpreter.getData(*returned));
+    if (function.signature.results[number] != ValueKind::None) {
+      results[number] =
+          wrap(number, interpreter.getType(*returned), interpreter.getData(*returned));
       ++returned;
     }
   }
@@ -185,19 +194,25 @@ std::vector<HostTensor> Program::call(size_t function, const std::vector<HostTen
   SymbolValues symbols = bindInputs(called.signature, inputs);
   std::vector<HostTensor> results;
   state->withFrame([&](Frame &frame) {
-    for (const HostTensor &input : inputs)
-      frame.inputs.push_back(input.data ? runner.upload(input) : nullptr);
-    frame.interpreter.call(runner, called, symbols, frame.inputs, observer);
+    for (size_t number = 0; number < inputs.size(); ++number)
+      frame.inputs.push_back(called.signature.inputs[number].kind == ValueKind::Tensor
+                                 ? runner.upload(inputs[number])
+                                 : inputs[number].data);
+    frame.interpreter.call(runner, called, symbols, frame.inputs, observer, CallerMemory::Host);
     for (size_t number = 0; number < inputs.size(); ++number)
       if (const auto &[type, data] = inputs[number];
           called.signature.inputs[number].isWritten && !runner.usesHostMemory)
         runner.copyToHost(data.get(), frame.inputs[number].get(), type.getByteCount());
     results = collectResults<HostTensor>(called, frame.interpreter,
-                                         [&](ValueKind, HostType type, const Buffer &data) {
+                                         [&](size_t, HostType type, const Buffer &data) {
                                            return runner.download(std::move(type), data);
                                          });
   });
   return results;
+}
+
+static bool isGiven(const DeviceTensor &tensor) {
+  return tensor.data || std::ranges::count(tensor.type.sizes, 0) > 0;
 }
 
 static void requireDevices(const Signature &signature, const std::vector<DeviceTensor> &inputs,
@@ -205,7 +220,7 @@ static void requireDevices(const Signature &signature, const std::vector<DeviceT
   for (size_t number = 0; number < std::min(inputs.size(), signature.inputs.size()); ++number) {
     ValueKind kind = signature.inputs[number].kind;
     DeviceId expected = kind == ValueKind::Scalar ? DeviceId() : device;
-    if (kind != ValueKind::None && inputs[number].data && inputs[number].device != expected)
+    if (kind != ValueKind::None && isGiven(inputs[number]) && inputs[number].device != expected)
       fail(ErrorKind::Usage, "input {} is on {}, but '{}' takes it on {}", number,
            inputs[number].device, signature.name, expected);
   }
@@ -218,22 +233,28 @@ std::vector<DeviceTensor> Program::callOnDevice(size_t function,
   Device &runner = state->chooseDevice(device);
   requireDevices(called.signature, inputs, runner.id);
   // Binding reads the elements only of scalars, which are in the host's memory.
+  std::byte noElements{};
   std::vector<HostTensor> described;
   for (const DeviceTensor &input : inputs)
-    described.push_back({input.type, input.data});
+    described.push_back(
+        {input.type, !input.data && isGiven(input) ? Buffer(Buffer(), &noElements) : input.data});
   SymbolValues symbols = bindInputs(called.signature, described);
   std::vector<DeviceTensor> results;
   state->withFrame([&](Frame &frame) {
-    for (size_t number = 0; number < inputs.size(); ++number)
-      frame.inputs.push_back(called.signature.inputs[number].kind == ValueKind::Scalar
-                                 ? runner.upload(described[number])
-                                 : inputs[number].data);
-    frame.interpreter.call(runner, called, symbols, frame.inputs, observer);
-    results = collectResults<DeviceTensor>(
-        called, frame.interpreter, [&](ValueKind kind, const HostType &type, const Buffer &data) {
-          return kind == ValueKind::Scalar ? DeviceTensor{type, runner.download(type, data).data}
-                                           : DeviceTensor{type, data, runner.id};
-        });
+    for (const DeviceTensor &input : inputs)
+      frame.inputs.push_back(input.data);
+    frame.interpreter.call(runner, called, symbols, frame.inputs, observer, CallerMemory::Device);
+    auto deliver = [&](size_t number, const HostType &type, const Buffer &data) {
+      if (called.signature.results[number] == ValueKind::Scalar)
+        return DeviceTensor{type, runner.download(type, data).data};
+      Buffer provided = frame.interpreter.getProvided(number);
+      if (!provided && observer)
+        provided = observer->provideResult(number, type.getByteCount());
+      if (provided && provided != data)
+        runner.copyWithin(provided.get(), data.get(), type.getByteCount());
+      return DeviceTensor{type, provided ? provided : data, runner.id};
+    };
+    results = collectResults<DeviceTensor>(called, frame.interpreter, deliver);
   });
   return results;
 }

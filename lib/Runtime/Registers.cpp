@@ -11,7 +11,8 @@ int64_t rushlight::multiplySizes(int64_t lhs, int64_t rhs) {
   fail("the sizes of this call overflow: {} * {}", lhs, rhs);
 }
 
-int64_t rushlight::measurePeakBytes(const Routine &routine, std::vector<int64_t> registers) {
+int64_t rushlight::measurePeakBytes(const Routine &routine, std::vector<int64_t> registers,
+                                    const Plan *uploaded) {
   std::vector<int64_t> heldBytes(routine.bufferCount);
   int64_t live = 0, peak = 0;
   for (auto [opcode, x, y, z] : routine.code) {
@@ -19,9 +20,12 @@ int64_t rushlight::measurePeakBytes(const Routine &routine, std::vector<int64_t>
       break;
     if (isArithmetic(opcode)) {
       registers[x] = compute(opcode, registers[y], registers[z]);
-    } else if (opcode == Opcode::Allocate || opcode == Opcode::Arena) {
-      heldBytes[x] = registers[y];
-      if (registers[y] < 0 || __builtin_add_overflow(live, registers[y], &live))
+    } else if (opcode == Opcode::Allocate || opcode == Opcode::Arena ||
+               (uploaded && (opcode == Opcode::Weight || opcode == Opcode::Literal))) {
+      heldBytes[x] = opcode == Opcode::Weight    ? uploaded->weights[y].type.getByteCount()
+                     : opcode == Opcode::Literal ? uploaded->literals[y].type.getByteCount()
+                                                 : registers[y];
+      if (heldBytes[x] < 0 || __builtin_add_overflow(live, heldBytes[x], &live))
         return INT64_MAX;
       peak = std::max(peak, live);
     } else if (opcode == Opcode::Release) {

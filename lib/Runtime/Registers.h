@@ -25,7 +25,8 @@ inline int64_t compute(Opcode opcode, int64_t lhs, int64_t rhs) {
 }
 
 /// The most bytes that a routine holds at once. Only the code before its first read or branch is
-/// counted, as the rest depends on data.
-int64_t measurePeakBytes(const Routine &routine, std::vector<int64_t> registers);
+/// counted, as the rest depends on data. The weights and literals of `uploaded` count too.
+int64_t measurePeakBytes(const Routine &routine, std::vector<int64_t> registers,
+                         const Plan *uploaded = nullptr);
 
 } // namespace rushlight

@@ -187,7 +187,7 @@ def test_bench(run, rushlight):
     ("flags", "status", "message"),
     [
         (["--colour"], 2, "--colour"),
-        (["--device=cuda"], 2, "all shards run on the CPU"),
+        (["--device=vulkan"], 2, "all shards run on the CPU"),
         (["--input=2x3xf32=1 2"], 2, "takes 6 numbers"),
         ([*INPUTS, "--output=out.npy"], 2, "expected @FILE"),
         ([*INPUTS, "--output=@program.mlir"], 2, "would overwrite"),

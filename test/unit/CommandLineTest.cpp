@@ -33,9 +33,25 @@ TEST(CommandLine, SeedsAreOptional) {
   EXPECT_EQ(parseCommandLine({"bench", "--module=-"})->weightSeed, 0);
 }
 
-TEST(CommandLine, TakesOnlyCpuDevices) {
+TEST(CommandLine, TakesOneDevice) {
   EXPECT_EQ(parseCommandLine({"run", "-", "--device=local-sync"})->threads, 1);
   EXPECT_ERROR(parseCommandLine({"run", "-", "--device=hip://0"}), "all shards run on the CPU");
+  EXPECT_EQ(parseCommandLine({"run", "-", "--device=local-task", "--device=cpu"})->device, "cpu");
+  EXPECT_EQ(parseCommandLine({"run", "-", "--device=cuda:1", "--device=cuda:1"})->device, "cuda:1");
+  EXPECT_ERROR(parseCommandLine({"run", "-", "--device=cuda:0", "--device=cuda:1"}),
+               "not on both cuda:0 and cuda:1");
+}
+
+TEST(CommandLine, TakesTheOptionsOfAGpu) {
+  EXPECT_EQ(parseCommandLine({"run", "-", "--gpu=sm_120"})->compile.gpu, "sm_120");
+  for (const char *gpu : {"--gpu=sm_75", "--gpu=80", "--gpu=sm_90a", "--gpu=sm_080", "--gpu="})
+    EXPECT_ERROR(parseCommandLine({"run", "-", gpu}), "--gpu takes sm_80 or a later");
+  EXPECT_EQ(parseCommandLine({"run", "-"})->compile.allowsTf32, std::nullopt);
+  EXPECT_EQ(parseCommandLine({"run", "--tf32", "-"})->compile.allowsTf32, true);
+  EXPECT_EQ(parseCommandLine({"run", "--tf32=false", "-"})->compile.allowsTf32, false);
+  EXPECT_ERROR(parseCommandLine({"run", "-", "--cpu=host", "--device=cuda"}), "rules out");
+  EXPECT_ERROR(parseCommandLine({"compile", "-", "-o", "-", "--emit=ptx", "--device=cpu"}),
+               "is for a GPU");
 }
 
 static std::optional<ErrorKind> findErrorKind(const Words &words) try {

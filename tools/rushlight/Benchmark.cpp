@@ -69,12 +69,19 @@ nlohmann::ordered_json tool::toJson(BenchmarkReport report) {
   std::vector<double> peaks;
   for (int64_t bytes : report.peakBytes)
     peaks.push_back(double(bytes) / 1e6);
-  return {{"function", report.function}, {"compile_ms", report.compileMs},
-          {"load_ms", report.loadMs},    {"median_ms", median},
-          {"min_ms", times.front()},     {"max_ms", times.back()},
-          {"runs", times.size()},        {"threads", report.threads},
-          {"kernels", report.kernels},   {"peak_rss_mb", std::ranges::max(peaks)},
-          {"ranks", peaks.size()},       {"peak_rss_mb_by_rank", peaks}};
+  return {{"function", report.function},
+          {"compile_ms", report.compileMs},
+          {"load_ms", report.loadMs},
+          {"median_ms", median},
+          {"min_ms", times.front()},
+          {"max_ms", times.back()},
+          {"runs", times.size()},
+          {"threads", report.threads},
+          {"kernels", report.kernels},
+          {"peak_rss_mb", std::ranges::max(peaks)},
+          {"ranks", peaks.size()},
+          {"peak_rss_mb_by_rank", peaks},
+          {"device", report.gpu.empty() ? "cpu" : report.gpu}};
 }
 
 std::string tool::formatReport(BenchmarkReport report, const std::string &timeUnit) {
@@ -89,9 +96,9 @@ std::string tool::formatReport(BenchmarkReport report, const std::string &timeUn
                 "  call         {} median of {} (from {} to {})\n"
                 "  peak memory  {} MB\n",
                 report.function, peaks.size() > 1 ? format("{} ranks of ", peaks.size()) : "",
-                countOf(report.threads, "thread"), formatTime(report.compileMs),
-                countOf(report.kernels, "kernel"), formatTime(report.loadMs),
-                formatTime(median, timeUnit), countOf(times.size(), "run"),
-                formatTime(times.front(), timeUnit), formatTime(times.back(), timeUnit),
-                join(peaks, ", "));
+                report.gpu.empty() ? countOf(report.threads, "thread") : report.gpu,
+                formatTime(report.compileMs), countOf(report.kernels, "kernel"),
+                formatTime(report.loadMs), formatTime(median, timeUnit),
+                countOf(times.size(), "run"), formatTime(times.front(), timeUnit),
+                formatTime(times.back(), timeUnit), join(peaks, ", "));
 }

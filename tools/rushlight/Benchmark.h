@@ -41,6 +41,8 @@ int64_t getPeakBytes();
 
 struct BenchmarkReport {
   std::string function;
+  /// Empty on the CPU.
+  std::string gpu;
   int threads = 0, kernels = 0;
   double compileMs = 0, loadMs = 0;
   std::vector<double> callMs;

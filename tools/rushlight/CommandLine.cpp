@@ -4,6 +4,7 @@
 #include "Console.h"
 #include "PythonCommands.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
+#include "rushlight/Runtime/Cuda/CudaDevice.h"
 #include "rushlight/Support/Parse.h"
 
 #include <CLI/CLI.hpp>
@@ -19,6 +20,7 @@ static constexpr const char *examples = R"(Examples:
   rushlight run add.mlir --input="2x2xf32=1 2 3 4" --input=@b.npy
   rushlight run model.mlir --parameters=model.safetensors --input=@ids.npy --output=@logits.npy
   rushlight run model.mlir --random-weights --random-inputs --size=s0=128
+  rushlight run model.mlir --random-weights --random-inputs --device=cuda
   rushlight bench model.mlir --threads=4 --json
   rushlight inspect model.mlir --graph=model.svg
   rushlight extract model.mlir --return=%187 -o small.mlir
@@ -144,7 +146,8 @@ public:
     })->check(CLI::IsMember(choices));
   }
 
-  void addSwitch(const std::string &names, const std::string &help, bool &isOn) {
+  template <typename Switch>
+  void addSwitch(const std::string &names, const std::string &help, Switch &isOn) {
     command.add_flag(names, isOn, help)->group(heading);
   }
 
@@ -249,10 +252,19 @@ static void addWeightFlags(CLI::App &command, Options &options) {
       ->check(CLI::IsMember({"file", "mmap", "preload"}));
 }
 
-static void addCpuFlag(CLI::App &command, Options &options) {
-  Flags(command, "Machine")
-      .addValue("--cpu", "NAME", "host (default), x86-64-v3, x86-64-v4 or another LLVM name",
-                [&](const std::string &cpu) { options.compile.cpu = cpu; });
+static void addTargetFlags(CLI::App &command, CompileOptions &compile) {
+  Flags flags(command, "Machine");
+  flags.addValue("--cpu", "NAME", "host (default), x86-64-v3, x86-64-v4 or another LLVM name",
+                 [&](const std::string &cpu) { compile.cpu = cpu; });
+  flags.addValue("--gpu", "ARCH", "Compile for NVIDIA GPUs from this one on, as in sm_80",
+                 [&](const std::string &gpu) {
+                   if (cuda::parseArchitecture(gpu) < cuda::minCapability)
+                     fail(ErrorKind::Usage, "--gpu takes sm_{} or a later architecture, not '{}'",
+                          cuda::minCapability, gpu);
+                   compile.gpu = gpu;
+                 });
+  flags.addSwitch("--tf32", "Let a GPU round the operands of f32 matmuls and convolutions",
+                  compile.allowsTf32);
 }
 
 namespace {
@@ -273,7 +285,7 @@ static void addMachineFlags(CLI::App &command, Options &options, ThreadFlags &th
                   threads.groupCount, 0, ThreadPool::maxThreads);
   flags.addNumber("--task-topology-max-group-count", "The most threads that the default may be",
                   threads.maxGroupCount, 1);
-  flags.addList("--device", "URI", "local-task (default), or local-sync for one thread",
+  flags.addList("--device", "URI", "local-task (default), local-sync for one thread, or cuda[:N]",
                 threads.devices);
   flags.addIgnored({"--device-allocator", "--device-lead-allocator", "--task-worker-spin-us",
                     "--task-worker-stack-size", "--task-worker-local-memory",
@@ -355,7 +367,7 @@ static void addCompileFlags(CLI::App &command, Options &options) {
       "-o", "FILE",
       "The file to write, or - for standard output. Without it, a .rush file is rebuilt in place",
       [&](const std::string &path) { options.compiledPath = path; });
-  flags.addChoice("--emit", {"rush", "torch", "linalg", "llvm", "asm"},
+  flags.addChoice("--emit", {"rush", "torch", "linalg", "llvm", "asm", "ptx"},
                   "What to write. Default: torch for a .mlir file, else rush",
                   [&](int number) { options.format = Format(number); });
   flags.addChoice("--weights", {"external", "inline", "arguments"},
@@ -387,7 +399,9 @@ static void finishCompileFlags(const CLI::App &command, Options &options) {
   if (!options.legalOps.empty() && options.format != Format::Torch)
     fail(ErrorKind::Usage, "--backend-legal-ops is only for --emit=torch");
   if (options.format >= Format::LLVM && (options.weightMode || !options.externalizedPath.empty()))
-    fail(ErrorKind::Usage, "--emit=llvm and --emit=asm write only kernels, which hold no weights");
+    fail(ErrorKind::Usage, "--emit=llvm, asm and ptx write only kernels, which hold no weights");
+  if (options.format == Format::Ptx && (options.device == "cpu" || !options.compile.cpu.empty()))
+    fail(ErrorKind::Usage, "--emit=ptx is for a GPU, and not for a CPU");
 }
 
 static void addDebuggingFlags(CLI::App &run, CLI::App &inspect, CLI::App &extract,
@@ -412,17 +426,39 @@ static void addDebuggingFlags(CLI::App &run, CLI::App &inspect, CLI::App &extrac
                 storeIn(options.extractPath));
 }
 
+/// IREE takes one for each shard.
+static std::string chooseDevice(const std::vector<std::string> &uris) {
+  std::string chosen;
+  for (const std::string &uri : uris) {
+    std::string driver = uri.substr(0, uri.find(':'));
+    bool isCpu = driver == "local-task" || driver == "local-sync" || driver == "cpu";
+    if (!isCpu && driver != cuda::deviceKind)
+      fail(ErrorKind::Usage,
+           "--device={} is not supported: the devices are local-task, local-sync and cuda[:N]. "
+           "Without this flag, all shards run on the CPU",
+           uri);
+    std::string device = isCpu ? "cpu" : uri;
+    if (!chosen.empty() && device != chosen)
+      fail(ErrorKind::Usage,
+           "a process runs all shards on one device, not on both {} and {}; with mpirun and "
+           "--device=cuda, each rank takes a GPU",
+           chosen, device);
+    chosen = device;
+  }
+  return chosen;
+}
+
+static void finishTargetFlags(Options &options, const std::vector<std::string> &deviceUris) {
+  options.device = chooseDevice(deviceUris);
+  bool namesGpu = options.device.starts_with(cuda::deviceKind) || !options.compile.gpu.empty();
+  if (namesGpu && !options.compile.cpu.empty())
+    fail(ErrorKind::Usage, "--cpu compiles for a CPU, so it rules out --gpu and --device=cuda");
+}
+
 static int chooseThreadCount(const ThreadFlags &flags, int requested) {
   bool isSerial = !flags.devices.empty();
-  for (const std::string &device : flags.devices) {
-    std::string driver = device.substr(0, device.find(':'));
-    if (driver != "local-task" && driver != "local-sync" && driver != "cpu")
-      fail(ErrorKind::Usage,
-           "--device={} is not supported: the devices are local-task and local-sync. Without "
-           "this flag, all shards run on the CPU",
-           device);
-    isSerial &= driver == "local-sync";
-  }
+  for (const std::string &device : flags.devices)
+    isSerial &= device.substr(0, device.find(':')) == "local-sync";
   if (requested || flags.groupCount)
     return requested ? requested : flags.groupCount;
   try {
@@ -481,7 +517,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     command->footer(std::string(valueForms) + examples);
     addProgramFlags(*command, options);
     addWeightFlags(*command, options);
-    addCpuFlag(*command, options);
+    addTargetFlags(*command, options.compile);
     addMachineFlags(*command, options, threads);
   }
   for (CLI::App *command : {run, bench, inspect, extract})
@@ -497,6 +533,7 @@ std::optional<Options> tool::parseCommandLine(const std::vector<std::string> &ar
     return std::nullopt;
   if (options.program.empty())
     fail(ErrorKind::Usage, "name the program: a Torch-dialect file, or - for standard input");
+  finishTargetFlags(options, threads.devices);
   options.compile.threads = options.threads = chooseThreadCount(threads, options.threads);
   if (bench->parsed()) {
     options.command = Command::Bench;

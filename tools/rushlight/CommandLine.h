@@ -9,13 +9,15 @@ namespace rushlight::tool {
 enum class Command { Run, Bench, Compile, Inspect, Extract };
 
 /// What `compile` writes, and where it puts weights.
-enum class Format { Rush, Torch, Linalg, LLVM, Assembly };
+enum class Format { Rush, Torch, Linalg, LLVM, Assembly, Ptx };
 enum class WeightMode { External, Inline, Arguments };
 
 struct Options {
   Command command = Command::Run;
   std::string program;
   CompileOptions compile;
+  /// `cpu`, or the name of a GPU. Empty if the program's code decides.
+  std::string device;
   int threads = 0;
 
   /// The values of the flags that may repeat, as they were typed.

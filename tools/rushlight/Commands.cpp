@@ -6,6 +6,7 @@
 #include "rushlight/Formats/Saving.h"
 #include "rushlight/Inspect/Profile.h"
 #include "rushlight/Inspect/Report.h"
+#include "rushlight/Runtime/Cuda/CudaDevice.h"
 #include "rushlight/Runtime/WatchedFile.h"
 
 #include <nlohmann/json.hpp>
@@ -60,6 +61,28 @@ static ExitStatus run(const Options &options, Ranks *ranks) {
   return failures.empty() ? Success : Fault;
 }
 
+/// Gives what `bench` times. On a GPU the tensors are there already, and it waits for the kernels.
+static std::function<void(CallObserver *)> prepareCall(Program &program, size_t function,
+                                                       std::vector<HostTensor> inputs) {
+  runtime::Device &device = program.getDevice();
+  if (device.id.isCpu())
+    return [&program, function, inputs = std::move(inputs)](CallObserver *observer) {
+      program.call(function, inputs, observer);
+    };
+  std::vector<runtime::DeviceTensor> placed;
+  for (const InputSpec &spec : program.getPlan().functions[function].signature.inputs) {
+    const HostTensor &input = inputs[placed.size()];
+    if (spec.kind == ValueKind::Tensor)
+      placed.push_back({input.type, device.upload(input), device.id});
+    else
+      placed.push_back({input.type, input.data});
+  }
+  return [&program, function, placed = std::move(placed)](CallObserver *observer) {
+    program.callOnDevice(function, placed, observer);
+    program.getDevice().wait();
+  };
+}
+
 static ExitStatus bench(const Options &options, Ranks *ranks) {
   Invocation invocation(options, ranks);
   const BenchmarkOptions &timing = options.benchmark;
@@ -86,14 +109,17 @@ static ExitStatus bench(const Options &options, Ranks *ranks) {
   Stopwatch loading;
   Program &program = invocation.load();
   report.loadMs = loading.getMilliseconds();
+  if (runtime::DeviceId device = program.getDevice().id; !device.isCpu())
+    report.gpu = format("{} ({})", device, cuda::describeGpu(device.index).name);
+  auto call = prepareCall(program, function, std::move(inputs));
   auto follow = [&](bool goesOn) { return invocation.meet(goesOn)[0] != 0; };
   std::optional<Profile> profile;
   if (instruments.describesLaunches) {
     profile.emplace(program.getPlan(), function, std::move(instruments.launches[signature.name]));
-    report.callMs = timeCalls([&] { profile->call(program, inputs); }, timing,
-                              [&] { profile->keepCall(); }, follow);
+    report.callMs =
+        timeCalls([&] { profile->call(call); }, timing, [&] { profile->keepCall(); }, follow);
   } else {
-    report.callMs = timeCalls([&] { program.call(function, inputs); }, timing, [] {}, follow);
+    report.callMs = timeCalls([&] { call(nullptr); }, timing, [] {}, follow);
   }
   report.peakBytes = invocation.meet(getPeakBytes());
   if (invocation.getRank() > 0)

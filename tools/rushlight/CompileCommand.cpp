@@ -16,7 +16,7 @@ class CompileCommand {
 public:
   explicit CompileCommand(const Options &options)
       : options(options), pool(options.threads), session(openSession(options)),
-        weights(session.bindWeights()), file(session.file), compile(options.compile),
+        weights(session.bindWeights()), file(session.file), compile(chooseTarget(options, session)),
         mode(options.weightMode.value_or(file.weights.empty() ? WeightMode::External
                                                               : WeightMode::Inline)),
         isInPlace(isOwnRushFile(options.compiledPath, file)) {
@@ -122,6 +122,8 @@ private:
       file = {Source::copy(file.source.name + " (exported)", text),
               {.optimize = file.options.optimize,
                .cpu = file.options.cpu,
+               .gpu = file.options.gpu,
+               .allowsTf32 = file.options.allowsTf32,
                .roundsActivations = file.options.roundsActivations}};
       file.attachments = std::move(attachments);
       compile.returns.clear();
@@ -145,7 +147,7 @@ private:
       contents.append(stripFolders(exportAs(
           options.format == Format::Torch ? exporter::Dialect::Torch : exporter::Dialect::Linalg)));
     } else {
-      contents.append(getCompiler().listKernels(file, compile, options.format == Format::Assembly));
+      contents.append(getCompiler().listKernels(file, compile, options.format != Format::LLVM));
     }
     return contents;
   }

@@ -15,7 +15,8 @@ using namespace rushlight::tool;
 
 Invocation::Invocation(const Options &options, Ranks *ranks)
     : options(options), ranks(ranks), pool(std::make_shared<ThreadPool>(options.threads)),
-      inputs(options.inputs, options.sizes, options.inputSeed), session(openSession(options)) {
+      inputs(options.inputs, options.sizes, options.inputSeed), session(openSession(options)),
+      targetOptions(chooseTarget(options, session)) {
   if (ranks)
     ranks->requireSameProgram(session.file.source,
                               mergeOptions(session.file.options, getCompileOptions()));
@@ -34,7 +35,7 @@ void Invocation::checkOutput(const std::string &path) const {
 }
 
 CompileOptions Invocation::getCompileOptions() const {
-  CompileOptions compile = options.compile;
+  CompileOptions compile = targetOptions;
   compile.inputTypes = inputs.getTypes();
   compile.findWeightType = session.getWeightTypeFinder();
   if (ranks)

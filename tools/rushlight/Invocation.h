@@ -42,6 +42,8 @@ private:
   std::shared_ptr<ThreadPool> pool;
   Inputs inputs;
   Session session;
+  /// Those of the command line, for the device that it names.
+  CompileOptions targetOptions;
 };
 
 } // namespace rushlight::tool

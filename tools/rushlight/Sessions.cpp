@@ -2,6 +2,7 @@
 
 #include "Console.h"
 #include "ExportedProgram.h"
+#include "rushlight/Runtime/Cuda/CudaDevice.h"
 
 using namespace rushlight;
 
@@ -14,6 +15,18 @@ Session tool::openSession(const Options &options) {
   for (const std::string &spec : options.parameters)
     session.addParameters(spec);
   return session;
+}
+
+CompileOptions tool::chooseTarget(const Options &options, Session &session) {
+  CompileOptions compile = options.compile;
+  bool runs = options.command == Command::Run || options.command == Command::Bench;
+  // With `--gpu`, only a command that runs the program needs the GPU itself.
+  bool needsDevice = runs || compile.gpu.empty() || options.device == "cpu";
+  if (!options.device.empty() && needsDevice)
+    session.chooseDevice(parseDevice(options.device), compile);
+  if (options.format == Format::Ptx && compile.gpu.empty() && session.file.options.gpu.empty())
+    compile.gpu = format("sm_{}", cuda::minCapability);
+  return compile;
 }
 
 void tool::checkWeights(const BoundWeights &bound, const std::vector<WeightSpec> &weights) {

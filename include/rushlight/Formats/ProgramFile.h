@@ -30,7 +30,8 @@ struct BuildOptions {
   bool optimize = true;
   /// `host`, or one of LLVM's names. Empty means what a `.rush` file was built for, else `host`.
   std::string cpu;
-  /// An architecture such as `sm_80`, to compile for that GPU and not for the CPU.
+  /// An architecture such as `sm_80`, to compile for that GPU and not for the CPU. If this and
+  /// `cpu` are both empty, a `.rush` file keeps its target.
   std::string gpu;
   /// Whether a GPU may round the operands of f32 matmuls and convolutions to TF32. None means what
   /// a `.rush` file was built with, else false.

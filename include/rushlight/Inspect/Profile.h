@@ -14,8 +14,9 @@ class Profile final : private CallObserver {
 public:
   Profile(const Plan &plan, size_t function, std::vector<LaunchDescription> descriptions);
 
-  /// A call counts only once it is kept, which takes time and so is a step of its own.
-  void call(Program &program, const std::vector<HostTensor> &inputs);
+  /// `run` calls the function with that observer. A call counts only once it is kept, which takes
+  /// time and so is a step of its own.
+  void call(const std::function<void(CallObserver *)> &run);
   void keepCall();
 
   /// A row for each kernel, the slowest first, with the mean of the calls that were kept.
@@ -56,7 +57,6 @@ private:
   std::vector<Total> getMeans() const;
   std::vector<std::string> listExtents(const Total &total) const;
 
-  size_t function;
   std::string functionName;
   std::vector<Site> sites;
   std::vector<Total> totals;

@@ -61,7 +61,7 @@ struct Fault {
 };
 
 /// The queue of one call. Launches run in order, but maybe only after `launch` has returned. One
-/// thread at a time uses a stream, and synchronises it before closing or destroying it.
+/// thread at a time uses a stream, and ends with `synchronize`, `submit` or `cancel`.
 class Stream {
 public:
   virtual ~Stream() = default;
@@ -80,18 +80,30 @@ public:
   /// Waits until all launches have ended. Returns the fault of the first that reported one, and
   /// forgets it.
   virtual std::optional<Fault> synchronize() = 0;
+  /// Ends a call that has no fault to ask for. Its launches may run later, but before all further
+  /// work of the device, which is then all that may reuse their buffers.
+  virtual void submit() { synchronize(); }
+  /// Drops the call's launches if none has begun, and tells whether it did.
+  virtual bool cancel() { return false; }
+
+  /// Whether the launches only go into a recording, which the caller replays as often as it likes.
+  /// Such a stream cannot be synchronised, and keeps its memory for as long as it lives.
+  virtual bool isCaptured() const { return false; }
 };
 
 /// Memory, and the means to run kernels on it. Several objects may stand for one device, and differ
 /// only in how they run work, as with different numbers of threads. Thread-safe.
 class Device {
 public:
-  Device(DeviceId id, bool usesHostMemory) : id(id), usesHostMemory(usesHostMemory) {}
+  Device(DeviceId id, bool usesHostMemory, int64_t inputAlignment = 1)
+      : id(id), usesHostMemory(usesHostMemory), inputAlignment(inputAlignment) {}
   virtual ~Device() = default;
 
   const DeviceId id;
   /// Whether kernels work on any memory of the host in place, so that nothing needs copying.
   const bool usesHostMemory;
+  /// Kernels need each buffer to start at a multiple of this power of two. Other inputs are copied.
+  const int64_t inputAlignment;
 
   /// Uninitialised memory, which may outlive this object. Throws Error of the kind OutOfMemory.
   virtual Buffer allocate(int64_t bytes) = 0;
@@ -102,9 +114,14 @@ public:
   /// Takes a buffer that is never written again. It may return an older one with the same bytes.
   virtual Buffer shareConstant(Buffer buffer, int64_t /*bytes*/) { return buffer; }
 
-  /// These two are done when they return. They do not wait for any stream.
+  /// These follow all launches that were submitted, and come before all later ones. They are done
+  /// with the host's memory when they return.
   virtual void copyToDevice(std::byte *target, const std::byte *source, int64_t bytes) = 0;
   virtual void copyToHost(std::byte *target, const std::byte *source, int64_t bytes) = 0;
+  virtual void copyWithin(std::byte *target, const std::byte *source, int64_t bytes);
+  virtual void fillWithZeros(std::byte *target, int64_t bytes);
+  /// Returns when all that was submitted has run.
+  virtual void wait() {}
 
   /// `code` is what this device's back end has generated. Throws Error.
   virtual LoadedCode loadCode(const std::string &code, std::span<const std::string> symbols) = 0;

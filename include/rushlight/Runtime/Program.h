@@ -25,7 +25,8 @@ public:
   /// `integers` are those that the kernel got.
   virtual void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) {}
   virtual void repeatLoop() {}
-  /// Host memory of the caller's for a result, or null. The result may yet end up elsewhere.
+  /// Memory of the caller's for a result, or null. For `Program::call` it is the host's, and the
+  /// result may yet end up elsewhere. For `callOnDevice` it is the device's, and gets the result.
   virtual Buffer provideResult(size_t /*result*/, int64_t /*bytes*/) { return nullptr; }
 };
 
@@ -42,6 +43,7 @@ public:
   ~Program();
 
   const Plan &getPlan() const;
+  runtime::Device &getDevice() const;
 
   /// Calls `getPlan().functions[function]`. Inputs that the signature marks as written are updated
   /// in place. A result that is None has no data. If the device has memory of its own, tensors are
@@ -54,7 +56,8 @@ public:
                                CallObserver *observer = nullptr, runtime::Device *device = nullptr);
 
   /// The same without copies: tensors must be on the program's device, and results stay there.
-  /// Scalars go in and out on the CPU, as they do in PyTorch.
+  /// Scalars go in and out on the CPU, as they do in PyTorch. An empty tensor needs no data. Unless
+  /// it has a fault to look for, the call may return before its kernels have run.
   std::vector<runtime::DeviceTensor> callOnDevice(size_t function,
                                                   const std::vector<runtime::DeviceTensor> &inputs,
                                                   CallObserver *observer = nullptr,

@@ -7,6 +7,9 @@
 
 namespace rushlight {
 
+/// Takes `cpu`, `cuda:N`, or `cuda` for the default GPU. Throws Error.
+runtime::DeviceId parseDevice(std::string_view name);
+
 /// A program and its weights. The steps are to give it weights, to have `file` compiled unless it
 /// holds code already, to load it, and to call it. It knows no compiler, so that the C library
 /// needs no LLVM. Copies share the source, the data of weights and the loaded program.
@@ -18,6 +21,13 @@ public:
   ProgramFile file;
   WeightStore givenWeights;
   WeightOptions weightOptions;
+  /// Where `load` puts the program. Without one, the code decides between the CPU and the default
+  /// GPU. It is set once the program is loaded.
+  std::optional<runtime::DeviceId> device;
+
+  /// Sets `device`, and makes `wanted` ask for code that runs there. That of `file` will do if the
+  /// device can run it. Throws Error if the device cannot be used, or `wanted` rules it out.
+  void chooseDevice(runtime::DeviceId chosen, BuildOptions &wanted);
 
   /// Adds to `givenWeights` what a user has written as `[SCOPE=]FILE`. Throws Error.
   void addParameters(const std::string &spec);
@@ -46,9 +56,17 @@ public:
   /// `Program::call`, on a caller's own memory.
   std::vector<HostTensor> call(size_t function, CallInputs &inputs,
                                CallObserver *observer = nullptr,
-                               runtime::Device *device = nullptr) const;
+                               runtime::Device *runner = nullptr) const;
+  /// The same for `Program::callOnDevice`. For a caller's stream, `cuda::openDevice` gives a
+  /// runner.
+  std::vector<runtime::DeviceTensor> callOnDevice(size_t function, CallInputs &inputs,
+                                                  CallObserver *observer = nullptr,
+                                                  runtime::Device *runner = nullptr) const;
 
 private:
+  /// Throws Error unless the device can run the code.
+  std::shared_ptr<runtime::Device> openDevice(const std::shared_ptr<ThreadPool> &pool) const;
+
   std::shared_ptr<Program> program;
 };
 

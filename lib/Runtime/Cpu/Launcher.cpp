@@ -63,6 +63,15 @@ std::optional<LaunchedRank> rushlight::findLaunchedRank() {
   return std::nullopt;
 }
 
+std::optional<int> rushlight::findLocalRank() {
+  // A shell under Slurm has the last of these too, without being a rank.
+  if (findLaunchedRank())
+    for (const char *variable : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"})
+      if (std::optional<int> rank = readNumber(variable); rank >= 0)
+        return rank;
+  return std::nullopt;
+}
+
 /// Slurm lists the tasks of each node, as in `2(x3),1`.
 static int countTasksOfNode(const char *list, int node) {
   std::istringstream items(list);

@@ -19,6 +19,9 @@ struct LaunchedRank {
 /// Missing if no launcher has started this process or an ancestor.
 std::optional<LaunchedRank> findLaunchedRank();
 
+/// Its number among the ranks on this machine. Missing if no launcher tells it.
+std::optional<int> findLocalRank();
+
 /// The part of a job that runs on this machine.
 struct LocalJob {
   int rankCount;

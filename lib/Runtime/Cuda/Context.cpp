@@ -1,0 +1,58 @@
+#include "Context.h"
+
+#include "rushlight/Support/Error.h"
+
+using namespace rushlight;
+using namespace rushlight::cuda;
+
+Context::Context(int index) : index(index) {
+  const Driver &driver = getDriver();
+  int device = 0;
+  driver.cuDeviceGet(&device, index);
+  driver.cuDevicePrimaryCtxRetain(&handle, device);
+  Scope scope(*this);
+  driver.cuEventCreate(&lastWork, eventWithoutTiming);
+}
+
+Context::Scope::Scope(const Context &context) : driver(getDriver()) {
+  driver.cuCtxPushCurrent(context.handle);
+  // It fails only for a mode that does not exist.
+  driver.cuThreadExchangeStreamCaptureMode.unchecked(&mode);
+}
+
+Context::Scope::~Scope() { leave(driver, mode); }
+
+void Context::leave(const Driver &driver, CaptureMode mode) noexcept {
+  driver.cuThreadExchangeStreamCaptureMode.unchecked(&mode);
+  CUctx_st *popped = nullptr;
+  driver.cuCtxPopCurrent.unchecked(&popped);
+}
+
+Context::Turn::Turn(Context &context, const Queue &queue)
+    : Scope(context), context(context), queue(queue), lock(context.turnMutex) {
+  if (!queue.isCaptured() && context.lastStreamId && context.lastStreamId != queue.id)
+    driver.cuStreamWaitEvent(queue.stream, context.lastWork, 0);
+}
+
+Context::Turn::~Turn() {
+  // This fails only after a fault that all later work reports too.
+  if (!queue.isCaptured() &&
+      driver.cuEventRecord.unchecked(context.lastWork, queue.stream) == Result::Success)
+    context.lastStreamId = queue.id;
+}
+
+Queue Context::examine(CUstream_st *stream) const {
+  Scope scope(*this);
+  CaptureStatus status = CaptureStatus::None;
+  scope.driver.cuStreamIsCapturing(stream, &status);
+  // Some drivers refuse the other queries during a capture.
+  if (status != CaptureStatus::None)
+    return {stream};
+  CUctx_st *owner = nullptr;
+  scope.driver.cuStreamGetCtx(stream, &owner);
+  if (owner != handle)
+    fail(ErrorKind::Usage, "the stream is not one of cuda:{}, in its primary context", index);
+  unsigned long long id = 0;
+  scope.driver.cuStreamGetId(stream, &id);
+  return {stream, id};
+}

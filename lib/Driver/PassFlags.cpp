@@ -1,5 +1,6 @@
 /// The passes as flags of rushlight-opt.
 #include "rushlight/Codegen/Cpu/CpuBackend.h"
+#include "rushlight/Codegen/Cuda/CudaBackend.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Driver/Pipeline.h"
@@ -27,6 +28,8 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
   Option<Phase> from{*this, "from", llvm::cl::init(Phase::Torch), getPhases()};
   Option<Phase> to{*this, "to", llvm::cl::init(Phase::LLVM), getPhases()};
   Option<std::string> cpu{*this, "cpu", llvm::cl::init("host")};
+  Option<std::string> gpu{*this, "gpu"};
+  Option<bool> allowsTf32{*this, "tf32"};
   Option<bool> optimize{*this, "optimize", llvm::cl::init(true)};
   Option<Activations> activations{
       *this, "activations", llvm::cl::init(Activations::Exact),
@@ -45,7 +48,8 @@ static void addPipeline(mlir::OpPassManager &passes, const Flags &flags) {
       fail("rank must be from 0 to ranks - 1");
     buildPipeline(passes,
                   {{functions},
-                   createCpuBackend(flags.cpu),
+                   flags.gpu.empty() ? createCpuBackend(flags.cpu)
+                                     : createCudaBackend(flags.gpu, flags.allowsTf32),
                    flags.optimize,
                    flags.activations == Activations::Int8,
                    placement},
@@ -71,6 +75,8 @@ static std::string listAssembly(mlir::ModuleOp program) {
   auto target = program->getAttrOfType<mlir::StringAttr>(targetAttrName);
   if (!target)
     fail("the kernels have not been emitted for a target");
+  if (target.getValue().starts_with("sm_"))
+    return createCudaBackend(target.str(), /*allowsTf32=*/false)->listAssembly(program);
   return createCpuBackend(target.str())->listAssembly(program);
 }
 

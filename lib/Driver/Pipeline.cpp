@@ -1,6 +1,7 @@
 #include "rushlight/Driver/Pipeline.h"
 
 #include "rushlight/Codegen/Cpu/CpuBackend.h"
+#include "rushlight/Codegen/Cuda/CudaBackend.h"
 #include "rushlight/Core/CoreDialect.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Formats/ProgramFile.h"
@@ -57,6 +58,8 @@ void rushlight::buildPipeline(mlir::OpPassManager &passes, const PipelineOptions
 }
 
 std::shared_ptr<const Backend> rushlight::chooseBackend(const BuildOptions &options) {
+  if (!options.gpu.empty())
+    return createCudaBackend(options.gpu, options.allowsTf32.value_or(false));
   return createCpuBackend(options.cpu);
 }
 

@@ -92,7 +92,31 @@ SymInt CodeBuilder::let(SymInt value, SymInt max) {
   return value.isConstant() ? value : name(evaluate(value), max);
 }
 
+/// Computes in integers of one width. Sums and products may wrap, as only the result has to fit.
 struct CodeBuilder::IndexAlgebra {
+  /// The narrowest that holds all of `values`.
+  static IndexAlgebra fitting(CodeBuilder &builder, std::initializer_list<SymInt> values) {
+    auto isNarrow = [](SymInt value) {
+      constexpr int64_t most = std::numeric_limits<int32_t>::max();
+      Range range = value.getRange();
+      return range.min >= -most && range.max <= most;
+    };
+    return {builder, builder.narrowsIndices && llvm::all_of(values, isNarrow) ? 32U : 64U};
+  }
+
+  Value compute(SymInt value) { return sym::fold(value, *this); }
+
+  /// Brings a value that lies in `range` to this width.
+  Value resize(Value value, Range range) {
+    Type type = getTypeLike(value, builder.getIntegerType(bits));
+    if (type == value.getType())
+      return value;
+    if (bits == 32)
+      return builder.make<arith::TruncIOp>(type, value);
+    return range.min >= 0 ? builder.make<arith::ExtUIOp>(type, value)
+                          : builder.make<arith::ExtSIOp>(type, value);
+  }
+
   template <typename Op, typename... Attributes>
   Value apply(Value lhs, Value rhs, Attributes... attributes) {
     Values both = {lhs, rhs};
@@ -100,7 +124,7 @@ struct CodeBuilder::IndexAlgebra {
     return builder.make<Op>(attributes..., both[0], both[1]);
   }
 
-  Value constant(int64_t value) { return builder.integer(builder.getI64Type(), value); }
+  Value constant(int64_t value) { return builder.integer(builder.getIntegerType(bits), value); }
   Value add(Value lhs, Value rhs) { return apply<arith::AddIOp>(lhs, rhs); }
   Value multiply(Value lhs, Value rhs) { return apply<arith::MulIOp>(lhs, rhs); }
 
@@ -110,48 +134,53 @@ struct CodeBuilder::IndexAlgebra {
   }
 
   Value divide(SymInt dividend, SymInt divisor) {
-    Value lhs = builder.evaluate(dividend);
+    Value lhs = compute(dividend);
     std::optional<int64_t> known = divisor.getConstant();
     if (known && *known > 0 && llvm::isPowerOf2_64(*known))
       return apply<arith::ShRSIOp>(lhs, constant(llvm::Log2_64(*known)));
     SymInt isZero = eq(divisor, 0).asInt();
-    Value rhs = builder.evaluate(divisor + isZero);
+    Value rhs = compute(divisor + isZero);
     bool isUnsigned = dividend.getRange().min >= 0 && divisor.getRange().min >= 0;
     Value quotient =
         isUnsigned ? apply<arith::DivUIOp>(lhs, rhs) : apply<arith::FloorDivSIOp>(lhs, rhs);
-    return isZero == 0 ? quotient : multiply(quotient, builder.evaluate(1 - isZero));
+    return isZero == 0 ? quotient : multiply(quotient, compute(1 - isZero));
   }
 
-  Value atom(const sym::Atom *atom) {
-    auto operand = [&](SymInt value) { return builder.evaluate(value); };
+  /// Its operands must fit this width.
+  Value operate(const sym::Atom *atom) {
     switch (atom->kind) {
-    case sym::Atom::Symbol:
-      if (atom->name == "lane")
-        return makeLaneNumbers(builder, atom->range.max + 1, 64);
-      RUSHLIGHT_ASSERT(builder.symbols.contains(sym::fromAtom(atom)));
-      return builder.symbols[sym::fromAtom(atom)];
     case sym::Atom::FloorDiv:
       return divide(atom->lhs, atom->rhs);
-    case sym::Atom::Min:
-    case sym::Atom::Max: {
-      Value lhs = operand(atom->lhs), rhs = operand(atom->rhs);
+    case sym::Atom::IsNonNegative:
+      return compare(arith::CmpIPredicate::sge, compute(atom->lhs), 0);
+    case sym::Atom::IsZero:
+      return compare(arith::CmpIPredicate::eq, compute(atom->lhs), 0);
+    default:
+      Value lhs = compute(atom->lhs), rhs = compute(atom->rhs);
       return atom->kind == sym::Atom::Min ? apply<arith::MinSIOp>(lhs, rhs)
                                           : apply<arith::MaxSIOp>(lhs, rhs);
     }
-    case sym::Atom::IsNonNegative:
-      return compare(arith::CmpIPredicate::sge, operand(atom->lhs), 0);
-    case sym::Atom::IsZero:
-      return compare(arith::CmpIPredicate::eq, operand(atom->lhs), 0);
-    }
-    return {};
+  }
+
+  Value atom(const sym::Atom *atom) {
+    if (atom->kind != sym::Atom::Symbol)
+      return resize(fitting(builder, {atom->lhs, atom->rhs}).operate(atom), atom->range);
+    if (atom->name == "lane")
+      return makeLaneNumbers(builder, atom->range.max + 1, bits);
+    RUSHLIGHT_ASSERT(builder.symbols.contains(sym::fromAtom(atom)));
+    return resize(builder.symbols[sym::fromAtom(atom)], atom->range);
   }
 
   CodeBuilder &builder;
+  unsigned bits = 64;
 };
 
 Value CodeBuilder::evaluate(SymInt expression) {
-  IndexAlgebra algebra{*this};
-  return sym::fold(expression, algebra);
+  IndexAlgebra wide{*this};
+  if (expression.isConstant() || expression.isSymbol())
+    return wide.compute(expression);
+  return wide.resize(IndexAlgebra::fitting(*this, {expression}).compute(expression),
+                     expression.getRange());
 }
 
 bool CodeBuilder::isVector(SymInt expression) {
@@ -168,13 +197,15 @@ Values CodeBuilder::loop(SymInt count, const Values &initial,
     return initial;
   if (count == 1)
     return body(0, initial);
-  Value zero = evaluate(0), end = evaluate(count), one = evaluate(1);
+  IndexAlgebra counter = IndexAlgebra::fitting(*this, {count});
+  Value zero = counter.compute(0), end = counter.compute(count), one = counter.compute(1);
   // The body runs here and not in a callback, so that no exception crosses MLIR.
   auto op = scf::ForOp::create(*this, zero, end, one, initial,
                                [](OpBuilder &, mlir::Location, Value, mlir::ValueRange) {});
   InsertionGuard guard(*this);
   setInsertionPointToStart(op.getBody());
-  Values next = body(name(op.getInductionVar(), count - 1),
+  Value index = IndexAlgebra{*this}.resize(op.getInductionVar(), {0, maxSize});
+  Values next = body(name(index, count - 1),
                      Values(op.getRegionIterArgs().begin(), op.getRegionIterArgs().end()));
   scf::YieldOp::create(*this, next);
   return op.getResults();

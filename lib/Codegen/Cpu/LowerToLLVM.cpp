@@ -1,25 +1,10 @@
-#include "Passes.h"
-#include "rushlight/Core/PassSupport.h"
-#include "rushlight/Support/Error.h"
+#include "Common/LowerToLLVM.h"
 
-#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
-#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
-#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
-#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
-#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
-#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
-#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
-#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
-#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
-#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "Passes.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
-#include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/Threading.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 using namespace rushlight;
 namespace math = mlir::math;
@@ -49,16 +34,8 @@ static void callLibm(mlir::Operation *op, mlir::SymbolTable &symbols) {
   op->erase();
 }
 
-/// Common/Elementary builds on two of MLIR's polynomials for f32. What it leaves goes to the C
-/// library.
-static void expandMath(mlir::ModuleOp module) {
-  mlir::RewritePatternSet patterns(module.getContext());
-  mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {
-    return llvm::is_contained({"math.log", "math.tanh"}, name);
-  });
-  mlir::arith::populateCeilFloorDivExpandOpsPatterns(patterns);
-  mlir::walkAndApplyPatterns(module, std::move(patterns));
-
+/// What Common/Elementary leaves goes to the C library.
+static void replaceMath(mlir::ModuleOp module) {
   mlir::SymbolTable symbols(module);
   module.walk([&](mlir::Operation *op) {
     if (mlir::isa<math::ErfOp, math::ExpM1Op, math::Log1pOp>(op))
@@ -73,32 +50,6 @@ static void expandMath(mlir::ModuleOp module) {
   });
 }
 
-static mlir::LogicalResult lower(mlir::ModuleOp module) {
-  expandMath(module);
-  mlir::LLVMTypeConverter types(module.getContext());
-  mlir::RewritePatternSet patterns(module.getContext());
-  mlir::populateSCFToControlFlowConversionPatterns(patterns);
-  mlir::cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
-  mlir::arith::populateArithToLLVMConversionPatterns(types, patterns);
-  mlir::populateMathToLLVMConversionPatterns(types, patterns);
-  mlir::populateVectorToLLVMConversionPatterns(types, patterns);
-  mlir::ub::populateUBToLLVMConversionPatterns(types, patterns);
-  mlir::populateFuncToLLVMConversionPatterns(types, patterns);
-  mlir::LLVMConversionTarget target(*module.getContext());
-  target.addLegalOp<mlir::ModuleOp>();
-  return mlir::applyFullConversion(module, target, std::move(patterns));
-}
-
 std::unique_ptr<mlir::Pass> codegen::createLowerToLLVMPass() {
-  return core::makePass(
-      "rushlight-lower-to-llvm", "Lower the kernels to the LLVM dialect",
-      [](mlir::ModuleOp program) {
-        auto kernels = llvm::to_vector(program.getOps<mlir::ModuleOp>());
-        if (failed(mlir::failableParallelForEach(program.getContext(), kernels, lower)))
-          fail(ErrorKind::Internal, "internal error: a kernel could not be lowered to LLVM");
-      },
-      [](mlir::DialectRegistry &registry) {
-        registry.insert<LLVM::LLVMDialect, mlir::cf::ControlFlowDialect, mlir::ub::UBDialect,
-                        mlir::vector::VectorDialect>();
-      });
+  return createLowerToLLVMPass(replaceMath);
 }

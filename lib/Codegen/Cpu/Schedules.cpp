@@ -1,14 +1,12 @@
 #include "Schedules.h"
 
+#include "Common/ScheduleNotes.h"
 #include "rushlight/Codegen/Cpu/CpuBackend.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Format.h"
 
 using namespace rushlight;
 using namespace rushlight::codegen;
-
-/// On an emitted kernel's module: the descriptions of its cases.
-static constexpr llvm::StringLiteral schedulesAttrName = "core.schedules";
 
 static Workload emitBranches(KernelEmitter &emitter, llvm::ArrayRef<ScheduleCase> cases) {
   SymBool condition = cases.front().condition;

@@ -1,11 +1,11 @@
 #include "rushlight/Codegen/Cpu/Target.h"
 
+#include "Common/LLVMTools.h"
 #include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Support/Error.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -15,24 +15,9 @@
 using namespace rushlight;
 using namespace rushlight::codegen;
 
-static const llvm::Target &getBackend(const std::string &triple) {
-  [[maybe_unused]] static bool isInitialized = [] {
-    llvm::InitializeAllTargetInfos();
-    llvm::InitializeAllTargets();
-    llvm::InitializeAllTargetMCs();
-    llvm::InitializeAllAsmPrinters();
-    return true;
-  }();
-  std::string error;
-  const llvm::Target *backend = llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);
-  if (!backend)
-    fail("this build of LLVM cannot generate code for {}: {}", triple, error);
-  return *backend;
-}
-
 static std::unique_ptr<llvm::MCSubtargetInfo> describeSubtarget(const Target &target) {
   return std::unique_ptr<llvm::MCSubtargetInfo>(
-      getBackend(target.triple)
+      findLLVMTarget(target.triple)
           .createMCSubtargetInfo(llvm::Triple(target.triple), target.cpu, target.features));
 }
 
@@ -96,6 +81,6 @@ Target Target::get(const std::string &name) {
 }
 
 std::unique_ptr<llvm::TargetMachine> Target::createMachine() const {
-  return std::unique_ptr<llvm::TargetMachine>(getBackend(triple).createTargetMachine(
+  return std::unique_ptr<llvm::TargetMachine>(findLLVMTarget(triple).createTargetMachine(
       llvm::Triple(triple), cpu, features, llvm::TargetOptions(), llvm::Reloc::PIC_));
 }

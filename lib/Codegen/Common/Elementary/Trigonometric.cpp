@@ -8,9 +8,7 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 namespace math = mlir::math;
 
-/// The direction of some quarter turns and `rest`, which is at most an eighth of a turn.
-/// `quarters` is a float to which the rounding shift has been added.
-static Direction turn(Term quarters, Term rest, int precision) {
+Direction codegen::turn(Term quarters, Term rest, int precision) {
   Term square = rest * rest;
   auto sum = [&](int firstPower) {
     return sumSeries(square, M_PI_4 * M_PI_4, precision, [&](int degree) {

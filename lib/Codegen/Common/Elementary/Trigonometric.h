@@ -17,6 +17,10 @@ struct Direction {
   Term cosine, sine;
 };
 
+/// That of some quarter turns and `rest`, which is at most an eighth of a turn. `quarters` is a
+/// float to which the rounding shift has been added.
+Direction turn(Term quarters, Term rest, int precision);
+
 /// That at `steps` of a turn that has `period` of them, within `precision` bits. All are doubles,
 /// and the operands hold whole numbers, so quarter turns are exact.
 Direction getDirection(Term steps, Term period, int precision);

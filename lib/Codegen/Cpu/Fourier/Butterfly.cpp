@@ -13,11 +13,6 @@ static Phasor operator-(const Phasor &lhs, const Phasor &rhs) {
   return {lhs.real - rhs.real, lhs.imag - rhs.imag};
 }
 
-Phasor codegen::operator*(const Phasor &lhs, const Phasor &rhs) {
-  return {multiplyAdd(lhs.real, rhs.real, -(lhs.imag * rhs.imag)),
-          multiplyAdd(lhs.real, rhs.imag, lhs.imag * rhs.real)};
-}
-
 static Phasor addScaled(const Phasor &sum, const Phasor &term, double factor) {
   return {multiplyAdd(term.real, factor, sum.real), multiplyAdd(term.imag, factor, sum.imag)};
 }

@@ -1,7 +1,6 @@
 #include "Stockham.h"
 
 #include "Common/Arithmetic.h"
-#include "Common/Elementary/Trigonometric.h"
 #include "Cpu/Matmul/Outline.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -55,12 +54,6 @@ void Planes::clear(SymInt first, SymInt end) const {
 Term codegen::toDoubles(CodeBuilder &builder, SymInt whole, const Lanes &lanes) {
   Value value = emitCast(builder, builder.evaluate(whole), DType::I64, DType::F64);
   return {&builder, builder.splat(value, lanes.width)};
-}
-
-Phasor codegen::getRootOfUnity(Term steps, Term period, DType dtype) {
-  // A few bits beyond those of f32 round nearly every root correctly.
-  auto [cosine, sine] = getDirection(steps, period, dtype == DType::F32 ? 28 : 53);
-  return dtype == DType::F32 ? Phasor{toSingle(cosine), -toSingle(sine)} : Phasor{cosine, -sine};
 }
 
 SymBool Stockham::accepts(SymInt length) {

@@ -29,8 +29,6 @@ private:
 
 /// An integer, or a vector of them, as a vector of f64.
 Term toDoubles(CodeBuilder &builder, SymInt whole, const Lanes &lanes);
-/// `exp(-2 pi i * steps / period)` in `dtype`, from whole numbers in f64.
-Phasor getRootOfUnity(Term steps, Term period, DType dtype);
 
 /// Stockham's FFT, for lengths that have only small prime factors. Each pass takes one factor, its
 /// radix, off the length. It reads one buffer and writes the other, in the order that the next pass

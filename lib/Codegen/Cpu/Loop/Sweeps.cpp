@@ -17,11 +17,12 @@ static constexpr int64_t termsPerBlock = 256;
 
 Sweeps::Sweeps(KernelEmitter &emitter, mlir::Block &body, llvm::ArrayRef<SymInt> variables,
                llvm::ArrayRef<SymInt> extents, int64_t width, int64_t outerWidth, Hooks hooks)
-    : emitter(emitter), width(width), outerWidth(outerWidth),
+    : emitter(emitter), plan(body, variables), width(width), outerWidth(outerWidth),
       tailWidth(std::min<int64_t>(width, emitter.target.vectorBytes / 4)), hooks(std::move(hooks)) {
   for (auto [axis, extent] : llvm::enumerate(extents))
     steps = steps * (axis + 1 == extents.size() ? ceilDiv(extent, width) : extent);
-  assignSweeps(body, variables);
+  for (const SweepPlan::Sweep &planned : plan.sweeps)
+    sweeps.push_back({planned});
   for (auto [number, sweep] : llvm::enumerate(sweeps)) {
     llvm::DenseSet<Value> visited;
     for (AccumulateOp op : sweep.accumulations)
@@ -32,47 +33,11 @@ Sweeps::Sweeps(KernelEmitter &emitter, mlir::Block &body, llvm::ArrayRef<SymInt>
   }
 }
 
-void Sweeps::assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables) {
-  // The first sweep in which each op can be computed.
-  llvm::DenseMap<Operation *, size_t> ready;
-  auto getSweep = [&](size_t number) -> Sweep & {
-    sweeps.resize(std::max(sweeps.size(), number + 1));
-    return sweeps[number];
-  };
-  for (Operation &op : body) {
-    SymInt expression = KernelEmitter::getExpression(&op);
-    auto store = mlir::dyn_cast<StoreOp>(op);
-    bool varies =
-        mlir::isa<ProductOp, YieldOp>(op) || (store && !store.getIndices().empty()) ||
-        llvm::any_of(variables, [&](SymInt variable) { return expression.dependsOn(variable); });
-    size_t number = 0;
-    for (Value operand : op.getOperands()) {
-      varies |= varying.contains(operand.getDefiningOp());
-      number = std::max(number, ready[operand.getDefiningOp()]);
-    }
-    if (auto accumulate = mlir::dyn_cast<AccumulateOp>(op)) {
-      getSweep(number).accumulations.push_back(accumulate);
-      varies = accumulate.getRunning();
-      number += !varies;
-    } else if (mlir::isa<YieldOp>(op)) {
-      // It goes in the last sweep, so that what it yields may overwrite the product.
-      getSweep(std::max(number + 1, sweeps.size()) - 1).effects.push_back(&op);
-    } else if (KernelEmitter::isEffect(&op)) {
-      (varies ? getSweep(number).effects : finalEffects).push_back(&op);
-    } else if (mlir::isa<ProductOp>(op)) {
-      product = mlir::cast<ProductOp>(op);
-    }
-    ready[&op] = number;
-    if (varies)
-      varying.insert(&op);
-  }
-}
-
 void Sweeps::findNeeds(Value value, size_t sweep, llvm::DenseSet<Value> &visited) {
   Operation *op = value.getDefiningOp();
   if (!visited.insert(value).second)
     return;
-  if (!varying.contains(op)) {
+  if (!plan.varying.contains(op)) {
     sweeps[sweep].invariants.insert(value);
     return;
   }
@@ -99,15 +64,10 @@ bool Sweeps::isWorthKeeping(Operation *op) const {
     if (auto map = mlir::dyn_cast<MapOp>(repeated[next]); map && isCostly(map.getKind()))
       return true;
     for (Value operand : repeated[next]->getOperands())
-      if (varying.contains(operand.getDefiningOp()))
+      if (plan.varying.contains(operand.getDefiningOp()))
         repeated.insert(operand.getDefiningOp());
   }
   return repeated.size() > maxRepeatedOps;
-}
-
-/// PyTorch's scans accumulate in f64.
-static DType getAccumulatorType(AccumulateOp op) {
-  return getDType(op) == DType::F32 && op.getRunning() ? DType::F64 : getDType(op);
 }
 
 bool Sweeps::isLongSum(AccumulateOp op) const {
@@ -118,7 +78,7 @@ bool Sweeps::isLongSum(AccumulateOp op) const {
 void Sweeps::emit(Point outer, llvm::ArrayRef<Axis> axes) {
   for (const Sweep &sweep : sweeps)
     emitSweep(sweep, outer, axes);
-  for (Operation *effect : finalEffects)
+  for (Operation *effect : plan.finalEffects)
     emitter.execute(effect, outer);
 }
 
@@ -245,8 +205,8 @@ Values Sweeps::emitStep(const Sweep &sweep, Point point, SymInt place, Values ac
     point.values[value] = emitter.load(keptRows[value], getDType(value), keptAt, whole);
   if (hooks.prefetch && &sweep == &sweeps.front())
     hooks.prefetch(point);
-  if (product)
-    point.values[product] = hooks.getProduct(point);
+  if (plan.product)
+    point.values[plan.product] = hooks.getProduct(point);
 
   for (auto [op, total] : llvm::zip(llvm::to_vector(sweep.accumulations), accumulators)) {
     DType dtype = getAccumulatorType(op);

@@ -1,14 +1,14 @@
 #pragma once
 
+#include "Common/SweepPlan.h"
 #include "Cpu/KernelEmitter.h"
 
 namespace rushlight::codegen {
 
 /// Runs a body over a row: the axes that one work item loops over.
 ///
-/// An accumulation ends a sweep, and what depends on it goes in a later one, so a softmax takes
-/// three. Values that are the same along the row are computed between sweeps. Costly values that
-/// several sweeps need are kept in scratch memory; the others are computed again.
+/// Values that are the same along the row are computed between sweeps. Costly values that several
+/// sweeps need are kept in scratch memory; the others are computed again.
 class Sweeps {
 public:
   struct Axis {
@@ -33,9 +33,7 @@ public:
   void emit(Point outer, llvm::ArrayRef<Axis> axes);
 
 private:
-  struct Sweep {
-    llvm::SmallVector<core::AccumulateOp> accumulations;
-    llvm::SmallVector<mlir::Operation *> effects;
+  struct Sweep : SweepPlan::Sweep {
     /// The values that it needs and that do not change along the row.
     llvm::SetVector<mlir::Value> invariants;
     /// The values that it reads from scratch memory, and those that it writes there for later
@@ -44,7 +42,6 @@ private:
     llvm::SmallVector<mlir::Value> saved;
   };
 
-  void assignSweeps(mlir::Block &body, llvm::ArrayRef<SymInt> variables);
   void findNeeds(mlir::Value value, size_t sweep, llvm::DenseSet<mlir::Value> &visited);
   bool isWorthKeeping(mlir::Operation *op) const;
   bool isLongSum(core::AccumulateOp op) const;
@@ -61,6 +58,7 @@ private:
   Values emitStep(const Sweep &sweep, Point point, SymInt place, Values accumulators);
 
   KernelEmitter &emitter;
+  SweepPlan plan;
   int64_t width, outerWidth;
   /// Of the steps that end a row, and of the accumulators outside its main loop.
   int64_t tailWidth;
@@ -68,9 +66,6 @@ private:
   /// The most steps that a sweep takes.
   SymInt steps = 1;
   std::vector<Sweep> sweeps;
-  llvm::SmallVector<mlir::Operation *> finalEffects;
-  core::ProductOp product;
-  llvm::DenseSet<mlir::Operation *> varying;
   llvm::DenseMap<mlir::Value, size_t> firstSweep;
   llvm::DenseMap<mlir::Value, mlir::Value> keptRows;
 };

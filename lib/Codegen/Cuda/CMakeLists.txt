@@ -1,0 +1,10 @@
+rushlight_mlir_library(RushlightCodegenCuda
+  SOURCES
+    Accesses.cpp CudaBackend.cpp CudaEmitter.cpp EmitKernels.cpp Fourier.cpp Gpu.cpp
+    HugeOperands.cpp Instructions.cpp Plain.cpp Ptx.cpp Sort.cpp
+    Loop/Coalescing.cpp Loop/Elementwise.cpp Loop/Reduction.cpp Loop/RowSweeps.cpp Loop/Scan.cpp
+    Loop/Scatter.cpp Loop/Team.cpp Loop/Transpose.cpp
+  PRECOMPILE <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/SCF/IR/SCF.h>
+    <mlir/Dialect/Vector/IR/VectorOps.h> <rushlight/Core/CoreDialect.h>
+  LINKS RushlightCodegen)
+target_include_directories(RushlightCodegenCuda PRIVATE ..)

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_subdirectory(gpu)
 add_subdirectory(runtime)
 if(NOT RUSHLIGHT_BUILD_COMPILER)
   return()

@@ -113,28 +113,55 @@ OpSet core::findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits
   return cheap;
 }
 
+/// Whether an element costs little more to compute than to fetch. A lookup is so if it spreads a
+/// far smaller table, as a bias by distance does.
+static bool isCheapStep(Operation *op, const Limits::Fusion &limits) {
+  if (auto map = mlir::dyn_cast<MapOp>(op))
+    return !isCostly(map.getKind()) &&
+           !llvm::is_contained({MapKind::Div, MapKind::Rem}, map.getKind());
+  if (auto gather = mlir::dyn_cast<GatherOp>(op))
+    return estimateElements(gather) >=
+           std::max<double>(estimateElements(gather.getInput()) * limits.minRecomputedGrowth,
+                            limits.minRecomputedElements);
+  if (auto guard = mlir::dyn_cast<GuardOp>(op))
+    return guard.getType().getDType() == DType::I64 &&
+           llvm::count_if(guard.getType().getSizes(), [](SymInt size) { return size != 1; }) > 1 &&
+           estimateElements(guard) >= limits.minRecomputedElements;
+  return isFree(op) || mlir::isa<CastOp>(op);
+}
+
 /// The values that follow from iotas and from far smaller tensors in a few cheap steps.
 static llvm::DenseSet<Value> findPositionalValues(mlir::Block &body, const Limits::Fusion &limits) {
   constexpr int64_t maxSteps = 24;
   llvm::DenseMap<Value, int64_t> steps;
-  auto isSmall = [&](Value operand) {
-    Value source = skipViews(operand);
-    return getTensorType(source).getElementCount() == 1 ||
-           estimateElements(source) * limits.minRecomputedGrowth <= estimateElements(operand);
+  auto isSingle = [](Value operand) {
+    return getTensorType(skipViews(operand)).getElementCount() == 1;
   };
+  auto isSpread = [&](Value operand) {
+    return !isSingle(operand) &&
+           estimateElements(skipViews(operand)) * limits.minRecomputedGrowth <=
+               estimateElements(operand);
+  };
+  auto isPositional = [&](Value operand) { return steps.contains(operand); };
+  // What follows from few positions has been made a global already.
+  auto isTable = [&](Value operand) {
+    auto global = skipViews(operand).getDefiningOp<LoadGlobalOp>();
+    return isSpread(operand) || (global && !global.getIsState() && !isSingle(operand));
+  };
+  auto fits = [&](Value each) { return isPositional(each) || isSingle(each) || isTable(each); };
   for (Operation &op : body) {
-    auto map = mlir::dyn_cast<MapOp>(op);
-    bool isCheap = map ? !isCostly(map.getKind()) &&
-                             !llvm::is_contained({MapKind::Div, MapKind::Rem}, map.getKind())
-                       : isFree(&op) || mlir::isa<CastOp>(op);
-    auto isPositional = [&](Value operand) { return steps.contains(operand); };
-    auto fits = [&](Value operand) { return isPositional(operand) || isSmall(operand); };
-    if (!isCheap || !llvm::all_of(op.getOperands(), fits) ||
-        !(mlir::isa<IotaOp>(op) || llvm::any_of(op.getOperands(), isPositional)))
+    auto operands = op.getOperands().drop_front(mlir::isa<GatherOp>(op) ? 1 : 0);
+    if (!isCheapStep(&op, limits) || !llvm::all_of(operands, fits))
       continue;
+    // Such a pair is what the queries and the keys each have, as their documents or blocks.
+    bool joinsTables = llvm::count_if(operands, isTable) > 1 && llvm::any_of(operands, isSpread);
+    if (!mlir::isa<IotaOp>(op) && !joinsTables && llvm::none_of(operands, isPositional))
+      continue;
+    // The steps to an index are shared by those that wrap it, and so must not count for each.
     int64_t own = !isFree(&op);
-    for (Value operand : op.getOperands())
-      own += steps.lookup(operand);
+    if (!mlir::isa<GuardOp>(op))
+      for (Value operand : operands)
+        own += steps.lookup(operand);
     if (own <= maxSteps)
       steps[op.getResult(0)] = own;
   }
@@ -163,7 +190,7 @@ OpSet core::findPositionalMasks(mlir::Block &body, const AttentionCandidates &at
     } else if (positional.contains(result) && (isScore || ofMasks.contains(result))) {
       if (!isFree(&op))
         found.insert(&op);
-      ofMasks.insert_range(op.getOperands());
+      ofMasks.insert_range(op.getOperands().drop_front(mlir::isa<GatherOp>(op) ? 1 : 0));
     } else if (isScore && (isFree(&op) || mlir::isa<MapOp, CastOp, ReduceOp>(op))) {
       ofScores.insert_range(op.getOperands());
     } else if (isOperand && isFree(&op)) {

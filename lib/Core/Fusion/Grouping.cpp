@@ -366,7 +366,12 @@ Grouping core::groupOps(mlir::Block &body, const Limits::Fusion &limits, bool me
     findings.updates = gatherUpdates(body);
     findings.attentions = findAttentionCandidates(body);
     findings.cheapToRecompute = findCheapToRecompute(body, limits);
-    findings.cheapToRecompute.insert_range(findPositionalMasks(body, findings.attentions, limits));
+    OpSet masks = findPositionalMasks(body, findings.attentions, limits);
+    // Attention skips the keys that are hidden, so the indices of its lookups are checked apart.
+    for (GuardOp guard : body.getOps<GuardOp>())
+      if (masks.erase(guard))
+        masks.insert_range(detachGuard(guard));
+    findings.cheapToRecompute.insert_range(masks);
     findings.nearMemory = findNearMemory(body, limits);
     findings.epilogues = findEpilogues(body);
     findings.precedingReductions = findPrecedingReductions(body);

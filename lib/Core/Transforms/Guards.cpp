@@ -51,6 +51,31 @@ bool core::isRequired(Operation *op) {
   return launch ? !launch.getFaults().empty() : op->hasAttr(requiredAttrName);
 }
 
+llvm::SmallVector<Operation *, 2> core::detachGuard(GuardOp guard) {
+  mlir::ImplicitLocOpBuilder builder(guard.getLoc(), guard);
+  TensorType type = guard.getType();
+  Value input = guard.getInput(), valid = guard.getValid();
+  auto fill = [&](int64_t number) -> Value {
+    Value one = ConstantOp::create(builder, type.with(Shape()), uint64_t(number));
+    one = ReshapeOp::create(builder, type.with(Shape(type.getRank(), 1)), one);
+    return BroadcastOp::create(builder, type, one);
+  };
+  auto reduceRows = [&](Combiner combiner, Value value) -> Value {
+    Shape rows = type.getShape();
+    rows.pop_back();
+    return ReduceOp::create(builder, getTensorType(value).with(rows), combiner, value,
+                            llvm::ArrayRef<int64_t>{type.getRank() - 1});
+  };
+  auto safe = MapOp::create(builder, MapKind::Select, mlir::ValueRange{valid, input, fill(0)});
+  auto bad = MapOp::create(builder, MapKind::Select,
+                           mlir::ValueRange{valid, fill(llvm::minIntN(64)), input});
+  guard.getResult().replaceAllUsesWith(safe);
+  guard->setOperands({reduceRows(Combiner::Max, bad), reduceRows(Combiner::Min, valid)});
+  guard->getResult(0).setType(guard.getInput().getType());
+  guard->setDiscardableAttr(requiredAttrName, builder.getUnitAttr());
+  return {safe, bad};
+}
+
 std::unique_ptr<mlir::Pass> core::createRequireGuardsPass() {
   return makePass("rushlight-require-guards", "Keep the guards on data that no result depends on",
                   [](mlir::ModuleOp module) {

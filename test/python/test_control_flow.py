@@ -151,6 +151,14 @@ def rows_are_updated_in_place(x: Tensor):
     return x + 1
 
 
+def copied_pieces_are_not_views(x: Tensor):
+    for row in torch.unbind_copy(x, 0):
+        x[-1] += row
+    for piece in torch.split_copy(x, 2):
+        x[-1:] += piece.sum(0)
+    return x + 1, len(torch.unsafe_split(x, 3))
+
+
 def list_grows(x: Tensor):
     states, marks = [torch.ones(3)], [0]
     for i in range(x.size(0) * 5):
@@ -220,6 +228,7 @@ FUNCTIONS = [
     state_starts_as_none,
     containers_pass_through,
     rows_are_updated_in_place,
+    copied_pieces_are_not_views,
     list_grows,
     list_is_edited,
     pieces_differ_in_size,

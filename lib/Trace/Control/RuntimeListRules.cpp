@@ -172,6 +172,12 @@ static List split(const Use &use) {
   return list.toList();
 }
 
+static List cutCopy(const Use &use, List (*cut)(const Use &)) {
+  Values operands = use.operands;
+  operands[0] = as<Tensor>(use[0]).copy();
+  return cut({use.aliases, use.op, operands});
+}
+
 static Value toNestedLists(const Tensor &tensor) {
   if (tensor.getRank() == 0)
     return callAten("aten.item", {tensor});
@@ -249,14 +255,19 @@ void addRuntimeListRules(Rules &rules) {
   for (const char *name : {"aten.cat", "aten.concat", "aten.concatenate"})
     add(name, hasRuntimeList,
         [](const Use &use) { return use.getList().concatenate(as<int64_t>(use.getOr(1, 0))); });
-  add(
-      "aten.unbind.int", [](const Values &operands) { return hasSymbolicSize(operands, 1); },
-      unbind);
-  rules.addSpecialCase(
-      "aten.split.Tensor", [](Interpreter &interpreter, Operation *op, const Values &operands) {
-        Use use{interpreter.aliases, op, operands};
-        return countPieces(use).isConstant() ? std::nullopt : std::optional(Values{split(use)});
-      });
+  auto hasSymbolicCount = [](const Values &operands) { return hasSymbolicSize(operands, 1); };
+  add("aten.unbind.int", hasSymbolicCount, unbind);
+  add("aten.unbind_copy.int", hasSymbolicCount,
+      [](const Use &use) { return cutCopy(use, unbind); });
+  for (llvm::StringRef name :
+       {"aten.split.Tensor", "aten.unsafe_split.Tensor", "aten.split_copy.Tensor"})
+    rules.addSpecialCase(
+        name, [=](Interpreter &interpreter, Operation *op, const Values &operands) {
+          Use use{interpreter.aliases, op, operands};
+          if (countPieces(use).isConstant())
+            return std::optional<Values>();
+          return std::optional(Values{name.contains("_copy") ? cutCopy(use, split) : split(use)});
+        });
 }
 
 } // namespace rushlight::trace

@@ -3,7 +3,7 @@ rushlight_mlir_library(RushlightTrace
     Affine.cpp Aliases.cpp Bodies.cpp CoreGraph.cpp Interpreter.cpp Observer.cpp Probes.cpp
     Recording.cpp Rules.cpp TorchRules.cpp TracePass.cpp Unsupported.cpp Values.cpp
     Control/ControlFlowRules.cpp Control/Form.cpp Control/Join.cpp Control/RuntimeControl.cpp
-    Control/RuntimeList.cpp Control/RuntimeListRules.cpp
+    Control/FlexAttention.cpp Control/RuntimeList.cpp Control/RuntimeListRules.cpp
     Debug/ExposeValues.cpp Debug/Extract.cpp Debug/FiniteChecker.cpp Debug/FlowRecorder.cpp
     Debug/ModelPlace.cpp Debug/PruneModule.cpp Debug/SliceEntry.cpp Debug/SurveyEntry.cpp
     Debug/SurveyProgram.cpp Debug/ValueKeeper.cpp Debug/WriteWatcher.cpp

@@ -1,5 +1,7 @@
 #include "Rules.h"
 
+#include "Control/FlexAttention.h"
+
 namespace rushlight::trace {
 
 static llvm::StringRef shorten(llvm::StringRef name) {
@@ -17,6 +19,7 @@ Rules::Rules() {
   addTorchRules(*this);
   addObjectRules(*this);
   addControlFlowRules(*this);
+  addFlexAttentionRule(*this);
   addNumberRules(*this);
   addContainerRules(*this);
   addRuntimeListRules(*this);

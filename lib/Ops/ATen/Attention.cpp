@@ -1,13 +1,13 @@
 /// Scaled dot-product attention, spelled out as matmul, mask, softmax and matmul.
 #include "rushlight/Ops/Define.h"
+#include "rushlight/Ops/Heads.h"
 
 #include <cmath>
 
 using namespace rushlight;
 using namespace rushlight::ops;
 
-/// Repeats each head of the keys or values for the query heads that share it.
-static Tensor repeatHeads(const Tensor &tensor, SymInt heads) {
+Tensor ops::repeatHeads(const Tensor &tensor, SymInt heads) {
   SymInt own = tensor.getSize(-3), group = floorDiv(heads, own);
   if (own == heads)
     return tensor;
@@ -32,7 +32,7 @@ static Tensor getCausalMask(const Tensor &scores) {
   return getIndexAlong(scores.getSizes(), rank - 1) <= getIndexAlong(scores.getSizes(), rank - 2);
 }
 
-static Operand getDefaultScale(const Tensor &query) {
+Operand ops::getDefaultScale(const Tensor &query) {
   SymInt depth = query.getSize(-1);
   if (std::optional<int64_t> constant = depth.getConstant())
     return 1 / std::sqrt(double(*constant));

@@ -1,12 +1,13 @@
-/// Recurrent layers, unrolled over a sequence of known length.
+/// Recurrent layers. A short sequence of known length is unrolled, and any other makes a loop.
 #include "rushlight/Ops/Define.h"
+#include "rushlight/Ops/Loops.h"
 
 #include <utility>
 
 using namespace rushlight;
 using namespace rushlight::ops;
 
-using Tensors = std::vector<Tensor>;
+static constexpr int64_t maxUnrolledSteps = 128;
 
 /// `x @ weight.T + bias`, in the compute type.
 static Tensor project(const Tensor &x, const Tensor &weight, const OptionalTensor &bias) {
@@ -67,18 +68,32 @@ struct Layer {
 
   /// Takes [steps, batch, features] to the first state after each step, and advances `states`.
   Tensor run(const Tensor &sequence, Tensors &states, bool isReversed) const {
-    int64_t count = sequence.getSize(0).getConstantTerm();
-    SymInt batch = sequence.getSize(1);
+    SymInt count = sequence.getSize(0), batch = sequence.getSize(1);
+    require(count > 0, "expected at least one step, got {}", count);
     // One product serves the inputs of all steps.
     Tensor projected =
         project(reshape(sequence, {count * batch, sequence.getSize(2)}), inputWeight, inputBias);
-    Tensors outputs(count);
-    for (int64_t done = 0; done < count; ++done) {
-      int64_t time = isReversed ? count - 1 - done : done;
-      states = step(slice(projected, 0, time * batch, batch), states);
-      outputs[time] = unsqueeze(states[0], 0);
+    auto getTime = [&](SymInt done) { return isReversed ? count - 1 - done : done; };
+    auto advance = [&](SymInt done, const Tensors &before) {
+      return step(slice(projected, 0, getTime(done) * batch, batch), before);
+    };
+    if (count.isConstant() && (count <= maxUnrolledSteps).isTrue()) {
+      Tensors outputs(count.getConstantTerm());
+      for (int64_t done = 0; done < outputs.size(); ++done) {
+        states = advance(done, states);
+        outputs[getTime(done).getConstantTerm()] = unsqueeze(states[0], 0);
+      }
+      return concatenate(outputs, 0);
     }
-    return concatenate(outputs, 0);
+    states.push_back(full(concat({count}, states[0].getSizes()), 0, sequence.getDType()));
+    states = runLoop(count, states, [&](SymInt done, const Tensors &carried) {
+      Tensors next = advance(done, {carried.begin(), carried.end() - 1});
+      next.push_back(withRow(carried.back(), getTime(done), next[0]));
+      return next;
+    });
+    Tensor outputs = states.back();
+    states.pop_back();
+    return outputs;
   }
 
   Cell cell;
@@ -91,12 +106,8 @@ struct Layer {
 static Tensors runLayers(Cell cell, const Tensor &input, const Tensors &initial,
                          const Tensors &parameters, bool hasBiases, int64_t depth, double dropout,
                          bool train, bool isBidirectional, bool isBatchFirst) {
-  constexpr int64_t maxSteps = 1 << 16;
   requireRank(input, 3, "the input");
   Tensor x = isBatchFirst ? transpose(input, 0, 1) : input;
-  require(x.getSize(0).isConstant(), "a sequence of symbolic length is not supported");
-  require(x.getSize(0) > 0 && x.getSize(0) <= maxSteps, "expected 1 to {} steps, got {}", maxSteps,
-          x.getSize(0));
   int64_t directions = isBidirectional ? 2 : 1, plain = hasBiases ? 4 : 2,
           given = parameters.size();
   require(depth > 0 && depth <= given, "{} parameters do not fit {} layers", given, depth);
@@ -150,6 +161,31 @@ static TensorTriple lstm(const Tensor &input, const Tensors &states, const Tenso
   return {results[0], results[1], results[2]};
 }
 
+/// PyTorch decomposes an LSTM on the CPU to these. The last result serves only oneDNN's gradient.
+static auto lstmLayer(const Tensor &input, const Tensor &inputWeight, const Tensor &hiddenWeight,
+                      const Tensor &inputBias, const Tensor &hiddenBias, const Tensor &hidden,
+                      const Tensor &memory, bool isReversed, const Axes &batchSizes, int64_t mode,
+                      SymInt width, int64_t /*depth*/, bool hasBiases, bool /*isBidirectional*/,
+                      bool /*isBatchFirst*/, bool train) {
+  constexpr int64_t lstmMode = 2;
+  require(mode == lstmMode && batchSizes.empty(), "expected an LSTM whose input is not packed");
+  require(!train, "the workspace for training is not supported");
+  requireRank(input, 3, "the input");
+  Layer layer{lstmCell, inputWeight, hiddenWeight};
+  if (hasBiases)
+    layer = {lstmCell, inputWeight, hiddenWeight, inputBias, hiddenBias};
+  Tensors states;
+  for (const Tensor &state : {hidden, memory}) {
+    Shape sizes{input.getSize(1), width};
+    require(eq(state.getElementCount(), product(sizes)), "expected each state to hold {}, got {}",
+            sizes, state);
+    states.push_back(reshape(state, sizes));
+  }
+  Tensor output = layer.run(input, states, isReversed);
+  return std::tuple(output, reshape(states[0], hidden.getSizes()),
+                    reshape(states[1], memory.getSizes()), full({0}, 0, DType::U8));
+}
+
 template <Cell How>
 static Tensor oneStep(const Tensor &input, const Tensor &state, const Tensor &inputWeight,
                       const Tensor &hiddenWeight, const OptionalTensor &inputBias,
@@ -185,6 +221,12 @@ void ops::registerFamily<"Recurrent">(OpRegistry &ops) {
           "num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> "
           "(Tensor, Tensor)",
           layers<plainCell<true>>);
+  ops.add(
+      "aten::mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, "
+      "Tensor weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int "
+      "hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool "
+      "train) -> (Tensor, Tensor, Tensor, Tensor)",
+      lstmLayer);
   ops.add("aten::lstm_cell(Tensor input, Tensor[] hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, "
           "Tensor? b_hh=None) -> (Tensor, Tensor)",
           lstmStep);

@@ -11,6 +11,8 @@ using namespace torch;
 
 /// A longer loop is left to run time, even if its trips are known.
 static constexpr int64_t maxUnrolledTrips = 1024;
+/// On a loop of which no trip is to be unrolled.
+static constexpr llvm::StringLiteral rolledAttrName = "rushlight.rolled";
 static constexpr llvm::StringLiteral raiseName = "prim.RaiseException";
 
 static Operation *findRaise(Interpreter &interpreter, mlir::Block &block) {
@@ -48,6 +50,8 @@ static Values evaluateLoop(Interpreter &interpreter, PrimLoopOp op) {
   bool isLong = limit.isConstant() && (limit > maxUnrolledTrips && limit <= maxSize).isTrue();
   // The first trip is unrolled whatever the limit, as it often settles ranks and dtypes.
   int64_t unrolledTrips = isLong || !limit.isConstant() ? 1 : maxUnrolledTrips;
+  if (op->hasAttr(rolledAttrName) && limit != 1)
+    unrolledTrips = 0;
   // These are the condition and then the carried values. The body takes the number of the trip in
   // the condition's place.
   Values values = interpreter.get(op.getOperands().drop_front());

@@ -24,7 +24,15 @@ from torch.utils import _pytree as pytree
 from .._errors import Error
 from .._forks import renew_lock_in_children
 from .._settings import CodeFlags, require_known
-from . import activations, decompositions, fallback, freezing, graph_cache, higher_order
+from . import (
+    activations,
+    decompositions,
+    fallback,
+    freezing,
+    graph_cache,
+    higher_order,
+    substitutes,
+)
 from .outputs import Role, view_written_inputs
 from .recipes import Call, Recipe
 from .runner import Runner, Settings, load_again
@@ -32,6 +40,9 @@ from .runner import Runner, Settings, load_again
 OPTIONS = ["fallback", "freeze", "check_finite", *CodeFlags.__annotations__]
 # They choose among Inductor's ways of tuning and launching kernels, and change no result.
 _MODES = ["default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+
+# `torch.compile` imports this module before it traces.
+substitutes.keep_lengths_symbolic()
 
 
 def _box(call: Call) -> Call:
@@ -216,6 +227,7 @@ def _compile(settings: Settings, module: Any, examples: Sequence[Any]) -> Any:
             place = graph_cache.Place(module, examples, settings)
             if entry := place.load():
                 return _restore(entry, module, settings)
+        substitutes.substitute(module, substitutes.FOR_AUTOGRAD)
     is_frozen = is_plain and settings.flags.get("freeze")
     weights = freezing.find_weights(module, examples) if is_frozen else {}
     compilers = _Compilers(settings, len(examples), weights)

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._errors import Error
-from . import trees
+from . import substitutes, trees
 from .cache_arguments import CacheArguments
 from .functional import find_parts, make_functional
 from .sizes import get_expression, get_shape_env
@@ -156,6 +156,7 @@ def capture(
         raise Error(
             "an ExportedProgram has its dynamic shapes; give them to torch.export.export", "usage"
         )
+    substitutes.keep_lengths_symbolic()
     with torch.no_grad(), torch._guards.tracing(None), unset_fake_temporarily():
         is_exported = isinstance(model, ExportedProgram)
         given = ((), {}) if is_exported else _arrange_examples(model, args, kwargs)

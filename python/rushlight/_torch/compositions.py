@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._inductor import inductor_prims
 from torch._ops import OpOverload
 
-from . import packed_matmuls
+from . import flex, packed_matmuls
 
 aten = torch.ops.aten
 Table = dict[OpOverload, Callable[..., Any]]
@@ -154,6 +154,7 @@ def get_table() -> Table:
         aten._weight_norm_interface_backward.default: _differentiate_weight_norm,
         aten._weight_int4pack_mm_for_cpu.default: packed_matmuls.multiply_by_int4,
         aten._weight_int8pack_mm.default: packed_matmuls.multiply_by_int8,
+        torch.ops.flex_lib.zeros_and_scatter.default: flex.scatter_into_zeros,
         # Dynamo writes this for `add_` and `addcmul_` whose factor is a tensor.
         inductor_prims.fma: lambda a, b, c: a * b + c,
     }

@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._errors import Error
-from . import decompositions, subclasses
+from . import decompositions, subclasses, substitutes
 
 
 def identify(tensor: torch.Tensor) -> object:
@@ -130,9 +130,11 @@ def make_functional(program: ExportedProgram) -> ExportedProgram:
         return program
     expected = _list_result_dtypes(program)
     examples = [node.meta.get("val") for node in _list_inputs(program)]
-    if (repeats := _find_tied_buffers(program)) or depends_on_settings:
+    has_substitutes = substitutes.find_calls(program.graph_module, substitutes.FOR_EXPORT)
+    if (repeats := _find_tied_buffers(program)) or depends_on_settings or has_substitutes:
         program = _copy(program)
         _untie(program, repeats)
+        substitutes.substitute(program.graph_module, substitutes.FOR_EXPORT)
         if depends_on_settings:
             _open_composite_ops(program)
         for module in _list_graphs(program):

@@ -5,12 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch._higher_order_ops.invoke_subgraph import invoke_subgraph
+from torch._higher_order_ops.map import map_impl
+from torch._higher_order_ops.scan import scan_op
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.fx import Graph, Node
 
-from .writer import BOOL, INT, Value, Writer, join_names, join_types, spell_operands, spell_type
+from . import loops
+from .writer import INT, Value, Writer, spell_operands, spell_type
 
 if TYPE_CHECKING:
     from .importer import Importer
@@ -25,23 +29,6 @@ def find_wrapped_op(node: Node) -> OpOverload | None:
     return next(wrapped, None) if isinstance(node.target, HigherOrderOperator) else None
 
 
-def _as_condition(writer: Writer, value: Value) -> Value:
-    name = "aten.Bool.Tensor" if "tensor" in value.type else "aten.Bool.int"
-    return value if value.type == BOOL else writer.compute(name, [value], BOOL)
-
-
-def _cast(writer: Writer, values: Sequence[Value], types: Sequence[str]) -> list[Value]:
-    """A region may know sizes that the op around it does not."""
-    return [
-        value
-        if value.type == type_
-        else writer.add(
-            f"torch.tensor_static_info_cast {value.name} : {value.type} to {type_}", [type_]
-        )[0]
-        for value, type_ in zip(values, types, strict=True)
-    ]
-
-
 def _branch(
     importer: "Importer",
     node: Node,
@@ -52,45 +39,15 @@ def _branch(
 ) -> list[Value]:
     writer = importer.writer
     arguments = [importer.ops.get_operand(each) for each in inputs]
-    condition = _as_condition(writer, importer.ops.get_operand(predicate))
+    condition = loops.as_condition(writer, importer.ops.get_operand(predicate))
     types = [spell_type(example) for example in node.meta["val"]]
     header = f"torch.prim.If {condition.name} -> ({', '.join(types)}) {{"
     results = writer.add(header, types, is_whole=False)
     for graph, ending in ((if_true, "} else {"), (if_false, "}")):
         with writer.indented():
-            yielded = _cast(writer, importer.inline(graph, arguments), types)
+            yielded = loops.cast(writer, importer.inline(graph, arguments), types)
             writer.add_line(f"torch.prim.If.yield{spell_operands(yielded)}")
         writer.add_line(ending, is_whole=ending == "}")
-    return results
-
-
-def _loop(
-    importer: "Importer",
-    node: Node,
-    test: Node,
-    body: Node,
-    carried: Sequence[Any],
-    others: Sequence[Any],
-) -> list[Value]:
-    writer = importer.writer
-    types = [spell_type(example) for example in node.meta["val"]]
-    initial = _cast(writer, [importer.ops.get_operand(each) for each in carried], types)
-    fixed = [importer.ops.get_operand(each) for each in others]
-
-    def decide(values: list[Value]) -> Value:
-        return _as_condition(writer, importer.inline(test, values + fixed)[0])
-
-    operands = [writer.make_constant(2**63 - 1), decide(initial)]
-    header = f"torch.prim.Loop {join_names(operands)}, init({join_names(initial)}) {{"
-    results = writer.add(header, types, is_whole=False)
-    arguments = writer.make_values([INT, *types])
-    label = ", ".join(f"{value.name}: {value.type}" for value in arguments)
-    writer.add_line(f"^body({label}):", is_whole=False)
-    with writer.indented():
-        following = _cast(writer, importer.inline(body, arguments[1:] + fixed), types)
-        condition, passed = decide(following), spell_operands(following).lstrip()
-        writer.add_line(f"torch.prim.Loop.condition {condition.name}, iter({passed})")
-    writer.add_line(f"}} : ({join_types(operands + initial)}) -> ({', '.join(types)})")
     return results
 
 
@@ -159,7 +116,10 @@ def _use_generator(
 # Each takes the importer, the node and its operands.
 RULES: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.cond: _branch,
-    torch.ops.higher_order.while_loop: _loop,
+    torch.ops.higher_order.while_loop: loops.import_while,
+    scan_op: loops.import_scan,
+    associative_scan_op: loops.import_associative_scan,
+    map_impl: loops.import_map,
     invoke_subgraph: _invoke,
     run_and_save_rng_state: _save_generator,
     run_with_rng_state: _use_generator,

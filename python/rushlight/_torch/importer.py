@@ -140,8 +140,12 @@ class Importer:
             return self.writer.call(name, operands, [spell_type(each) for each in example])
         return self.writer.compute(name, operands, spell_type(example))
 
-    def inline(self, graph: Node, arguments: Sequence[Value]) -> list[Value]:
-        module = self._values[graph]
+    def get_graph(self, node: Node) -> GraphModule:
+        module: GraphModule = self._values[node]
+        return module
+
+    def inline(self, graph: Node | GraphModule, arguments: Sequence[Value]) -> list[Value]:
+        module = self.get_graph(graph) if isinstance(graph, Node) else graph
         placeholders = module.graph.find_nodes(op="placeholder")
         self._values.update(zip(placeholders, arguments, strict=True))
         location = self.writer.location

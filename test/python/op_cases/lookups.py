@@ -102,6 +102,9 @@ def recurrent_layers():
     for name in ["rnn_tanh", "rnn_relu"]:
         yield op(f"{name}.input", x, states[:1], make(1, 4, False), *plain)
         yield op(f"{name}_cell", x[0], states[0], *make(1, 4))
+    for is_reversed in [False, True]:
+        settings = (is_reversed, [], 2, 3, 1, True, False, False, False)
+        yield op("mkldnn_rnn_layer", x, *make(4, 4), states[0], states[1], *settings)[:3]
     yield op("gru_cell", x[0], states[0], *make(3, 4))
     yield op("lstm_cell", x[0], [states[0], states[1]], *make(4, 4))
 

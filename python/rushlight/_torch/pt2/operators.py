@@ -16,7 +16,8 @@ _ON_NUMBERS = re.compile(
     r"|torch\.ops\.aten\.(_assert_scalar|sym_constrain_range(_for_size)?)\.default"
 )
 _ON_GRAPHS = re.compile(
-    r"torch\.ops\.higher_order\.(cond|while_loop|wrap_with_set_grad_enabled|wrap_with_autocast)"
+    r"torch\.ops\.higher_order\.(cond|while_loop|scan|associative_scan|map_impl)"
+    r"|torch\.ops\.higher_order\.(wrap_with_set_grad_enabled|wrap_with_autocast)"
 )
 
 

@@ -1,6 +1,8 @@
 #include "rushlight/Codegen/Cuda/CudaBackend.h"
 
 #include "Common/LowerToLLVM.h"
+#include "Convolution/Templates.h"
+#include "Matmul/Templates.h"
 #include "Passes.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
@@ -52,8 +54,8 @@ public:
 
   core::Limits getLimits() const override { return gpuLimits; }
 
-  Pass createLoweringPass() const override { return core::createExpandConvolutionsPass(); }
-  Pass createPackingPass() const override { return createIdlePass(); }
+  Pass createLoweringPass() const override { return createLowerConvolutionsPass(gpuLimits); }
+  Pass createPackingPass() const override { return createPackWeightsPass(); }
   Pass createSplittingPass() const override { return createIdlePass(); }
   Pass createEmissionPass(bool optimize) const override {
     return createEmitKernelsPass(gpu, optimize);

@@ -1,4 +1,6 @@
+#include "Convolution/Templates.h"
 #include "Loop/Loops.h"
+#include "Matmul/Templates.h"
 #include "Passes.h"
 #include "Templates.h"
 #include "rushlight/Codegen/Backend.h"
@@ -15,7 +17,8 @@ using namespace rushlight::core;
 static constexpr std::pair<KernelForm, TunedTemplate> tunedTemplates[] = {
     {KernelForm::Loop, emitScanKernel},        {KernelForm::Loop, emitScatterKernel},
     {KernelForm::Loop, emitReductionKernel},   {KernelForm::Loop, emitTransposeKernel},
-    {KernelForm::Loop, emitElementwiseKernel},
+    {KernelForm::Loop, emitElementwiseKernel}, {KernelForm::Matmul, emitMatmulKernel},
+    {KernelForm::Pack, emitPackKernel},        {KernelForm::Convolution, emitConvolutionKernel},
 };
 
 static void emitSteps(CudaEmitter &emitter, bool optimize) {

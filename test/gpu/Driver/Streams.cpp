@@ -158,7 +158,11 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
 }
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
-  return enter(__func__, [&] { *id = getStream(stream).id; });
+  return enter(__func__, [&] {
+    // cuda.h does not say so, but NVIDIA's CCCL reports it.
+    getStream(stream).forbidCapture("asking for the stream's id");
+    *id = getStream(stream).id;
+  });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {

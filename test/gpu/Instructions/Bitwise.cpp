@@ -86,8 +86,28 @@ static uint32_t lookUpBits(uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
   return result;
 }
 
+/// `bmsk` makes a mask from a position and a width, and `szext` extends so many low bits.
+static void decodeMasking(Decoder &decoder) {
+  Type type = decoder.takeType();
+  decoder.require(type.bits == 32);
+  Handler mask = laneByLane([](const Instruction &instruction, uint32_t position, uint32_t width) {
+    position = instruction.detail ? std::min(position, 32U) : position % 32;
+    return uint32_t(getLowBits(instruction.detail ? width : width % 32) << position);
+  });
+  Handler extend = laneByLane([](const Instruction &instruction, uint32_t value, uint32_t width) {
+    width = instruction.detail ? std::min(width, 32U) : width % 32;
+    return instruction.type == s32 ? uint32_t(extractField(int32_t(value), 0, width))
+                                   : extractField(value, 0, width);
+  });
+  Instruction &instruction =
+      decoder.emitPlain(decoder.is("bmsk") ? mask : extend, {type, b32, b32});
+  instruction.detail = decoder.takeOne({"wrap", "clamp"});
+}
+
 static bool decodeField(Decoder &decoder) {
-  if (decoder.is("bfe")) {
+  if (decoder.is("bmsk") || decoder.is("szext")) {
+    decodeMasking(decoder);
+  } else if (decoder.is("bfe")) {
     Type type = decoder.takeType();
     Handler run = withInteger(type, []<typename T>(T) {
       return lanewise([](T a, uint32_t at, uint32_t bits) { return extractField(a, at, bits); });

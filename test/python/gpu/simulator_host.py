@@ -5,13 +5,10 @@ import re
 import shutil
 import subprocess
 from ctypes import byref, c_size_t, c_void_p
-from pathlib import Path
 
 import numpy as np
 import pytest
 import simulator
-
-SOURCES = Path(__file__).parent / "kernels"
 
 
 class DriverError(Exception):
@@ -101,8 +98,25 @@ class Module:
         return arrays
 
 
-def compile_with_nvcc(name, *flags):
+def compile_with_nvcc(source):
     if not shutil.which("nvcc"):
         pytest.skip("it needs the CUDA toolkit")
-    command = ["nvcc", "--ptx", "-arch=sm_80", "-std=c++20", *flags, SOURCES / name, "-o", "-"]
+    command = ["nvcc", "--ptx", "-arch=sm_80", "-std=c++20", source, "-o", "-"]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def write_kernel(body, header=""):
+    """A module whose kernel `k` has its buffer's address in %rd0, its thread in %r0, its block in
+    %r1, the address of 1024 shared bytes in %r2, and thread * 4 added to those two in %rd1 and %r3.
+    """
+    return f"""
+.version 8.0
+.target sm_80
+.address_size 64
+.extern .shared .align 16 .b8 dynamic[];
+.entry k(.param .u64 buffer) {header} {{
+  .reg .pred %p<4>; .reg .b32 %r<16>; .reg .b64 %rd<4>; .shared .align 16 .b8 tile[1024];
+  ld.param.u64 %rd0, [buffer]; mov.u32 %r0, %tid.x; mov.u32 %r1, %ctaid.x; mov.u32 %r2, tile;
+  mad.wide.u32 %rd1, %r0, 4, %rd0; mad.lo.u32 %r3, %r0, 4, %r2;
+  {body}
+}}"""

@@ -177,6 +177,9 @@ run_all_tests() {
   say "Unit tests"
   "$build_folder/bin/rushlight-runtime-tests" --gtest_brief=1
   "$build_folder/bin/rushlight-unit-tests" --gtest_brief=1
+  # It is built only where the CUDA toolkit is installed.
+  [[ ! -e $build_folder/bin/rushlight-cuda-tests ]] ||
+    "$build_folder/bin/rushlight-cuda-tests" --gtest_brief=1
   say "lit tests"
   build check-lit
   say "Python tests"

@@ -146,9 +146,16 @@ public:
     })->check(CLI::IsMember(choices));
   }
 
-  template <typename Switch>
-  void addSwitch(const std::string &names, const std::string &help, Switch &isOn) {
+  void addSwitch(const std::string &names, const std::string &help, bool &isOn) {
     command.add_flag(names, isOn, help)->group(heading);
+  }
+
+  /// It stays missing unless the flag is given.
+  void addSwitch(const std::string &names, const std::string &help, std::optional<bool> &isOn) {
+    command.add_flag_function(
+               names, [&isOn](int64_t count) { isOn = count > 0; }, help)
+        ->take_last()
+        ->group(heading);
   }
 
   /// IREE's flags that tune its own runtime or decorate its output. They change no result.

@@ -45,7 +45,7 @@ Queue Context::examine(CUstream_st *stream) const {
   Scope scope(*this);
   CaptureStatus status = CaptureStatus::None;
   scope.driver.cuStreamIsCapturing(stream, &status);
-  // Some drivers refuse the other queries during a capture.
+  // Asking a stream for its id would end its capture.
   if (status != CaptureStatus::None)
     return {stream};
   CUctx_st *owner = nullptr;

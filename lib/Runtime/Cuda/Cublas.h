@@ -1,4 +1,4 @@
-/// The part of cuBLAS that we use, if it is found. test/runtime/CudaDeclarations.cpp checks these
+/// The part of cuBLAS that we use, if it is found. test/runtime/Cuda/Declarations.cpp checks these
 /// declarations against cublas_api.h.
 #pragma once
 

@@ -10,7 +10,6 @@ using namespace rushlight::cuda;
 
 /// It is set once, and never destroyed, as other threads may go on while the process exits.
 static std::atomic<const Driver *> openedDriver;
-static int openedForkDepth;
 
 static constexpr const char *forkAdvice =
     "start the process with 'spawn', or fork before the first use of a GPU";
@@ -34,7 +33,12 @@ static std::string spellVersion(int version) {
   return format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-static void findFunctions(Driver &driver, void *library) {
+static void findFunctions(Driver &driver) {
+  ForkDelay forkDelay;
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    fail(ErrorKind::Unsupported, "a GPU needs the NVIDIA driver, which cannot be loaded: {}",
+         dlerror());
   const char *missing = nullptr;
 #define RUSHLIGHT_FIND(function, suffix, ...)                                                      \
   missing = driver.function.find(library, #function suffix) ? missing : #function suffix;
@@ -52,13 +56,10 @@ static void findFunctions(Driver &driver, void *library) {
          missing);
 }
 
+/// It may run on several threads at once. `cuInit` must not delay forks, as it may make one itself.
 static Driver openDriver() {
-  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (!library)
-    fail(ErrorKind::Unsupported, "a GPU needs the NVIDIA driver, which cannot be loaded: {}",
-         dlerror());
-  Driver driver;
-  findFunctions(driver, library);
+  Driver driver{.forkDepth = getForkDepth()};
+  findFunctions(driver);
   Result result = driver.cuInit.unchecked(0);
   if (result == Result::Success)
     result = driver.cuDeviceGetCount.unchecked(&driver.gpuCount);
@@ -76,17 +77,14 @@ static Driver openDriver() {
 
 const Driver *cuda::findDriver() noexcept {
   const Driver *driver = openedDriver;
-  return driver && openedForkDepth == getForkDepth() ? driver : nullptr;
+  return driver && driver->forkDepth == getForkDepth() ? driver : nullptr;
 }
 
 const Driver &cuda::getDriver() {
   if (!openedDriver) {
-    static std::mutex mutex;
-    ForkDelay forkDelay;
-    if (std::lock_guard lock(mutex); !openedDriver) {
-      openedForkDepth = getForkDepth();
-      openedDriver = new Driver(openDriver());
-    }
+    const Driver *none = nullptr, *opened = new Driver(openDriver());
+    if (!openedDriver.compare_exchange_strong(none, opened))
+      delete opened;
   }
   if (const Driver *driver = findDriver())
     return *driver;

@@ -1,5 +1,5 @@
 /// The part of NVIDIA's driver API that we use, declared here so that building needs no toolkit.
-/// test/runtime/CudaDeclarations.cpp checks all of it against cuda.h.
+/// test/runtime/Cuda/Declarations.cpp checks all of it against cuda.h.
 #pragma once
 
 #include <cstddef>
@@ -130,6 +130,8 @@ struct Driver {
   /// 12040 for CUDA 12.4.
   int version = 0;
   int gpuCount = 0;
+  /// That of the process which opened it.
+  int forkDepth = 0;
 };
 
 /// Opens and initialises the driver at first use. Throws Error if that fails, or in a process that

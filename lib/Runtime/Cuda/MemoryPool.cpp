@@ -119,7 +119,8 @@ void MemoryPool::freeIdleBlocks() noexcept {
     freed.swap(idle);
     idleBytes = 0;
   }
-  // A caller's own kernels may still read a result that it has dropped. `cuMemFree` waits for them.
+  // A caller's own kernels may still read a result that it has dropped. As PyTorch does, we count
+  // on `cuMemFree` to wait for those, since waiting for the context would end any thread's capture.
   if (!freed.empty())
     context.cleanUp([&](const Driver &driver) {
       for (const Block &block : freed)

@@ -1,6 +1,6 @@
 /// Checks our declarations of the driver and of cuBLAS against NVIDIA's headers. Compiling it is
 /// the test, wherever the toolkit is installed.
-#include "../../lib/Runtime/Cuda/Cublas.h"
+#include "../../../lib/Runtime/Cuda/Cublas.h"
 
 // These come second, as their macros rename functions.
 #include <cublas_v2.h>

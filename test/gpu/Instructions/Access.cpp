@@ -45,8 +45,14 @@ static void load(Warp &warp, const Instruction &instruction, Mask lanes) {
     for (int element = 0; element < instruction.count; ++element) {
       const std::byte *data = request.region->data + element * sizeof(T);
       Row<Stored> values;
-      for (int lane = 0; lane < warpSize; ++lane)
-        values[lane] = *reinterpret_cast<const T *>(data + request.offsets[lane]);
+      const auto *first = reinterpret_cast<const T *>(data + request.offsets[0]);
+      if (request.isUniform())
+        values.fill(*first);
+      else if (request.stride == sizeof(T))
+        std::copy_n(first, warpSize, values.begin());
+      else
+        for (int lane = 0; lane < warpSize; ++lane)
+          values[lane] = *reinterpret_cast<const T *>(data + request.offsets[lane]);
       warp.write(instruction.operands[element], values, request.lanes);
     }
   }

@@ -64,20 +64,36 @@ Operand KernelBuilder::getCarry() {
   return *carry;
 }
 
+/// The function takes the position, a thread and an axis.
+template <typename Function>
+static SpecialRegister::Fill perThread(Function) {
+  return [](Row<uint32_t> &row, const Position &position, int firstThread, int axis) {
+    Row<uint32_t> values;
+    for (int lane = 0; lane < warpSize; ++lane)
+      values[lane] = Function()(position, firstThread + lane, axis);
+    row = values;
+  };
+}
+
+/// The function takes a lane's own bit.
+template <typename Function>
+static SpecialRegister::Fill perLane(Function) {
+  return perThread([](auto &, int thread, int) { return Function()(1U << thread % warpSize); });
+}
+
 std::optional<Operand> KernelBuilder::findSpecialRegister(std::string_view name) {
-  using Place = const Position &;
-  static const std::map<std::string_view, uint32_t (*)(Place, int)> getters = {
-      {"%tid.", [](Place at, int axis) { return at.thread[axis]; }},
-      {"%ntid.", [](Place at, int axis) { return at.blockSize[axis]; }},
-      {"%ctaid.", [](Place at, int axis) { return at.block[axis]; }},
-      {"%nctaid.", [](Place at, int axis) { return at.gridSize[axis]; }},
-      {"%laneid", [](Place at, int) { return at.index % warpSize; }},
-      {"%lanemask_eq", [](Place at, int) { return 1U << at.index % warpSize; }},
-      {"%lanemask_lt", [](Place at, int) { return (1U << at.index % warpSize) - 1; }},
-      {"%lanemask_le", [](Place at, int) { return (2U << at.index % warpSize) - 1; }},
-      {"%lanemask_ge", [](Place at, int) { return -(1U << at.index % warpSize); }},
-      {"%lanemask_gt", [](Place at, int) { return -(2U << at.index % warpSize); }},
-      {"%dynamic_smem_size", [](Place at, int) { return at.dynamicSharedBytes; }}};
+  static const std::map<std::string_view, SpecialRegister::Fill> getters = {
+      {"%tid.", perThread([](auto &at, int thread, int axis) { return at.threads[thread][axis]; })},
+      {"%ntid.", perThread([](auto &at, int, int axis) { return at.blockSize[axis]; })},
+      {"%ctaid.", perThread([](auto &at, int, int axis) { return at.block[axis]; })},
+      {"%nctaid.", perThread([](auto &at, int, int axis) { return at.gridSize[axis]; })},
+      {"%dynamic_smem_size", perThread([](auto &at, int, int) { return at.dynamicSharedBytes; })},
+      {"%laneid", perLane([](Mask own) { return getFirstLane(own); })},
+      {"%lanemask_eq", perLane([](Mask own) { return own; })},
+      {"%lanemask_lt", perLane([](Mask own) { return own - 1; })},
+      {"%lanemask_le", perLane([](Mask own) { return 2 * own - 1; })},
+      {"%lanemask_ge", perLane([](Mask own) { return -own; })},
+      {"%lanemask_gt", perLane([](Mask own) { return -2 * own; })}};
   if (name == "WARP_SZ")
     return getConstant(warpSize, b32);
   bool hasAxis = name.ends_with(".x") || name.ends_with(".y") || name.ends_with(".z");

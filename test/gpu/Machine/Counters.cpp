@@ -8,7 +8,11 @@ using namespace gpusim;
 
 constexpr int sectorBytes = 32, bankCount = 32, bankBytes = 4;
 
-void KernelCounters::countGlobal(const Request &request, bool isStore, int line) {
+/// The distinct sectors and values of a request.
+static std::pair<int64_t, int64_t> countSectors(const Request &request) {
+  if (request.isUniform() || request.isDense())
+    return {request.offsets.back() / sectorBytes - request.offsets[0] / sectorBytes + 1,
+            request.isDense() ? warpSize : 1};
   // Idle lanes repeat a neighbour's offset, which adds nothing.
   Row<uint64_t> offsets = request.offsets;
   forEachLane(~request.lanes & ~Mask(1), [&](int lane) { offsets[lane] = offsets[lane - 1]; });
@@ -22,6 +26,11 @@ void KernelCounters::countGlobal(const Request &request, bool isStore, int line)
     pieces += offsets[lane] != offsets[lane - 1];
     sectors += (offsets[lane] ^ offsets[lane - 1]) >= sectorBytes;
   }
+  return {sectors, pieces};
+}
+
+void KernelCounters::countGlobal(const Request &request, bool isStore, int line) {
+  auto [sectors, pieces] = countSectors(request);
   Traffic &traffic = isStore ? stores : loads;
   ++traffic.requests;
   traffic.sectors += sectors;
@@ -52,6 +61,8 @@ static int countPasses(const Request &request, Mask lanes) {
 
 void KernelCounters::countShared(const Request &request, int line) {
   ++sharedRequests;
+  if (request.isUniform() || request.isDense())
+    return;
   // Accesses of 8 and 16 bytes are served by halves and quarters of the warp.
   int width = bankCount * bankBytes / std::max(request.size, bankBytes), conflicts = 0;
   for (int first = 0; first < warpSize; first += width)

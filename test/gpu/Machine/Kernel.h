@@ -63,15 +63,18 @@ struct Instruction {
   std::string_view text;
 };
 
-/// What special registers tell a thread.
+/// What special registers tell the threads of a block.
 struct Position {
-  Extent thread, blockSize, block, gridSize;
-  uint32_t index, dynamicSharedBytes;
+  Extent blockSize, block, gridSize;
+  uint32_t dynamicSharedBytes;
+  std::vector<Extent> threads;
 };
 
 struct SpecialRegister {
+  using Fill = void (*)(Row<uint32_t> &row, const Position &position, int firstThread, int axis);
+
   Operand operand;
-  uint32_t (*get)(const Position &position, int axis);
+  Fill fill;
   int axis;
 };
 

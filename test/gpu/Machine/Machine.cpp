@@ -62,6 +62,8 @@ public:
     position = {.blockSize = launch.block,
                 .gridSize = launch.grid,
                 .dynamicSharedBytes = launch.dynamicSharedBytes};
+    for (size_t thread = 0; thread < warps.size() * warpSize; ++thread)
+      position.threads.push_back(unflatten(thread, launch.block));
   }
 
   void run(uint64_t index, size_t firstWarp) {
@@ -100,12 +102,9 @@ private:
     warp.alive = findLanes([&](int lane) { return warp.firstThread + lane < block.threads; });
     warp.paths = {{kernel.entry, warp.alive}};
     warp.copies.clear();
-    for (int lane = 0; lane < warpSize; ++lane) {
-      position.index = warp.firstThread + lane;
-      position.thread = unflatten(position.index, position.blockSize);
-      for (const SpecialRegister &special : kernel.specialRegisters)
-        warp.writeLane(special.operand, lane, special.get(position, special.axis), false);
-    }
+    for (const SpecialRegister &special : kernel.specialRegisters)
+      special.fill(warp.get<Row<uint32_t>>(special.operand), position, warp.firstThread,
+                   special.axis);
   }
 
   /// Runs it until it ends, or until all its lanes are at a barrier.

@@ -67,12 +67,28 @@ void RaceDetector::preparePage(AccessHistory::Page &page, bool isShared, int shi
   page = {time, cells, shift};
 }
 
+static AccessHistory::Page *getPages(Region &region) {
+  if (region.history.pages.empty())
+    region.history.pages.resize((region.size >> pageShift) + 1);
+  return region.history.pages.data();
+}
+
+AccessCell *RaceDetector::findCellsInRow(const Request &request) {
+  uint64_t first = request.offsets[0];
+  if (!(request.isUniform() || request.isDense()) || (first ^ request.offsets.back()) >> pageShift)
+    return nullptr;
+  AccessHistory::Page &page = getPages(*request.region)[first >> pageShift];
+  bool isShared = request.region->space == Space::Shared;
+  int shift = std::countr_zero(unsigned(request.size));
+  if (page.time != (isShared ? times.block : launchTime) || page.shift > shift)
+    preparePage(page, isShared, shift);
+  return page.shift == shift ? page.cells + (first % pageBytes >> shift) : nullptr;
+}
+
 template <typename Visit>
 void RaceDetector::visitCells(const Request &request, const Visit &visit) {
   Region &region = *request.region;
-  if (region.history.pages.size() <= region.size >> pageShift)
-    region.history.pages.resize((region.size >> pageShift) + 1);
-  AccessHistory::Page *pages = region.history.pages.data();
+  AccessHistory::Page *pages = getPages(region);
   bool isShared = region.space == Space::Shared;
   uint64_t time = isShared ? times.block : launchTime;
   int size = request.size, shift = std::countr_zero(unsigned(size));
@@ -119,14 +135,33 @@ void RaceDetector::checkRead(const Request &request, int lane, uint64_t writer,
 
 void RaceDetector::read(const Request &request, AccessKind kind) {
   uint64_t first = stamp(kind), keptBits = first | ~strongBit;
-  visitCells(request, [&, times = times](AccessCell &cell, int lane) {
-    if (cell.writer && (kind == AccessKind::NonCoherent || !times.isOrdered(cell.writer)))
-      checkRead(request, lane, cell.writer, kind);
+  auto addReader = [=, times = times](AccessCell &cell, int lane) {
     // An unordered reader of another warp stays, as it races with all that this one would.
     uint64_t old = cell.reader, own = first + lane;
-    bool isOtherLane = old >= times.now && (old ^ own) & threadBits;
+    bool isOtherLane = (old >= times.now) & (((old ^ own) & threadBits) != 0);
     cell.reader = times.isOrdered(old) ? own : (old & keptBits) | (isOtherLane ? severalBit : 0);
-  });
+  };
+  // Nothing is ordered before a non-coherent load but the start of the launch.
+  auto isSafe = [times = kind == AccessKind::NonCoherent ? Times() : times](AccessCell &cell) {
+    return times.isOrdered(cell.writer);
+  };
+  AccessCell *cells = findCellsInRow(request);
+  if (cells && request.isUniform() && isSafe(*cells)) {
+    addReader(*cells, 0);
+    addReader(*cells, 1);
+  } else if (cells && request.isDense() &&
+             findLanes([&](int lane) { return isSafe(cells[lane]); }) == allLanes) {
+    for (int lane = 0; lane < warpSize; ++lane)
+      addReader(cells[lane], lane);
+  } else {
+    visitCells(request, [&, addReader](AccessCell &cell, int lane) {
+      if (cell.writer && !isSafe(cell))
+        checkRead(request, lane, cell.writer, kind);
+      // One of an earlier block races with every later write already.
+      if (cell.reader - 1 >= times.block - 1 || cell.reader & strongBit)
+        addReader(cell, lane);
+    });
+  }
 }
 
 /// Returns the flags that the write gains.
@@ -151,11 +186,19 @@ uint64_t RaceDetector::checkWrite(const Request &request, int lane, AccessCell c
 
 void RaceDetector::write(const Request &request, AccessKind kind, Mask unchanged) {
   uint64_t first = stamp(kind);
-  visitCells(request, [&, times = times](AccessCell &cell, int lane) {
-    uint64_t own = first + lane;
-    if (!times.isOrdered(cell.writer) || !times.isOrdered(cell.reader))
-      own |= checkWrite(request, lane, cell, kind, hasLane(unchanged, lane));
-    cell.writer = own;
+  auto isSafe = [times = times](AccessCell &cell) {
+    return times.isOrdered(cell.writer) ? times.isOrdered(cell.reader) : false;
+  };
+  AccessCell *cells = request.isDense() ? findCellsInRow(request) : nullptr;
+  if (cells && findLanes([&](int lane) { return isSafe(cells[lane]); }) == allLanes) {
+    for (int lane = 0; lane < warpSize; ++lane)
+      cells[lane].writer = first + lane;
+    return;
+  }
+  visitCells(request, [&](AccessCell &cell, int lane) {
+    uint64_t flags =
+        isSafe(cell) ? 0 : checkWrite(request, lane, cell, kind, hasLane(unchanged, lane));
+    cell.writer = (first + lane) | flags;
   });
 }
 

@@ -73,13 +73,15 @@ private:
     uint64_t block = 0, phase = 0, warp = 0, now = 0;
 
     bool isOrdered(uint64_t access) const {
-      return access == 0 || access - block < phase - block || access - warp < now - warp;
+      return (access == 0) | (access - block < phase - block) | (access - warp < now - warp);
     }
   };
 
   uint64_t tick();
   uint64_t stamp(AccessKind kind) const;
   void preparePage(AccessHistory::Page &page, bool isShared, int shift);
+  /// Those of a uniform or dense request, if each value has one cell and they are in one page.
+  AccessCell *findCellsInRow(const Request &request);
   template <typename Visit>
   void visitCells(const Request &request, const Visit &visit);
   void checkRead(const Request &request, int lane, uint64_t writer, AccessKind kind) const;

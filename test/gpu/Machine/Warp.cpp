@@ -71,6 +71,10 @@ Request Warp::takeRequest(const Address &address, int size, Mask &lanes) const {
   if (space == Space::Local)
     for (int lane = 0; lane < warpSize; ++lane)
       offsets[lane] += (firstThread + lane) * region.size;
+  uint64_t stride = offsets[1] - offsets[0], irregular = 0;
+  for (uint64_t lane = 0; lane < warpSize; ++lane)
+    irregular |= offsets[lane] ^ (offsets[0] + lane * uint32_t(stride));
+  request.stride = irregular ? -1 : stride;
   request.region = &region;
   request.lanes = inside;
   request.size = size;

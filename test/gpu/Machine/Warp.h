@@ -13,9 +13,15 @@ namespace gpusim {
 struct Request {
   std::byte *getBytes(int lane) const { return region->data + offsets[lane]; }
 
+  /// The two patterns that have quick paths: the whole warp accesses one value, or a run of them.
+  bool isUniform() const { return lanes == allLanes && stride == 0; }
+  bool isDense() const { return lanes == allLanes && stride == size; }
+
   Region *region;
   Mask lanes;
   int size;
+  /// The distance from each lane to the next, or -1 if that varies.
+  int64_t stride;
   /// Idle lanes have that of the first.
   Row<uint64_t> offsets;
 };

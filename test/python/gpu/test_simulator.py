@@ -8,6 +8,7 @@ from simulator_host import DriverError, Module, call, in_context, write_kernel  
 POISON = 0x7FF77FF7
 STORE_OWN = "st.shared.u32 [%r3], %r0;"
 COPY = "cp.async.ca.shared.global [%r3], [%rd1], 4; cp.async.commit_group;"
+ONE_BLOCK = "setp.eq.u32 %p0, %r1, 0; @!%p0 ret;"
 LOAD_OWN = "ld.shared.u32 %r5, [%r3];"
 MMA = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%rd2, %rd3}, {%rd0}, {%rd0}, {%rd0, %rd0};"
 
@@ -53,6 +54,7 @@ def below(thread):
         (f"{STORE_OWN} <bar.warp.sync -1;|> {load_from(1)}", "reads.*wrote with no bar.warp.sync"),
         (f"{load_from(1)} <bar.warp.sync -1;|> {STORE_OWN}", "writes.*read with no bar.warp.sync"),
         (f"ld.shared.u32 %r5, [%r2]; <bar.sync 0;|> {below(1)} @%p0 {STORE_OWN}", "race in shared"),
+        (f"{below(1)} @%p0 {STORE_OWN} <bar.sync 0;|> ld.shared.u32 %r5, [%r2];", "race in shared"),
         ("st.shared.u32 [%r2], <7|%r0>;", "race in shared memory: it writes offset 0"),
         (f"{STORE_OWN} ld.shared.u8 %r5, [%r3+<3|4>];", "race in shared"),
         (
@@ -72,18 +74,19 @@ def below(thread):
             "race in global",
         ),
         (
-            "setp.eq.u32 %p0, %r1, 0; @!%p0 ret; st.u32 [%rd1], 1; <bar.sync 0;|> ld.u32 %r4, [%rd0];",
+            f"{ONE_BLOCK} st.u32 [%rd1], 1; <bar.sync 0;|> ld.u32 %r4, [%rd0];",
             "race in global",
         ),
         (
-            "setp.eq.u32 %p0, %r1, 0; @!%p0 ret; st.u32 [%rd1], 1; ld.global<|.nc>.u32 %r4, [%rd1];",
+            f"{ONE_BLOCK} st.u32 [%rd1], 1; ld.global<|.nc>.u32 %r4, [%rd1];",
             "non-coherent load",
         ),
         (f"{below('<64|40>')} @%p0 bar.sync 0;", "thread 32: divergent barrier"),
         (f"{below('<64|32>')} @!%p0 ret; bar.sync 0;", "divergent barrier: thread 32 has exited"),
         (f"{below('<64|32>')} @%p0 bra L; bar.sync 0; ret;\nL: bar.sync 0;", "32 waits at line 10"),
         (
-            f"{below(16)} @!%p0 bra L; shfl.sync.bfly.b32 %r4, %r0, 1, 31, <65535|-1>; L: bar.sync 0;",
+            f"{below(16)} @!%p0 bra L; shfl.sync.bfly.b32 %r4, %r0, 1, 31, <65535|-1>;"
+            "L: bar.sync 0;",
             "absent lanes: it waits for the lanes 0xffff0000",
         ),
         (

@@ -23,7 +23,7 @@ endfunction()
 
 rushlight_extension(native SOURCES native/Arrays.cpp native/Caller.cpp native/Errors.cpp
   native/Module.cpp native/Threads.cpp native/Saving.cpp native/Logits.cpp native/Sampler.cpp
-  native/LaunchWatcher.cpp native/Converting.cpp)
+  native/LaunchWatcher.cpp native/Converting.cpp native/DeviceArray.cpp native/GpuCall.cpp)
 # These let its loops over floats become vectors.
 set_source_files_properties(native/Logits.cpp PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")

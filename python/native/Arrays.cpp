@@ -1,11 +1,14 @@
 #include "Arrays.h"
 
+#include "DeviceArray.h"
+#include "rushlight/Runtime/Cuda/CudaDevice.h"
+
 #include <algorithm>
 
 using namespace rushlight;
 using namespace rushlight::python;
 
-static nb::dlpack::dtype toDLPack(DType dtype) {
+nb::dlpack::dtype python::toDLPack(DType dtype) {
   return {getDLPackCode(dtype), uint8_t(getByteSize(dtype) * 8), 1};
 }
 
@@ -39,6 +42,29 @@ bool python::isTorchTensor(nb::handle object) {
   const Torch *torch = findTorch();
   return torch && PyObject_TypeCheck(object.ptr(),
                                      reinterpret_cast<PyTypeObject *>(torch->tensorType.ptr()));
+}
+
+bool python::isOnGpu(nb::handle object) {
+  if (nb::isinstance<DeviceArray>(object))
+    return true;
+  if (PyObject_CheckBuffer(object.ptr()) || !nb::hasattr(object, "__dlpack_device__"))
+    return false;
+  return nb::int_(object.attr("__dlpack_device__")()[0]).equal(nb::int_(nb::device::cuda::value));
+}
+
+/// The producer makes `stream` wait for its own work on the array.
+static nb::object exportFromGpu(nb::handle object, intptr_t stream) {
+  // The runtime keeps the order of its own work.
+  if (nb::isinstance<DeviceArray>(object))
+    stream = unorderedStream;
+  try {
+    return object.attr("__dlpack__")(nb::arg("stream") = stream,
+                                     nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error &error) {
+    if (!error.matches(PyExc_TypeError))
+      throw;
+  }
+  return object.attr("__dlpack__")(nb::arg("stream") = stream);
 }
 
 namespace {
@@ -115,12 +141,15 @@ static bool isNumPyBFloat16(nb::handle object) {
        nb::inst_name(object).c_str());
 }
 
-BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder &order) {
+BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder &order,
+                             std::optional<intptr_t> stream) {
   nb::object source = nb::borrow(object);
   std::optional<StoragePlace> place;
   if (isTorchTensor(object))
     std::tie(source, place) = exportTorchTensor(object, isWritten);
-  bool mayWrite = isWritten && (place || promisesWritableMemory(object));
+  else if (stream && isOnGpu(object))
+    source = exportFromGpu(object, *stream);
+  bool mayWrite = isWritten && (place || promisesWritableMemory(source));
   auto tryToBorrow = [&] {
     nb::ndarray<> writable;
     if (!isWritten)
@@ -144,8 +173,12 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
   if (!dtype)
     fail("has the dtype {}, which is not supported",
          nb::str(nb::getattr(object, "dtype", nb::str("of a DLPack capsule"))).c_str());
-  if (!isHostMemory(array.device_type()))
-    fail("is not in the CPU's memory");
+  if (array.device_type() == nb::device::cuda::value)
+    device = {cuda::deviceKind, array.device_id()};
+  else if (!isHostMemory(array.device_type()))
+    fail("is not in the CPU's memory{}", stream ? ", nor in that of an NVIDIA GPU" : "");
+  if (!device.isCpu() && !stream)
+    fail(ErrorKind::Usage, "is on {}, but must be in the CPU's memory", device);
 
   type.dtype = *dtype;
   for (size_t position = 0; position < array.ndim(); ++position) {
@@ -168,19 +201,29 @@ static nb::object findNumPyBFloat16() try {
   fail("a result is bf16, which NumPy lacks; install ml_dtypes, or pass torch tensors");
 }
 
-nb::object python::toArray(const HostTensor &tensor, Framework framework, const AxisOrder &order) {
-  size_t rank = tensor.type.sizes.size();
+nb::capsule python::keepAlive(const Buffer &buffer) {
+  return {new Buffer(buffer), [](void *kept) noexcept { delete static_cast<Buffer *>(kept); }};
+}
+
+std::pair<std::vector<size_t>, std::vector<int64_t>>
+python::arrangeAxes(const std::vector<int64_t> &stored, const AxisOrder &order) {
+  size_t rank = stored.size();
   std::vector<size_t> sizes(rank);
   std::vector<int64_t> strides(rank);
   int64_t stride = 1;
   for (size_t position = rank; position-- > 0;) {
     size_t axis = order.size() == rank ? order[position] : position;
-    sizes[axis] = tensor.type.sizes[position];
+    sizes[axis] = stored[position];
     strides[axis] = stride;
-    stride *= std::max<int64_t>(sizes[axis], 1);
+    stride *= std::max<int64_t>(stored[position], 1);
   }
-  nb::capsule owner(new Buffer(tensor.data),
-                    [](void *buffer) noexcept { delete static_cast<Buffer *>(buffer); });
+  return {std::move(sizes), std::move(strides)};
+}
+
+nb::object python::toArray(const HostTensor &tensor, Framework framework, const AxisOrder &order) {
+  size_t rank = tensor.type.sizes.size();
+  auto [sizes, strides] = arrangeAxes(tensor.type.sizes, order);
+  nb::capsule owner = keepAlive(tensor.data);
   auto share = [&]<typename... Kind>(nb::dlpack::dtype dtype) {
     return nb::cast(
         nb::ndarray<Kind...>(tensor.data.get(), rank, sizes.data(), owner, strides.data(), dtype));

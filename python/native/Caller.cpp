@@ -1,14 +1,14 @@
 #include "Caller.h"
 
+#include "GpuCall.h"
 #include "LaunchWatcher.h"
 
-#include <chrono>
 #include <sys/mman.h>
 
 using namespace rushlight;
 using namespace rushlight::python;
 
-static const AxisOrder &getOrder(const std::vector<AxisOrder> &orders, size_t number) {
+const AxisOrder &python::getOrder(const std::vector<AxisOrder> &orders, size_t number) {
   static const AxisOrder rowMajor;
   return number < orders.size() ? orders[number] : rowMajor;
 }
@@ -31,7 +31,7 @@ static HostTensor takeScalar(nb::handle object, DType dtype) {
   return scalar;
 }
 
-static nb::object toScalar(const HostTensor &scalar) {
+nb::object python::toScalar(const HostTensor &scalar) {
   if (scalar.type.dtype == DType::Bool)
     return nb::bool_(*scalar.getElements<uint8_t>() != 0);
   if (scalar.type.dtype == DType::I64)
@@ -50,16 +50,6 @@ public:
       : LaunchWatcher(caller), destinations(destinations) {}
 
 private:
-  /// Lets Ctrl-C end a loop that never would.
-  void repeatLoop() override {
-    auto now = std::chrono::steady_clock::now();
-    if (now < nextLook)
-      return;
-    nextLook = now + std::chrono::milliseconds(100);
-    if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
-      throw nb::python_error();
-  }
-
   Buffer provideResult(size_t result, int64_t bytes) override {
     if (result >= destinations.size() || !destinations[result] ||
         !destinations[result]->isDense() || destinations[result]->type.getByteCount() != bytes)
@@ -73,7 +63,6 @@ private:
   }
 
   const Arrays &destinations;
-  std::chrono::steady_clock::time_point nextLook;
 };
 } // namespace
 
@@ -84,34 +73,46 @@ static void deliver(const HostTensor &result, const BorrowedArray &destination, 
   destination.takeBack(result);
 }
 
-nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &arguments) const {
-  const Session &session = executable->session;
-  const Signature &signature = session.getPlan().functions[function].signature;
-  const std::vector<InputSpec> &specs = signature.inputs;
-  if (arguments.size() != specs.size())
-    fail(ErrorKind::Usage, "'{}' takes {}, but got {}", signature.name,
-         countOf(specs.size(), "input"), arguments.size());
-
-  Arrays arrays(specs.size());
-  CallInputs inputs(signature, names);
-  std::optional<Framework> framework;
+void Caller::takeArguments(const nb::args &arguments, CallInputs &inputs,
+                           const std::function<void(size_t)> &takeTensor) const {
+  const std::vector<InputSpec> &specs = getSignature().inputs;
   for (size_t number = 0; number < specs.size(); ++number) {
-    nb::handle argument = arguments[number];
-    const InputSpec &spec = specs[number];
     try {
-      if (spec.kind == ValueKind::Tensor)
-        inputs.borrow(number, arrays[number].emplace(argument, spec.isWritten,
-                                                     getOrder(inputOrders, number)));
-      else if (spec.kind == ValueKind::Scalar)
-        inputs.give(number, takeScalar(argument, spec.dtype));
-      else if (!argument.is_none())
+      if (specs[number].kind == ValueKind::Tensor)
+        takeTensor(number);
+      else if (specs[number].kind == ValueKind::Scalar)
+        inputs.give(number, takeScalar(arguments[number], specs[number].dtype));
+      else if (!arguments[number].is_none())
         fail(ErrorKind::Usage, "must be None");
     } catch (const Error &error) {
       inputs.reject(number, error);
     }
-    if (arrays[number] && framework != Framework::Torch)
-      framework = isTorchTensor(argument) ? Framework::Torch : Framework::NumPy;
   }
+}
+
+nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &arguments) const {
+  const Session &session = executable->session;
+  const Signature &signature = getSignature();
+  const std::vector<InputSpec> &specs = signature.inputs;
+  if (arguments.size() != specs.size())
+    fail(ErrorKind::Usage, "'{}' takes {}, but got {}", signature.name,
+         countOf(specs.size(), "input"), arguments.size());
+  if (runsOnGpu())
+    if (std::optional<nb::list> values = callOnGpu(*this, destinations, arguments))
+      return *values;
+
+  Arrays arrays(specs.size());
+  CallInputs inputs(signature, names);
+  std::optional<Framework> framework;
+  auto takeTensor = [&](size_t number) {
+    nb::handle argument = arguments[number];
+    inputs.borrow(number, arrays[number].emplace(argument, specs[number].isWritten,
+                                                 getOrder(inputOrders, number)));
+    if (framework != Framework::Torch)
+      framework = isTorchTensor(argument) ? Framework::Torch : Framework::NumPy;
+  };
+  // A reference spares each call an allocation.
+  takeArguments(arguments, inputs, std::ref(takeTensor));
   RUSHLIGHT_ASSERT(destinations.size() <= signature.results.size());
   Arrays outputs(destinations.size());
   for (size_t number = 0; number < outputs.size(); ++number)
@@ -124,7 +125,8 @@ nb::list Caller::callInto(const nb::tuple &destinations, const nb::args &argumen
   std::vector<HostTensor> results;
   Observer observer(*this, outputs);
   {
-    std::shared_ptr<runtime::Device> device = executable->threads.getDevice();
+    std::shared_ptr<runtime::Device> device =
+        runsOnGpu() ? nullptr : executable->threads.getDevice();
     nb::gil_scoped_release released;
     // Inputs that are refused here end no other rank.
     const std::vector<HostTensor> &lent = inputs.lend();

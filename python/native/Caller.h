@@ -29,12 +29,25 @@ auto stepTogether(Ranks *ranks, Step step) {
   }
 }
 
+/// That of an input or a result.
+const AxisOrder &getOrder(const std::vector<AxisOrder> &orders, size_t number);
+nb::object toScalar(const HostTensor &scalar);
+
 /// Calls one function of a program with Python's values.
 struct Caller {
   /// Releases the GIL while the program runs.
   nb::list call(const nb::args &arguments) const { return callInto(nb::tuple(), arguments); }
   /// Each result goes into the array at its place in `destinations`, if there is one.
   nb::list callInto(const nb::tuple &destinations, const nb::args &arguments) const;
+
+  const Signature &getSignature() const {
+    return executable->session.getPlan().functions[function].signature;
+  }
+  bool runsOnGpu() const { return !executable->session.device->isCpu(); }
+  /// Gives `inputs` the scalars, and calls `takeTensor` with the number of each tensor. An Error
+  /// that it throws is thrown again with the input named.
+  void takeArguments(const nb::args &arguments, CallInputs &inputs,
+                     const std::function<void(size_t)> &takeTensor) const;
 
   std::shared_ptr<Executable> executable;
   size_t function;
@@ -47,6 +60,8 @@ struct Caller {
   /// What a recording tells its calls by. It must not refer to this object, as Python cannot see
   /// it.
   nb::object origin;
+  /// Only for a GPU.
+  std::vector<InputSpec> resultSpecs;
 };
 
 } // namespace rushlight::python

@@ -65,7 +65,8 @@ static bool isTorchProfiling() {
 
 LaunchWatcher::LaunchWatcher(const Caller &caller)
     : caller(caller), isRecorded(Recording::current != nullptr) {
-  if (isTorchProfiling())
+  // PyTorch's profiler sees the kernels of a GPU by itself, without a wait for each.
+  if (isTorchProfiling() && !caller.runsOnGpu())
     rangeType = nb::module_::import_("torch._C._profiler").attr("_RecordFunctionFast");
 }
 
@@ -100,6 +101,15 @@ void LaunchWatcher::endLaunch(size_t launch, std::span<const int64_t> integers, 
     nb::gil_scoped_acquire held;
     closeRange();
   }
+}
+
+void LaunchWatcher::repeatLoop() {
+  Clock::time_point now = Clock::now();
+  if (now < nextLook)
+    return;
+  nextLook = now + std::chrono::milliseconds(100);
+  if (nb::gil_scoped_acquire held; PyErr_CheckSignals() != 0)
+    throw nb::python_error();
 }
 
 void LaunchWatcher::finish(const std::vector<HostTensor> &inputs) {

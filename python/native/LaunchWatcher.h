@@ -36,12 +36,14 @@ private:
   bool timesLaunches() const final { return isRecorded || rangeType.is_valid(); }
   void beginLaunch(size_t launch) final;
   void endLaunch(size_t launch, std::span<const int64_t> integers, int threads) final;
+  /// Lets Ctrl-C end a loop that never would.
+  void repeatLoop() final;
   void closeRange() noexcept;
 
   const Caller &caller;
   bool isRecorded;
   std::vector<Event> events;
-  Clock::time_point start;
+  Clock::time_point start, nextLook;
   /// PyTorch's class for a named span of time, if its profiler is on, and the one that is open.
   nb::object rangeType, range;
 };

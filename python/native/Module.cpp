@@ -1,6 +1,7 @@
 /// The extension `rushlight._native`. Its types are in python/rushlight/_native.pyi.
 #include "Caller.h"
 #include "Converting.h"
+#include "DeviceArray.h"
 #include "Errors.h"
 #include "LaunchWatcher.h"
 #include "Sampler.h"
@@ -104,8 +105,7 @@ static void saveArrays(const std::string &path, const nb::dict &arrays) {
   files.commit();
 }
 
-/// As NumPy and PyTorch spell it. NumPy would take "f16" for a float of 16 bytes.
-static const char *getPythonName(DType dtype) {
+const char *python::getPythonName(DType dtype) {
   constexpr std::array names = {"bool",      "uint8",     "int8",      "int16",   "int32",
                                 "int64",     "float16",   "bfloat16",  "float32", "float64",
                                 "complex32", "complex64", "complex128"};
@@ -143,7 +143,8 @@ static void defineOptions(nb::module_ &module) {
              if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()))
                new (type) HostType{PyLong_Check(value.ptr()) ? DType::I64 : DType::F64};
              else
-               new (type) HostType(BorrowedArray(value).type);
+               new (type)
+                   HostType(BorrowedArray(value, /*isWritten=*/false, {}, unorderedStream).type);
            })
       .def("__str__", [](const HostType &type) { return toString(type); });
   nb::class_<BuildOptions>(module, "BuildOptions")
@@ -151,6 +152,8 @@ static void defineOptions(nb::module_ &module) {
       .def_rw("functions", &BuildOptions::functions)
       .def_rw("optimize", &BuildOptions::optimize)
       .def_rw("cpu", &BuildOptions::cpu)
+      .def_rw("gpu", &BuildOptions::gpu)
+      .def_rw("allows_tf32", &BuildOptions::allowsTf32)
       .def_rw("rounds_activations", &BuildOptions::roundsActivations)
       .def_rw("salvage", &BuildOptions::salvage)
       .def_rw("returns", &BuildOptions::returns)
@@ -199,6 +202,10 @@ static void defineSession(nb::module_ &module) {
                    [](const Session &self) { return !self.file.weights.empty(); })
       .def_prop_ro("names_devices",
                    [](const Session &self) { return namesDevices(self.file.source); })
+      .def("choose_device",
+           [](Session &self, std::string_view name, BuildOptions &wanted) {
+             self.chooseDevice(parseDevice(name), wanted);
+           })
       .def("holds_code_for",
            [](const Session &self, const BuildOptions &wanted) {
              return holdsCodeFor(self.file, wanted);
@@ -265,9 +272,11 @@ NB_MODULE(_native, module) {
       .def("leave", [](Ranks &ranks) { ranks.leave(); });
   defineSession(module);
   defineConverting(module);
+  defineDeviceArrays(module);
   defineSampler(module);
   auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Executable>(module, "Executable")
+      .def_prop_ro("device", [](const Executable &self) { return toString(*self.session.device); })
       .def("set_seed", setSeed, "seed"_a.none(), withoutGil)
       .def("wants_seed", wantsSeed, withoutGil);
   nb::class_<Caller>(module, "Caller")
@@ -283,6 +292,9 @@ NB_MODULE(_native, module) {
                         std::move(names),       prefersTorch ? Framework::Torch : Framework::NumPy,
                         std::move(inputOrders), std::move(resultOrders),
                         std::move(origin)};
+             if (caller->runsOnGpu())
+               caller->resultSpecs =
+                   describeResults(caller->executable->session.getPlan().functions[function]);
            })
       .def("__call__", &Caller::call)
       .def("call_into", &Caller::callInto);

@@ -1,4 +1,4 @@
-"""Compiles PyTorch programs to native code for the CPU.
+"""Compiles PyTorch programs to native code for the CPU and for NVIDIA GPUs.
 
 `load` needs only NumPy. `compile`, `export` and `torch.compile(backend="rushlight")` need PyTorch.
 """
@@ -11,6 +11,7 @@ from . import _native
 from ._code import ValueSpec
 from ._errors import Error
 from ._finite import NonFiniteError
+from ._native import DeviceArray
 from ._program import Function, Program, load
 from ._ranks import get_rank
 from ._settings import FallbackWarning, Path, ProgramFlags, WeightMode
@@ -35,6 +36,7 @@ else:
 
 # `inspect` and `profile` are left out, as they would hide Python's modules of those names.
 __all__ = [
+    "DeviceArray",
     "Error",
     "FallbackWarning",
     "Function",
@@ -71,7 +73,8 @@ def compile(
 
     `args` and `kwargs` are example inputs, and `dynamic_shapes` is as for `torch.export.export`.
     The program keeps a snapshot of the weights. `weights` says where `Program.save` puts them, or
-    with "arguments" appends them to the inputs. `check_finite=True` is as for `load`.
+    with "arguments" appends them to the inputs. `check_finite=True` is as for `load`. Without
+    `device` or `gpu`, the program runs where the examples and the weights are.
     """
     from ._torch import exporting
 

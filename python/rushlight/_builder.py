@@ -9,12 +9,15 @@ Each build has a state of its own. So where a program keeps state, whatever woul
 make a second one is an error.
 """
 
+import copy
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _forks, _native, _ranks, _seeds
 from ._code import Code
+from ._devices import only_compiles, pin_device
 from ._errors import Error
 from ._interface import Interface
 from ._origins import Origin
@@ -55,7 +58,7 @@ class Builder:
     def __init__(
         self, source: _native.Session, flags: Mapping[str, Any], interface: Interface | None
     ) -> None:
-        self.source, self._flags, self.interface = source, dict(flags), interface
+        self.source, self._flags, self.interface = source, pin_device(flags), interface
         self._seed = _seeds.check(flags.get("seed"))
         self._entries: dict[str | None, Entry] = {}
         # The session of the last build.
@@ -118,6 +121,17 @@ class Builder:
             latest = next(reversed(entry.specialised.values()), None)
             return entry.typed or latest or self.specialise(entry, ())
 
+    def retarget(self, session: _native.Session, target: Mapping[str, Any]) -> _native.Session:
+        """The same functions as in one of its builds, compiled with other flags for the device."""
+        flags = self._flags
+        if "device" in target or "gpu" in target:
+            flags = {name: flags[name] for name in flags.keys() - {"device", "gpu", "cpu"}}
+        flags = {**flags, **target}
+        options, built = make_options(flags), session.options
+        options.functions, options.input_types = built.functions, built.input_types
+        options.points_at_origins = built.points_at_origins
+        return compile_session(copy.copy(session), options, flags)
+
     def list_signatures(self, first: Entry) -> list[str]:
         """Those of all functions that have been selected. It compiles nothing."""
         with self.lock:
@@ -167,13 +181,21 @@ class Builder:
         loaded, checks = session, None
         if self._flags.get("check_finite"):
             loaded, checks = origins[0].build(describes_launches=False)
-        executable = loaded.load(self._flags.get("threads"), ranks)
-        executable.set_seed(self._seed)
-        self.latest = session
+        threads, seed = self._flags.get("threads"), self._seed
+
+        @functools.cache
+        def load() -> _native.Executable:
+            executable = loaded.load(threads, ranks)
+            executable.set_seed(seed)
+            return executable
+
         codes = []
         for number, origin in enumerate(origins):
             suspects = checks.list_suspects(origin.function) if checks else []
-            codes.append(Code(session, executable, number, self.interface, origin, suspects))
+            codes.append(Code(session, load, number, self.interface, origin, suspects))
+            if not only_compiles(self._flags):
+                codes[-1].connect()
+        self.latest = session
         return codes
 
     def _refuse_second_state(self, session: _native.Session) -> None:

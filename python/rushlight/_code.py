@@ -1,14 +1,19 @@
 """The machine code of one function, as something that Python can call."""
 
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _native, _seeds
+from ._devices import can_torch_use
 from ._finite import Suspects, name_culprits
 from ._interface import Interface
 from ._origins import Origin
+
+# The functions of a program share one executable, which only one thread may load.
+_connecting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,12 @@ def _format_values(specs: Sequence[ValueSpec], most: int = 8) -> str:
 
 
 class Code:
-    """The function with this `number` in a compiled `session`, which was loaded as `executable`."""
+    """The function with this `number` in a compiled `session`."""
 
     def __init__(
         self,
         session: _native.Session,
-        executable: _native.Executable,
+        load: Callable[[], _native.Executable],
         number: int,
         interface: Interface | None,
         origin: Origin,
@@ -63,11 +68,14 @@ class Code:
     ) -> None:
         """Without an `interface`, the inputs and results are flat.
 
-        With `suspects`, the executable is a build of the session that has checks for NaN.
+        `load` always gives the same executable. With `suspects`, that is a build of the session
+        that has checks for NaN.
         """
-        self.session, self.origin, self._executable = session, origin, executable
-        has_seed = origin.flags.get("seed") is not None
-        self._follows_torch_seed = not has_seed and executable.wants_seed(number)
+        self.session, self.origin, self._load = session, origin, load
+        self._number, self._suspects = number, suspects
+        # A program with an interface was made from a PyTorch model.
+        self._is_from_torch = interface is not None
+        self._call: Callable[..., Sequence[Any]] | None = None
         self._was_called = False
 
         inputs, results = session.describe(number)
@@ -78,12 +86,22 @@ class Code:
         self.inputs = _describe(names, inputs)
         self.outputs = _describe(self.interface.result.name_values(), results)
         self._written = [index for index, spec in enumerate(self.inputs) if spec.is_written]
-        # A program with an interface was made from a PyTorch model.
-        prefers_torch = interface is not None and "torch" in sys.modules
+
+    def connect(self) -> Callable[..., Sequence[Any]]:
+        """Loads the code. That waits for the first call only if the GPU may be missing."""
+        self.executable = executable = self._load()
+        number, origin = self._number, self.origin
+        has_seed = origin.flags.get("seed") is not None
+        self._follows_torch_seed = not has_seed and executable.wants_seed(number)
+        prefers_torch = self._is_from_torch and can_torch_use(executable.device)
+        names = [spec.name for spec in self.inputs]
         self.caller = _native.Caller(executable, number, names, prefers_torch, (), (), origin)
-        self._call: Callable[..., Sequence[Any]] = self.caller
-        if suspects:
-            self._call = name_culprits(self.caller, suspects)
+        self._call = name_culprits(self.caller, self._suspects) if self._suspects else self.caller
+        return self._call
+
+    def _connect_late(self) -> Callable[..., Sequence[Any]]:
+        with _connecting:
+            return self._call or self.connect()
 
     def format_signature(self) -> str:
         results = _format_values(self.outputs)
@@ -97,9 +115,10 @@ class Code:
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         inputs = self.interface.flatten_call(args, kwargs)
+        call = self._call or self._connect_late()
         if self._follows_torch_seed:
-            self._executable.set_seed(_seeds.draw_from_torch())
-        results = self._call(*inputs)
+            self.executable.set_seed(_seeds.draw_from_torch(self.executable.device))
+        results = call(*inputs)
         self._was_called = True
         if self._written and (torch := sys.modules.get("torch")):
             # Autograd must learn that what it has saved is out of date.

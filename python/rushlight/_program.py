@@ -23,7 +23,7 @@ class Function:
         self._builder, self._entry = builder, entry
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Takes NumPy arrays or torch tensors, and gives the same kind."""
+        """Takes NumPy arrays, torch tensors or `DeviceArray`s, and gives the same kind."""
         code = self._entry.typed or self._builder.specialise(self._entry, args)
         return code(args, kwargs)
 
@@ -105,10 +105,14 @@ class Program(Function):
         *,
         weights: Literal["inline", "external"] | None = None,
         externalize: Path | None = None,
+        device: Any = None,
+        gpu: str | None = None,
+        tf32: bool | None = None,
     ) -> None:
         """Writes a `.rush` file with the functions compiled so far, and the state at its start.
 
-        `externalize` names a safetensors file for weights that are left outside.
+        `externalize` names a safetensors file for weights that are left outside. With `device`,
+        `gpu` or `tf32`, the file's code is compiled for those in place of the program's own.
         """
         builder = self._builder
         if weights not in (None, "inline", "external"):
@@ -121,6 +125,9 @@ class Program(Function):
                 "weights='external' would lose the file's own weights; give externalize", "usage"
             )
         session = builder.latest or builder.get_code(self._entry).session
+        target = {"device": device, "gpu": gpu, "tf32": tf32}
+        if target := {name: value for name, value in target.items() if value is not None}:
+            session = builder.retarget(session, target)
         if builder.interface:
             session.python_interface = builder.interface.dumps()
         session.save(
@@ -133,6 +140,11 @@ class Program(Function):
 def get_caller(function: Function) -> _native.Caller:
     """For a hot loop over NumPy arrays. It takes flat inputs, and gives a list of results."""
     return function._builder.get_code(function._entry).caller
+
+
+def get_device(function: Function) -> str:
+    """Where it is loaded, as "cpu" or "cuda:N"."""
+    return function._builder.get_code(function._entry).executable.device
 
 
 def list_functions(program: Program) -> list[str]:
@@ -148,6 +160,9 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
     dict of arrays, which are copied. Under mpirun, a program that is placed on several devices is
     split among the ranks, unless `distribute` is false. With `check_finite=True`, a call raises
     `NonFiniteError` at the op that a NaN or an infinity comes from.
+
+    With `device="cuda"` the program runs on a GPU. `gpu="sm_80"` alone compiles for one that this
+    machine need not have, and opens it only at the first call.
     """
     require_known(flags, LoadFlags.__annotations__)
     path = os.fspath(path)

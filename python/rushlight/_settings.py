@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 from . import _native
+from ._devices import name_device, to_host
 from ._errors import Error
 from ._origins import import_compiler
 
@@ -23,10 +24,17 @@ class CodeFlags(TypedDict, total=False):
     cpu: str
     optimize: bool
     activations: Activations | None
+    tf32: bool | None
     cache: bool
 
 
-class ProgramFlags(CodeFlags, total=False):
+class DeviceFlags(CodeFlags, total=False):
+    # A name such as "cuda:1", or a `torch.device`.
+    device: Any
+    gpu: str | None
+
+
+class ProgramFlags(DeviceFlags, total=False):
     seed: int | None
     check_finite: bool
 
@@ -61,6 +69,11 @@ def make_options(flags: Mapping[str, Any]) -> _native.BuildOptions:
     options = _native.BuildOptions()
     options.optimize = bool(flags.get("optimize", True))
     options.cpu = flags.get("cpu", "")
+    if not isinstance(gpu := flags.get("gpu") or "", str):
+        raise Error(f"gpu must be an architecture such as 'sm_80', not {gpu!r}", "usage")
+    if not isinstance(tf32 := flags.get("tf32"), bool | None):
+        raise Error(f"tf32 must be True or False, not {tf32!r}", "usage")
+    options.gpu, options.allows_tf32 = gpu, tf32
     if (activations := flags.get("activations")) is not None:
         if activations not in get_args(Activations):
             raise Error(f"activations must be 'exact' or 'int8', not {activations!r}", "usage")
@@ -68,6 +81,14 @@ def make_options(flags: Mapping[str, Any]) -> _native.BuildOptions:
     options.salvage = bool(flags.get("salvage", False))
     options.returns = as_list(flags.get("returns"))
     return options
+
+
+def choose_device(
+    session: _native.Session, options: _native.BuildOptions, flags: Mapping[str, Any]
+) -> None:
+    """Has the session load on the device that the flags name, and the options ask for its code."""
+    if flags.get("device") is not None:
+        session.choose_device(name_device(flags["device"]), options)
 
 
 def compile_session(
@@ -78,6 +99,7 @@ def compile_session(
     takes_all_public: bool = False,
 ) -> _native.Session:
     """Options that name no function mean the default one, or with `takes_all_public` them all."""
+    choose_device(session, options, flags)
     if session.holds_code_for(options):
         return session
     uses_cache = bool(flags.get("cache", True))
@@ -96,7 +118,7 @@ def add_weights(
         session.allow_random_weights(0 if random is True else random)
     if isinstance(parameters, Mapping):
         for key, array in parameters.items():
-            session.add_array(key, array)
+            session.add_array(key, to_host(array))
         return
     for entry in [parameters] if isinstance(parameters, str | os.PathLike) else parameters or ():
         if isinstance(entry, str):  # Only a string may start with a scope.

@@ -95,6 +95,8 @@ def profile_calls(work: Callable[[], object], runs: int) -> Profile:
 
 
 def _copy(array: Any) -> Any:
+    if isinstance(array, _native.DeviceArray):
+        return array.copy()
     if hasattr(array, "clone"):
         return array.detach().clone()
     import numpy as np

@@ -26,6 +26,7 @@ from .._forks import renew_lock_in_children
 from .._settings import CodeFlags, require_known
 from . import (
     activations,
+    cuda,
     decompositions,
     fallback,
     freezing,
@@ -142,7 +143,9 @@ class _Compilers:
         described = joint.graph.output_node().meta.get("desc", [])
         described = pytree.arg_tree_leaves(described)[: kwargs["num_fwd_outputs"]]
         activations.mask_by_clamped_results(joint.graph)
-        forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
+        # Otherwise a checkpoint on a GPU would pass PyTorch's own generator from graph to graph.
+        with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
+            forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
         higher_order.annotate_replays(forward.graph, backward.graph, described)
         activations.save_channels_last(forward.graph, backward.graph, kwargs["num_fwd_outputs"])
         self.backward_graphs.append(backward)
@@ -241,7 +244,7 @@ def _compile(settings: Settings, module: Any, examples: Sequence[Any]) -> Any:
         module,
         examples,
         **steps,
-        decompositions=decompositions.get_for_autograd(),
+        decompositions=decompositions.get_for_autograd() | cuda.get_table(),
         keep_inference_input_mutations=True,
     )
     if not is_plain or compilers.metadata is None:
@@ -268,6 +271,8 @@ def compile_graph(
     require_known(flags, OPTIONS)
     if mode not in _MODES:
         raise Error(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}", "usage")
+    if flags.get("tf32") is None:
+        flags["tf32"] = cuda.allows_tf32()
     settings = Settings(
         flags, fallback.is_allowed(flags), fallback.get_reporter(), torch.get_default_dtype()
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _compiler, _native
 from .._errors import Diagnostic, Error
-from .._settings import compile_session, make_options
+from .._settings import choose_device, compile_session, make_options
 
 _SOURCE_NAME = "graph.mlir"
 
@@ -34,6 +34,8 @@ def _save_reproducer(text: str, flags: Mapping[str, Any]) -> str:
         return f"note: the program could not be saved: {error}"
     command = ["rushlight", "compile", str(path), "-o", str(path.with_suffix(".rush"))]
     command += [f"--cpu={flags['cpu']}"] if flags.get("cpu") else []
+    command += [f"--{name}={flags[name]}" for name in ("device", "gpu") if flags.get(name)]
+    command += ["--tf32"] if flags.get("tf32") else []
     command += [f"--activations={flags['activations']}"] if flags.get("activations") else []
     command += [] if flags.get("optimize", True) else ["-O0"]
     return (
@@ -61,7 +63,9 @@ def open_text(
 ) -> tuple[_native.Session, _native.BuildOptions]:
     options = make_options(flags)
     options.points_at_origins = points_at_origins
-    return _native.Session.from_text(_SOURCE_NAME, text), options
+    session = _native.Session.from_text(_SOURCE_NAME, text)
+    choose_device(session, options, flags)
+    return session, options
 
 
 def compile_text(

@@ -57,7 +57,9 @@ def _make_real(example: Any) -> Any:
 
     if not torch._subclasses.fake_tensor.is_fake(example):
         return get_hint(example)
-    return torch.zeros([get_hint(size) for size in example.shape], dtype=example.dtype)
+    return torch.zeros(
+        [get_hint(size) for size in example.shape], dtype=example.dtype, device=example.device
+    )
 
 
 def _find_examples(model: Any) -> list[Any]:

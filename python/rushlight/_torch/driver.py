@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph_module import _forward_from_src
 
 from . import layout, sizes
+from .devices import CPU
 from .outputs import Role
 from .segments import Partition, Segment
 
@@ -21,15 +22,21 @@ class Driver:
     namespace: dict[str, Any]
     # The constants and inner graphs that the source reads from `self`.
     held: types.SimpleNamespace
+    # The device of each frozen input that the source reads, by its name in the graph.
+    frozen_devices: dict[str, torch.device]
 
     def make_function(self) -> Callable[..., Sequence[Any]]:
         """It takes the graph's inputs, the call of each segment, and the frozen inputs by name."""
         return types.MethodType(_forward_from_src(self.source, self.namespace), self.held)
 
 
-def _allocate(shape: Any, strides: Any, dtype: torch.dtype, offset: int) -> torch.Tensor:
+def _allocate(
+    shape: Any, strides: Any, dtype: torch.dtype, offset: int, device: torch.device
+) -> torch.Tensor:
+    if offset == 0:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
     span = 1 + sum(stride * (size - 1) for size, stride in zip(shape, strides, strict=True))
-    memory = torch.empty(offset + max(span, 0), dtype=dtype, device="cpu")
+    memory = torch.empty(offset + max(span, 0), dtype=dtype, device=device)
     return memory.as_strided_(shape, strides, offset)
 
 
@@ -44,7 +51,8 @@ class _Builder:
         inputs, self._calls, snapshots = map(self.graph.placeholder, ["inputs", "calls", "frozen"])
         placeholders = module.graph.find_nodes(op="placeholder")
         self.inputs = {node: self._get_item(inputs, n) for n, node in enumerate(placeholders)}
-        self.values = self.inputs | {node: self._get_item(snapshots, node.name) for node in frozen}
+        self._frozen = {node: self._get_item(snapshots, node.name) for node in frozen}
+        self.values = self.inputs | self._frozen
         self._symbols: dict[Any, Callable[[], Node]] = {}
         for node in placeholders:
             self._learn_symbols(node)
@@ -102,7 +110,9 @@ class _Builder:
             for each in expressions
         )
         form = tuple(numbers[: example.ndim]), tuple(numbers[example.ndim :]), example.dtype
-        return apply(_allocate_at_start, form) if start == 0 else apply(_allocate, [*form, start])
+        if start == 0 and example.is_cpu:
+            return apply(_allocate_at_start, form)
+        return apply(_allocate, [*form, start, example.device])
 
     def call(self, number: int, segment: Segment, passed: list[Node], given: set[Node]) -> None:
         """The `given` results reach the user. PyTorch allocates them, so it can resize them."""
@@ -116,7 +126,8 @@ class _Builder:
         results = self.graph.call_function(operator.call, operands)
         for position, node in enumerate(segment.results):
             self.values[node] = self._get_item(results, position)
-            if node in given and destinations.get(node, False) is None:
+            # On a GPU, PyTorch has allocated them all.
+            if node in given and destinations.get(node, False) is None and segment.device == CPU:
                 self.values[node] = self.graph.call_method("clone", (self.values[node],))
             self._learn_symbols(node)
 
@@ -129,7 +140,10 @@ class _Builder:
             setattr(held, node.name, operator.attrgetter(node.target)(module))
             node.target = node.name
         code = self.graph.python_code("self")
-        return Driver(code.src, code.globals, held)
+        read = [node for node, item in self._frozen.items() if item.users]
+        return Driver(
+            code.src, code.globals, held, {node.name: node.meta["val"].device for node in read}
+        )
 
 
 def _has_gaps(node: Node) -> bool:

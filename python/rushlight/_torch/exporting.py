@@ -10,11 +10,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
 
 from .. import _native
+from .._devices import to_host
 from .._errors import Error
 from .._interface import Interface, Tree
 from .._program import Program
 from .._settings import Path, ProgramFlags, add_weights, require_known, require_weight_mode
-from . import pipelines, subclasses, trees
+from . import cuda, devices, pipelines, subclasses, trees
 from .building import CompileError, add_reproducer, compile_text, lower_text
 from .capturing import Captured, capture
 from .functional import identify
@@ -73,6 +74,7 @@ def _find_size_names(program: ExportedProgram) -> dict[Any, str]:
 def _import(captured: Captured, weights: str) -> _Imported:
     program, assumptions, parts = captured.program, captured.assumptions, captured.parts
     signature, ranges = program.graph_signature, _get_ranges(program)
+    cuda.retype_generator_states(program.graph)
     sizes = Sizes(ranges, _find_size_names(program))
     importer = Importer(sizes, torch.get_default_dtype(), program.state_dict)
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
@@ -158,6 +160,15 @@ def translate_captured(captured: Captured) -> tuple[str, dict[str, torch.Tensor]
     return text.finish("main", imported.results), text.weights, imported.interface
 
 
+def _find_gpu(program: ExportedProgram) -> str | None:
+    """The one that its tensors are on, if any is."""
+    tensors = devices.list_tensors(program.graph.nodes)
+    gpus = sorted({str(each.device) for each in tensors if each.is_cuda})
+    if len(gpus) > 1:
+        raise Error(f"the model uses {' and '.join(gpus)}; choose one with device=", "usage")
+    return gpus[0] if gpus else None
+
+
 def compile_model(
     model: Any,
     args: Any,
@@ -168,7 +179,10 @@ def compile_model(
 ) -> Program:
     require_known(flags, ProgramFlags.__annotations__)
     require_weight_mode(weights)
-    imported = _import(capture(model, args, kwargs, dynamic_shapes), weights)
+    captured = capture(model, args, kwargs, dynamic_shapes)
+    if flags.get("device") is None and not flags.get("gpu"):
+        flags = {**flags, "device": _find_gpu(captured.program)}
+    imported = _import(captured, weights)
     try:
         session = compile_text(imported.importer.text.finish("main", imported.results), flags)
     except CompileError as error:
@@ -213,6 +227,8 @@ def export_model(
     if output_type != "raw":
         text = lower_text(text, output_type != "torch", weights == "arguments", list(legal_ops))
     if externalize is not None:
-        outside = {key: data for key, data in importer.text.weights.items() if key not in embedded}
+        outside = {
+            key: to_host(data) for key, data in importer.text.weights.items() if key not in embedded
+        }
         _native.save_arrays(os.fspath(externalize), outside)
     return text

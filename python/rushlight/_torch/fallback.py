@@ -1,19 +1,19 @@
 """Which ops PyTorch runs under `torch.compile`, and the warning that says so."""
 
+import operator
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from .. import _compiler
 from .._errors import Error
 from .._settings import FallbackWarning
-from . import higher_order, layout
+from . import devices, higher_order, layout
 from .callers import PerCompiledFunction
 from .higher_order import find_wrapped_op
 from .op_calls import get_op_name
@@ -21,6 +21,7 @@ from .writer import explain_unsupported
 
 # For each node that PyTorch runs, why. It is empty if the op simply has no definition.
 Reasons = dict[Node, str]
+_MIXED = "its tensors are on several devices"
 
 
 def is_allowed(flags: Mapping[str, Any]) -> bool:
@@ -32,22 +33,20 @@ def is_allowed(flags: Mapping[str, Any]) -> bool:
     return setting == "1"
 
 
-def _list_tensors(nodes: Iterable[Node]) -> list[torch.Tensor]:
-    examples = pytree.tree_leaves([node.meta.get("val") for node in nodes])
-    return [example for example in examples if isinstance(example, torch.Tensor)]
-
-
 def _explain(node: Node) -> str | None:
     if isinstance(node.target, HigherOrderOperator) and node.target not in higher_order.RULES:
         return ""
     op = find_wrapped_op(node) or node.target
     # The tracer has rules of its own for some ops that give no tensor, such as assertions.
     is_undefined = isinstance(op, OpOverload) and not _compiler.is_op_defined(get_op_name(op))
-    if is_undefined and (not str(op).startswith("aten.") or _list_tensors([node])):
+    if is_undefined and (not str(op).startswith("aten.") or devices.list_tensors([node])):
         return ""
-    return next(
-        filter(None, map(explain_unsupported, _list_tensors([node, *node.all_input_nodes]))), None
-    )
+    tensors = devices.list_tensors([node, *node.all_input_nodes])
+    if reason := next(filter(None, map(explain_unsupported, tensors)), None):
+        return reason
+    if node.target is not operator.getitem and any(each.is_cuda for each in tensors):
+        return _MIXED if devices.mixes_devices(node) else None
+    return None
 
 
 def find_foreseeable(module: GraphModule) -> Reasons:
@@ -56,13 +55,21 @@ def find_foreseeable(module: GraphModule) -> Reasons:
     return {node: reason for node in calls if (reason := _explain(node)) is not None}
 
 
+def find_transfers(module: GraphModule) -> Reasons:
+    """PyTorch always runs these, which is no fallback. Raises Error for others that it would."""
+    mixed = [node for node, why in find_foreseeable(module).items() if why == _MIXED]
+    if other := next((node for node in mixed if not devices.is_transfer(node)), None):
+        raise Error(f"{other.target}: {_MIXED}; move them to one", "unsupported")
+    return dict.fromkeys(mixed, _MIXED)
+
+
 def find_alike(refused: Node) -> list[Node]:
     """The nodes that apply its op to operands of the same types, and would be refused too."""
 
     def describe_operand(operand: Node) -> str:
         example = operand.meta.get("val", operand)
         if isinstance(example, torch.Tensor) and example.layout == torch.strided:
-            return str((example.dtype, example.shape, example.stride()))
+            return str((example.dtype, example.shape, example.stride(), example.device))
         return str(example)
 
     def describe(node: Node) -> str:
@@ -74,11 +81,15 @@ def find_alike(refused: Node) -> list[Node]:
 
 
 def name_ops(reasons: Reasons) -> dict[str, str]:
-    """Leaves out Python's own work: taking an item, and arithmetic on numbers."""
+    """Leaves out Python's own work, such as arithmetic on numbers, and transfers."""
     names = {}
     for node, reason in reasons.items():
         op = find_wrapped_op(node) or node.target
-        if isinstance(op, OpOverload) and not layout.reads_layout(node):
+        if (
+            isinstance(op, OpOverload)
+            and not layout.reads_layout(node)
+            and not devices.is_transfer(node)
+        ):
             name = str(op).removesuffix(".default")
             names[name] = reason.removeprefix(f"{name}: ")
         elif isinstance(op, HigherOrderOperator):

@@ -118,7 +118,9 @@ class _Snapshots:
             return None
         # `Module.to` changes the dtype of a parameter in place.
         if not snapshot or snapshot.form != form:
-            copy = subclasses.pack_codes(tensor, bits) if bits else tensor.detach().clone()
+            # That of a GPU's weight is kept in the host's memory, from which code loads it.
+            copy = subclasses.pack_codes(tensor, bits) if bits else tensor.detach()
+            copy = copy.to("cpu", copy=not bits)
             snapshot = self._taken[tensor] = _Snapshot(copy, _get_version(tensor), form)
         data: torch.Tensor = snapshot.data
         return data

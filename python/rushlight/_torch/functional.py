@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._errors import Error
-from . import decompositions, subclasses, substitutes
+from . import decompositions, devices, subclasses, substitutes
 
 
 def identify(tensor: torch.Tensor) -> object:
@@ -76,6 +76,7 @@ def _depends_on_settings(program: ExportedProgram) -> bool:
     nodes = (node for each in _list_graphs(program) for node in each.graph.nodes)
     return (
         torch.is_autocast_enabled("cpu")
+        or torch.is_autocast_enabled("cuda")
         or torch.get_default_dtype() != torch.float32
         or any("autocast" in str(node.target) for node in nodes)
     )
@@ -101,11 +102,14 @@ def _open_composite_ops(program: ExportedProgram) -> None:
     """
     for module in _list_graphs(program):
         for node in module.graph.nodes:
-            op = node.target
+            op, keys = node.target, torch.DispatchKey
+            is_cuda = any(each.is_cuda for each in devices.list_tensors([node]))
             if (
                 isinstance(op, OpOverload)
                 and _is_cia_op(op)
-                and not op.has_kernel_for_dispatch_key(torch.DispatchKey.AutocastCPU)
+                and not op.has_kernel_for_dispatch_key(
+                    keys.AutocastCUDA if is_cuda else keys.AutocastCPU
+                )
             ):
                 node.target = _make_steps(op)
 

@@ -22,6 +22,7 @@ from torch.fx.experimental import _config as shapes_config
 from torch.utils import _pytree as pytree
 
 from .. import _native
+from . import cuda
 from .layout import get_hint
 from .places import find_module, find_place
 from .runner import Settings
@@ -79,6 +80,12 @@ def _describe_modes() -> list[Any]:
     ]
 
 
+def _describe_gpus(module: GraphModule) -> list[Any]:
+    examples = pytree.tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    gpus = {each.device for each in examples if isinstance(each, torch.Tensor) and each.is_cuda}
+    return list(map(cuda.describe_settings, sorted(gpus, key=str)))
+
+
 def _get_layout(tensor: torch.Tensor) -> list[Any]:
     return [*tensor.shape, *tensor.stride(), tensor.storage_offset()]
 
@@ -89,9 +96,13 @@ def _describe_example(example: Any) -> Any:
     if not isinstance(example, torch.Tensor):
         return example if type(example) in _LITERALS else type(example)
     is_dense = example.layout == torch.strided and not example.is_nested
-    if type(example) not in _PLAIN_TENSORS or not is_dense or example.device.type != "cpu":
-        raise UncacheableError("it has a tensor that is not a plain one on the CPU")
-    flags = example.requires_grad, example.is_conj(), example.is_neg()
+    if (
+        type(example) not in _PLAIN_TENSORS
+        or not is_dense
+        or not (example.is_cpu or example.is_cuda)
+    ):
+        raise UncacheableError("it has a tensor that is not a plain one on the CPU or a GPU")
+    flags = example.requires_grad, example.is_conj(), example.is_neg(), example.device
     return example.dtype, flags, list(map(_describe_example, _get_layout(example)))
 
 
@@ -164,6 +175,7 @@ def make_key(module: GraphModule, examples: Sequence[Any], shapes: Any, settings
         _describe_software(),
         (sorted(settings.flags.items()), settings.allows_fallback, settings.default_dtype),
         _describe_modes(),
+        _describe_gpus(module),
         list(map(_describe_node, module.graph.nodes)),
         list(_describe_inputs(module, examples)),
         _describe_sizes(shapes),

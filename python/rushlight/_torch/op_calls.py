@@ -100,6 +100,16 @@ class OpCalls:
             for value in values.values()
         ]
 
+    def _drop_if_unused(self, result: Value, example: Any) -> Value:
+        """On a GPU, PyTorch leaves some results empty that only the CPU's gradients read."""
+        is_cuda = isinstance(example, torch.Tensor) and example.is_cuda
+        if not is_cuda or list(map(str, example.shape)) != ["0"]:
+            return result
+        empty: Value = self.call_op(
+            torch.ops.aten.zeros.default, [[0]], {"dtype": example.dtype}, example
+        )
+        return empty
+
     def call_op(
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], example: Any
     ) -> Any:
@@ -120,7 +130,8 @@ class OpCalls:
 
         returns = op._schema.returns
         if len(returns) != 1:
-            return self._writer.call(name, operands, [spell_type(x) for x in example or ()])
+            results = self._writer.call(name, operands, [spell_type(x) for x in example or ()])
+            return list(map(self._drop_if_unused, results, example or ()))
         if not isinstance(returns[0].type, torch.ListType):
             return self._writer.compute(name, operands, spell_type(example))
         type_ = f"!torch.list<{_spell_element_type(returns[0].type)}>"

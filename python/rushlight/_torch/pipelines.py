@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 
 import torch
 
+from .._devices import name_device
 from .._errors import Error
 from .._program import Program
 from .._settings import require_known
@@ -23,8 +24,10 @@ class ModelProgram(Program):
 
     hf_device_map = None
 
-    def describe_as(self, model: Any) -> None:
+    def describe_as(self, model: Any, device: Any) -> None:
         vars(self).update({x: getattr(model, x) for x in _DESCRIPTION if hasattr(model, x)})
+        if device is not None:
+            self.device = torch.device(name_device(device))
         self._can_generate: bool = model.can_generate()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -34,8 +37,11 @@ class ModelProgram(Program):
         return self
 
     def to(self, device: Any) -> Self:
-        if isinstance(device, torch.dtype) or torch.device(device).type != "cpu":
-            raise Error(f"a program cannot move to {device}; give a pipeline device='cpu'", "usage")
+        own = vars(self).get("device", "cpu")
+        if isinstance(device, torch.dtype) or name_device(torch.device(device)) != str(own):
+            raise Error(
+                f"a program cannot move to {device}; give a pipeline device='{own}'", "usage"
+            )
         return self
 
     def can_generate(self) -> bool:
@@ -63,12 +69,14 @@ def _allocate(name: str) -> ModelProgram:
     return object.__new__(_get_class(name))
 
 
-def make_program(model: Any, *args: Any, **kwargs: Any) -> Program:
+def make_program(
+    model: Any, source: Any, flags: Mapping[str, Any], *args: Any, **kwargs: Any
+) -> Program:
     """The other arguments are those of `Program`."""
     if not is_from_transformers(model, "modeling_utils", "PreTrainedModel"):
-        return Program(*args, **kwargs)
-    program = _get_class(type(model).__name__)(*args, **kwargs)
-    program.describe_as(model)
+        return Program(source, flags, *args, **kwargs)
+    program = _get_class(type(model).__name__)(source, flags, *args, **kwargs)
+    program.describe_as(model, flags.get("device"))
     return program
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from .. import _native, _seeds
 from .._errors import Error
 from .._finite import name_culprits
 from .._origins import Origin
@@ -23,6 +23,7 @@ _SegmentCall = Callable[..., Sequence[Any]]
 
 @dataclass
 class SegmentRecipe:
+    device: str = "cpu"
     text: str = ""
     # The same with the name of each op's module, which only profiles and checks need.
     text_with_modules: str = ""
@@ -36,6 +37,16 @@ class SegmentRecipe:
     # By the position of an input, its window and whether it is written.
     windows: dict[int, tuple[Window, bool]] = field(default_factory=dict)
     is_random: bool = False
+
+    def get_key(self) -> tuple[str, str]:
+        """Segments with the same one share their code."""
+        return self.device, self.text
+
+    def complete(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """The options of `torch.compile` that apply to its device, and that device."""
+        if self.device == "cpu":
+            return {**flags, "tf32": None}
+        return {**flags, "cpu": "", "device": self.device}
 
     def _add_weights(
         self, session: _native.Session, frozen: Mapping[str, torch.Tensor]
@@ -51,6 +62,8 @@ class SegmentRecipe:
         frozen: Mapping[str, torch.Tensor],
         flags: Mapping[str, Any],
     ) -> _SegmentCall:
+        flags = self.complete(flags)
+
         def open_source() -> tuple[_native.Session, _native.BuildOptions]:
             source, options = open_text(self.text_with_modules, flags)
             return self._add_weights(source, frozen), options
@@ -69,7 +82,7 @@ class SegmentRecipe:
         if checks:
             call = name_culprits(call, checks.list_suspects("main"))
         if self.is_random:
-            call = _add_seed(call)
+            call = _add_seed(call, self.device)
         return _open_windows(call, self.windows) if self.windows else call
 
 
@@ -82,12 +95,15 @@ class Recipe:
 
     def load(
         self,
-        compiled: Mapping[str, _native.Session],
+        compiled: Mapping[tuple[str, str], _native.Session],
         frozen: Mapping[str, torch.Tensor],
         flags: Mapping[str, Any],
     ) -> Call:
-        """`compiled` has the code of each text, and `frozen` the data of each frozen input."""
-        calls = [each.load(compiled[each.text], frozen, flags) for each in self.segments]
+        """`compiled` has the code of each segment, and `frozen` the data of each frozen input."""
+        calls = [each.load(compiled[each.get_key()], frozen, flags) for each in self.segments]
+        frozen = {
+            name: frozen[name].to(device) for name, device in self.driver.frozen_devices.items()
+        }
         driver = self.driver.make_function()
         if not self.eager_ops:
             return lambda inputs: driver(inputs, calls, frozen)
@@ -107,8 +123,8 @@ class Recipe:
         return call
 
 
-def _add_seed(call: _SegmentCall) -> _SegmentCall:
-    return lambda *arguments: call(*arguments, int(torch.randint(2**62, (), device="cpu")))
+def _add_seed(call: _SegmentCall, device: str) -> _SegmentCall:
+    return lambda *arguments: call(*arguments, _seeds.draw_from_torch(device))
 
 
 def _open_windows(call: _SegmentCall, windows: Mapping[int, tuple[Window, bool]]) -> _SegmentCall:

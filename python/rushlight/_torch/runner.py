@@ -10,13 +10,13 @@ from torch.fx import GraphModule, Node
 
 from .. import _native
 from .._errors import Error
-from . import building, fallback
+from . import building, cuda, devices, fallback
 from .custom_writes import write_in_place
 from .driver import build_driver
 from .higher_order import find_replays
 from .importer import Refusal
 from .outputs import Role, find_own_views
-from .recipes import Call, Recipe
+from .recipes import Call, Recipe, SegmentRecipe
 from .segments import Partition, Segment
 from .translation import Translation
 
@@ -31,6 +31,18 @@ class Settings:
     default_dtype: torch.dtype
 
 
+def _compile_once(
+    recipe: SegmentRecipe, settings: Settings, compiled: dict[tuple[str, str], _native.Session]
+) -> None:
+    if (key := recipe.get_key()) not in compiled:
+        compiled[key] = building.compile_text(recipe.text, recipe.complete(settings.flags))
+
+
+def _find_repeated_draws(module: GraphModule) -> list[Node]:
+    """The random ops whose numbers both the forward and the backward pass draw."""
+    return find_replays(module.graph) + list(filter(cuda.drops_attention, module.graph.nodes))
+
+
 class Runner:
     def __init__(
         self,
@@ -42,13 +54,22 @@ class Runner:
     ) -> None:
         """The one warning also lists what will fall back in `later_graphs`."""
         self._module, self._settings, self._frozen = module, settings, frozen
-        self._compiled: dict[str, _native.Session] = {}
+        self._compiled: dict[tuple[str, str], _native.Session] = {}
         if settings.allows_fallback:
             write_in_place(module.graph)
+        has_gpu = devices.uses_gpu(module.graph)
+        if has_gpu:
+            devices.move_indices(module.graph)
+            for graph in (module, *later_graphs):
+                cuda.retype_generator_states(graph.graph)
         outputs: Any = module.graph.output_node().args[0]
         roles = roles or [Role.INTERNAL] * len(outputs)
         own_views = find_own_views(outputs, roles)
-        self._eager = fallback.find_foreseeable(module) if settings.allows_fallback else {}
+        self._eager: fallback.Reasons = {}
+        if settings.allows_fallback:
+            self._eager = fallback.find_foreseeable(module)
+        elif has_gpu:
+            self._eager = fallback.find_transfers(module)
         # Each round but the last rules out more nodes.
         while True:
             self._keep_replays_together(later_graphs)
@@ -69,13 +90,17 @@ class Runner:
 
     def _keep_replays_together(self, later_graphs: Sequence[GraphModule]) -> None:
         """PyTorch cannot draw our random numbers again, nor we its. The forward pass decides."""
-        replays = find_replays(self._module.graph)
+        replays = _find_repeated_draws(self._module)
         reasons = [self._eager[node] for node in replays if node in self._eager]
         if reasons and not later_graphs and not replays[0].meta.get(_RUNS_EAGERLY):
-            raise Error(f"a checkpointed random op cannot be repeated: {reasons[0]}", "unsupported")
+            raise Error(
+                f"a random op of the forward pass cannot be repeated: {reasons[0]}", "unsupported"
+            )
         if reasons or any(node.meta.get(_RUNS_EAGERLY) for node in replays):
-            self._eager = dict.fromkeys(replays, "it is checkpointed with others") | self._eager
-            for node in (node for each in later_graphs for node in find_replays(each.graph)):
+            self._eager = (
+                dict.fromkeys(replays, "its draws are repeated with those of others") | self._eager
+            )
+            for node in (node for each in later_graphs for node in _find_repeated_draws(each)):
                 node.meta[_RUNS_EAGERLY] = True
 
     def _compile(self, segment: Segment) -> Translation | None:
@@ -90,12 +115,10 @@ class Runner:
         except Refusal as refusal:
             self._rule_out(segment, {refusal.node: refusal.reason}, refusal)
             return None
-        text = translation.recipe.text
         try:
-            if text not in self._compiled:
-                self._compiled[text] = building.compile_text(text, settings.flags)
+            _compile_once(translation.recipe, settings, self._compiled)
         except building.CompileError as error:
-            causes = building.find_causes(text, settings.flags).items()
+            causes = building.find_causes(error.text, error.flags).items()
             self._rule_out(
                 segment, {translation.importer.find_node(n): why for n, why in causes}, error
             )
@@ -122,7 +145,8 @@ class Runner:
 
 def load_again(recipe: Recipe, settings: Settings) -> Call:
     """As `Runner.load`, for the recipe of an earlier runner with the same settings."""
-    texts = dict.fromkeys(each.text for each in recipe.segments)
-    compiled = {text: building.compile_text(text, settings.flags) for text in texts}
+    compiled: dict[tuple[str, str], _native.Session] = {}
+    for segment in recipe.segments:
+        _compile_once(segment, settings, compiled)
     settings.reporter.report(recipe.eager_ops)
     return recipe.load(compiled, {}, settings.flags)

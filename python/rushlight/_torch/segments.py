@@ -2,6 +2,9 @@
 
 Views and arithmetic on sizes belong to no step. They cost nothing, so each step that uses one
 repeats it, and only whole tensors pass between steps.
+
+A segment runs on one device. The CPU's small ops between a GPU's, such as an optimizer's counting,
+gather in a segment that runs before, so that they do not cut the GPU's into pieces.
 """
 
 import operator
@@ -12,12 +15,14 @@ import torch
 from torch.fx import Graph, Node
 
 from . import layout
+from .devices import CPU, find_device
 
 _NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(eq=False)
 class Segment:
+    device: torch.device
     # In the graph's order, with the repeated ones.
     nodes: list[Node] = field(default_factory=list)
     inputs: list[Node] = field(default_factory=list)
@@ -34,7 +39,8 @@ class Partition:
         self.steps: list[Segment | Node] = []
         self.repeated: set[Node] = set()
         self._homes: dict[Node, Segment] = {}
-        self._open: Segment | None = None
+        # At most the CPU's and one GPU's.
+        self._open: dict[torch.device, Segment] = {}
         for node in graph.nodes:
             if node.op in ("get_attr", "call_function"):
                 self._place(node, node in eager, node in own_views)
@@ -42,9 +48,8 @@ class Partition:
         self._connect(graph)
 
     def _close(self) -> None:
-        if self._open:
-            self.steps.append(self._open)
-        self._open = None
+        self.steps += sorted(self._open.values(), key=lambda segment: segment.device != CPU)
+        self._open = {}
 
     def _reach(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """Their operands, and those of each repeated one among them, and so on."""
@@ -58,7 +63,28 @@ class Partition:
                         pending.append(operand)
 
     def _reads_open_segment(self, node: Node) -> bool:
-        return any(self._homes.get(each, False) is self._open for each in self._reach([node]))
+        return any(self._homes.get(each) in self._open.values() for each in self._reach([node]))
+
+    def _must_follow(self, node: Node, segment: Segment) -> bool:
+        """Whether it reads a result of the open segment, or writes what that reads."""
+        if any(self._homes.get(each) is segment for each in self._reach([node])):
+            return True
+        if node.target is not torch.ops.aten.copy_.default:
+            return False
+        pending = [node.all_input_nodes[0]]
+        while pending:
+            users = pending.pop().users
+            if any(self._homes.get(user) is segment for user in users):
+                return True
+            pending += (user for user in users if user in self.repeated)
+        return False
+
+    def _find_home(self, node: Node) -> Segment:
+        gpu = next((device for device in self._open if device != CPU), None)
+        device = find_device(node) or gpu or CPU
+        if gpu and device != gpu and (device != CPU or self._must_follow(node, self._open[gpu])):
+            self._close()
+        return self._open.setdefault(device, Segment(device))
 
     def _is_repeated(self, node: Node) -> bool:
         if node.op == "get_attr" or layout.get_viewed(node):
@@ -87,7 +113,7 @@ class Partition:
         ):
             self.repeated.add(node)
         else:
-            self._homes[node] = self._open = self._open or Segment()
+            self._homes[node] = self._find_home(node)
 
     def _connect(self, graph: Graph) -> None:
         order = {node: position for position, node in enumerate(graph.nodes)}

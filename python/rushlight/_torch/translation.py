@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from . import layout
+from .._devices import to_host
+from . import cuda, layout
 from .higher_order import REPLAYS_RANDOM_NUMBERS
 from .importer import Importer
 from .outputs import find_writes
@@ -33,9 +34,9 @@ def _draws(node: Node, module: GraphModule) -> bool:
     if node.op == "get_attr":
         inner = getattr(module, str(node.target), None)
         return isinstance(inner, GraphModule) and any(_draws(x, inner) for x in inner.graph.nodes)
-    if node.target in REPLAYS_RANDOM_NUMBERS:
+    if node.target in REPLAYS_RANDOM_NUMBERS or cuda.drops_attention(node):
         return True
-    # Attention has the tag for the sake of a dropout that its CPU kernel does not offer.
+    # Attention has the tag even without dropout.
     is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     return is_tagged and "attention" not in str(node.target)
 
@@ -50,7 +51,7 @@ class Translation:
         written = {node.args[0] for node in find_writes(module.graph) if node in own}
         # The inputs that a call passes. A window takes two arguments.
         self.passed: list[Node] = []
-        self.recipe = recipe = SegmentRecipe()
+        self.recipe = recipe = SegmentRecipe(str(segment.device))
 
         # Tensors come first, so that the ints that are their sizes need not be passed.
         for node in sorted(segment.inputs, key=lambda x: not torch.is_tensor(x.meta["val"])):
@@ -69,7 +70,9 @@ class Translation:
         results = map(importer.get_result, segment.results, recipe.result_orders)
         recipe.text_with_modules = importer.text.finish("main", list(results))
         recipe.text = drop_modules(recipe.text_with_modules)
-        recipe.constants = {key: importer.text.weights[key] for key in importer.text.constant_keys}
+        recipe.constants = {
+            key: to_host(importer.text.weights[key]) for key in importer.text.constant_keys
+        }
 
     def _bind(self, node: Node, is_written: bool) -> None:
         # Equal layers then have equal text, and are compiled once.

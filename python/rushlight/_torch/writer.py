@@ -59,8 +59,13 @@ def quote_if_needed(name: str) -> str:
 def explain_unsupported(tensor: torch.Tensor) -> str | None:
     if tensor.dtype not in _DTYPES:
         return f"the dtype {tensor.dtype} is not supported"
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
-        return f"a tensor is {tensor.layout} on {tensor.device}; only dense CPU tensors work"
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested
+    # ROCm's tensors call themselves CUDA's.
+    if not is_dense or not (tensor.is_cpu or (tensor.is_cuda and not torch.version.hip)):
+        return (
+            f"a tensor is {tensor.layout} on {tensor.device}; "
+            "only dense tensors on the CPU or an NVIDIA GPU work"
+        )
     return None
 
 
@@ -106,7 +111,11 @@ def spell_builtin_type(tensor: torch.Tensor) -> str:
 
 def spell_bytes(tensor: torch.Tensor) -> str:
     dense = (
-        tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+        tensor.detach()
+        .cpu()
+        .resolve_conj()
+        .resolve_neg()
+        .clone(memory_format=torch.contiguous_format)
     )
     return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy().data.hex()
 

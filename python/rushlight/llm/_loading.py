@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, Unpack, get_args
 
 from .. import _native, _settings
+from .._devices import only_compiles, pin_device
 from .._errors import Error
 from .._program import Program
-from .._settings import CodeFlags, add_weights, make_options, require_known
+from .._settings import DeviceFlags, add_weights, make_options, require_known
 from . import _model_files, _options, _sources, _store
 from ._building import Job, build
 from ._console import report
@@ -24,7 +25,7 @@ from ._text.tokenizer import Tokenizer
 Quantization = Literal["q8_0", "q4_0", "q4_k"]
 
 
-class Flags(CodeFlags, total=False):
+class Flags(DeviceFlags, total=False):
     quantize: Quantization | None
     parameters: _settings.Path | Sequence[_settings.Path] | None
     tokenizer: _settings.Path | None
@@ -40,7 +41,7 @@ def load(model: _settings.Path, **flags: Unpack[Flags]) -> Model:
     A first start compiles the model, and tells of its progress on standard error.
     """
     require_known(flags, Flags.__annotations__)
-    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    given = pin_device({name: value for name, value in flags.items() if value is not None})
     _check_values(given)
     source = _sources.resolve(model, report)
     name = source.path.name if os.path.exists(os.path.expanduser(model)) else os.fspath(model)
@@ -67,12 +68,19 @@ def _check_values(flags: dict[str, Any]) -> None:
     """A mistake should not have to wait for a download, or for the compiler."""
     make_options(flags)
     _native.count_threads(flags.get("threads"))
+    _find_architecture(flags)
     if "quantize" in flags and flags["quantize"] not in get_args(Quantization):
         choices = ", ".join(get_args(Quantization))
         raise Error(f"quantize must be one of {choices}, not {flags['quantize']!r}", "usage")
     for name, least in {"context": 1, "max_batch": 1, "cache_mb": 1, "reuse_tokens": 0}.items():
         if type(value := flags.get(name, least)) is not int or value < least:
             raise Error(f"{name} must be a whole number from {least} up, not {value!r}", "usage")
+
+
+def _find_architecture(flags: dict[str, Any]) -> str | None:
+    """That of the GPU on which the model is to run. Raises Error if there is no such GPU."""
+    device = flags.get("device", "cpu")
+    return None if device == "cpu" else _native.get_gpu_architecture(device)
 
 
 def _make_job(source: ModelSource, flags: dict[str, Any]) -> Job:
@@ -83,7 +91,7 @@ def _make_job(source: ModelSource, flags: dict[str, Any]) -> Job:
         raise Error(f"parameters are only for an export; {source.path} has its own", "usage")
     if "quantize" in flags and is_program:
         raise Error(f"{source.path} is a program already, which cannot be quantised", "usage")
-    code_flags = {name: flags[name] for name in CodeFlags.__annotations__ if name in flags}
+    code_flags = {name: flags[name] for name in DeviceFlags.__annotations__ if name in flags}
     # A compiled file keeps what it was made with.
     if source.kind != "rush":
         code_flags.setdefault("activations", "int8")
@@ -123,7 +131,8 @@ def _make_key(job: Job) -> str:
         raise Error(f"cannot read '{error.filename}': {error.strerror}") from None
     options = make_options(job.flags)
     settings = options.cpu or "host", options.optimize, options.rounds_activations
-    return repr((files, job.quantize, settings))
+    gpu = options.gpu or _find_architecture(job.flags), options.allows_tf32
+    return repr((files, job.quantize, settings, gpu))
 
 
 def _open(job: Job, path: Path) -> tuple[_native.Session, Program, Metadata]:
@@ -139,7 +148,7 @@ def _open(job: Job, path: Path) -> tuple[_native.Session, Program, Metadata]:
 
 def _start_engine(program: Program, metadata: Metadata, flags: dict[str, Any]) -> Engine | None:
     description = metadata.description
-    if description and description.kind == "encoder":
+    if (description and description.kind == "encoder") or only_compiles(flags):
         return None
     return Engine(
         CapturedRunner(program, description) if description else SharktankRunner(program),

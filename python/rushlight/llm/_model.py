@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
+from .._native import spell_option
 from .._program import Program
 from .._settings import Path
 from . import _options, _rules, _speech
@@ -42,7 +43,7 @@ class Model:
         tokenizer: Tokenizer | None,
         engine: Engine | None,
     ) -> None:
-        """An encoder has no `engine`."""
+        """An encoder has no `engine`, nor has a model that is only compiled for some GPU."""
         self.name, self.program, self.metadata = name, program, metadata
         self.kind = metadata.description.kind if metadata.description else "decoder"
         self._tokenizer, self._engine = tokenizer, engine
@@ -138,8 +139,14 @@ class Model:
 
     @property
     def engine(self) -> Engine:
-        if not self._engine:
+        if self.kind == "encoder":
             raise Error(f"{self.name} is an encoder, which gives only embeddings", "usage")
+        if not self._engine:
+            gpu, device = (
+                spell_option("--gpu", "gpu="),
+                spell_option("--device=cuda", 'device="cuda"'),
+            )
+            raise Error(f"with {gpu} alone, a model can only be saved; add {device}", "usage")
         return self._engine
 
     @property

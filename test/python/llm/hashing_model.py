@@ -38,6 +38,7 @@ def read(pool, pages, length):
 
 class HashingModel:
     takes_whole_prompts = False
+    device = "cpu"
 
     def __init__(self, *args, **kwargs):
         self.description = describe(*args, **kwargs)

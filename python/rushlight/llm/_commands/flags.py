@@ -77,6 +77,9 @@ def _add_model_flags(command: _Parser) -> None:
     count: dict[str, Any] = {"type": _number(int, 1), "metavar": "N"}
     add("--threads", **count, help="default: RUSHLIGHT_THREADS, or the physical cores allowed")
     add("--cpu", metavar="NAME", help="host (default), x86-64-v3, x86-64-v4 or another LLVM name")
+    add("--device", metavar="NAME", help="cpu, cuda or cuda:N; default: a saved model's, else cpu")
+    add("--gpu", metavar="sm_NN", help="the GPU to compile for; default: that of --device")
+    add("--tf32", action="store_true", default=None, help="let a GPU round f32 operands to TF32")
     add("--context", **count, help="the most tokens in a sequence; default: the model's limit")
     add("--cache-mb", **count, help="the most memory for keys and values; default: half the free")
     add("--reuse-tokens", type=_number(int), metavar="N", help="those kept of old prompts (2048)")

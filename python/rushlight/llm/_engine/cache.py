@@ -54,6 +54,7 @@ class Cache:
         max_batch: int,
         most_bytes: int,
         reuse_tokens: int,
+        device: str,
     ) -> None:
         self._page_size, self._block_size = description.page_size, block_size
         self._block_pages = block_size // self._page_size
@@ -74,7 +75,7 @@ class Cache:
             if most_bytes < 0:
                 message = f"the cache needs {-most_bytes} more bytes to hold one sequence"
                 raise Error(message, "out_of_memory")
-            return Rows(pools[kind], count if row_bytes else wanted, first)
+            return Rows(pools[kind], count if row_bytes else wanted, first, device)
 
         def reserve_pages(kind: str, least: int, length: int, share: float) -> Rows:
             wanted = max_batch * count_pages(length, self._page_size) + self._reuse_pages

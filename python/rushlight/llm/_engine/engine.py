@@ -34,7 +34,7 @@ class Engine:
         cache_bytes: int | None = None,
         reuse_tokens: int | None = None,
     ) -> None:
-        """`cache_bytes` bounds the pools, by default to half of the memory that is left.
+        """`cache_bytes` bounds the pools, by default to half of the device's memory that is left.
 
         `reuse_tokens` bounds the prefixes that are kept after their requests have ended, though
         the longest prompt always fits. With 0, nothing is shared.
@@ -60,8 +60,9 @@ class Engine:
             self._chunker.block_size,
             context,
             self.max_batch,
-            read("cache_bytes", cache_bytes, find_spare_memory() // 2),
+            read("cache_bytes", cache_bytes, find_spare_memory(runner.device) // 2),
             read("reuse_tokens", reuse_tokens, 2048, least=0),
+            runner.device,
         )
         self.context = self._cache.context
         self._scheduler = Scheduler(runner, self._cache, self.max_batch)

@@ -22,25 +22,32 @@ def measure_row(pools: Iterable[Pool]) -> int:
     return sum(math.prod(pool.sizes) * np.dtype(pool.dtype).itemsize for pool in pools)
 
 
-def find_spare_memory() -> int:
-    """The bytes that the machine, the cgroup and `ulimit -v` leave to this process."""
+def find_spare_memory(device: str) -> int:
+    """A GPU's free bytes, or those that the machine, the cgroup and `ulimit -v` leave."""
+    if device != "cpu":
+        return _native.get_free_gpu_memory(device)
     with open("/proc/self/statm") as sizes:
         resident = int(sizes.read().split()[1]) * mmap.PAGESIZE
     return max(_native.get_memory_limit() - resident, 0)
 
 
 class Rows:
-    """The pools of one kind. They are only address space until a row is written.
+    """The pools of one kind. On the CPU, they are only address space until a row is written.
 
     A row is *warm* from its first use until its memory goes back to the system. Warm rows are
     given out first, and the lowest of those, so the memory in use stays dense.
     """
 
-    def __init__(self, pools: Sequence[Pool], count: int, first: int = 0) -> None:
+    def __init__(self, pools: Sequence[Pool], count: int, first: int, device: str) -> None:
         """It gives out `count` rows, from the number `first` on."""
         self.count, self.used_count = count, 0
         self._maps: list[tuple[mmap.mmap, int]] = []
-        self.arrays = [self._reserve(pool, first + count) for pool in pools]
+        self.arrays: list[Any] = [
+            self._reserve(pool, first + count)
+            if device == "cpu"
+            else _native.DeviceArray.zeros((first + count, *pool.sizes), pool.dtype, device)
+            for pool in pools
+        ]
         self._untouched = first
         # Heaps of the free rows below `_untouched`.
         self._warm: list[int] = []

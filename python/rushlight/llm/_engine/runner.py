@@ -7,11 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._program import Program, get_caller
+from ..._devices import to_host
+from ..._native import DeviceArray
+from ..._program import Program, get_caller, get_device
 from .._description import Description
 
 Logits = NDArray[np.float32]
-Pools = Sequence[NDArray[Any]]
+Pools = Sequence[NDArray[Any] | DeviceArray]
 
 # No sequence is given this page, so a runner may read and write it as padding.
 SPARE_PAGE = 0
@@ -34,6 +36,8 @@ class Runner(Protocol):
     """The functions of `_description.py`. The engine may overwrite the logits that they give."""
 
     description: Description
+    # Where the pools must be.
+    device: str
     # Whether `prefill` takes each prompt whole, at any length, in place of `chunk_lengths`.
     takes_whole_prompts: bool
 
@@ -63,7 +67,7 @@ class CapturedRunner:
     takes_whole_prompts = False
 
     def __init__(self, program: Program, description: Description) -> None:
-        self.description = description
+        self.description, self.device = description, get_device(program["decode"])
         self._program, self._decode = program, get_caller(program["decode"])
         self._places: list[Place] = []
 
@@ -75,7 +79,7 @@ class CapturedRunner:
         inputs = [tokens, wanted, place.start, place.pages[:width], place.slot]
         if self.description.source:
             inputs += [place.source_length, place.source_pages]
-        logits: Logits = self._program["prefill"](*map(to_indices, inputs), *pools)
+        logits: Logits = to_host(self._program["prefill"](*map(to_indices, inputs), *pools))
         return logits
 
     def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits:
@@ -83,7 +87,7 @@ class CapturedRunner:
             self._prepare_batch(places)
         for row, place in enumerate(places):
             self._tokens[row], self._starts[row] = tokens[row], place.start
-        logits: Logits = self._decode(*self._inputs, *pools)[0]
+        logits: Logits = to_host(self._decode(*self._inputs, *pools)[0])
         return logits
 
     def _prepare_batch(self, places: list[Place]) -> None:

@@ -15,8 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._code import ValueSpec
+from ..._devices import to_host
 from ..._errors import Error
-from ..._program import Function, Program, list_functions
+from ..._native import DeviceArray
+from ..._program import Function, Program, get_device, list_functions
 from .._description import Description, Pool
 from .runner import SPARE_PAGE, Logits, Place, Pools, count_pages, pad_pages, to_indices
 
@@ -59,7 +61,10 @@ def _to_logits(results: NDArray[Any]) -> Logits:
 def _clear(pools: Pools, page: int) -> None:
     """An export masks scores by adding to them, so a NaN that is left in a page would get past."""
     for pool in pools:
-        pool[page] = 0
+        if isinstance(pool, DeviceArray):
+            pool[page].clear()
+        else:
+            pool[page] = 0
 
 
 class SharktankRunner:
@@ -69,6 +74,7 @@ class SharktankRunner:
         """`program` has all the export's functions `prefill_bsN` and `decode_bsN`."""
         self._prefill_rows, self._prefill = next(iter(_find_functions(program, "prefill").items()))
         self._decodes = _find_functions(program, "decode")
+        self.device = get_device(self._prefill)
         name = f"prefill_bs{self._prefill_rows}"
         tokens, *middle, pages = _list_indices(self._prefill, name, [[2, 1, 2], [2, 1, 1, 2]])
         self._takes_start = len(middle) == 2
@@ -114,7 +120,9 @@ class SharktankRunner:
         pages = pad_pages([place.pages] + [[]] * (rows - 1), width)
         results = self._prefill(padded, *starts, lengths, pages, *pools)[0]
         _clear(pools, SPARE_PAGE)
-        return _to_logits(results if gives_last_only else results[wanted.start : wanted.stop])
+        return _to_logits(
+            to_host(results if gives_last_only else results[wanted.start : wanted.stop])
+        )
 
     def decode(self, tokens: list[int], places: list[Place], pools: Pools) -> Logits:
         rows = next(size for size in self._decodes if size >= len(tokens))
@@ -127,4 +135,4 @@ class SharktankRunner:
         pages = pad_pages([place.pages for place in places] + [[]] * padding, width)
         padded = to_indices(tokens + [0] * padding)[:, None]
         results = self._decodes[rows](padded, starts + 1, starts, pages, *pools)
-        return _to_logits(results[: len(tokens), 0])
+        return _to_logits(to_host(results[: len(tokens)])[:, 0])

@@ -41,3 +41,5 @@ stand_in(gpu-sim-cublas cublas 12 Cublas.cpp)
 target_link_libraries(gpu-sim-cublas PRIVATE gpu-sim-driver)
 
 add_custom_target(gpu-sim DEPENDS gpu-sim-driver gpu-sim-cublas)
+
+add_subdirectory(Torch)

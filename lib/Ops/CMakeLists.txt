@@ -12,6 +12,8 @@ rushlight_library(RushlightOps
     ATen/Comparison.cpp
     ATen/Conversion.cpp
     ATen/Convolution.cpp
+    ATen/CudaAttention.cpp
+    ATen/CudaLayers.cpp
     ATen/Distance.cpp
     ATen/Einsum.cpp
     ATen/Factory.cpp

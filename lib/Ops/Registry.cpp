@@ -74,6 +74,8 @@ static constexpr NamedFamily families[] = {
     family<"Comparison">,
     family<"Conversion">,
     family<"Convolution">,
+    family<"CudaAttention">,
+    family<"CudaLayers">,
     family<"Distance">,
     family<"Einsum">,
     family<"Factory">,

@@ -1,6 +1,7 @@
 """Every op definition against eager PyTorch."""
 
 import pkgutil
+import re
 import zlib
 from importlib import import_module
 
@@ -43,6 +44,9 @@ def test_schemas_are_pytorchs():
         text = str(schema).replace("b|a", "a|b")
         if schema.name.removeprefix("aten::") in UNDECLARED_ALIASES:
             text = text.replace("(a)", "")
+        # Nor do they say that the gradients of a GPU's attention take None for some tensors.
+        if re.fullmatch(r"aten::_scaled_dot_product_\w+_attention_backward", schema.name):
+            text = text.replace("Tensor?", "Tensor")
         known = torch._C._jit_get_schemas_for_operator(schema.name)
         assert text in [str(each).replace("b|a", "a|b") for each in known]
 

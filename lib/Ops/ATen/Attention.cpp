@@ -1,5 +1,6 @@
 /// Scaled dot-product attention, spelled out as matmul, mask, softmax and matmul.
-#include "rushlight/Ops/Define.h"
+#include "Attention.h"
+
 #include "rushlight/Ops/Heads.h"
 
 #include <cmath>
@@ -39,47 +40,79 @@ Operand ops::getDefaultScale(const Tensor &query) {
   return rsqrt(Tensor::fromInteger(depth, DType::F64));
 }
 
-namespace {
-/// The operands of attention, with a head of keys and values for each head of queries.
-struct Attention {
-  Attention(const Tensor &query, const Tensor &key, const Tensor &value, double dropout,
-            const std::optional<Operand> &factor, bool hasGroups)
-      : query(query), key(key), value(value), factor(factor ? *factor : getDefaultScale(query)),
-        dropout(dropout) {
-    requireFloat(query);
-    for (const Tensor &operand : {query, key, value}) {
-      requireSameDType(query, operand);
-      require(operand.getRank() >= 2 + hasGroups, "{} has too few dimensions for attention",
-              operand);
-    }
-    if (hasGroups) {
-      this->key = repeatHeads(key, query.getSize(-3));
-      this->value = repeatHeads(value, query.getSize(-3));
-    }
+Attention::Attention(const Tensor &query, const Tensor &key, const Tensor &value, double dropout,
+                     const std::optional<Operand> &factor, bool hasGroups)
+    : query(query), key(key), value(value), factor(factor ? *factor : getDefaultScale(query)),
+      dropout(dropout), keyHeads(hasGroups && key.getRank() > 2 ? key.getSize(-3) : 1),
+      valueHeads(hasGroups && value.getRank() > 2 ? value.getSize(-3) : 1) {
+  requireFloat(query);
+  for (const Tensor &operand : {query, key, value}) {
+    requireSameDType(query, operand);
+    require(operand.getRank() >= 2 + hasGroups, "{} has too few dimensions for attention", operand);
   }
-
-  Tensor getScores(const OptionalTensor &mask, bool isCausal) const {
-    Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)), factor);
-    if (mask)
-      scores = applyMask(scores, *mask);
-    return isCausal ? where(getCausalMask(scores), scores, -infinity) : scores;
+  if (hasGroups) {
+    this->key = repeatHeads(key, query.getSize(-3));
+    this->value = repeatHeads(value, query.getSize(-3));
   }
+}
 
-  /// The output, and the softmax that weighed the values.
-  std::pair<Tensor, Softmax> attend(const OptionalTensor &mask, bool isCausal) const {
-    Tensor scores = getScores(mask, isCausal);
-    Softmax softmax(scores, scores.getAxes({-1}));
-    Tensor weights = softmax.getSafeProbabilities();
-    if (dropout != 0)
-      weights = std::get<0>(dropElements(weights, dropout, weights.getSizes()));
-    return {multiplyMatrices(weights, value).to(query.getDType()), softmax};
+Tensor Attention::getScores(const OptionalTensor &mask, bool isCausal) const {
+  Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)), factor);
+  if (mask)
+    scores = applyMask(scores, *mask);
+  return isCausal ? where(getCausalMask(scores), scores, -infinity) : scores;
+}
+
+std::pair<Tensor, Softmax> Attention::attend(const OptionalTensor &mask, bool isCausal) const {
+  Tensor scores = getScores(mask, isCausal);
+  Softmax softmax(scores, scores.getAxes({-1}));
+  Tensor weights = softmax.getSafeProbabilities();
+  if (dropout != 0)
+    weights = std::get<0>(dropElements(weights, dropout, weights.getSizes()));
+  return {multiplyMatrices(weights, value).to(query.getDType()), softmax};
+}
+
+TensorPair Attention::attendWithLogSum(const OptionalTensor &mask, bool isCausal) const {
+  requireRank(query, 4, "the query");
+  auto [output, softmax] = attend(mask, isCausal);
+  Tensor logSum = where(equal(softmax.max, -infinity), 0, softmax.max + log(softmax.total));
+  return {output.copy(getStridesOfCopy(output.getSizes() == query.getSizes() ? query : output,
+                                       MemoryFormat::Preserve)),
+          squeeze(logSum, logSum.getAxes({-1}))};
+}
+
+/// Adds up the gradients of the heads that `repeatHeads` made of each of so many.
+static Tensor sumHeads(const Tensor &grad, SymInt heads) {
+  SymInt group = floorDiv(grad.getSize(1), heads);
+  Tensor split = reshape(grad, {grad.getSize(0), heads, group, grad.getSize(2), grad.getSize(3)});
+  return group == 1 ? squeeze(split, {2}) : sum(split, {2});
+}
+
+Attention::Derivatives Attention::differentiate(const Tensor &given, const Tensor &output,
+                                                const Tensor &logSum, const OptionalTensor &mask,
+                                                bool isCausal) const {
+  for (const Tensor &operand : {query, key, value})
+    requireRank(operand, 4, "the query, key and value");
+  Tensor scores = getScores(mask, isCausal);
+  DType dtype = query.getDType(), wide = scores.getDType();
+  Shape rows = getSizeRange(scores, 0, 3), sizes = concat(rows, {value.getSize(3)});
+  Tensor grad = matchSizes(given, sizes, "the gradient").to(dtype);
+  Tensor probabilities = exp(scores - unsqueeze(matchSizes(logSum, rows, "logsumexp"), 3).to(wide));
+  Tensor expected =
+      sum(widen(grad) * matchSizes(output, sizes, "the output").to(wide), {3}, KeepDim);
+  Tensor weights = probabilities, weightGrad = multiplyMatrices(grad, transpose(value, 2, 3));
+  if (dropout != 0) {
+    Tensor gains =
+        std::get<0>(dropElements(Tensor::fromFloat(1, wide), dropout, scores.getSizes()));
+    weights = weights * gains;
+    weightGrad = weightGrad * gains;
   }
-
-  Tensor query, key, value;
-  Operand factor;
-  double dropout;
-};
-} // namespace
+  Tensor scoreGrad = probabilities * (weightGrad - expected), scaled = scale(scoreGrad, factor);
+  return {multiplyMatrices(scaled, key).to(dtype),
+          sumHeads(multiplyMatrices(transpose(scaled, 2, 3), query), keyHeads).to(dtype),
+          sumHeads(multiplyMatrices(transpose(weights, 2, 3), grad), valueHeads).to(dtype),
+          scoreGrad};
+}
 
 static Tensor attention(const Tensor &query, const Tensor &key, const Tensor &value,
                         const OptionalTensor &mask, double dropout, bool isCausal,
@@ -90,20 +123,7 @@ static Tensor attention(const Tensor &query, const Tensor &key, const Tensor &va
 static TensorPair flashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
                                  double dropout, bool isCausal, const OptionalTensor &mask,
                                  const std::optional<Operand> &factor) {
-  requireRank(query, 4, "the query");
-  auto [output, softmax] =
-      Attention(query, key, value, dropout, factor, true).attend(mask, isCausal);
-  Tensor logSum = where(equal(softmax.max, -infinity), 0, softmax.max + log(softmax.total));
-  return {output.copy(getStridesOfCopy(output.getSizes() == query.getSizes() ? query : output,
-                                       MemoryFormat::Preserve)),
-          squeeze(logSum, logSum.getAxes({-1}))};
-}
-
-/// Adds up the gradients of the heads that `repeatHeads` made of each head of `original`.
-static Tensor sumHeads(const Tensor &grad, const Tensor &original) {
-  SymInt heads = original.getSize(1), group = floorDiv(grad.getSize(1), heads);
-  Tensor split = reshape(grad, {grad.getSize(0), heads, group, grad.getSize(2), grad.getSize(3)});
-  return (group == 1 ? squeeze(split, {2}) : sum(split, {2})).to(original.getDType());
+  return Attention(query, key, value, dropout, factor, true).attendWithLogSum(mask, isCausal);
 }
 
 static TensorTriple flashAttentionBackward(const Tensor &given, const Tensor &query,
@@ -112,36 +132,10 @@ static TensorTriple flashAttentionBackward(const Tensor &given, const Tensor &qu
                                            double dropout, bool isCausal,
                                            const OptionalTensor &mask,
                                            const std::optional<Operand> &factor) {
-  for (const Tensor &operand : {query, key, value})
-    requireRank(operand, 4, "the query, key and value");
   require(dropout == 0, "the gradient of attention with dropout is not supported");
-  Attention heads(query, key, value, dropout, factor, true);
-  Tensor scores = heads.getScores(mask, isCausal);
-  DType wide = scores.getDType();
-  Shape rows = getSizeRange(scores, 0, 3), sizes = concat(rows, {value.getSize(3)});
-  Tensor grad = matchSizes(given, sizes, "the gradient").to(query.getDType());
-  Tensor probabilities = exp(scores - unsqueeze(matchSizes(logSum, rows, "logsumexp"), 3).to(wide));
-  Tensor expected =
-      sum(widen(grad) * matchSizes(output, sizes, "the output").to(wide), {3}, KeepDim);
-  Tensor weightGrad = multiplyMatrices(grad, transpose(heads.value, 2, 3));
-  Tensor scoreGrad = scale(probabilities * (weightGrad - expected), heads.factor);
-  return {multiplyMatrices(scoreGrad, heads.key).to(query.getDType()),
-          sumHeads(multiplyMatrices(transpose(scoreGrad, 2, 3), query), key),
-          sumHeads(multiplyMatrices(transpose(probabilities, 2, 3), grad), value)};
-}
-
-/// The spelling for GPUs. Its further results serve only their backward kernel.
-static auto deviceFlashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
-                                 double dropout, bool isCausal, bool returnsDebugMask,
-                                 const std::optional<Operand> &factor) {
-  require(!returnsDebugMask, "the debug mask is not supported");
-  // That kernel aligns a causal mask with the last key, and this one with the first.
-  require(!isCausal || eq(query.getSize(-2), key.getSize(-2)),
-          "a causal mask needs as many queries as keys");
-  auto [output, logSum] = flashAttention(query, key, value, dropout, isCausal, {}, factor);
-  OptionalTensor unused;
-  return std::tuple(output, logSum, unused, unused, query.getSize(-2), key.getSize(-2), unused,
-                    unused, unused);
+  Attention::Derivatives grads = Attention(query, key, value, dropout, factor, true)
+                                     .differentiate(given, output, logSum, mask, isCausal);
+  return {grads.query, grads.key, grads.value};
 }
 
 /// Also gives the weight of each value.
@@ -158,15 +152,6 @@ static TensorPair mathAttention(const Tensor &query, const Tensor &key, const Te
   return {output, softmax.getSafeProbabilities().to(query.getDType())};
 }
 
-/// Another spelling for GPUs, of whose results only the first is of use elsewhere.
-static auto efficientAttention(const Tensor &query, const Tensor &key, const Tensor &value,
-                               const OptionalTensor &bias, bool /*computesLogSum*/, double dropout,
-                               bool isCausal, const std::optional<Operand> &factor) {
-  OptionalTensor unused;
-  return std::tuple(attention(query, key, value, bias, dropout, isCausal, factor, false), unused,
-                    unused, unused);
-}
-
 template <>
 void ops::registerFamily<"Attention">(OpRegistry &ops) {
   ops.add("aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? "
@@ -177,11 +162,6 @@ void ops::registerFamily<"Attention">(OpRegistry &ops) {
           "value, float dropout_p=0., bool is_causal=False, *, Tensor? attn_mask=None, float? "
           "scale=None) -> (Tensor output, Tensor logsumexp)",
           flashAttention);
-  ops.add("aten::_scaled_dot_product_flash_attention(Tensor query, Tensor key, Tensor value, float "
-          "dropout_p=0., bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) "
-          "-> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, "
-          "SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
-          deviceFlashAttention);
   ops.add("aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor "
           "query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool "
           "is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, Tensor "
@@ -191,9 +171,4 @@ void ops::registerFamily<"Attention">(OpRegistry &ops) {
           "Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, Tensor? "
           "dropout_mask=None, *, float? scale=None, bool enable_gqa=False) -> (Tensor, Tensor)",
           mathAttention);
-  ops.add("aten::_scaled_dot_product_efficient_attention(Tensor query, Tensor key, Tensor value, "
-          "Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0., bool is_causal=False, "
-          "*, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, Tensor "
-          "philox_offset)",
-          efficientAttention);
 }

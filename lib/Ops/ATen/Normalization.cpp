@@ -4,8 +4,7 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-/// The trailing axes that have the sizes `shape`.
-static Axes getNormalizedAxes(const Tensor &input, const Shape &shape) {
+Axes ops::getNormalizedAxes(const Tensor &input, const Shape &shape) {
   int64_t first = input.getRank() - int64_t(shape.size());
   const char *message = "{} does not end in the normalized shape {}";
   require(!shape.empty() && first >= 0, message, input, shape);
@@ -55,12 +54,17 @@ static Gradients layerNormBackward(const Tensor &grad, const Tensor &input, cons
                      sum(g * normalized, outer).to(dtype), sum(g, outer).to(dtype)});
 }
 
+Tensor ops::getInverseRootMeanSquare(const Tensor &x, const Axes &axes,
+                                     const std::optional<Operand> &eps) {
+  double machineEps = x.getDType() == DType::F64 ? 0x1p-52 : 0x1p-23;
+  return rsqrt(mean(x * x, axes, KeepDim) + eps.value_or(machineEps));
+}
+
 static Tensor rmsNorm(const Tensor &input, const Shape &shape, const OptionalTensor &weight,
                       const std::optional<Operand> &eps) {
   Axes axes = getNormalizedAxes(input, shape);
   Tensor x = widenFloat(input);
-  double machineEps = x.getDType() == DType::F64 ? 0x1p-52 : 0x1p-23;
-  Tensor normalized = x * rsqrt(mean(x * x, axes, KeepDim) + eps.value_or(machineEps));
+  Tensor normalized = x * getInverseRootMeanSquare(x, axes, eps);
   return applyAffine(normalized, weight, std::nullopt, getSizesFrom(x, axes)).to(input.getDType());
 }
 

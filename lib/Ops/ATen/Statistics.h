@@ -12,6 +12,12 @@ struct Moments {
   Tensor mean, centered, variance;
 };
 
+/// The trailing axes that have the sizes `shape`.
+Axes getNormalizedAxes(const Tensor &input, const Shape &shape);
+/// What an RMS norm multiplies a widened tensor by. It keeps the axes.
+Tensor getInverseRootMeanSquare(const Tensor &x, const Axes &axes,
+                                const std::optional<Operand> &eps);
+
 /// A parameter of `sizes` in the dtype of `x`, followed by `trailing` axes of size 1.
 Tensor alignParameter(const Tensor &parameter, const Tensor &x, const Shape &sizes,
                       int64_t trailing = 0);

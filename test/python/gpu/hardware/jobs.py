@@ -25,8 +25,6 @@ IS_SIMULATED = os.environ.get("RUSHLIGHT_CHECK_SIMULATED") == "1"
 SIZES = ["tiny", "small", "full"]
 if IS_SIMULATED:
     torch_kernels.install()
-# The references must be exact.
-torch.backends.cudnn.allow_tf32 = False
 
 
 def describe_machine():

@@ -5,6 +5,9 @@
 The function's ATen ops are recorded as Torch-dialect text, undecomposed. Its inputs become
 arguments, and any other tensor that it uses, such as a module's parameter, becomes a weight. It may
 return or yield tensors, numbers and nested lists of them, and may write to its inputs.
+
+With RUSHLIGHT_TEST_DEVICE=cuda, programs run on a GPU, or on the simulator if LD_LIBRARY_PATH is
+build/lib/gpu-sim. Their inputs and results are still the CPU's tensors.
 """
 
 import contextlib
@@ -21,10 +24,11 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 ROOT = Path(__file__).resolve().parents[2]
 EXECUTABLE = os.environ.get("RUSHLIGHT", str(ROOT / "build/bin/rushlight"))
+DEVICE = os.environ.get("RUSHLIGHT_TEST_DEVICE", "cpu")
 sys.path.append(str(ROOT / "build/python"))
 
 # PyTorch's code for each dtype, and its name in the Torch dialect.
@@ -75,10 +79,19 @@ def load_together(programs, optimize=True):
         for name, program in zip(names, programs, strict=True):
             file.write(program.text.replace("@main", f"@{name}", 1))
         file.flush()
-        loaded = rushlight.load(
-            file.name, weights, function=names, optimize=optimize, cache=False, seed=0
-        )
-    return [loaded[name] for name in names]
+        flags = {"optimize": optimize, "cache": False, "seed": 0, "device": DEVICE}
+        loaded = rushlight.load(file.name, weights, function=names, **flags)
+    return [loaded[name] if DEVICE == "cpu" else pass_through_numpy(loaded[name]) for name in names]
+
+
+def pass_through_numpy(function):
+    """A GPU's program refuses the CPU's tensors, but copies NumPy's arrays there and back."""
+
+    def call(*inputs):
+        results = function(*tree_map_only(torch.Tensor, as_array, inputs))
+        return tree_map_only(np.ndarray, as_tensor, results)
+
+    return call
 
 
 class Program(TorchDispatchMode):
@@ -263,6 +276,8 @@ class Program(TorchDispatchMode):
                 "--seed=0",
                 *flags,
             ]
+            if not any(flag.startswith(("--cpu", "--device")) for flag in flags):
+                command.append(f"--device={DEVICE}")
             if self.inputs:
                 keyed = {str(index): tensor for index, tensor in enumerate(self.inputs)}
                 save_file(keyed, folder / "in.safetensors")
@@ -302,6 +317,16 @@ class Program(TorchDispatchMode):
             except (AssertionError, TypeError) as fault:
                 faults.append(f"result {key}, from {self.origins.get(id(value))}: {fault}")
         return faults
+
+
+def as_array(tensor):
+    name = str(tensor.dtype).removeprefix("torch.")
+    if not name.startswith(("bfloat16", "float8")):
+        return tensor.detach().numpy()
+    import ml_dtypes
+
+    bits = tensor.detach().view({1: torch.int8, 2: torch.int16}[tensor.itemsize])
+    return bits.numpy().view(getattr(ml_dtypes, name))
 
 
 def as_tensor(value):

@@ -146,6 +146,16 @@ def test_scatters_keep_their_order(count, sizes):
     check(function, *inputs, torch.randint(20, (count, 4)), sizes=sizes, steps=steps, **EXACT)
 
 
+@pytest.mark.parametrize(
+    ("count", "columns", "sizes"),
+    [(150, 44, "static"), (21, 1500, "static"), (37, 5, "unknown"), (3, 0, "unknown")],
+)
+def test_the_last_row_for_a_place_wins(count, columns, sizes):
+    inputs = random(20, columns), torch.randint(20, (count,)), random(count, columns)
+    function = lambda x, index, rows: x.index_copy_(0, index, rows).shape[0]  # noqa: E731
+    check(function, *inputs, sizes=sizes, steps=["apply the last update"], **EXACT)
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 def test_a_bad_index_is_reported_and_no_other(optimize):
     import rushlight

@@ -4,7 +4,7 @@
 // Aligned elements move 16 bytes at a time, with offsets of 32 bits.
 // CHECK: .version 8.0
 // CHECK-NEXT: .target sm_80
-// CHECK: .entry rushlight_loop0_0(
+// CHECK-LABEL: .entry rushlight_loop0_0(
 // CHECK: mul.wide.u32
 // CHECK: ld.global.nc.v4.b32
 // CHECK-NOT: ld.global

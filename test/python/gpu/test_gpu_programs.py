@@ -32,21 +32,15 @@ def test_random_programs(seed, tmp_path):
     assert try_seed(seed, tmp_path) is None
 
 
-@pytest.mark.parametrize("trains", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("make", [make_bert, make_resnet])
-def test_models(make, trains):
+def test_inference(make):
+    """torch_cases.py trains them."""
     torch.manual_seed(0)
     model, inputs = make()
-    model.train(trains)
-    labels = torch.arange(2)
+    model.eval()
 
-    def step(*tensors):
-        with torch.inference_mode(False), torch.set_grad_enabled(trains):
-            output = model(**dict(zip(inputs, tensors, strict=True)), labels=labels)
-            parameters = list(model.parameters()) if trains else []
-            gradients = torch.autograd.grad(output.loss, parameters) if trains else []
-            updated = [old - 0.1 * new for old, new in zip(parameters, gradients, strict=True)]
-            return output.logits, output.loss, gradients, updated
+    def forward(*tensors):
+        return model(**dict(zip(inputs, tensors, strict=True))).logits
 
-    program = Program(step, *(tensor[:2] for tensor in inputs.values()))
+    program = Program(forward, *(tensor[:2] for tensor in inputs.values()))
     assert program.list_faults(program.run_here(), rtol=1e-4, atol=1e-5) == []

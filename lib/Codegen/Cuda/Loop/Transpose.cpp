@@ -13,6 +13,8 @@ using mlir::Value;
 
 static constexpr int64_t maxTileElements = 1024, maxTileThreads = 256;
 static constexpr int64_t maxTileBytes = 48 << 10;
+/// Shared memory serves so much at once, if it lies in different banks.
+static constexpr int64_t bytesOfAllBanks = 128;
 
 /// Narrower elements would share a bank with their neighbours.
 static DType getSharedType(LoadOp load) {
@@ -29,7 +31,6 @@ public:
     rows = fitPowerOfTwo(rowExtent, 1, maxTileElements / fitPowerOfTwo(columnExtent, 1, warpSize));
     columns = fitPowerOfTwo(columnExtent, 1, maxTileElements / rows);
     threads = std::min(rows * columns, maxTileThreads);
-    pitch = std::max(rows, columns) + warpSize / std::min({rows, columns, warpSize});
     int64_t bytes = 0;
     for (LoadOp load : transposed) {
       bytes += countTileBytes(load);
@@ -54,12 +55,31 @@ public:
   }
 
 private:
-  int64_t countTileBytes(LoadOp load) const {
-    return std::min(rows, columns) * pitch * getByteSize(getSharedType(load));
+  struct Element {
+    Point point;
+    /// In the tile.
+    SymInt row, column;
+  };
+
+  /// A tile lies along its longer side, with a gap that spreads threads over all banks when they
+  /// run along the shorter.
+  int64_t getPitch(LoadOp load) const {
+    int64_t together = bytesOfAllBanks / getByteSize(getSharedType(load));
+    return std::max(rows, columns) + together / std::min({rows, columns, together});
   }
 
-  /// Visits this thread's elements, with their positions in a tile.
-  void forEachElement(bool alongRows, llvm::function_ref<void(Point, SymInt)> visit) {
+  int64_t countTileBytes(LoadOp load) const {
+    return std::min(rows, columns) * getPitch(load) * getByteSize(getSharedType(load));
+  }
+
+  SymInt getPosition(LoadOp load, const Element &element) const {
+    return rows > columns ? element.column * getPitch(load) + element.row
+                          : element.row * getPitch(load) + element.column;
+  }
+
+  /// Those of this thread.
+  std::vector<Element> listElements(bool alongRows) {
+    std::vector<Element> elements;
     int64_t length = alongRows ? columns : rows;
     SymInt rowVariable = axes.variables.end()[-2], columnVariable = axes.variables.back();
     for (int64_t first = 0; first < rows * columns; first += threads) {
@@ -70,48 +90,44 @@ private:
         std::swap(row, column);
       SymInt i = corner.coordinates.at(rowVariable) * rows + row;
       SymInt j = corner.coordinates.at(columnVariable) * columns + column;
-      visit(emitter.mask(corner.with(rowVariable, i).with(columnVariable, j),
-                         i < axes.extents.end()[-2] && j < axes.extents.back()),
-            rows > columns ? column * pitch + row : row * pitch + column);
+      Point point = emitter.mask(corner.with(rowVariable, i).with(columnVariable, j),
+                                 i < axes.extents.end()[-2] && j < axes.extents.back());
+      elements.push_back({point, row, column});
     }
+    return elements;
   }
 
   void fillTiles() {
+    std::vector<Element> elements = listElements(/*alongRows=*/false);
     // All loads come first, so that they are under way together.
-    std::vector<std::pair<Point, SymInt>> elements;
-    forEachElement(/*alongRows=*/false, [&](Point point, SymInt position) {
+    for (Element &element : elements)
       for (LoadOp load : loads)
-        emitter.compute(load, point);
-      elements.emplace_back(std::move(point), position);
-    });
-    for (auto &[point, position] : elements)
+        emitter.compute(load, element.point);
+    for (Element &element : elements)
       for (auto [load, tile] : llvm::zip(loads, tiles)) {
-        Value value = point.values[load];
+        Value value = element.point.values[load];
         if (getSharedType(load) != getDType(load))
           value = emitter.make<arith::ExtUIOp>(emitter.getI32Type(), value);
-        emitter.store(value, tile, getSharedType(load), position);
+        emitter.store(value, tile, getSharedType(load), getPosition(load, element));
       }
   }
 
   void runBody() {
-    forEachElement(/*alongRows=*/true, [&](Point point, SymInt position) {
+    for (Element &element : listElements(/*alongRows=*/true)) {
       for (auto [load, tile] : llvm::zip(loads, tiles)) {
-        Value value = emitter.load(tile, getSharedType(load), position);
+        Value value = emitter.load(tile, getSharedType(load), getPosition(load, element));
         if (getSharedType(load) != getDType(load))
           value = emitter.make<arith::TruncIOp>(emitter.getElementType(getDType(load)), value);
-        point.values[load] = value;
+        element.point.values[load] = value;
       }
-      emitter.run(emitter.getBody(0), point);
-    });
+      emitter.run(emitter.getBody(0), element.point);
+    }
   }
 
   CudaEmitter &emitter;
   Axes axes;
   llvm::SmallVector<LoadOp> loads;
   int64_t rows, columns, threads;
-  /// A tile lies along its longer side, with a gap that spreads a warp over all banks when it runs
-  /// along the shorter.
-  int64_t pitch;
   Point corner;
   Values tiles;
 };

@@ -50,6 +50,9 @@ const Buffer &CudaStream::reserve(Reserve &memory, int64_t bytes) {
       released.push_back(memory.buffer);
     memory = {};
     memory = {allocateRounded(bytes), bytes};
+    // It may be a result that the caller's kernels still read, and pass to a call on another stream
+    // before this one launches anything.
+    Context::Turn turn(gpu.context, queue);
   }
   return memory.buffer;
 }

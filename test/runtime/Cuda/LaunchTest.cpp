@@ -219,6 +219,28 @@ TEST_F(Launch, ReusesMemoryOnlyOnItsOwnStream) {
   EXPECT_EQ(count("allocations"), 2);
 }
 
+TEST_F(Launch, AnArenaWaitsForTheCallersLastUseOfItsMemory) {
+  CUstream first = makeStream();
+  auto runner = cuda::openDevice(0, first);
+  DeviceTensor kept = upload(Floats(lanes));
+  Buffer result = runner->upload(makeTensor(kept.type, countFrom(0)));
+  {
+    InContext context;
+    EXPECT_CUDA(cuMemcpyDtoDAsync(CUdeviceptr(kept.data.get()), CUdeviceptr(result.get()),
+                                  4 * lanes, first));
+  }
+  std::byte *dropped = std::exchange(result, nullptr).get();
+  std::unique_ptr<Stream> stream = runner->openStream();
+  DeviceTensor arena{kept.type, stream->allocateArena(4 * lanes)};
+  ASSERT_EQ(arena.data.get(), dropped);
+  stream->submit();
+  runner->closeStream(std::move(stream));
+  addEach(*device, arena, {100});
+  device->wait();
+  EXPECT_CUDA(cuStreamSynchronize(first));
+  EXPECT_EQ(download(kept), countFrom(0));
+}
+
 TEST_F(Launch, BoundsIdleMemoryAndFreesItWhenShort) {
   constexpr int64_t megabyte = 1 << 20;
   for (int64_t size = 10; size < 30; ++size) {

@@ -15,6 +15,12 @@ OpSet codegen::findFollowers(mlir::Block &body, llvm::function_ref<bool(Operatio
   return found;
 }
 
+OpSet codegen::findOpsOfKey(mlir::Block &body, SymInt keyVariable) {
+  return findFollowers(body, [&](Operation &op) {
+    return BodyEvaluator::getExpression(&op).dependsOn(keyVariable) || mlir::isa<ProductOp>(op);
+  });
+}
+
 /// The exponential that `probability` is a multiple of, by a factor that is the same for all keys.
 /// The kernel's `softmax` vouches that any other side of a select is 0.
 static Value findExponential(Value probability, const OpSet &ofKey) {
@@ -27,17 +33,18 @@ static Value findExponential(Value probability, const OpSet &ofKey) {
   return isFactor && operands.size() == 1 ? findExponential(operands[0], ofKey) : Value();
 }
 
-std::optional<OnlineSoftmax> OnlineSoftmax::find(KernelOp kernel, const AttentionAxes &axes) {
+std::optional<OnlineSoftmax> OnlineSoftmax::find(KernelOp kernel, const AttentionAxes &axes,
+                                                 bool ignoresRounding) {
   if (!kernel.getSoftmax() || axes.dtype != DType::F32)
     return std::nullopt;
   mlir::Block &body = kernel.getBodies()[SoftmaxBody].front();
-  OpSet ofKey = findFollowers(body, [&](Operation &op) {
-    return BodyEvaluator::getExpression(&op).dependsOn(axes.keyVariable) ||
-           mlir::isa<ProductOp>(op);
-  });
+  OpSet ofKey = findOpsOfKey(body, axes.keyVariable);
   auto accumulations = llvm::to_vector(body.getOps<AccumulateOp>());
   Value exponential = accumulations[1].getValue();
-  if (findExponential(body.back().getOperand(0), ofKey) != exponential ||
+  Value probability = body.back().getOperand(0);
+  while (ignoresRounding && probability.getDefiningOp<CastOp>())
+    probability = probability.getDefiningOp()->getOperand(0);
+  if (findExponential(probability, ofKey) != exponential ||
       llvm::any_of(ofKey, BodyEvaluator::isEffect))
     return std::nullopt;
   Operation *shifted = exponential.getDefiningOp()->getOperand(0).getDefiningOp();

@@ -1,3 +1,4 @@
+#include "Attention/Attention.h"
 #include "Convolution/Templates.h"
 #include "Loop/Loops.h"
 #include "Matmul/Templates.h"
@@ -15,10 +16,15 @@ using namespace rushlight::core;
 
 /// A kernel goes to the first of its form that takes it.
 static constexpr std::pair<KernelForm, TunedTemplate> tunedTemplates[] = {
-    {KernelForm::Loop, emitScanKernel},        {KernelForm::Loop, emitScatterKernel},
-    {KernelForm::Loop, emitReductionKernel},   {KernelForm::Loop, emitTransposeKernel},
-    {KernelForm::Loop, emitElementwiseKernel}, {KernelForm::Matmul, emitMatmulKernel},
-    {KernelForm::Pack, emitPackKernel},        {KernelForm::Convolution, emitConvolutionKernel},
+    {KernelForm::Attention, emitAttention},
+    {KernelForm::Loop, emitScanKernel},
+    {KernelForm::Loop, emitScatterKernel},
+    {KernelForm::Loop, emitReductionKernel},
+    {KernelForm::Loop, emitTransposeKernel},
+    {KernelForm::Loop, emitElementwiseKernel},
+    {KernelForm::Matmul, emitMatmulKernel},
+    {KernelForm::Pack, emitPackKernel},
+    {KernelForm::Convolution, emitConvolutionKernel},
 };
 
 static void emitSteps(CudaEmitter &emitter, bool optimize) {

@@ -153,7 +153,22 @@ Value CudaEmitter::combineInWarp(Combiner combiner, DType dtype, Value value, in
   return value;
 }
 
+/// PTX's `neg` and `abs` may give any NaN for one, and LLVM would make them of plain bit
+/// operations.
+static Value changeSign(CudaEmitter &emitter, MapKind kind, DType dtype, Value operand) {
+  unsigned bits = getByteSize(dtype) * 8;
+  uint64_t sign = uint64_t(1) << (bits - 1);
+  std::string text = kind == MapKind::Neg ? format("xor.b{} $0, $1, {:#x};", bits, sign)
+                                          : format("and.b{} $0, $1, {:#x};", bits, sign - 1);
+  return emitter.pack(llvm::map_to_vector(emitter.unpack(operand), [&](Value element) {
+    return emitter.callAssembly(text, bits == 32 ? "=f,f" : "=d,d", element.getType(), element,
+                                /*hasEffects=*/false)[0];
+  }));
+}
+
 Value CudaEmitter::map(MapKind kind, DType dtype, Values operands) {
+  if (isFloat(dtype) && (kind == MapKind::Neg || kind == MapKind::Abs))
+    return changeSign(*this, kind, dtype, operands[0]);
   unify(operands);
   if (dtype != DType::F64 || !isCostly(kind) || mlir::isa<mlir::VectorType>(operands[0].getType()))
     return emitMap(*this, kind, dtype, operands);

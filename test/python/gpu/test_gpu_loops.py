@@ -226,6 +226,14 @@ def test_the_double_that_is_closest_to_a_quarter_turn():
     assert cosine == pytest.approx(-4.687165924254628e-19, rel=1e-15, abs=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_sign_operations_set_the_sign_of_nan(dtype):
+    def function(x):
+        return (-x).signbit(), x.abs().signbit(), x.copysign(-x).signbit()
+
+    check(function, torch.tensor([torch.nan, -torch.nan, 0.0, -2.0], dtype=dtype))
+
+
 def test_indices_beyond_32_bits():
     def function(x):
         steps = torch.arange(0, 2**34, 2**27)

@@ -7,7 +7,8 @@ using namespace rushlight;
 using namespace rushlight::capi;
 
 DLDataType capi::toDLPack(DType dtype) {
-  return {getDLPackCode(dtype), uint8_t(getByteSize(dtype) * 8), 1};
+  auto [code, bits, lanes] = getDLPackType(dtype);
+  return {code, bits, lanes};
 }
 
 /// In elements. Requires a count of elements that is not too large.
@@ -28,8 +29,8 @@ runtime::DeviceId capi::findDevice(const DLTensor &tensor) {
 
 StridedTensor capi::borrow(const DLTensor &tensor) {
   auto [code, bits, lanes] = tensor.dtype;
-  std::optional<DType> dtype = findDLPackType(code, bits);
-  if (!dtype || lanes != 1)
+  std::optional<DType> dtype = findDLPackType({code, bits, lanes});
+  if (!dtype)
     fail("has a dtype that is not supported: code {}, {} bits, {} lanes", code, bits, lanes);
   if (tensor.ndim < 0 || (tensor.ndim > 0 && !tensor.shape))
     fail("has a rank of {}, and no shape to match", tensor.ndim);

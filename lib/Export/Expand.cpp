@@ -162,6 +162,21 @@ public:
     return b.map(Select, {isNegative, b.map(Neg, rest), rest});
   }
 
+  /// MLIR does not say what overflows f8E4M3FN, nor how f8E8M0FNU rounds and what its 0 means.
+  Value expand(CastOp op) {
+    DType from = op.getInput().getType().getDType(), to = op.getType().getDType();
+    if (isTorch || (from != DType::F8E8M0FNU && to != DType::F8E8M0FNU && to != DType::F8E4M3FN))
+      return {};
+    Value wide = from == DType::F8E8M0FNU ? widenExponents(op.getInput())
+                                          : b.cast(op.getInput(), DType::F32);
+    if (to == DType::F8E8M0FNU)
+      return roundToExponents(wide);
+    constexpr int64_t greatestE4M3 = 448;
+    return b.cast(to == DType::F8E4M3FN ? b.map(Min, b.map(Max, wide, -greatestE4M3), greatestE4M3)
+                                        : wide,
+                  to);
+  }
+
   Value expand(BitcastOp op) {
     DType dtype = op.getType().getDType(), part = getComponentType(dtype);
     Value input = op.getInput();
@@ -259,6 +274,24 @@ private:
     return keepsSign ? shifted : b.map(Select, {fits, shifted, b.fillLike(x, 0)});
   }
 
+  /// The bit of an f32 at which its exponent starts.
+  static constexpr int64_t exponentUnit = 1 << 23;
+
+  Value widenExponents(Value input) {
+    Value codes = b.cast(retype(input, DType::U8), DType::I32),
+          bits = b.map(Mul, codes, exponentUnit);
+    Value isEnd = b.map(Or, {b.map(Equal, codes, 0), b.map(Equal, codes, 255)});
+    return retype(b.map(Select, {isEnd, b.map(Add, bits, exponentUnit / 2), bits}), DType::F32);
+  }
+
+  Value roundToExponents(Value input) {
+    Value bits = b.map(Min, b.map(And, retype(input, DType::I32), INT32_MAX), 255 * exponentUnit);
+    Value rounded =
+        b.map(Select, {b.map(Less, bits, exponentUnit), b.map(Add, bits, exponentUnit / 4),
+                       b.map(Add, bits, exponentUnit / 2)});
+    return retype(b.cast(b.map(Div, rounded, exponentUnit), DType::U8), DType::F8E8M0FNU);
+  }
+
   /// [count, 2].
   Value splitComplex(Value input) {
     SymInt count = getTensorType(input).getElementCount();
@@ -313,7 +346,7 @@ static void expandAll(mlir::ModuleOp module, Dialect dialect) {
       Value result =
           llvm::TypeSwitch<Operation *, Value>(op)
               .Case<GuardOp, StridedOp, BroadcastOp, SliceOp, InsertOp, GatherOp, ScatterOp,
-                    ReduceOp, ScanOp, SortOp, MapOp, BitcastOp, LiteralOp, StateOp>(
+                    ReduceOp, ScanOp, SortOp, MapOp, CastOp, BitcastOp, LiteralOp, StateOp>(
                   [&](auto typed) { return Expander(op, dialect, guardCount).expand(typed); })
               .Default(Value());
       if (result) {

@@ -23,8 +23,10 @@ Type LinalgBuilder::convert(TensorType type) {
 }
 
 Type LinalgBuilder::getElementType(DType dtype) {
-  return isInteger(dtype) ? builder.getIntegerType(getByteSize(dtype) * 8)
-                          : torch::getElementType(builder.getContext(), dtype);
+  // A builtin tensor of 4-bit floats would count them, and not their pairs.
+  return isInteger(dtype) || dtype == DType::F4E2M1FNx2
+             ? builder.getIntegerType(getByteSize(dtype) * 8)
+             : torch::getElementType(builder.getContext(), dtype);
 }
 
 Value LinalgBuilder::makeInteger(int64_t value) { return make<arith::ConstantIndexOp>(value); }

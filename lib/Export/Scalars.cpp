@@ -1,4 +1,5 @@
 #include "Scalars.h"
+#include "rushlight/Support/Minifloats.h"
 
 #include "mlir/Dialect/Complex/IR/Complex.h"
 
@@ -94,6 +95,14 @@ Value exporter::castScalar(mlir::OpBuilder &builder, mlir::Location location, Va
                            DType from, DType to, Type type) {
   if (from == to)
     return value;
+  if (isFloat8(from))
+    return castScalar(builder, location,
+                      ExtFOp::create(builder, location, builder.getF32Type(), value), DType::F32,
+                      to, type);
+  if (isFloat8(to))
+    return TruncFOp::create(
+        builder, location, type,
+        castScalar(builder, location, value, from, DType::F32, builder.getF32Type()));
   if ((isHalf(from) && to != DType::F32) || (isHalf(to) && from != DType::F32)) {
     value = castScalar(builder, location, value, from, DType::F32, builder.getF32Type());
     from = DType::F32;

@@ -131,7 +131,7 @@ void rushlight::writeNpy(FileContents &file, const HostTensor &tensor) {
   const auto *known = std::ranges::find(dtypeCodes, dtype, [](auto pair) { return pair.second; });
   if (known == std::end(dtypeCodes))
     fail("NumPy has no dtype for {}; write it to a {}.bin file", tensor.type,
-         dtype == DType::BF16 ? ".safetensors or " : "");
+         dtype == DType::BF16 || isMinifloat(dtype) ? ".safetensors or " : "");
   std::string dict = format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                             getByteSize(dtype) == 1 ? "|" : "<", known->first, join(sizes, ", "),
                             sizes.size() == 1 ? "," : "");

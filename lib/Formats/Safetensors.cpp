@@ -9,9 +9,23 @@ using namespace rushlight;
 using nlohmann::json;
 
 static constexpr std::pair<std::string_view, DType> dtypeNames[] = {
-    {"BOOL", DType::Bool}, {"U8", DType::U8},   {"I8", DType::I8},   {"I16", DType::I16},
-    {"I32", DType::I32},   {"I64", DType::I64}, {"F16", DType::F16}, {"BF16", DType::BF16},
-    {"F32", DType::F32},   {"F64", DType::F64}, {"C64", DType::C64}};
+    {"BOOL", DType::Bool},
+    {"U8", DType::U8},
+    {"I8", DType::I8},
+    {"I16", DType::I16},
+    {"I32", DType::I32},
+    {"I64", DType::I64},
+    {"F16", DType::F16},
+    {"BF16", DType::BF16},
+    {"F32", DType::F32},
+    {"F64", DType::F64},
+    {"C64", DType::C64},
+    {"F8_E4M3", DType::F8E4M3FN},
+    {"F8_E5M2", DType::F8E5M2},
+    {"F8_E4M3FNUZ", DType::F8E4M3FNUZ},
+    {"F8_E5M2FNUZ", DType::F8E5M2FNUZ},
+    {"F8_E8M0", DType::F8E8M0FNU},
+    {"F4", DType::F4E2M1FNx2}};
 
 static bool isListOfSizes(const json &value) {
   return value.is_array() && std::all_of(value.begin(), value.end(), [](const json &item) {
@@ -36,6 +50,14 @@ static StoredTensor readEntry(const InputFile &file, const std::string &key, con
             .key = key,
             .obstacle = format("has the unsupported dtype {}", name)};
   HostType type{known->second, shape.get<std::vector<int64_t>>()};
+  // The file counts 4-bit floats, and PyTorch their pairs.
+  if (type.dtype == DType::F4E2M1FNx2) {
+    if (type.sizes.empty() || type.sizes.back() % 2 != 0)
+      return {.path = file.getPath(),
+              .key = key,
+              .obstacle = "has rows of an odd number of 4-bit floats"};
+    type.sizes.back() /= 2;
+  }
   if (getByteCountInFile(file, type) != data.size())
     file.reject("the file is corrupt: tensor '{}' is {} but has {}", key, type,
                 countOf(data.size(), "byte"));
@@ -103,12 +125,15 @@ void rushlight::writeSafetensors(FileContents &file,
   for (const auto &[key, tensor] : tensors) {
     const auto *known =
         std::ranges::find(dtypeNames, tensor.type.dtype, [](auto pair) { return pair.second; });
-    if (known == std::end(dtypeNames))
+    std::vector<int64_t> shape = tensor.type.sizes;
+    bool hasPairs = tensor.type.dtype == DType::F4E2M1FNx2;
+    if (known == std::end(dtypeNames) || (hasPairs && shape.empty()))
       fail("safetensors cannot hold '{}', which is {}; write it to an .npy or .bin file", key,
            tensor.type);
+    if (hasPairs)
+      shape.back() *= 2;
     int64_t end = offset + tensor.type.getByteCount();
-    header[key] = {
-        {"dtype", known->first}, {"shape", tensor.type.sizes}, {"data_offsets", {offset, end}}};
+    header[key] = {{"dtype", known->first}, {"shape", shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = header.dump();

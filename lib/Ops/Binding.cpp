@@ -11,19 +11,13 @@ using namespace rushlight::ops;
 using namespace rushlight::ops::binding;
 
 static constexpr auto dtypeCodes = std::to_array<std::pair<int64_t, DType>>({
-    {0, DType::U8},
-    {1, DType::I8},
-    {2, DType::I16},
-    {3, DType::I32},
-    {4, DType::I64},
-    {5, DType::F16},
-    {6, DType::F32},
-    {7, DType::F64},
-    {8, DType::C32},
-    {9, DType::C64},
-    {10, DType::C128},
-    {11, DType::Bool},
-    {15, DType::BF16},
+    {0, DType::U8},          {1, DType::I8},          {2, DType::I16},
+    {3, DType::I32},         {4, DType::I64},         {5, DType::F16},
+    {6, DType::F32},         {7, DType::F64},         {8, DType::C32},
+    {9, DType::C64},         {10, DType::C128},       {11, DType::Bool},
+    {15, DType::BF16},       {23, DType::F8E5M2},     {24, DType::F8E4M3FN},
+    {25, DType::F8E5M2FNUZ}, {26, DType::F8E4M3FNUZ}, {44, DType::F8E8M0FNU},
+    {45, DType::F4E2M1FNx2},
 });
 
 std::optional<DType> ops::decodeDType(int64_t code) {
@@ -44,8 +38,14 @@ int64_t ops::encodeDType(DType dtype) {
 template <typename T>
 using As = std::type_identity<T>;
 
-static Operand convert(As<Operand>, Argument argument) { return toOperand(argument.value); }
-static Tensor convert(As<Tensor>, Argument argument) { return toOperand(argument.value); }
+static Operand convert(As<Operand>, Argument argument) {
+  if (std::holds_alternative<std::shared_ptr<Object>>(argument.value))
+    fail("'{}' is a quantised tensor, which is not supported here; dequantize it first",
+         argument.name);
+  return toOperand(argument.value);
+}
+
+static Tensor convert(As<Tensor>, Argument argument) { return convert(As<Operand>(), argument); }
 
 static SymInt convert(As<SymInt>, Argument argument) {
   if (const auto *integer = std::get_if<SymInt>(&argument.value))

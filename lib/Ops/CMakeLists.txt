@@ -3,6 +3,7 @@ rushlight_library(RushlightOps
     Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp ChannelsLast.cpp Compute.cpp Graph.cpp
     Layout.cpp Loops.cpp Map.cpp Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp
     Tensor.cpp Value.cpp Views.cpp
+    Aliases.cpp Minifloats.cpp
     ATen/Activation.cpp
     ATen/Attention.cpp
     ATen/Bag.cpp
@@ -14,9 +15,12 @@ rushlight_library(RushlightOps
     ATen/Convolution.cpp
     ATen/CudaAttention.cpp
     ATen/CudaLayers.cpp
+    ATen/DeformableConvolution.cpp
+    ATen/Detection.cpp
     ATen/Distance.cpp
     ATen/Einsum.cpp
     ATen/Factory.cpp
+    ATen/FakeQuantization.cpp
     ATen/Fourier.cpp
     ATen/GridSample.cpp
     ATen/Indexing.cpp
@@ -26,18 +30,23 @@ rushlight_library(RushlightOps
     ATen/Normalization.cpp
     ATen/Padding.cpp
     ATen/Pooling.cpp
+    ATen/Prims.cpp
     ATen/Quantization.cpp
+    ATen/QuantizedTensor.cpp
     ATen/Query.cpp
     ATen/Random.cpp
     ATen/Rearrangement.cpp
     ATen/Recurrent.cpp
     ATen/Reduction.cpp
+    ATen/ScaledMatmul.cpp
     ATen/Search.cpp
     ATen/Selection.cpp
+    ATen/Sequence.cpp
     ATen/Sorting.cpp
     ATen/Special.cpp
     ATen/Statistics.cpp
     ATen/Taps.cpp
+    ATen/TimeConvolution.cpp
     ATen/Unary.cpp
     ATen/View.cpp
     ATen/Windows.cpp

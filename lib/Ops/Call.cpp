@@ -1,6 +1,8 @@
 /// What every op does around its definition, as its schema dictates.
 #include "rushlight/Ops/Call.h"
 
+#include "ATen/QuantizedTensor.h"
+#include "Minifloats.h"
 #include "Schema.h"
 #include "rushlight/Ops/Define.h"
 
@@ -21,6 +23,8 @@ static bool fitsBase(const Value &value, std::string_view base) {
     return isAnyOf<std::string>(value);
   if (base == "Device")
     return isAnyOf<Device, std::string>(value);
+  if (isAnyOf<std::shared_ptr<Object>>(value))
+    return findQuantized(value) ? base == "Tensor" : base.starts_with("__torch__.");
   // The dialect has no complex numbers, so a tensor of rank 0 stands for one.
   if (const auto *tensor = std::get_if<Tensor>(&value))
     return base == "Tensor" ||
@@ -70,25 +74,8 @@ static Value getOperand(const Schema &schema, const std::vector<Value> &operands
 }
 
 static bool sumsProducts(const Schema &schema) {
-  constexpr std::array names = {"mm",
-                                "bmm",
-                                "mv",
-                                "dot",
-                                "matmul",
-                                "linear",
-                                "addmm",
-                                "addmv",
-                                "baddbmm",
-                                "convolution",
-                                "_convolution",
-                                "conv1d",
-                                "conv2d",
-                                "conv3d",
-                                "conv_transpose1d",
-                                "conv_transpose2d",
-                                "conv_transpose3d"};
-  return std::ranges::any_of(
-      names, [&](const char *name) { return schema.name == format("aten.{}", name); });
+  return schema.isOneOf("mm bmm mv dot matmul linear addmm addmv baddbmm convolution _convolution "
+                        "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d");
 }
 
 /// torch-mlir has no op for a product that is wider than its operands, such as `_int_mm`. It writes
@@ -191,6 +178,9 @@ static void detach(Value &result, const Definition &definition,
 
 std::vector<Value> ops::call(const Definition &definition, const std::vector<Value> &operands,
                              std::optional<DType> declaredType) {
+  for (auto callOnSpecial : {callOnQuantized, callOnMinifloats})
+    if (std::optional<std::vector<Value>> results = callOnSpecial(definition, operands))
+      return *results;
   std::vector<Value> results = invoke(definition, operands, declaredType);
   if (definition.isInPlace) {
     const auto *self = std::get_if<Tensor>(&operands[0]);
@@ -198,6 +188,7 @@ std::vector<Value> ops::call(const Definition &definition, const std::vector<Val
       fail("an in-place op needs a tensor to write to, got {}", operands[0]);
     if (definition.trait == Trait::Pointwise)
       requireNoRepeats(*self);
+    require(isAnyOf<Tensor>(results[0]), "this op has no in-place form");
     writeInPlace(*self, std::get<Tensor>(results[0]));
     return {*self};
   }

@@ -135,6 +135,8 @@ Tensor ops::scatter(Combiner combiner, const Tensor &target, const Tensor &updat
                     const std::vector<Tensor> &indices) {
   requireSameDType(target, update);
   DType dtype = target.getDType();
+  require(combiner == Combiner::Replace || !isMinifloat(dtype), "{} tensors cannot accumulate",
+          dtype);
   if (combiner != Combiner::Replace && isComplex(dtype))
     return applyToParts(combiner, target, [&](Tensor Parts::*part) {
       return scatter(combiner, getParts(target).*part, getParts(update).*part, indices);

@@ -7,7 +7,7 @@ using namespace rushlight;
 using namespace rushlight::ops;
 
 static int getCategory(DType dtype) {
-  return isComplex(dtype) ? 3 : isFloat(dtype) ? 2 : isInteger(dtype);
+  return isComplex(dtype) ? 3 : isFloat(dtype) || isMinifloat(dtype) ? 2 : isInteger(dtype);
 }
 
 bool ops::canCast(DType from, DType to) { return getCategory(from) <= getCategory(to); }
@@ -21,6 +21,7 @@ DType ops::getComplexType(DType component) {
 DType ops::promoteTypes(DType lhs, DType rhs) {
   if (lhs > rhs)
     std::swap(lhs, rhs);
+  require(lhs == rhs || !isMinifloat(rhs), "{} and {} have no common dtype", lhs, rhs);
   if (isComplex(rhs))
     return getComplexType(promoteTypes(getComponentType(lhs), getComponentType(rhs)));
   if (lhs == DType::U8 && rhs == DType::I8)

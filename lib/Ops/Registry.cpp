@@ -20,7 +20,7 @@ static void checkSignature(const Schema &schema, const binding::Function &functi
     if (parameter.isPlacement())
       continue;
     if (next == function.parameters.end() || next->suffix != parameter.suffix ||
-        format(" {} ", next->bases).find(" " + parameter.base + " ") == std::string::npos)
+        !isAmongWords(parameter.base, next->bases))
       fail("the definition of {} does not take '{}' as its schema does", name, parameter.name);
     ++next;
   }
@@ -38,6 +38,7 @@ void OpRegistry::addFunction(std::string_view text, const binding::Function &fun
   Definition definition{Schema::parse(text), function, trait};
   const Schema &schema = definition.schema;
   checkSignature(schema, function);
+  definition.isView = schema.returnsAlias;
   schemas.emplace_back(text);
   auto insert = [&](const std::string &name) {
     if (!definitions.emplace(name + schema.overload, std::make_unique<Definition>(definition))
@@ -76,9 +77,12 @@ static constexpr NamedFamily families[] = {
     family<"Convolution">,
     family<"CudaAttention">,
     family<"CudaLayers">,
+    family<"DeformableConvolution">,
+    family<"Detection">,
     family<"Distance">,
     family<"Einsum">,
     family<"Factory">,
+    family<"FakeQuantization">,
     family<"Fourier">,
     family<"GridSample">,
     family<"Indexing">,
@@ -88,16 +92,21 @@ static constexpr NamedFamily families[] = {
     family<"Normalization">,
     family<"Padding">,
     family<"Pooling">,
+    family<"Prims">,
     family<"Quantization">,
+    family<"QuantizedTensor">,
     family<"Query">,
     family<"Random">,
     family<"Rearrangement">,
     family<"Recurrent">,
     family<"Reduction">,
+    family<"ScaledMatmul">,
     family<"Search">,
     family<"Selection">,
+    family<"Sequence">,
     family<"Sorting">,
     family<"Special">,
+    family<"TimeConvolution">,
     family<"Unary">,
     family<"View">,
 };
@@ -126,7 +135,6 @@ std::vector<Family> ops::listFamilies() {
 /// Names that stand for another with the same operands, in every overload.
 static constexpr auto synonyms = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"_conj_physical", "conj_physical"},
-    {"_embedding_bag_forward_only", "_embedding_bag"},
     {"_unsafe_index", "index"},
     {"_unsafe_index_put", "index_put"},
     {"absolute", "abs"},
@@ -195,5 +203,5 @@ const Definition *ops::findDefinition(std::string_view name) {
     consumePrefix(name, prefix);
   for (std::string_view suffix : {".default", ".functional", ".hacked_twin", "_hacked_twin"})
     dropSuffix(name, suffix);
-  return getRegistry().find(replaceSynonym(name));
+  return getRegistry().find(replaceSynonym(replaceAlias(name)));
 }

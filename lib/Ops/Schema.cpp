@@ -80,6 +80,14 @@ Schema Schema::parse(std::string_view text) {
   return schema;
 }
 
+bool ops::isAmongWords(std::string_view word, std::string_view words) {
+  return format(" {} ", words).find(format(" {} ", word)) != std::string::npos;
+}
+
+bool Schema::isOneOf(std::string_view names) const {
+  return isAmongWords(std::string_view(name).substr(name.find('.') + 1), names);
+}
+
 bool Schema::Parameter::isPlacement() const {
   static constexpr auto names = std::to_array<std::string_view>(
       {"allow_tf32", "assume_unique", "benchmark", "compute_mode", "cudnn_enable", "cudnn_enabled",

@@ -18,6 +18,9 @@ struct Schema {
 
   static Schema parse(std::string_view text);
 
+  /// Whether the name, without its namespace, is one of the words in `names`.
+  bool isOneOf(std::string_view names) const;
+
   /// `aten.add` and `.Tensor`; the overload may be empty.
   std::string name, overload;
   std::vector<Parameter> parameters;
@@ -33,7 +36,15 @@ public:
   Trait trait;
   /// Whether the result is written to the first operand, as by `add_`.
   bool isInPlace = false;
+  /// Whether it is a view, or the copying form of one.
+  bool isView = false;
 };
+
+/// `words` are separated by single spaces.
+bool isAmongWords(std::string_view word, std::string_view words);
+
+/// The name of the definition that `name` stands for, or else `name`.
+std::string replaceAlias(std::string_view name);
 
 /// The dtype that PyTorch numbers `code`, if Rushlight has it.
 std::optional<DType> decodeDType(int64_t code);

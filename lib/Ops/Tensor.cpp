@@ -1,3 +1,4 @@
+#include "Minifloats.h"
 #include "rushlight/Ops/Define.h"
 
 using namespace rushlight;
@@ -53,6 +54,8 @@ static int64_t wrapInteger(int64_t value, DType dtype) {
 }
 
 Tensor Tensor::fromInteger(SymInt value, DType dtype) {
+  if (isMinifloat(dtype))
+    return convertMinifloat(fromInteger(value), dtype);
   if (dtype == DType::Bool) {
     Range range = value.getRange();
     bool isBit = range.min >= 0 && range.max <= 1;
@@ -71,6 +74,8 @@ Tensor Tensor::fromInteger(SymInt value, DType dtype) {
 }
 
 Tensor Tensor::fromFloat(double value, DType dtype) {
+  if (isMinifloat(dtype))
+    return convertMinifloat(fromFloat(value), dtype);
   if (isFloat(dtype))
     return Tensor({{}, decodeFloat(encodeFloat(value, dtype), dtype)}, dtype, {});
   if (dtype == DType::Bool)
@@ -124,6 +129,8 @@ std::optional<double> Tensor::getKnownFloat() const {
 Tensor Tensor::to(DType dtype) const {
   if (dtype == getDType())
     return isNumber() ? copy() : *this;
+  if (isMinifloat(dtype) || isMinifloat(getDType()))
+    return convertMinifloat(*this, dtype);
   if (isComplex(dtype) || isComplex(getDType())) {
     auto [real, imag] = getParts(*this);
     if (dtype == DType::Bool)

@@ -91,11 +91,12 @@ static void fillFloats(const HostTensor &tensor, uint64_t stream, ThreadPool &po
   });
 }
 
-/// Half precision is so coarse that a table of the middles of the bins is precise enough.
-static void fillHalves(const HostTensor &tensor, uint64_t stream, ThreadPool &pool,
-                       const Distribution &distribution) {
+/// Floats of up to 16 bits are so coarse that a table of the middles of the bins is precise enough.
+template <typename Bits>
+static void fillFromTable(const HostTensor &tensor, uint64_t stream, ThreadPool &pool,
+                          const Distribution &distribution) {
   auto sample = makeSampler(distribution);
-  std::array<uint16_t, binCount> values;
+  std::array<Bits, binCount> values;
   for (uint32_t bin = 0; bin < binCount; ++bin)
     values[bin] = encodeFloat(sample((2 * bin + 1) << (fractionBits - 1)),
                               getComponentType(tensor.type.dtype));
@@ -136,8 +137,15 @@ static HostTensor generate(const HostType &type, const Distribution &distributio
   case DType::F64:
     fillFloats<double>(tensor, stream, pool, distribution);
     break;
+  case DType::F16:
+  case DType::BF16:
+    fillFromTable<uint16_t>(tensor, stream, pool, distribution);
+    break;
+  case DType::F4E2M1FNx2:
+    fillIntegers<uint8_t>(tensor, stream, pool, 256);
+    break;
   default:
-    fillHalves(tensor, stream, pool, distribution);
+    fillFromTable<uint8_t>(tensor, stream, pool, distribution);
   }
   return tensor;
 }

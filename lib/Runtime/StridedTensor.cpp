@@ -4,8 +4,12 @@
 
 using namespace rushlight;
 
-uint8_t rushlight::getDLPackCode(DType dtype) {
+static uint8_t getDLPackCode(DType dtype) {
   enum Code : uint8_t { Int, UInt, Float, BFloat = 4, Complex, Bool };
+  // In the order of DType.
+  constexpr uint8_t minifloatCodes[] = {10, 12, 11, 13, 14, 17};
+  if (isMinifloat(dtype))
+    return minifloatCodes[int(dtype) - int(DType::F8E4M3FN)];
   return dtype == DType::Bool   ? Bool
          : dtype == DType::U8   ? UInt
          : dtype == DType::BF16 ? BFloat
@@ -14,10 +18,15 @@ uint8_t rushlight::getDLPackCode(DType dtype) {
                                 : Complex;
 }
 
-std::optional<DType> rushlight::findDLPackType(uint8_t code, int bits) {
-  for (int number = 0; number <= int(DType::C128); ++number)
-    if (auto dtype = DType(number); getDLPackCode(dtype) == code && getByteSize(dtype) * 8 == bits)
-      return dtype;
+DLPackType rushlight::getDLPackType(DType dtype) {
+  uint16_t lanes = dtype == DType::F4E2M1FNx2 ? 2 : 1;
+  return {getDLPackCode(dtype), uint8_t(getByteSize(dtype) * 8 / lanes), lanes};
+}
+
+std::optional<DType> rushlight::findDLPackType(DLPackType type) {
+  for (int number = 0; number <= int(DType::F4E2M1FNx2); ++number)
+    if (getDLPackType(DType(number)) == type)
+      return DType(number);
   return std::nullopt;
 }
 

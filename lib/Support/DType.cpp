@@ -1,5 +1,7 @@
 #include "rushlight/Support/DType.h"
 
+#include "rushlight/Support/Minifloats.h"
+
 #include <array>
 #include <bit>
 #include <cmath>
@@ -60,6 +62,8 @@ std::optional<DType> rushlight::parseDType(std::string_view name) {
 }
 
 uint64_t rushlight::encodeFloat(double value, DType dtype) {
+  if (isFloat8(dtype))
+    return encodeFloat8(float(value), dtype);
   uint32_t single = std::bit_cast<uint32_t>(float(value));
   switch (dtype) {
   case DType::F16:
@@ -74,6 +78,8 @@ uint64_t rushlight::encodeFloat(double value, DType dtype) {
 }
 
 double rushlight::decodeFloat(uint64_t bits, DType dtype) {
+  if (isFloat8(dtype))
+    return decodeFloat8(bits, dtype);
   switch (dtype) {
   case DType::F16:
     return float(std::bit_cast<Half>(uint16_t(bits)));

@@ -36,6 +36,18 @@ Type getElementType(mlir::MLIRContext *context, DType dtype) {
     return builder.getF32Type();
   case DType::F64:
     return builder.getF64Type();
+  case DType::F8E4M3FN:
+    return builder.getType<mlir::Float8E4M3FNType>();
+  case DType::F8E5M2:
+    return builder.getType<mlir::Float8E5M2Type>();
+  case DType::F8E4M3FNUZ:
+    return builder.getType<mlir::Float8E4M3FNUZType>();
+  case DType::F8E5M2FNUZ:
+    return builder.getType<mlir::Float8E5M2FNUZType>();
+  case DType::F8E8M0FNU:
+    return builder.getType<mlir::Float8E8M0FNUType>();
+  case DType::F4E2M1FNx2: // The sizes count pairs, as in PyTorch.
+    return builder.getType<mlir::Float4E2M1FNType>();
   default:
     return builder.getIntegerType(8 * getByteSize(dtype), /*isSigned=*/dtype != DType::U8);
   }
@@ -49,7 +61,8 @@ std::optional<DType> getDType(Type elementType) {
     if (elementType.isSignedInteger(width) || elementType.isSignlessInteger(width))
       return dtype;
   for (DType dtype : {DType::F32, DType::F16, DType::BF16, DType::F64, DType::Bool, DType::U8,
-                      DType::C32, DType::C64, DType::C128})
+                      DType::C32, DType::C64, DType::C128, DType::F8E4M3FN, DType::F8E5M2,
+                      DType::F8E4M3FNUZ, DType::F8E5M2FNUZ, DType::F8E8M0FNU, DType::F4E2M1FNx2})
     if (elementType == getElementType(elementType.getContext(), dtype))
       return dtype;
   return std::nullopt;

@@ -140,7 +140,8 @@ static bool givesTensors(const Values &results) {
 Values callAndRecord(Interpreter &interpreter, const Rule &rule, Operation *op,
                      const Values &operands, std::optional<DType> declaredType) {
   Keeping keeping = getKeeping(interpreter.moduleTrace.options, rule);
-  if (keeping == Keeping::Never)
+  // An object, such as a quantised tensor, exists only in the trace.
+  if (keeping == Keeping::Never || llvm::any_of(operands, holds<std::shared_ptr<ops::Object>>))
     return ops::call(*rule.definition, operands, declaredType);
 
   std::string name = getPureName(rule);

@@ -1,4 +1,5 @@
-/// Constants, literals, casts, copies and annotations of the Torch dialect.
+/// Constants, literals, casts, copies and annotations of the Torch dialect, and the ops that change
+/// the sizes of a tensor.
 #include "Interpreter.h"
 
 namespace rushlight::trace {
@@ -32,8 +33,91 @@ static Value unwrapOptional(const Value &value) {
   return maybe->value;
 }
 
+/// Whether the op neither keeps a tensor anywhere nor takes one from there.
+static bool handlesTensorsLocally(Interpreter &interpreter, Operation *op) {
+  if (!op)
+    return false;
+  const Rule &rule = interpreter.moduleTrace.rules.find(op);
+  return rule.definition || (rule.apply && rule.evaluate) ||
+         mlir::isa<CopyToNonValueTensorOp, CopyToValueTensorOp, TensorStaticInfoCastOp>(op);
+}
+
+/// Makes each name of `old` stand for `replacement` from `op` on. A Tensor cannot change its sizes,
+/// so all its names must be values of the block.
+static Values rename(Interpreter &interpreter, Operation *op, const Tensor &old,
+                     const Value &replacement) {
+  auto rebind = [&](mlir::Value name) {
+    Value held = interpreter.get(name);
+    if (!holds<Tensor>(held) || !as<Tensor>(held).isSameAs(old))
+      return;
+    auto isLocal = [&](Operation *user) {
+      Operation *outer = op->getBlock()->findAncestorOpInBlock(*user);
+      return !outer->isBeforeInBlock(op) || handlesTensorsLocally(interpreter, user);
+    };
+    if (!handlesTensorsLocally(interpreter, name.getDefiningOp()) ||
+        !llvm::all_of(name.getUsers(), isLocal))
+      failAtLimit("changing the sizes of an argument, or of a tensor that is held elsewhere, is "
+                  "not supported");
+    interpreter.set(name, replacement);
+  };
+  if (!mlir::isa<FuncOp>(op->getParentOp()) || !op->getParentRegion()->hasOneBlock())
+    failAtLimit("changing the sizes of a tensor in a branch or a loop is not supported");
+  llvm::for_each(op->getBlock()->getArguments(), rebind);
+  for (Operation &earlier : llvm::make_range(op->getBlock()->begin(), op->getIterator()))
+    llvm::for_each(earlier.getResults(), rebind);
+  return {replacement};
+}
+
+/// PyTorch resizes an `out` that has another number of elements.
+static std::optional<Values> countIntoResized(Interpreter &interpreter, Operation *op,
+                                              const Values &operands) {
+  if (operands.size() != 4)
+    return std::nullopt;
+  auto out = as<Tensor>(operands[3]);
+  auto range =
+      as<Tensor>(callAten("aten.arange.start_step", {operands[0], operands[1], operands[2],
+                                                     SymInt(ops::encodeDType(out.getDType()))}));
+  if (out.getElementCount() != 0 && !eq(out.getElementCount(), range.getElementCount()).isFalse())
+    return std::nullopt;
+  return rename(interpreter, op, out, range);
+}
+
+/// Only an empty tensor can outgrow its storage, as the views of any other would have to follow.
+static std::optional<Values> resizeInPlace(Interpreter &interpreter, Operation *op,
+                                           const Values &operands) {
+  if (operands.size() < 2)
+    return std::nullopt;
+  auto self = as<Tensor>(operands[0]);
+  auto resized = as<Tensor>(callAten("aten.resize", operands));
+  if (resized.getSizes() == self.getSizes())
+    return std::nullopt;
+  if (self.getElementCount() == 0 && !self.isView())
+    return rename(interpreter, op, self, resized);
+  return rename(
+      interpreter, op, self,
+      callAten("aten.as_strided", {self, operands[1], callAten("aten.stride", {resized})}));
+}
+
+static void addReshaping(Rules &rules) {
+  for (std::string name :
+       {"squeeze_", "squeeze_.dim", "squeeze_.dims", "t_", "transpose_", "unsqueeze_"}) {
+    std::string view =
+        name == "transpose_" ? "transpose.int" : std::string(name).erase(name.find('_'), 1);
+    Rule &rule = rules.addVariadic("aten." + name, [view](const Values &operands) {
+      return Values{callAten("aten." + view, operands)};
+    });
+    rule.evaluate = [&rule](Interpreter &interpreter, Operation *op) {
+      Values operands = interpreter.get(op->getOperands()), results = rule.apply(operands);
+      return rename(interpreter, op, as<Tensor>(operands.front()), results.front());
+    };
+  }
+  rules.addSpecialCase("aten.arange.start_out", countIntoResized);
+  rules.addSpecialCase("aten.resize_", resizeInPlace);
+}
+
 void addTorchRules(Rules &rules) {
   addConstants(rules);
+  addReshaping(rules);
 
   rules.addOp<DerefineOp, TensorStaticInfoCastOp>(
       [](Interpreter &interpreter, auto op) { return interpreter.get(op.getOperand()); });

@@ -2,14 +2,17 @@
 
 #include "DeviceArray.h"
 #include "rushlight/Runtime/Cuda/CudaDevice.h"
+#include "rushlight/Support/Minifloats.h"
 
 #include <algorithm>
+#include <array>
 
 using namespace rushlight;
 using namespace rushlight::python;
 
 nb::dlpack::dtype python::toDLPack(DType dtype) {
-  return {getDLPackCode(dtype), uint8_t(getByteSize(dtype) * 8), 1};
+  auto [code, bits, lanes] = getDLPackType(dtype);
+  return {code, bits, lanes};
 }
 
 namespace {
@@ -126,10 +129,43 @@ static bool promisesWritableMemory(nb::handle object) {
   return PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned");
 }
 
-/// The bfloat16 of the package ml_dtypes, which NumPy cannot export.
-static bool isNumPyBFloat16(nb::handle object) {
-  return nb::hasattr(object, "__array_interface__") &&
-         std::string_view(nb::str(nb::getattr(object, "dtype", nb::none())).c_str()) == "bfloat16";
+const char *python::getPythonName(DType dtype) {
+  constexpr std::array names = {"bool",
+                                "uint8",
+                                "int8",
+                                "int16",
+                                "int32",
+                                "int64",
+                                "float16",
+                                "bfloat16",
+                                "float32",
+                                "float64",
+                                "complex32",
+                                "complex64",
+                                "complex128",
+                                "float8_e4m3fn",
+                                "float8_e5m2",
+                                "float8_e4m3fnuz",
+                                "float8_e5m2fnuz",
+                                "float8_e8m0fnu",
+                                "float4_e2m1fn_x2"};
+  return names[size_t(dtype)];
+}
+
+/// The package ml_dtypes gives NumPy these, which it can neither export nor import.
+static bool isNumPyExtension(DType dtype) { return dtype == DType::BF16 || isFloat8(dtype); }
+static DType getBitsType(DType extension) {
+  return extension == DType::BF16 ? DType::I16 : DType::I8;
+}
+
+static std::optional<DType> findNumPyExtension(nb::handle object) {
+  if (!nb::hasattr(object, "__array_interface__"))
+    return std::nullopt;
+  std::string name = nb::str(nb::getattr(object, "dtype", nb::none())).c_str();
+  for (int number = 0; number <= int(DType::F4E2M1FNx2); ++number)
+    if (auto dtype = DType(number); isNumPyExtension(dtype) && name == getPythonName(dtype))
+      return dtype;
+  return std::nullopt;
 }
 
 [[noreturn]] static void rejectKind(nb::handle object) {
@@ -162,11 +198,10 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
   };
   std::optional<DType> dtype;
   if (tryToBorrow() && array.is_valid()) {
-    if (array.dtype().lanes == 1)
-      dtype = findDLPackType(array.dtype().code, array.dtype().bits);
-  } else if (isNumPyBFloat16(object)) {
-    source = object.attr("view")("uint16");
-    dtype = tryToBorrow() ? std::optional(DType::BF16) : std::nullopt;
+    dtype = findDLPackType({array.dtype().code, array.dtype().bits, array.dtype().lanes});
+  } else if (std::optional<DType> extension = findNumPyExtension(object)) {
+    source = object.attr("view")(getPythonName(getBitsType(*extension)));
+    dtype = tryToBorrow() ? extension : std::nullopt;
   }
   if (!array.is_valid())
     rejectKind(object);
@@ -195,10 +230,10 @@ BorrowedArray::BorrowedArray(nb::handle object, bool isWritten, const AxisOrder 
     requireStorage(*this, *place);
 }
 
-static nb::object findNumPyBFloat16() try {
-  return nb::module_::import_("ml_dtypes").attr("bfloat16");
+static nb::object importNumPyExtension(DType dtype) try {
+  return nb::module_::import_("ml_dtypes").attr(getPythonName(dtype));
 } catch (const nb::python_error &) {
-  fail("a result is bf16, which NumPy lacks; install ml_dtypes, or pass torch tensors");
+  fail("a result is {}, which NumPy lacks; install ml_dtypes, or pass torch tensors", dtype);
 }
 
 nb::capsule python::keepAlive(const Buffer &buffer) {
@@ -232,9 +267,10 @@ nb::object python::toArray(const HostTensor &tensor, Framework framework, const 
   DType dtype = tensor.type.dtype;
   if (framework == Framework::Torch)
     return findTorch()->fromCapsule(share.operator()<>(toDLPack(dtype)));
-  if (dtype == DType::C32)
-    fail("a result is c32, which NumPy lacks; pass torch tensors");
-  if (dtype == DType::BF16)
-    return share.operator()<nb::numpy>(nb::dtype<uint16_t>()).attr("view")(findNumPyBFloat16());
+  if (dtype == DType::C32 || dtype == DType::F4E2M1FNx2)
+    fail("a result is {}, which NumPy lacks; pass torch tensors", dtype);
+  if (isNumPyExtension(dtype))
+    return share.operator()<nb::numpy>(toDLPack(getBitsType(dtype)))
+        .attr("view")(importNumPyExtension(dtype));
   return share.operator()<nb::numpy>(toDLPack(dtype));
 }

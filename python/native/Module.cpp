@@ -105,13 +105,6 @@ static void saveArrays(const std::string &path, const nb::dict &arrays) {
   files.commit();
 }
 
-const char *python::getPythonName(DType dtype) {
-  constexpr std::array names = {"bool",      "uint8",     "int8",      "int16",   "int32",
-                                "int64",     "float16",   "bfloat16",  "float32", "float64",
-                                "complex32", "complex64", "complex128"};
-  return names[size_t(dtype)];
-}
-
 static nb::list describe(const std::vector<InputSpec> &specs) {
   nb::list described;
   for (const InputSpec &spec : specs) {

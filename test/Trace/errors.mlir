@@ -42,8 +42,8 @@ func.func @list_input(%x: !torch.list<int>) {
 
 // -----
 
-// expected-error @+1 {{input 0: the element type f8E5M2 is not supported}}
-func.func @float8(%x: !torch.vtensor<[2],f8E5M2>) {
+// expected-error @+1 {{input 0: the element type f8E3M4 is not supported}}
+func.func @float8(%x: !torch.vtensor<[2],f8E3M4>) {
   return
 }
 

@@ -46,6 +46,12 @@ DTYPES = {
     torch.complex128: (10, "complex<f64>"),
     torch.bool: (11, "i1"),
     torch.bfloat16: (15, "bf16"),
+    torch.float8_e5m2: (23, "f8E5M2"),
+    torch.float8_e4m3fn: (24, "f8E4M3FN"),
+    torch.float8_e5m2fnuz: (25, "f8E5M2FNUZ"),
+    torch.float8_e4m3fnuz: (26, "f8E4M3FNUZ"),
+    torch.float8_e8m0fnu: (44, "f8E8M0FNU"),
+    torch.float4_e2m1fn_x2: (45, "f4E2M1FN"),
 }
 CODES = {dtype: code for dtype, (code, _) in DTYPES.items()} | {
     torch.strided: 0,
@@ -331,8 +337,9 @@ def as_array(tensor):
 
 def as_tensor(value):
     if isinstance(value, np.ndarray):
-        if value.dtype.name == "bfloat16":
-            return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+        if value.dtype.name.startswith(("bfloat16", "float8")):
+            bits = torch.from_numpy(value.view(f"i{value.itemsize}"))
+            return bits.view(getattr(torch, value.dtype.name))
         return torch.from_numpy(value)
     if value is None or isinstance(value, torch.Tensor):
         return value

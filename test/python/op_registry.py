@@ -42,6 +42,7 @@ def write_page():
             f"Rushlight defines these {len(read_names())} overloads, among them all that PyTorch "
             "tags `core`. Each view also has its copying form (`transpose_copy`), and each other "
             "op its in-place form (`add_`). The tracer handles numbers, strings and containers. "
+            "A prim that does what an ATen op does, such as `prims.sin`, is another name of it. "
             "[Numerics](numerics.md) says how results compare with PyTorch's, and lists the limits "
             "of single ops. `python test/python/op_registry.py` writes this page.",
             100,

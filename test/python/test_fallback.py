@@ -133,7 +133,7 @@ def test_a_custom_op_writes_an_input_where_it_lies():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: (x * 3).to(torch.float8_e4m3fn).float() + 1, "float8_e4m3fn is not supported"),
+        (lambda x: (x * 3).to(torch.uint16).float() + 1, "uint16 is not supported"),
         (lambda x: (torch.complex(x, x).tanh() * x.lgamma()).tanh(), "aten.tanh: "),
         (lambda x: x.as_strided([2, 2], [1, 3], 1) + 1, "depends on the strides"),
     ],

@@ -19,6 +19,7 @@ for module in pkgutil.iter_modules(op_cases.__path__):
 
 # PyTorch's schemas hide that these may return their operand, or views of it.
 UNDECLARED_ALIASES = {"broadcast_tensors", "dropout", "feature_dropout", "meshgrid", "type_as"}
+UNDECLARED_ALIASES |= {"_cast_Float", "_cast_Long", "atleast_1d", "atleast_2d", "atleast_3d"}
 
 
 def list_runs():
@@ -40,6 +41,7 @@ def test_agrees_with_pytorch(name, flags):
 
 
 def test_schemas_are_pytorchs():
+    import_module("torchvision")
     for schema in op_registry.read_schemas():
         text = str(schema).replace("b|a", "a|b")
         if schema.name.removeprefix("aten::") in UNDECLARED_ALIASES:

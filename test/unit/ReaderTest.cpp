@@ -26,7 +26,7 @@ TEST(Reader, KeepsTheNamesOfResults) {
 
 TEST(Reader, MapsElementTypesToDTypes) {
   mlir::MLIRContext context;
-  for (int i = 0; i <= int(DType::C128); ++i)
+  for (int i = 0; i <= int(DType::F4E2M1FNx2); ++i)
     EXPECT_EQ(torch::getDType(torch::getElementType(&context, DType(i))), DType(i));
   EXPECT_EQ(torch::getDType(mlir::IntegerType::get(&context, 64)), DType::I64);
   EXPECT_EQ(torch::getDType(mlir::IntegerType::get(&context, 4)), std::nullopt);

@@ -46,7 +46,9 @@ TEST_F(ValueSyntax, MistakesNameTheFlagAndTheCause) {
   EXPECT_ERROR(reprint({"i8=256"}), "fits in i8");
   EXPECT_ERROR(reprint({"f16=1e9"}), "fits in f16");
   EXPECT_ERROR(reprint({"?x2xf32"}), "'?' is not a size");
-  EXPECT_ERROR(reprint({"2xf8E5M2"}), "not an element type");
+  EXPECT_ERROR(reprint({"2xf8E3M4"}), "not an element type");
+  EXPECT_ERROR(reprint({"f8E4M3FN=500"}), "fits in f8E4M3FN");
+  EXPECT_ERROR(reprint({"f8E4M3FNUZ=500"}), "fits in f8E4M3FNUZ");
   EXPECT_ERROR(reprint({"data.npy"}), "write @FILE");
   EXPECT_ERROR(reprint({"1:2", "1:3"}), "given twice");
 }

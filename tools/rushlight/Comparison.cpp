@@ -27,11 +27,11 @@ std::string tool::findDifference(const HostTensor &got, const HostTensor &want,
     return format("the type is {}, but {} is expected", formatType(got.type),
                   formatType(want.type));
   DType dtype = got.type.dtype, component = getComponentType(dtype);
-  bool isExact = tolerances.isExact || isIntegerOrBool(dtype);
+  bool isExact = tolerances.isExact || isIntegerOrBool(dtype) || isMinifloat(dtype);
   double absolute = isExact ? 0 : tolerances.absolute.at(component);
   double relative = isExact ? 0 : tolerances.relative;
   auto matchesAt = [&](int64_t at) {
-    return isFloat(component) ? isClose(getFloat(got, at), getFloat(want, at), absolute, relative)
+    return holdsFloats(dtype) ? isClose(getFloat(got, at), getFloat(want, at), absolute, relative)
                               : getInteger(got, at) == getInteger(want, at);
   };
   int64_t count = got.type.getElementCount(), differing = 0, first = 0;

@@ -1,6 +1,7 @@
 #include "Elements.h"
 
 #include "rushlight/Support/Error.h"
+#include "rushlight/Support/Minifloats.h"
 #include "rushlight/Support/Parse.h"
 
 #include <algorithm>
@@ -13,11 +14,11 @@ using namespace rushlight;
 using namespace rushlight::tool;
 
 /// The names that differ from Rushlight's own.
-static constexpr std::pair<std::string_view, DType> ireeNames[] = {{"i1", DType::Bool},
-                                                                   {"ui8", DType::U8},
-                                                                   {"cf32", DType::C32},
-                                                                   {"cf64", DType::C64},
-                                                                   {"cf128", DType::C128}};
+static constexpr std::pair<std::string_view, DType> ireeNames[] = {
+    {"i1", DType::Bool},  {"ui8", DType::U8},     {"cf32", DType::C32},
+    {"cf64", DType::C64}, {"cf128", DType::C128}, {"f4E2M1FN", DType::F4E2M1FNx2}};
+
+bool tool::holdsFloats(DType dtype) { return isFloat(getComponentType(dtype)) || isFloat8(dtype); }
 
 std::optional<DType> tool::parseElementType(std::string_view name) {
   for (auto [ireeName, dtype] : ireeNames)
@@ -45,7 +46,7 @@ HostType tool::parseType(std::string_view text) {
   if (!dtype)
     fail(ErrorKind::Usage,
          "'{}' is not an element type; the types are i1, ui8, i8, i16, i32, i64, f16, bf16, "
-         "f32, f64, cf32, cf64 and cf128",
+         "f32, f64, cf32, cf64, cf128, and minifloats such as f8E4M3FN",
          text);
   type.dtype = *dtype;
   return type;
@@ -73,7 +74,11 @@ static uint64_t parseInteger(std::string_view text, DType dtype) {
 static uint64_t parseFloat(std::string_view text, DType dtype) {
   std::optional<double> value = parseNumber<double>(text);
   uint64_t bits = encodeFloat(value.value_or(0), dtype);
-  if (!value || std::isinf(decodeFloat(bits, dtype)) != std::isinf(*value))
+  double stored = decodeFloat(bits, dtype);
+  // This one dtype takes whatever is too large for its greatest number, 448.
+  bool saturates = value && dtype == DType::F8E4M3FN && std::abs(*value) > 464;
+  if (!value || saturates || std::isinf(stored) != std::isinf(*value) ||
+      std::isnan(stored) != std::isnan(*value))
     fail(ErrorKind::Usage, "'{}' is not a number that fits in {}", text, dtype);
   return bits;
 }
@@ -85,7 +90,7 @@ static std::vector<uint64_t> parseNumbers(std::string_view text, DType dtype) {
     end = text.find_first_of(separators, at);
     std::string_view word = text.substr(at, end - at);
     consumePrefix(word, "+");
-    numbers.push_back(isFloat(dtype) ? parseFloat(word, dtype) : parseInteger(word, dtype));
+    numbers.push_back(holdsFloats(dtype) ? parseFloat(word, dtype) : parseInteger(word, dtype));
   }
   return numbers;
 }
@@ -117,7 +122,8 @@ static uint64_t getBits(const HostTensor &tensor, int64_t index, int64_t width) 
 
 int64_t tool::getInteger(const HostTensor &tensor, int64_t index) {
   int64_t width = getByteSize(tensor.type.dtype);
-  int64_t signShift = tensor.type.dtype == DType::U8 ? 0 : 64 - 8 * width;
+  int64_t signShift =
+      tensor.type.dtype == DType::U8 || isMinifloat(tensor.type.dtype) ? 0 : 64 - 8 * width;
   return int64_t(getBits(tensor, index, width) << signShift) >> signShift;
 }
 
@@ -144,8 +150,8 @@ std::string tool::formatElement(const HostTensor &tensor, int64_t index, int dig
   if (isComplex(tensor.type.dtype))
     return format("({},{})", formatFloat(getFloat(tensor, 2 * index), digits),
                   formatFloat(getFloat(tensor, 2 * index + 1), digits));
-  return isFloat(tensor.type.dtype) ? formatFloat(getFloat(tensor, index), digits)
-                                    : std::to_string(getInteger(tensor, index));
+  return holdsFloats(tensor.type.dtype) ? formatFloat(getFloat(tensor, index), digits)
+                                        : std::to_string(getInteger(tensor, index));
 }
 
 namespace {

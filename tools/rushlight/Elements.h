@@ -23,4 +23,7 @@ std::string formatElement(const HostTensor &tensor, int64_t index, int digits = 
 /// Elements past the first `maxElements` are shown as `...`.
 std::string formatTensor(const HostTensor &tensor, int64_t maxElements);
 
+/// Whether `getFloat` reads it. A pair of 4-bit floats is written as the integer of its byte.
+bool holdsFloats(DType dtype);
+
 } // namespace rushlight::tool

@@ -31,7 +31,7 @@ void tool::takeKeptValues(const KeptValues &kept, std::vector<HostTensor> &resul
 }
 
 static bool isFinite(const HostTensor &tensor) {
-  if (!tensor.data || isIntegerOrBool(tensor.type.dtype))
+  if (!tensor.data || !holdsFloats(tensor.type.dtype))
     return true;
   int64_t count = tensor.type.getElementCount() * (isComplex(tensor.type.dtype) ? 2 : 1);
   for (int64_t index = 0; index < count; ++index)

@@ -6,9 +6,15 @@
 
 namespace rushlight {
 
-/// DLPack's code for the kind of a dtype. With the count of bits, it names the dtype.
-uint8_t getDLPackCode(DType dtype);
-std::optional<DType> findDLPackType(uint8_t code, int bits);
+/// The fields of DLPack's `DLDataType`.
+struct DLPackType {
+  uint8_t code, bits;
+  uint16_t lanes;
+  bool operator==(const DLPackType &) const = default;
+};
+
+DLPackType getDLPackType(DType dtype);
+std::optional<DType> findDLPackType(DLPackType type);
 /// Whether a DLPack device means host memory. That includes memory that CUDA or ROCm has pinned.
 bool isHostMemory(int32_t dlpackDeviceType);
 

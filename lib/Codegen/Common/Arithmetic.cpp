@@ -1,7 +1,9 @@
 #include "Arithmetic.h"
 
 #include "Elementary/Elementary.h"
+#include "Minifloats.h"
 #include "rushlight/Support/Error.h"
+#include "rushlight/Support/Minifloats.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -225,6 +227,12 @@ static Value truncateToInteger(CodeBuilder &b, Value x, DType to) {
 Value codegen::emitCast(CodeBuilder &b, Value x, DType from, DType to) {
   if (from == to)
     return x;
+  if (from == DType::F4E2M1FNx2 || to == DType::F4E2M1FNx2)
+    fail("4-bit floats cannot be converted one by one");
+  if (isFloat8(from))
+    return emitCast(b, widenFloat8(b, x, from), DType::F32, to);
+  if (isFloat8(to))
+    return roundToFloat8(b, emitCast(b, x, from, DType::F32), to);
   if (isHalf(from))
     return emitCast(b, widenHalf(b, x, from), DType::F32, to);
   // Every byte is a bf16, so the low half of its float is zero.

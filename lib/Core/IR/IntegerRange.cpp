@@ -82,7 +82,7 @@ class RangeFinder {
 public:
   OptionalRange find(Value value) {
     DType dtype = getTensorType(value).getDType();
-    if (isComplex(dtype))
+    if (isComplex(dtype) || isMinifloat(dtype))
       return std::nullopt;
     Range exact = getExactRange(dtype);
     OptionalRange range = --opsLeft < 0 ? std::nullopt : infer(skipViews(value).getDefiningOp());

@@ -46,7 +46,7 @@ ExpansionTree::ExpansionTree(Value start, Indices indices, llvm::ArrayRef<Operat
   DType dtype = getTensorType(value).getDType();
   bool isComputed = llvm::isa_and_present<ConstantOp, SizeOp, IotaOp>(op);
   bytes = isComputed ? 0 : elements * getByteSize(dtype);
-  integerBytes = isInteger(dtype) ? bytes : 0;
+  integerBytes = isInteger(dtype) || isMinifloat(dtype) ? bytes : 0;
   if ((!llvm::isa_and_present<MapOp, CastOp>(op) && !isLookup(op)) || --search.stepsLeft < 0)
     return;
 

@@ -129,9 +129,10 @@ private:
   Value fold(CastOp op) {
     if (Value half = getWidenedHalf(op.getInput()))
       return make<CastOp>(op, op.getType(), half);
-    // Every dtype of more than a byte holds all values of one that has a byte.
+    // Every dtype of more than a byte holds all integers of one byte.
     if (auto inner = op.getInput().getDefiningOp<CastOp>();
         inner && getByteSize(inner.getInput().getType().getDType()) == 1 &&
+        !isMinifloat(inner.getInput().getType().getDType()) &&
         getByteSize(inner.getType().getDType()) > 1)
       return make<CastOp>(op, op.getType(), inner.getInput());
     return foldIdentity(op);

@@ -23,7 +23,7 @@ static Tensor findBags(const Tensor &given, SymInt count) {
 /// Also gives the bag of each index, the size of each bag, and the rows that hold the maxima.
 static auto embeddingBag(const Tensor &weight, const Tensor &indices, const Tensor &offsets,
                          bool /*scalesGradient*/, int64_t code, const OptionalTensor &sampleWeights,
-                         bool hasLastOffset, int64_t paddingIndex) {
+                         bool hasLastOffset, SymInt paddingIndex) {
   requireRank(weight, 2, "the weight");
   requireRank(indices, 1, "the indices");
   require(code >= 0 && code <= 2, "there is no mode with code {}", code);
@@ -40,8 +40,9 @@ static auto embeddingBag(const Tensor &weight, const Tensor &indices, const Tens
   // Padding, and whatever follows a last offset, goes to a spare bag.
   Tensor ownBags = findBags(offsets, indices.getSize(0));
   SymInt bagCount = offsets.getSize(0) - hasLastOffset;
-  Tensor bags = paddingIndex < 0 ? ownBags : where(equal(rows, paddingIndex), bagCount, ownBags);
-  bool hasSpare = paddingIndex >= 0 || hasLastOffset;
+  bool hasPadding = !(paddingIndex < 0).isTrue();
+  Tensor bags = !hasPadding ? ownBags : where(equal(rows, paddingIndex), bagCount, ownBags);
+  bool hasSpare = hasPadding || hasLastOffset;
   auto collect = [&](Combiner combiner, const Operand &start, const Tensor &each) {
     return scatter(combiner,
                    full(withSize(each.getSizes(), 0, bagCount + hasSpare), start, each.getDType()),
@@ -69,32 +70,37 @@ static auto embeddingBag(const Tensor &weight, const Tensor &indices, const Tens
                       finish(best, index));
   // The gradient of a sum needs no sizes, and PyTorch's fast kernel for it finds no bags.
   auto isDense = [](const Tensor &tensor) { return tensor.getLayout().strides.back() == 1; };
-  bool isFast = weight.getDType() != DType::F64 && paddingIndex < 0 && isDense(weight) &&
+  bool isFast = weight.getDType() != DType::F64 && !hasPadding && isDense(weight) &&
                 (!sampleWeights || isDense(*sampleWeights));
   Tensor zeros = full({bagCount}, 0, index);
   return std::tuple(finish(output, weight.getDType()),
                     isFast ? full({0}, 0, index) : ownBags.to(index), zeros, zeros);
 }
 
-static auto embeddingBagWithPadding(const Tensor &weight, const Tensor &indices,
-                                    const Tensor &offsets, bool scalesGradient, int64_t mode,
-                                    const OptionalTensor &sampleWeights, bool hasLastOffset,
-                                    std::optional<int64_t> paddingIndex) {
-  if (paddingIndex && *paddingIndex < 0) {
-    require(weight.getSize(0).isConstant(),
-            "a negative padding index needs a weight of known size");
-    *paddingIndex += weight.getSize(0).getConstantTerm();
-  }
-  if (paddingIndex)
-    require(*paddingIndex >= 0 && *paddingIndex < weight.getSize(0),
-            "the padding index is not a row of {}", weight);
-  auto [output, bags, sizes, best] =
-      embeddingBag(weight, indices, offsets, scalesGradient, mode, sampleWeights, hasLastOffset,
-                   paddingIndex.value_or(-1));
-  // Without a gradient to serve, PyTorch gives a sum one of these zeros for each offset.
+static auto embeddingBagWithoutGradient(const Tensor &weight, const Tensor &indices,
+                                        const Tensor &offsets, bool scalesGradient, int64_t mode,
+                                        const OptionalTensor &sampleWeights, bool hasLastOffset,
+                                        SymInt paddingIndex) {
+  auto [output, bags, sizes, best] = embeddingBag(weight, indices, offsets, scalesGradient, mode,
+                                                  sampleWeights, hasLastOffset, paddingIndex);
+  // PyTorch then gives a sum one of these zeros for each offset.
   if (BagMode(mode) == BagMode::Sum)
     sizes = best = full(offsets.getSizes(), 0, sizes.getDType());
   return std::tuple(output, bags, sizes, best);
+}
+
+static auto embeddingBagWithPadding(const Tensor &weight, const Tensor &indices,
+                                    const Tensor &offsets, bool scalesGradient, int64_t mode,
+                                    const OptionalTensor &sampleWeights, bool hasLastOffset,
+                                    std::optional<SymInt> paddingIndex) {
+  if (paddingIndex) {
+    SymInt rows = weight.getSize(0);
+    require(-rows <= *paddingIndex && *paddingIndex < rows, "the padding index is not a row of {}",
+            weight);
+    paddingIndex = where(*paddingIndex < 0, *paddingIndex + rows, *paddingIndex);
+  }
+  return embeddingBagWithoutGradient(weight, indices, offsets, scalesGradient, mode, sampleWeights,
+                                     hasLastOffset, paddingIndex.value_or(-1));
 }
 
 template <>
@@ -104,6 +110,11 @@ void ops::registerFamily<"Bag">(OpRegistry &ops) {
       "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
       "bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
       embeddingBag);
+  ops.add(
+      "aten::_embedding_bag_forward_only(Tensor weight, Tensor indices, Tensor offsets, bool "
+      "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
+      "bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
+      embeddingBagWithoutGradient);
   ops.add("aten::embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, bool "
           "scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, bool "
           "include_last_offset, int? padding_idx) -> (Tensor, Tensor, Tensor, Tensor)",

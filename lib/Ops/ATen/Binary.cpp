@@ -83,6 +83,37 @@ static Tensor flooredRemainder(const Operand &self, const Operand &other) {
 
 static Tensor power(const Operand &self, const Operand &exponent) { return pow(self, exponent); }
 
+static Tensor powerInDoubles(const Operand &self, const Operand &exponent) {
+  DType dtype = isComplex(getPromotedType({self, exponent})) ? DType::C128 : DType::F64;
+  return pow(self.to(dtype), exponent.isNumber() ? exponent : Operand(exponent.to(dtype)));
+}
+
+/// `x * 2 ^ count` for f64 and i64, rounded once. The power itself may lie beyond f64, so it comes
+/// in parts. Those that shrink leave room for all digits above the subnormal numbers.
+static Tensor shiftExponent(Tensor x, Tensor count) {
+  constexpr int greatest = 1023, least = -1022, digits = 53;
+  for (int part = 0; part < 2; ++part) {
+    Tensor isHigh = count > greatest, isLow = count < least;
+    x = where(isHigh, x * 0x1p1023, where(isLow, x * 0x1p-969, x));
+    count = count - where(isHigh, greatest, where(isLow, least + digits, 0));
+  }
+  return x * pow(2, clamp(count, least, greatest).to(DType::F64));
+}
+
+static Tensor loadExponent(const Tensor &self, const Tensor &other) {
+  DType dtype = self.getDType();
+  if (isFloat(dtype) && isIntegerOrBool(other.getDType()))
+    return shiftExponent(self.to(DType::F64), other.to(DType::I64)).to(dtype);
+  bool isPlain = isIntegerOrBool(dtype) || dtype == DType::F32;
+  return self * pow(isPlain ? Operand(2.0) : Operand(full({}, 2, dtype)), other);
+}
+
+static Tensor heaviside(const Tensor &self, const Tensor &values) {
+  requireReal(self);
+  requireSameDType(self, values);
+  return where(equal(self, 0), values, (self > 0).to(self.getDType()));
+}
+
 static Tensor arctangent2(const Tensor &self, const Tensor &other) {
   return applyFloat(MapKind::Atan2, {self, other});
 }
@@ -174,6 +205,14 @@ void ops::registerFamily<"Binary">(OpRegistry &ops) {
   ops.addPointwise("aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", power);
   ops.addPointwise("aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", power);
   ops.addPointwise("aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor", power);
+  ops.addPointwise("aten::float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
+                   powerInDoubles);
+  ops.addPointwise("aten::float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
+                   powerInDoubles);
+  ops.addPointwise("aten::float_power.Scalar(Scalar self, Tensor exponent) -> Tensor",
+                   powerInDoubles);
+  ops.addPointwise("aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor", loadExponent);
+  ops.addPointwise("aten::heaviside(Tensor self, Tensor values) -> Tensor", heaviside);
   ops.addPointwise("aten::atan2(Tensor self, Tensor other) -> Tensor", arctangent2);
   ops.addPointwise(
       "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",

@@ -29,7 +29,7 @@ static Tensor decodeExponent(const Tensor &stored) {
   return low * high;
 }
 
-static Tensor lookUp(const std::vector<int8_t> &values, const Tensor &indices) {
+Tensor ops::lookUp(const std::vector<int8_t> &values, const Tensor &indices) {
   std::vector<Tensor> entries;
   for (int8_t value : values)
     entries.push_back(reshape(Tensor::fromInteger(value, DType::I8), {1}));

@@ -8,4 +8,7 @@ namespace rushlight::ops {
 /// `format` names a row of the table in Support/StoredBlockFormats.h.
 Tensor decodeBlocks(const Tensor &blocks, const std::string &format);
 
+/// The i8 at each index into a table of up to 16, in the form that later passes recognise.
+Tensor lookUp(const std::vector<int8_t> &values, const Tensor &indices);
+
 } // namespace rushlight::ops

@@ -45,6 +45,11 @@ static Tensor typeAs(const Tensor &self, const Tensor &other) {
   return toOther(self, other, false, std::nullopt);
 }
 
+template <DType Type>
+static Tensor castTo(const Tensor &self) {
+  return toDType(self, Type, false, std::nullopt);
+}
+
 static Tensor identity(const Tensor &self) { return self; }
 
 static Tensor copy(const Tensor &self, const Tensor &source) {
@@ -82,7 +87,11 @@ void ops::registerFamily<"Conversion">(OpRegistry &ops) {
   ops.add("aten::to.prim_Device(Tensor(a) self, Device? device, int? dtype=None, bool "
           "non_blocking=False, bool copy=False) -> Tensor(b|a)",
           toPrimDevice);
-  // PyTorch's schema does not say so, but this returns its operand if the dtypes are equal.
+  // PyTorch's schemas do not say so, but these return their operand if the dtypes are equal.
+  ops.add("aten::_cast_Float(Tensor(a) self, bool non_blocking=False) -> Tensor(a)",
+          castTo<DType::F32>);
+  ops.add("aten::_cast_Long(Tensor(a) self, bool non_blocking=False) -> Tensor(a)",
+          castTo<DType::I64>);
   ops.add("aten::type_as(Tensor(a) self, Tensor other) -> Tensor(a)", typeAs);
   ops.addPointwise("prims::convert_element_type(Tensor a, ScalarType dtype) -> Tensor",
                    [](const Tensor &self, DType dtype) { return self.to(dtype); });

@@ -25,6 +25,21 @@ static Tensor normDims(const Tensor &self, std::optional<double> order, const Ax
   return vectorNorm(self, order.value_or(2), dims, keepDim, std::nullopt);
 }
 
+static Tensor frobeniusNorm(const Tensor &self, const Axes &dims, bool keepDim) {
+  require(dims.size() <= 2, "expected at most 2 dimensions, got {}", int64_t(dims.size()));
+  return normDims(self, 2, dims, keepDim);
+}
+
+/// Shrinks each slice along `dim` whose norm exceeds `limit`.
+static Tensor limitNorms(const Tensor &self, double order, int64_t dim, double limit) {
+  require(order > 0 && limit >= 0, "expected a positive order, and a limit that is not negative");
+  require(self.getRank() > 1, "expected at least 2 dimensions, got {}", self);
+  Axes others = getAxisRange(self.getRank());
+  std::erase(others, self.getAxis(dim));
+  Tensor norms = normDims(widen(self), order, others, KeepDim);
+  return self * where(norms > limit, limit / (norms + 1e-7), 1).to(self.getDType());
+}
+
 /// From each row of `lhs` to each row of `rhs`.
 static Tensor crossDistances(const Tensor &lhs, const Tensor &rhs, double order) {
   requireSameDType(lhs, rhs);
@@ -65,6 +80,9 @@ void ops::registerFamily<"Distance">(OpRegistry &ops) {
   ops.add("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool "
           "keepdim=False, *, ScalarType? dtype=None) -> Tensor",
           vectorNorm);
+  ops.add("aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+          frobeniusNorm);
+  ops.add("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", limitNorms);
   ops.add(
       "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
       normDims);

@@ -1,4 +1,4 @@
-/// `einsum`, as one matrix product for each further operand, from left to right.
+/// `einsum` and its kin, as one matrix product for each further operand, from left to right.
 #include "rushlight/Ops/Define.h"
 
 #include <cctype>
@@ -156,7 +156,60 @@ static Tensor einsum(std::string equation, const std::vector<Tensor> &tensors,
   return result.keepOnly(wanted).arrange(wanted);
 }
 
+/// The product of three tensors, each with new axes at its `missing` dims, summed over `summed`.
+static Tensor trilinear(const Tensor &first, const Tensor &second, const Tensor &third,
+                        const Axes &firstMissing, const Axes &secondMissing,
+                        const Axes &thirdMissing, const Axes &summed, int64_t unrolled) {
+  int64_t rank = first.getRank() + firstMissing.size();
+  require(unrolled >= 0 && unrolled < rank, "the unrolled dimension {} is out of range", unrolled);
+  auto getOthers = [&](const Axes &dims) {
+    return filter(getAxisRange(rank), full(Shape(rank, 1), 0, DType::Bool).getAxes(dims), false);
+  };
+  auto makeTerm = [&](const Tensor &tensor, const Axes &missing) {
+    requireRank(tensor, rank - missing.size(), "an operand");
+    return Term{tensor, getOthers(missing)};
+  };
+  Labels kept = getOthers(summed);
+  Term last = makeTerm(third, thirdMissing);
+  Term result = contract(contract(makeTerm(first, firstMissing), makeTerm(second, secondMissing),
+                                  joinLabels(kept, last.labels)),
+                         last, kept);
+  // PyTorch gives an axis that no operand has a size of 0, but sums over it only if it unrolls it.
+  Tensor total = result.arrange(filter(kept, result.labels, true));
+  for (size_t axis = 0; axis < kept.size(); ++axis)
+    if (!contains(result.labels, kept[axis]))
+      total = slice(unsqueeze(total, axis), axis, 0, 0);
+  bool hasTerms = contains(
+      joinLabels(joinLabels(getOthers(firstMissing), getOthers(secondMissing)), last.labels),
+      unrolled);
+  return hasTerms ? total : full(total.getSizes(), 0, total.getDType());
+}
+
+static Tensor bilinear(const Tensor &first, const Tensor &second, const Tensor &weight,
+                       const OptionalTensor &bias) {
+  requireRank(weight, 3, "the weight");
+  requireSameDType(first, second);
+  requireSameDType(first, weight);
+  Shape batch = getSizeRange(first, 0, first.getAxis(-1));
+  auto toRows = [&](const Tensor &input, SymInt width) {
+    return widen(
+        reshape(matchSizes(input, concat(batch, {width}), "an input"), {product(batch), width}));
+  };
+  Tensor result = einsum(
+      "ni,oij,nj->no",
+      {toRows(first, weight.getSize(1)), widen(weight), toRows(second, weight.getSize(2))}, {});
+  if (bias)
+    result = result + widen(matchSizes(*bias, {weight.getSize(0)}, "the bias"));
+  return reshape(result, concat(batch, {weight.getSize(0)})).to(first.getDType());
+}
+
 template <>
 void ops::registerFamily<"Einsum">(OpRegistry &ops) {
   ops.add("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum);
+  ops.add("aten::_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] "
+          "expand3, int[] sumdim, int unroll_dim=1) -> Tensor",
+          trilinear);
+  ops.add(
+      "aten::bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
+      bilinear);
 }

@@ -137,6 +137,14 @@ static Tensor arangeStep(const Operand &start, const Operand &end, const Operand
   return countInIntegers(ceilDiv((*last - *first) * sign, *stride * sign), *first, *stride, dtype);
 }
 
+/// `out` keeps its sizes. The tracer sees to one that PyTorch would resize.
+static Tensor arangeInto(const Operand &start, const Operand &end, const Operand &step,
+                         const Tensor &out) {
+  Tensor values = arangeStep(start, end, step, out.getDType());
+  out.write(reshape(matchSizes(values, {out.getElementCount()}, "the range"), out.getSizes()));
+  return out;
+}
+
 static Tensor linspace(const Operand &start, const Operand &end, SymInt steps,
                        OptionalDType optionalDType) {
   requireValidSizes({steps});
@@ -223,6 +231,9 @@ void ops::registerFamily<"Factory">(OpRegistry &ops) {
   ops.add("aten::tensor.bool(bool t, *, ScalarType? dtype=None, Device? device=None, bool "
           "requires_grad=False) -> Tensor",
           fromScalar);
+  ops.add("aten::_shape_as_tensor(Tensor self) -> Tensor", [](const Tensor &self) {
+    return stackItems({self.getSizes().begin(), self.getSizes().end()}, DType::I64);
+  });
   ops.add(
       "prim::NumToTensor.Scalar(Scalar a) -> Tensor",
       [](const Operand &value) { return value.copy(); }, Trait::HasDeclaredType);
@@ -238,6 +249,9 @@ void ops::registerFamily<"Factory">(OpRegistry &ops) {
   ops.add("aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, ScalarType? "
           "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
           arangeStep);
+  ops.add("aten::arange.start_out(Scalar start, Scalar end, Scalar step=1, *, Tensor(a!) out) -> "
+          "Tensor(a!)",
+          arangeInto);
   ops.add("prims::iota(SymInt length, *, SymInt start, SymInt step, ScalarType dtype, Device "
           "device, bool requires_grad) -> Tensor",
           countInIntegers);

@@ -1,4 +1,5 @@
 /// Resizing of images. Coordinates are computed in the precision and order that PyTorch uses.
+#include "Compose.h"
 #include "Taps.h"
 
 #include <cmath>
@@ -136,6 +137,36 @@ static Tensor resize(Method method, const Tensor &self, const Shape &sizes,
   return resample(self, taps);
 }
 
+static Method findMethod(const std::string &mode, int64_t dims) {
+  if (mode == "nearest" || mode == "nearest-exact")
+    return mode == "nearest" ? nearest : nearestExact;
+  if (mode == "bicubic" && dims == 2)
+    return cubic;
+  require(mode == (dims == 1   ? "linear"
+                   : dims == 2 ? "bilinear"
+                               : "trilinear"),
+          "there is no mode '{}' for {} dimensions", mode, dims);
+  return linear;
+}
+
+/// TorchScript's own `interpolate`. Unlike Python's, by default it takes its scales from the sizes.
+static Tensor interpolate(const Tensor &self, const std::optional<Shape> &given,
+                          const ScaleList &factors, const std::string &mode,
+                          std::optional<bool> alignsCorners, std::optional<bool> recomputesScales,
+                          bool antialiases) {
+  int64_t dims = self.getRank() - 2;
+  require(dims >= 1 && dims <= 3, "expected 3 to 5 dimensions, got {}", self);
+  require(!antialiases, "antialiasing is not supported");
+  require(!alignsCorners || (mode != "area" && !mode.starts_with("nearest")),
+          "the mode '{}' has no corners to align", mode);
+  auto [sizes, scales] = resolve(self, given, factors, dims);
+  if (mode == "area")
+    return callOp(format("aten.adaptive_avg_pool{}d", dims), {self, toList(sizes)});
+  return resize(findMethod(mode, dims), self, sizes,
+                recomputesScales == false ? scales : std::vector<Scale>(dims),
+                alignsCorners.value_or(false));
+}
+
 namespace {
 /// The three spellings of a method that blends neighbours. `Scales` has one type for each axis.
 template <Method How, typename... Scales>
@@ -177,6 +208,10 @@ struct Blocky {
 
 template <>
 void ops::registerFamily<"Interpolation">(OpRegistry &ops) {
+  ops.add("aten::__interpolate.size_list_scale_list(Tensor input, int[]? size=None, float[]? "
+          "scale_factor=None, str mode=\"nearest\", bool? align_corners=None, bool? "
+          "recompute_scale_factor=None, bool antialias=False) -> Tensor",
+          interpolate);
   ops.add(
       "aten::upsample_nearest1d(Tensor self, SymInt[1] output_size, float? scales=None) -> Tensor",
       Blocky<nearest, Scale>::forward);

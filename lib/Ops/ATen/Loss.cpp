@@ -1,6 +1,8 @@
 /// Loss functions and their gradients.
 #include "rushlight/Ops/Define.h"
 
+#include <numbers>
+
 using namespace rushlight;
 using namespace rushlight::ops;
 
@@ -93,6 +95,32 @@ static Tensor klDivergence(const Tensor &self, const Tensor &target, int64_t red
   return elementLoss(self, target, reduction, [&](const Tensor &x, const Tensor &y) {
     return isLogTarget ? exp(y) * (y - x) : where(equal(y, 0), 0, y * log(y)) - y * x;
   });
+}
+
+static Tensor poissonLoss(const Tensor &input, const Tensor &target, bool isLogInput,
+                          bool addsStirling, double eps, int64_t reduction) {
+  DType dtype = getFloatType(getPromotedType({input, target}));
+  return elementLoss(input.to(dtype), target.to(dtype), reduction,
+                     [&](const Tensor &x, const Tensor &y) {
+                       Tensor losses = isLogInput ? exp(x) - y * x : x - y * log(x + eps);
+                       Tensor logFactorial = y * log(y) - y + 0.5 * log(2 * std::numbers::pi * y);
+                       return addsStirling ? losses + where(y <= 1, 0, logFactorial) : losses;
+                     });
+}
+
+static Tensor cosineEmbeddingLoss(const Tensor &first, const Tensor &second, const Tensor &target,
+                                  double margin, int64_t reduction) {
+  int64_t axis = target.getRank();
+  require(axis <= 1, "expected a target of rank 0 or 1, got {}", target);
+  requireRank(first, axis + 1, "the first input");
+  requireRank(second, axis + 1, "the second input");
+  DType dtype = getFloatType(getPromotedType({first, second}));
+  Tensor a = widenFloat(first.to(dtype)), b = widenAs(second, dtype);
+  auto getSquaredNorm = [&](const Tensor &x) { return sum(x * x, {axis}) + 1e-12; };
+  Tensor cosine = sum(a * b, {axis}) / sqrt(getSquaredNorm(a) * getSquaredNorm(b));
+  Tensor losses = where(equal(target, 1), 1 - cosine, 0) +
+                  where(equal(target, -1), maximum(cosine - margin, 0), 0);
+  return reduceLosses(losses, reduction, losses.getElementCount()).to(dtype);
 }
 
 static Tensor bce(const Tensor &self, const Tensor &target, const OptionalTensor &weight,
@@ -272,6 +300,12 @@ void ops::registerFamily<"Loss">(OpRegistry &ops) {
   ops.add("aten::huber_loss_backward(Tensor grad_output, Tensor self, Tensor target, int "
           "reduction, float delta) -> Tensor",
           huberLossBackward);
+  ops.add("aten::poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float "
+          "eps, int reduction) -> Tensor",
+          poissonLoss);
+  ops.add("aten::cosine_embedding_loss(Tensor input1, Tensor input2, Tensor target, float "
+          "margin=0., int reduction=1) -> Tensor",
+          cosineEmbeddingLoss);
   ops.add("aten::kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> "
           "Tensor",
           klDivergence);

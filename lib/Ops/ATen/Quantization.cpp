@@ -1,7 +1,7 @@
 /// The `quantized_decomposed` ops, which keep quantized values in plain integer tensors. They
 /// differ in the order of their roundings, and each follows its own.
 #include "BlockDecoding.h"
-#include "rushlight/Ops/Define.h"
+#include "QuantizedTensor.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -23,11 +23,15 @@ static void requireQuantized(const Tensor &input, DType dtype) {
   require(input.getDType() == dtype, "expected a tensor of dtype {}, got {}", dtype, input);
 }
 
+Tensor ops::getOnlyElement(const Tensor &tensor) {
+  require(eq(tensor.getElementCount(), 1), "expected a tensor of one element, got {}", tensor);
+  return reshape(tensor, {});
+}
+
 /// The Python number in a tensor of one element.
 static Operand toNumber(const Tensor &tensor) {
-  require(eq(tensor.getElementCount(), 1), "expected a tensor of one element, got {}", tensor);
   return Operand::fromItem(
-      reshape(tensor, {}).to(isFloat(tensor.getDType()) ? DType::F64 : DType::I64));
+      getOnlyElement(tensor).to(isFloat(tensor.getDType()) ? DType::F64 : DType::I64));
 }
 
 static Tensor quantizeTensor(const Tensor &input, const Operand &scale, const Operand &zero,
@@ -46,7 +50,7 @@ static Tensor dequantizeTensor(const Tensor &input, const Operand &scale, const 
   return (zero.getKnownFloat() == 0 ? codes : codes - toNumber(zero)) * toNumber(scale);
 }
 
-static Tensor alongAxis(const Tensor &values, const Tensor &input, int64_t dim) {
+Tensor ops::alongAxis(const Tensor &values, const Tensor &input, int64_t dim) {
   SymInt size = input.getSize(dim);
   return reshape(matchSizes(flatten(values), {size}, "the parameters"),
                  withSize(Shape(input.getRank(), 1), input.getAxis(dim), size));

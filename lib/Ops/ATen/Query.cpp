@@ -70,8 +70,9 @@ void ops::registerFamily<"Query">(OpRegistry &ops) {
   ops.add("aten::storage_offset(Tensor self) -> int", getOffset);
   ops.add("aten::is_contiguous(Tensor self) -> bool",
           [](const Tensor &self) { return hasFormat(self, MemoryFormat::Contiguous); });
-  ops.add("aten::is_floating_point(Tensor self) -> bool",
-          [](const Tensor &self) { return SymBool(isFloat(self.getDType())); });
+  ops.add("aten::is_floating_point(Tensor self) -> bool", [](const Tensor &self) {
+    return SymBool(isFloat(self.getDType()) || isMinifloat(self.getDType()));
+  });
   ops.add("prim::dtype(Tensor a) -> int", [](const Tensor &self) { return self.getDType(); });
   ops.add("prim::device(Tensor a) -> Device", [](const Tensor &) { return Value(Device()); });
   ops.add("prim::layout(Tensor a) -> Layout", [](const Tensor &) { return SymInt(0); });

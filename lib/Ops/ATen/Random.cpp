@@ -62,6 +62,30 @@ static Tensor integersLike(const Tensor &self, SymInt low, SymInt high, Optional
                     self, format);
 }
 
+/// The greatest integer up to which `dtype` holds them all.
+static int64_t getGreatestExact(DType dtype) {
+  require(!isComplex(dtype), "complex numbers have no order");
+  if (isFloat(dtype))
+    return int64_t(1) << (dtype == DType::F64   ? 53
+                          : dtype == DType::F32 ? 24
+                          : dtype == DType::F16 ? 11
+                                                : 8);
+  if (dtype <= DType::U8)
+    return dtype == DType::Bool ? 1 : 255;
+  return std::numeric_limits<int64_t>::max() >> (64 - 8 * getByteSize(dtype));
+}
+
+static Tensor integersFrom(const Tensor &self, int64_t low, std::optional<int64_t> high) {
+  DType dtype = self.getDType();
+  int64_t greatest = getGreatestExact(dtype);
+  require(isFloat(dtype) || (low >= *getLowest(dtype).getKnownInteger() &&
+                             (!high || *high <= low || *high - 1 <= greatest))
+                                .isTrue(),
+          "the bounds lie outside the range of {}", dtype);
+  return integersLike(self, low, high.value_or(greatest + (dtype != DType::I64)), dtype,
+                      std::nullopt);
+}
+
 static Tensor uniform(const Tensor &self, double from, double to) {
   require(from <= to, "the lower bound must not exceed the upper one");
   DType dtype = self.getDType();
@@ -98,6 +122,30 @@ static Tensor bernoulli(const Tensor &self, const Operand &probability) {
   Tensor result = drawBools(self.getSizes(), probability).to(self.getDType());
   return guardAll(result, (probability >= 0) & (probability <= 1),
                   makeMessage("{} probabilities do not lie between 0 and 1"));
+}
+
+/// A leaky ReLU whose slopes are drawn in training, when they also replace `noise`.
+static TensorPair randomRelu(const Tensor &self, const Tensor &noise, double lower, double upper,
+                             bool train) {
+  requireFloat(self);
+  require(lower <= upper, "the lower bound must not exceed the upper one");
+  if (!train)
+    return {where(self > 0, self, self * ((lower + upper) / 2)), noise};
+  Tensor slopes = where(self <= 0, uniform(self, lower, upper), 1);
+  return {self * slopes, matchSizes(slopes, noise.getSizes(), "the noise").to(noise.getDType())};
+}
+
+static Tensor randomReluWithNoise(const Tensor &self, const Tensor &noise, double lower,
+                                  double upper, bool train) {
+  auto [result, slopes] = randomRelu(self, noise, lower, upper, train);
+  if (train)
+    noise.write(slopes);
+  return result;
+}
+
+static Tensor randomReluBackward(const Tensor &grad, const Tensor &self, const Tensor &noise,
+                                 double lower, double upper, bool train, bool /*selfIsResult*/) {
+  return train ? noise * grad : where(self > 0, grad, grad * ((lower + upper) / 2));
 }
 
 static Tensor permutation(SymInt count, OptionalDType dtype) {
@@ -196,6 +244,13 @@ void ops::registerFamily<"Random">(OpRegistry &ops) {
           [](const Tensor &self, SymInt high, OptionalDType dtype, OptionalFormat format) {
             return integersLike(self, 0, high, dtype, format);
           });
+  ops.add("aten::random(Tensor self, *, Generator? generator=None) -> Tensor",
+          [](const Tensor &self) { return integersFrom(self, 0, std::nullopt); });
+  ops.add("aten::random.to(Tensor self, int to, *, Generator? generator=None) -> Tensor",
+          [](const Tensor &self, int64_t high) { return integersFrom(self, 0, high); });
+  ops.add(
+      "aten::random.from(Tensor self, int from, int? to, *, Generator? generator=None) -> Tensor",
+      integersFrom);
   ops.add("aten::uniform(Tensor self, float from=0., float to=1., *, Generator? generator=None) -> "
           "Tensor",
           uniform);
@@ -229,6 +284,22 @@ void ops::registerFamily<"Random">(OpRegistry &ops) {
   ops.add("aten::bernoulli_.float(Tensor(a!) self, float p=0.5, *, Generator? generator=None) -> "
           "Tensor(a!)",
           inPlace<bernoulli, Operand>);
+  ops.addPointwise("aten::rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.33333333333333331, "
+                   "bool training=False, Generator? generator=None) -> Tensor",
+                   [](const Tensor &self, double lower, double upper, bool train) {
+                     return std::get<0>(randomRelu(self, self, lower, upper, train));
+                   });
+  ops.addPointwise(
+      "aten::rrelu_with_noise(Tensor self, Tensor(b!) noise, Scalar lower=0.125, Scalar "
+      "upper=0.33333333333333331, bool training=False, Generator? generator=None) -> Tensor",
+      randomReluWithNoise);
+  ops.add("aten::rrelu_with_noise_functional(Tensor self, Tensor noise, Scalar lower=0.125, Scalar "
+          "upper=0.33333333333333331, bool training=False, Generator? generator=None) -> (Tensor, "
+          "Tensor noise_out)",
+          randomRelu);
+  ops.addPointwise("aten::rrelu_with_noise_backward(Tensor grad_output, Tensor self, Tensor noise, "
+                   "Scalar lower, Scalar upper, bool training, bool self_is_result) -> Tensor",
+                   randomReluBackward);
   ops.add("aten::randperm(SymInt n, *, ScalarType? dtype=4, Layout? layout=None, Device? "
           "device=None, bool? pin_memory=None) -> Tensor",
           permutation);

@@ -57,6 +57,17 @@ static Tensor flip(const Tensor &self, const Axes &dims) {
   return result;
 }
 
+static Tensor rotateByQuarters(const Tensor &self, int64_t turns, const Axes &dims) {
+  require(dims.size() == 2 && self.getAxes(dims).size() == 2, "expected two dimensions of {}",
+          self);
+  turns &= 3;
+  if (turns % 2 == 0)
+    return turns == 0 ? self : flip(self, dims);
+  Tensor flipped = flip(self, {dims[turns == 1 ? 1 : 0]}).copy();
+  Tensor result = transpose(flipped, dims[0], dims[1]);
+  return result.copy(result.getLayout().strides);
+}
+
 static Tensor roll(const Tensor &self, const Shape &shifts, const Axes &dims) {
   if (dims.empty() && shifts.size() == 1)
     return reshape(roll(flatten(self), shifts, {0}), self.getSizes());
@@ -196,6 +207,13 @@ static Tensor stackAtRank(std::vector<Tensor> tensors, int64_t rank, bool isHori
   return cat(tensors, isHorizontal && !tensors.empty() && tensors[0].getRank() > 1);
 }
 
+static Tensor stackColumns(std::vector<Tensor> tensors) {
+  for (Tensor &tensor : tensors)
+    if (tensor.getRank() < 2)
+      tensor = reshape(tensor, {tensor.getElementCount(), 1});
+  return cat(tensors, 1);
+}
+
 static std::vector<Tensor> meshgrid(const std::vector<Tensor> &tensors,
                                     const std::string &indexing) {
   require(indexing == "ij" || indexing == "xy", "expected the indexing ij or xy, got '{}'",
@@ -238,6 +256,11 @@ void ops::registerFamily<"Rearrangement">(OpRegistry &ops) {
           "output_size=None) -> Tensor",
           repeatInterleave);
   ops.addPointwise("aten::flip(Tensor self, int[] dims) -> Tensor", flip);
+  ops.addPointwise("aten::flipud(Tensor self) -> Tensor",
+                   [](const Tensor &self) { return flip(self, {self.getAxis(0)}); });
+  ops.addPointwise("aten::fliplr(Tensor self) -> Tensor",
+                   [](const Tensor &self) { return flip(self, {1}); });
+  ops.add("aten::rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor", rotateByQuarters);
   ops.add("aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", roll);
   ops.add("aten::slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? "
           "end=None, SymInt step=1) -> Tensor",
@@ -272,6 +295,7 @@ void ops::registerFamily<"Rearrangement">(OpRegistry &ops) {
   ops.add("aten::channel_shuffle(Tensor self, SymInt groups) -> Tensor", channelShuffle);
   ops.add("aten::hstack(Tensor[] tensors) -> Tensor",
           [](const std::vector<Tensor> &tensors) { return stackAtRank(tensors, 1, true); });
+  ops.add("aten::column_stack(Tensor[] tensors) -> Tensor", stackColumns);
   ops.add("aten::vstack(Tensor[] tensors) -> Tensor",
           [](const std::vector<Tensor> &tensors) { return stackAtRank(tensors, 2, false); });
   // PyTorch's schemas do not say so, but these return views.

@@ -147,9 +147,11 @@ static std::pair<Tensor, Axes> getPrimsOperands(const Tensor &self, const Option
   return {x, getReducedAxes(x, dims)};
 }
 
-static Tensor primsSum(const Tensor &self, const OptionalDims &dims, OptionalDType dtype) {
+template <Combiner How>
+static Tensor primsReduce(const Tensor &self, const OptionalDims &dims, OptionalDType dtype) {
   auto [x, axes] = getPrimsOperands(self, dims, dtype);
-  return sum(x, axes);
+  return How == Combiner::Min || How == Combiner::Max ? extremum<How>(x, axes, DropDim)
+                                                      : reduce(How, x, axes);
 }
 
 static Tensor primsVar(const Tensor &self, const OptionalDims &dims,
@@ -284,7 +286,13 @@ void ops::registerFamily<"Reduction">(OpRegistry &ops) {
           spread<Spread::Deviation>);
   ops.add("aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logSumExp);
   ops.add("prims::sum(Tensor inp, int[]? dims, *, ScalarType? output_dtype=None) -> Tensor",
-          primsSum);
+          primsReduce<Combiner::Sum>);
+  ops.add("prims::prod(Tensor inp, int[]? dims, *, ScalarType? output_dtype=None) -> Tensor",
+          primsReduce<Combiner::Product>);
+  ops.add("prims::amax(Tensor inp, int[]? dims, *, ScalarType? output_dtype=None) -> Tensor",
+          primsReduce<Combiner::Max>);
+  ops.add("prims::amin(Tensor inp, int[]? dims, *, ScalarType? output_dtype=None) -> Tensor",
+          primsReduce<Combiner::Min>);
   ops.add("prims::var(Tensor inp, int[]? dims, float? correction=1, *, ScalarType? "
           "output_dtype=None) -> Tensor",
           primsVar);

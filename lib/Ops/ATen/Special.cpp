@@ -100,6 +100,10 @@ static Tensor xLogY(const Tensor &x, const Tensor &y) {
   return where(equal(x, 0) & ~isNaN(y), 0, x * log(y));
 }
 
+static Tensor logAddExp2(const Tensor &x, const Tensor &y) {
+  return maximum(x, y) + log1p(pow(2, where(equal(x, y), 0, -abs(x - y)))) * std::numbers::log2e;
+}
+
 static Tensor logAddExp(const Tensor &x, const Tensor &y) {
   // Equal infinities have no difference.
   return maximum(x, y) + log1p(exp(where(equal(x, y), 0, -abs(x - y))));
@@ -120,5 +124,6 @@ void ops::registerFamily<"Special">(OpRegistry &ops) {
   ops.addPointwise("aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor", binary<xLogY>);
   ops.addPointwise("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor", binary<xLogY>);
   ops.addPointwise("aten::xlogy.Scalar_Other(Tensor self, Scalar other) -> Tensor", binary<xLogY>);
+  ops.addPointwise("aten::logaddexp2(Tensor self, Tensor other) -> Tensor", binary<logAddExp2>);
   ops.addPointwise("aten::logaddexp(Tensor self, Tensor other) -> Tensor", binary<logAddExp>);
 }

@@ -111,6 +111,27 @@ static Tensor narrow(const Tensor &self, int64_t dim, SymInt start, SymInt lengt
   return slice(self, dim, first, length);
 }
 
+static Tensor narrowAtTensor(const Tensor &self, int64_t dim, const Tensor &start, SymInt length) {
+  require(start.getRank() == 0 && isInteger(start.getDType()),
+          "expected the start to be an integer of rank 0, got {}", start);
+  std::optional<SymInt> known = start.getKnownInteger();
+  return narrow(self, dim, known ? *known : readInteger(start.to(DType::I64)), length);
+}
+
+/// A third axis goes last, and the others first.
+template <int Rank>
+static Tensor raiseRank(Tensor self) {
+  while (self.getRank() < Rank)
+    self = unsqueeze(self, self.getRank() == 2 ? 2 : 0);
+  return self;
+}
+
+template <int Rank>
+static std::vector<Tensor> raiseRanks(std::vector<Tensor> tensors) {
+  std::ranges::transform(tensors, tensors.begin(), raiseRank<Rank>);
+  return tensors;
+}
+
 static std::vector<Tensor> splitWithSizes(const Tensor &self, const Shape &lengths, int64_t dim) {
   std::vector<Tensor> pieces;
   SymInt start = 0;
@@ -277,6 +298,13 @@ void ops::registerFamily<"View">(OpRegistry &ops) {
           [](const Tensor &self, int64_t dim) { return squeezeDims(self, {dim}); });
   ops.add("aten::squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)", squeezeDims);
   ops.add("prims::squeeze(Tensor(a) a, int[] dimensions) -> Tensor(a)", squeezeDims);
+  // PyTorch's schemas do not say so, but these return views.
+  ops.add("aten::atleast_1d(Tensor(a) self) -> Tensor(a)", raiseRank<1>);
+  ops.add("aten::atleast_1d.Sequence(Tensor(a)[] tensors) -> Tensor(a)[]", raiseRanks<1>);
+  ops.add("aten::atleast_2d(Tensor(a) self) -> Tensor(a)", raiseRank<2>);
+  ops.add("aten::atleast_2d.Sequence(Tensor(a)[] tensors) -> Tensor(a)[]", raiseRanks<2>);
+  ops.add("aten::atleast_3d(Tensor(a) self) -> Tensor(a)", raiseRank<3>);
+  ops.add("aten::atleast_3d.Sequence(Tensor(a)[] tensors) -> Tensor(a)[]", raiseRanks<3>);
 
   ops.add("aten::permute(Tensor(a) self, int[] dims) -> Tensor(a)", permuteDims);
   ops.add("aten::transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", transpose);
@@ -302,6 +330,8 @@ void ops::registerFamily<"View">(OpRegistry &ops) {
   ops.add("aten::select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)", select);
   ops.add("aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)",
           narrow);
+  ops.add("aten::narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)",
+          narrowAtTensor);
   ops.add("aten::split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
           split);
   ops.add("aten::split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]",

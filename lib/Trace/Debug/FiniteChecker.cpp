@@ -75,7 +75,7 @@ static Floats findFloats(const Values &values) {
     if (!holds<Tensor>(value) && !holds<RuntimeNumber>(value))
       return;
     Tensor tensor = toTensor(value);
-    if (isIntegerOrBool(tensor.getDType()))
+    if (isIntegerOrBool(tensor.getDType()) || tensor.getDType() == DType::F4E2M1FNx2)
       return;
     // These views show the same numbers, which are then looked at only once.
     mlir::Value node = unwrap(tensor.read());
@@ -98,7 +98,7 @@ static Node classify(CoreGraph &graph, Node input) {
   if (isComplex(graph.getDType(input)))
     return graph.map(MapKind::Max, {classify(graph, graph.map(MapKind::Real, {input})),
                                     classify(graph, graph.map(MapKind::Imag, {input}))});
-  DType dtype = getComputeType(graph.getDType(input));
+  DType dtype = graph.getDType(input) == DType::F64 ? DType::F64 : DType::F32;
   Node wide = graph.cast(input, dtype);
   auto fill = [&](DType type, uint64_t bits) {
     return graph.expand(graph.constant(type, bits), graph.getSizes(input));

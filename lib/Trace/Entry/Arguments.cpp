@@ -107,6 +107,8 @@ Value Declaration::declareScalar(DType dtype) {
   mark(core::scalarAttrName);
   if (isComplex(dtype))
     fail("a complex scalar is not supported yet");
+  if (isMinifloat(dtype))
+    fail("a scalar of type {} is not supported; pass a tensor", dtype);
   if (isFloat(dtype))
     return RuntimeNumber{Tensor::fromNode(add(DType::F64, {}))};
   bool isBool = dtype == DType::Bool;

@@ -77,7 +77,7 @@ Tensor Literals::materialize(CoreGraph &graph, mlir::ElementsAttr data, const Ho
   bool isSplat = int64_t(raw.size()) == getByteSize(type.dtype);
   if (!isSplat && int64_t(raw.size()) != type.getByteCount())
     fail("{} do not fit {}", countOf(raw.size(), "byte"), type);
-  if (!isSplat || isComplex(type.dtype)) {
+  if (!isSplat || isComplex(type.dtype) || isMinifloat(type.dtype)) {
     Node literal = graph.record<core::LiteralOp>(
         graph.getType(type.dtype, isSplat ? Shape() : sizes), getBytes(data, raw));
     return Tensor::fromNode(graph.expand(literal, sizes));

@@ -19,6 +19,8 @@ void addEnvironmentRules(Rules &rules) {
     rules.addVariadic(name, [](const Values &) { return Values(); });
 
   rules.addFunction("aten.device", [](const std::string &) { return ops::Device(); });
+  rules.addFunction("aten.device.with_index",
+                    [](const std::string &, SymInt) { return ops::Device(); });
   rules.addFunction("prim.type", [](const Value &) { return std::string("cpu"); });
   rules.addFunction("prim.data", [](const Tensor &tensor) { return tensor; });
 }

@@ -1,6 +1,7 @@
 /// Strings, all of which are known at compile time.
 #include "Interpreter.h"
 
+#include "rushlight/Support/Parse.h"
 #include "rushlight/Support/Wording.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -58,6 +59,14 @@ static llvm::StringRef getWhole(llvm::StringRef text, int64_t start, int64_t end
   return text;
 }
 
+static double parseFloat(const std::string &text) {
+  llvm::StringRef digits = llvm::StringRef(text).trim();
+  digits.consume_front("+");
+  if (std::optional<double> number = parseNumber<double>(digits))
+    return *number;
+  fail("'{}' is not a float", text);
+}
+
 void skipPrinting(Interpreter &interpreter, Operation *op) {
   if (interpreter.moduleTrace.warnedOps.insert(op).second)
     mlir::emitWarning(op->getLoc())
@@ -74,6 +83,7 @@ void addStringRules(Rules &rules) {
   rules.addVariadic("aten.format",
                     [](const Values &operands) { return Values{formatString(operands)}; });
   rules.addFunction("aten.str", show);
+  rules.addFunction("aten.Float.str", parseFloat);
   rules.addFunction("aten.join", joinStrings);
   rules.addFunction("aten.add.str", [](std::string lhs, String rhs) {
     append(lhs, rhs);

@@ -26,6 +26,12 @@ _DTYPES = {
     torch.complex128: (10, "complex<f64>"),
     torch.bool: (11, "i1"),
     torch.bfloat16: (15, "bf16"),
+    torch.float8_e5m2: (23, "f8E5M2"),
+    torch.float8_e4m3fn: (24, "f8E4M3FN"),
+    torch.float8_e5m2fnuz: (25, "f8E5M2FNUZ"),
+    torch.float8_e4m3fnuz: (26, "f8E4M3FNUZ"),
+    torch.float8_e8m0fnu: (44, "f8E8M0FNU"),
+    torch.float4_e2m1fn_x2: (45, "f4E2M1FN"),
 }
 _CODES: dict[object, int] = {
     **{dtype: code for dtype, (code, _) in _DTYPES.items()},

@@ -79,3 +79,21 @@ def a_seed_repeats_the_sequence():
         op("manual_seed", op("item", given(seed)))
         draws.append(op("rand", [50]))
     yield (draws[0] == draws[1]).all(), (draws[0] == draws[2]).any()
+
+
+@case(**STATISTICS)
+def integers_and_slopes():
+    x, place = op("zeros", [COUNT]), {"dtype": torch.float32, "device": torch.device("cpu")}
+    draws = [
+        *(op("random", x) / 2**24, op("random", x.byte()) / 256, op("random", x.long()) / 2.0**63),
+        *(op("random.to", x, 2), op("random.from", x, -1, 1), op("random", x.bool())),
+        op("random.from", x.char(), 126, None) - 126,
+        op("prims::uniform", [COUNT], low=-1, high=0.5, stride=[1], **place),
+        op("prims::normal", [COUNT], mean=0.5, std=0.5, requires_grad=False, **place),
+        op("rrelu", x - 1, 0.1, 0.9, True),
+        *op("rrelu_with_noise_functional", op("randn", [COUNT]), x, 0.1, 0.9, True),
+    ]
+    y, noise = op("randn", [COUNT]), x.clone()
+    yield (op("rrelu_with_noise", y, noise, 0.1, 0.9, True) == y * noise).all()
+    for each in [*draws, noise]:
+        yield describe(each.float())

@@ -28,7 +28,7 @@ rushlight_mlir_library(RushlightCore
     Transforms/Narrow.cpp Transforms/NoteUsage.cpp Transforms/PassSupport.cpp
     Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp Transforms/ReductionCuts.cpp
     Transforms/RowGroups.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
-    Transforms/TiedGathers.cpp Transforms/UnjoinWeights.cpp
+    Transforms/Tabulate.cpp Transforms/TiedGathers.cpp Transforms/UnjoinWeights.cpp
   LINKS RushlightSupport
   PRECOMPILE <rushlight/Core/CoreDialect.h>
   DEPENDS RushlightCoreGenerated)

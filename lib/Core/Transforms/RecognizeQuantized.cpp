@@ -2,6 +2,7 @@
 /// arithmetic on the bytes of a GGUF tensor, or in an inlined kernel. This pass goes by what the
 /// indices show, and so needs no pattern for each.
 #include "ExpansionTree.h"
+#include "Tabulate.h"
 #include "UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/Expansion.h"
@@ -241,6 +242,7 @@ private:
 } // namespace
 
 static void recognizeQuantized(mlir::Block &body, bool mayRoundLeft) {
+  tabulateDecodedWeights(body);
   Finder finder(body);
   for (MatmulOp matmul : body.getOps<MatmulOp>())
     if (std::optional<ExpansionTree> expansion = finder.find(matmul, mayRoundLeft))

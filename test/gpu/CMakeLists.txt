@@ -1,9 +1,12 @@
 # The stand-ins for NVIDIA's driver and cuBLAS. They are built against the real headers, so that
 # their signatures are checked, and they are never installed.
-find_path(RUSHLIGHT_CUDA_INCLUDE cublas_api.h HINTS ENV CUDA_HOME ENV CUDA_PATH
-  PATHS /usr/local/cuda PATH_SUFFIXES include
-  DOC "The folder of cuda.h and cublas_api.h, for the GPU simulator")
-if(NOT RUSHLIGHT_CUDA_INCLUDE)
+# Without the toolkit, those that come with PyTorch will do, once nvidia-cuda-crt is beside them.
+get_filename_component(python_folder "${Python_EXECUTABLE}" DIRECTORY)
+file(GLOB python_toolkits ${python_folder}/../lib/python3*/site-packages/nvidia/cu1*)
+find_path(RUSHLIGHT_CUDA_INCLUDE crt/host_defines.h HINTS ENV CUDA_HOME ENV CUDA_PATH
+  PATHS /usr/local/cuda ${python_toolkits} PATH_SUFFIXES include NO_SYSTEM_ENVIRONMENT_PATH
+  NO_CMAKE_SYSTEM_PATH DOC "The headers of CUDA 12 or later, for the GPU simulator")
+if(NOT EXISTS ${RUSHLIGHT_CUDA_INCLUDE}/cublas_api.h)
   message(STATUS "The CUDA headers were not found, so the GPU simulator is left out")
   return()
 endif()

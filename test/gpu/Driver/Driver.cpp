@@ -1,6 +1,7 @@
 /// The way into the driver, its errors, and the functions by which tests look inside.
 #include "Driver/Driver.h"
 
+#include <algorithm>
 #include <charconv>
 #include <mutex>
 #include <unistd.h>

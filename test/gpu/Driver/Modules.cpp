@@ -1,6 +1,8 @@
 /// Modules, their kernels, and launches.
 #include "Driver/Streams.h"
 
+#include <algorithm>
+
 using namespace gpusim;
 
 namespace {

@@ -3,6 +3,8 @@
 #include "Instructions/Lanewise.h"
 #include "Instructions/Numbers.h"
 
+#include <algorithm>
+
 using namespace gpusim;
 
 /// A number between -1 and 1.

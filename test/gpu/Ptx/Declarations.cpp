@@ -160,15 +160,22 @@ static Function parseFunction(Lexer &lexer) {
   return function;
 }
 
-static void parseHeader(Lexer &lexer, Module &module) {
-  int major = 0, minor = 0;
-  lexer.expect(".version");
-  if (std::sscanf(std::string(lexer.next()).c_str(), "%d.%d", &major, &minor) != 2)
+/// Reads the digits of a word such as `8.0` or `sm_90a` as one number.
+static int parseDigits(Lexer &lexer) {
+  int number = 0;
+  for (char letter : lexer.peek().substr(0, 8))
+    number = std::isdigit(letter) ? number * 10 + (letter - '0') : number;
+  if (number == 0)
     lexer.failToFind("a version");
-  module.version = major * 10 + minor;
+  lexer.next();
+  return number;
+}
+
+static void parseHeader(Lexer &lexer, Module &module) {
+  lexer.expect(".version");
+  module.version = parseDigits(lexer);
   lexer.expect(".target");
-  if (std::sscanf(std::string(lexer.peek()).c_str(), "sm_%d", &module.target) != 1)
-    lexer.failToFind("an architecture");
+  module.target = parseDigits(lexer);
   lexer.skipPast(".address_size");
   lexer.expect("64");
 }

@@ -11,6 +11,20 @@ using Product =
     std::conditional_t<std::is_signed_v<T>, std::conditional_t<sizeof(T) == 8, __int128_t, int64_t>,
                        std::conditional_t<sizeof(T) == 8, __uint128_t, uint64_t>>;
 
+/// Applies a function to a register's one integer, or to each of its pair.
+template <typename Function>
+static Handler onElements(Type type, Function) {
+  return withInteger(type, []<typename T>(T) {
+    if constexpr (sizeof(T) == 2)
+      return lanewise([](uint32_t a, uint32_t b) {
+        return uint16_t(Function()(T(a), T(b))) | uint32_t(Function()(T(a >> 16), T(b >> 16)))
+                                                      << 16;
+      });
+    else
+      return lanewise([](T a, T b) { return T(Function()(a, b)); });
+  });
+}
+
 /// Its operands are the result, the carry out, two sources, and the carry in. `detail` says that it
 /// subtracts, and that the carries are borrows.
 template <typename T>
@@ -30,7 +44,9 @@ static void emitSum(Decoder &decoder, Type type, Operand first) {
   KernelBuilder &builder = decoder.builder;
   Operand result = decoder.write(0, type), last = decoder.read(decoder.countOperands() - 1, type);
   bool subtracts = decoder.name.starts_with("sub"), readsCarry = decoder.name.ends_with('c');
-  if (bool writesCarry = decoder.take("cc"); writesCarry || readsCarry) {
+  if (type.count == 2) {
+    decoder.emit(onElements(type, std::plus()), {result, first, last});
+  } else if (bool writesCarry = decoder.take("cc"); writesCarry || readsCarry) {
     Operand out = writesCarry ? builder.getCarry() : builder.getScratch(1, b32);
     Operand in = readsCarry ? builder.getCarry() : builder.getConstant(0, b32);
     Handler run = type.isWide() ? addWithCarry<uint64_t> : addWithCarry<uint32_t>;
@@ -115,10 +131,21 @@ static void decodeDotProduct(Decoder &decoder) {
                     {b32, b32, b32, b32});
 }
 
-static Type takeIntegerType(Decoder &decoder) {
+static Type takeIntegerType(Decoder &decoder, bool allowsPairs = false) {
   Type type = decoder.takeType();
+  decoder.require(allowsPairs || type.count == 1);
   decoder.require((type.kind == Type::Signed || type.kind == Type::Unsigned) && type.bits > 8);
   return type;
+}
+
+static void decodeExtremum(Decoder &decoder) {
+  Type type = takeIntegerType(decoder, /*allowsPairs=*/true);
+  Handler greater = onElements(type, [](auto a, auto b) { return a > b ? a : b; });
+  Handler lesser = onElements(type, [](auto a, auto b) { return a < b ? a : b; });
+  Operand result =
+      decoder.emitPlain(decoder.is("min") ? lesser : greater, {type, type, type}).operands[0];
+  if (type.kind == Type::Signed && decoder.take("relu"))
+    decoder.emit(greater, {result, result, decoder.builder.getConstant(0, type)});
 }
 
 static bool decodeUnary(Decoder &decoder) {
@@ -137,7 +164,7 @@ static bool decodeUnary(Decoder &decoder) {
 
 bool gpusim::decodeInteger(Decoder &decoder) {
   if (decoder.is("add") || decoder.is("sub") || decoder.is("addc") || decoder.is("subc")) {
-    Type type = takeIntegerType(decoder);
+    Type type = takeIntegerType(decoder, /*allowsPairs=*/decoder.is("add"));
     decoder.expectOperands(3);
     emitSum(decoder, type, decoder.read(1, type));
   } else if (decoder.is("mul") || decoder.is("mad") || decoder.is("madc") || decoder.is("mul24") ||
@@ -147,12 +174,7 @@ bool gpusim::decodeInteger(Decoder &decoder) {
     Type type = takeIntegerType(decoder);
     decoder.emitPlain(getDivision(type, decoder.is("rem")), {type, type, type});
   } else if (decoder.is("min") || decoder.is("max")) {
-    Type type = takeIntegerType(decoder);
-    Handler run = withInteger(type, [&]<typename T>(T) {
-      return decoder.is("min") ? lanewise([](T a, T b) { return a < b ? a : b; })
-                               : lanewise([](T a, T b) { return a > b ? a : b; });
-    });
-    decoder.emitPlain(run, {type, type, type});
+    decodeExtremum(decoder);
   } else if (decoder.is("sad")) {
     Type type = takeIntegerType(decoder);
     Handler run = withInteger(type, []<typename T>(T) {

@@ -17,6 +17,8 @@ std::optional<Type> gpusim::findType(std::string_view name) {
     for (uint8_t bits : {8, 16, 32, 64})
       for (Type::Kind kind : {Type::Bits, Type::Unsigned, Type::Signed})
         all["bus"[kind] + std::to_string(bits)] = {kind, bits};
+    all["s16x2"] = {Type::Signed, 16, 2};
+    all["u16x2"] = {Type::Unsigned, 16, 2};
     return all;
   }();
   auto found = types.find(name);

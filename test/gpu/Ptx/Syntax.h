@@ -16,7 +16,7 @@ struct Type {
   enum Kind : uint8_t { Bits, Unsigned, Signed, Float, BrainFloat, TensorFloat, Predicate };
 
   Kind kind = Bits;
-  /// Of one element. Only `f16x2` and `bf16x2` have two.
+  /// Of one element. Types such as `f16x2` have two.
   uint8_t bits = 32, count = 1;
 
   int getBytes() const { return bits * count / 8; }

@@ -1,6 +1,7 @@
 """A small host program's worth of the driver API, for the tests of the simulator itself."""
 
 import ctypes
+import os
 import re
 import shutil
 import subprocess
@@ -102,7 +103,11 @@ def compile_with_nvcc(source):
     if not shutil.which("nvcc"):
         pytest.skip("it needs the CUDA toolkit")
     command = ["nvcc", "--ptx", "-arch=sm_80", "-std=c++20", source, "-o", "-"]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    # It does not survive a preloaded sanitizer.
+    variables = {**os.environ, "LD_PRELOAD": ""}
+    return subprocess.run(
+        command, env=variables, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def write_kernel(body, header=""):

@@ -19,7 +19,7 @@ QUICK = {
 
 @pytest.fixture(scope="module")
 def worker():
-    started = Worker(make_environment(), ())
+    started = Worker(make_environment(gpus=2), ())
     yield started
     started.stop(0)
 

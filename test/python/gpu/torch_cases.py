@@ -6,18 +6,22 @@ PyTorch's own kernels but those that torch_kernels.py stands in for.
 
 import contextlib
 import copy
+import functools
 import tempfile
 import warnings
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 import torch_kernels
+from hardware.supervisor import NotRunError
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import checkpoint
 
 import rushlight
+from rushlight._torch import backend
 
 CASES = {}
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -67,8 +71,8 @@ def list_ops(call):
     return [[op.name for op in graph.ops] for graph in rushlight.inspect(call)]
 
 
-def compare_gradients(model, *inputs, **tolerances):
-    """Runs a step of training on both devices. The CPU's is in f32."""
+def compare_gradients(model, *inputs, through="", dynamic=None, **tolerances):
+    """Runs a step of training on both devices. The CPU's is in f32, and the GPU's has that op."""
     ours = copy.deepcopy(model).cuda() if isinstance(model, nn.Module) else model
     if isinstance(model, nn.Module):
         model = copy.deepcopy(model).float()
@@ -79,12 +83,14 @@ def compare_gradients(model, *inputs, **tolerances):
             given = [each.float() if each.is_floating_point() else each for each in given]
         leaves = [each.requires_grad_() for each in given if each.is_floating_point()]
         leaves += module.parameters() if isinstance(module, nn.Module) else []
-        result = (compiled(module) if device == "cuda" else module)(*given)
+        call = functools.partial(compiled(module, dynamic) if device == "cuda" else module, *given)
+        result = call()
         seed = torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
         grads = torch.autograd.grad(result, leaves, seed.bfloat16().to(result.dtype).to(device))
         buffers = list(module.buffers()) if isinstance(module, nn.Module) else []
         outcomes.append([result, *grads, *buffers])
     assert_close(outcomes[1], outcomes[0], check_dtype=False, **(tolerances or CLOSE))
+    assert not through or any(through in name for name in list_ops(call)[0])
 
 
 @case
@@ -104,7 +110,11 @@ def inference_makes_no_copies():
 
 @case
 def training():
-    compare_gradients(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.RMSNorm(6)), torch.randn(3, 4))
+    compare_gradients(
+        nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.RMSNorm(6)),
+        torch.randn(3, 4),
+        through="_fused_rms_norm",
+    )
 
 
 @case
@@ -283,9 +293,16 @@ def each_kernel_of_attention():
     heads = [torch.randn(1, 5, 2, 8, dtype=torch.float16).transpose(1, 2) for _ in "qkv"]
     for kernel in KERNELS:
         torch._dynamo.reset()
-        compare_gradients(attend_by(kernel, is_causal=True), *heads, rtol=1e-2, atol=1e-2)
+        compare_gradients(
+            attend_by(kernel, is_causal=True),
+            *heads,
+            through=f"{kernel}_attention",
+            rtol=1e-2,
+            atol=1e-2,
+        )
     heads = [each.float() for each in heads]
     compare_gradients(attend_by("efficient"), *heads, torch.randn(1, 1, 5, 5))
+    compare_gradients(attend_by("efficient"), *heads, dynamic=True)
 
 
 @case
@@ -319,7 +336,7 @@ class Cells(nn.Module):
 
 @case
 def recurrent_cells():
-    compare_gradients(Cells(), torch.randn(2, 3), torch.randn(2, 4))
+    compare_gradients(Cells(), torch.randn(2, 3), torch.randn(2, 4), through="_thnn_fused")
 
 
 @case
@@ -346,6 +363,82 @@ def programs_take_and_give_cuda_tensors():
     torch.testing.assert_close(on_cpu(x), model(x))
     with raises("is on cuda:0, but must be in the CPU's memory"):
         on_cpu(x.cuda())
+
+
+@case
+def the_second_gpu():
+    if torch.cuda.device_count() < 2:
+        raise NotRunError("there is only one GPU")
+    x, fast = torch.randn(5), compiled(lambda x, y: (x.sin(), (x.cos().to(y.device) * y).exp()))
+    results = fast(x.cuda(0), x.cuda(1))
+    assert [each.device.index for each in results] == [0, 1] and torch.cuda.current_device() == 0
+    assert_close(results, (x.sin(), (x.cos() * x).exp()))
+    with torch.cuda.device(1):
+        program = rushlight.compile(lambda x: -x, x, device="cuda")
+    assert_close(program(x.cuda(1)), -x)
+    with raises("is on cuda:0, but the program is on cuda:1"):
+        program(x.cuda(0))
+
+
+@case
+def the_graph_cache_tells_devices_apart():
+    def scale(x):
+        return (x * torch.tensor([1.0, 2.0], device=x.device)).T
+
+    x, traced = torch.randn(3, 2), []
+    for device in ("cuda", "cpu", "cuda"):
+        torch._dynamo.reset()
+        with mock.patch.object(
+            backend, "aot_module_simplified", wraps=backend.aot_module_simplified
+        ) as trace:
+            result = compiled(scale)(x.to(device))
+        assert result.device.type == device and result.cpu().equal(scale(x))
+        traced.append(trace.called)
+    assert traced == [True, True, False]
+
+
+@case
+def a_step_of_adam():
+    """Its counts of steps stay on the CPU."""
+    weights = {}
+    for device in ("cpu", "cuda"):
+        weights[device] = [nn.Parameter(torch.linspace(1, 2, n).to(device)) for n in (3, 4)]
+        for weight in weights[device]:
+            weight.grad = torch.linspace(-1, 3, len(weight)).to(device)
+        step = torch.optim.AdamW(weights[device], lr=0.1).step
+        step = torch.compile(step, backend="rushlight") if device == "cuda" else step
+        for _ in range(3):
+            step()
+    assert_close(weights["cuda"], weights["cpu"])
+
+
+@case
+def control_flow():
+    def choose(flag, x):
+        return torch.cond(flag, torch.sin, torch.cos, [x])
+
+    x, fast = torch.randn(4), compiled(choose)
+    for flag in (torch.tensor(True), torch.tensor(False).cuda()):
+        assert_close(fast(flag, x.cuda()), x.sin() if flag else x.cos())
+
+
+@case
+def checkpointed_attention():
+    def attend(*heads):
+        return checkpoint(F.scaled_dot_product_attention, *heads, use_reentrant=False) * 2
+
+    heads = [torch.randn(1, 2, 5, 8, dtype=torch.float16) for _ in "qkv"]
+    compare_gradients(attend, *heads, rtol=1e-2, atol=1e-2)
+
+
+@case
+def profiles_and_checks():
+    x, fast = torch.tensor([1.0, -1.0]).cuda(), compiled(lambda x: x.log() + 1)
+    assert "log" in str(rushlight.profile(fast, x, runs=1))
+    with raises("aten.log"):
+        compiled(lambda x: x.log() + 1, check_finite=True)(x)
+    text = rushlight.export(nn.Linear(2, 30).cuda(), x)
+    assert "torch.aten.linear" in text and "dialect_resources" in text
 
 
 class Logits(nn.Module):

@@ -418,8 +418,8 @@ def control_flow():
         return torch.cond(flag, torch.sin, torch.cos, [x])
 
     x, fast = torch.randn(4), compiled(choose)
-    for flag in (torch.tensor(True), torch.tensor(False).cuda()):
-        assert_close(fast(flag, x.cuda()), x.sin() if flag else x.cos())
+    assert_close(fast(torch.tensor(True), x.cuda()), x.sin())
+    assert_close(fast(torch.tensor(False).cuda(), x.cuda()), x.cos())
 
 
 @case
@@ -434,7 +434,8 @@ def checkpointed_attention():
 @case
 def profiles_and_checks():
     x, fast = torch.tensor([1.0, -1.0]).cuda(), compiled(lambda x: x.log() + 1)
-    assert "log" in str(rushlight.profile(fast, x, runs=1))
+    (launch,) = rushlight.profile(fast, x, runs=1).launches
+    assert "aten.log" in [op.name for op in launch.ops]
     with raises("aten.log"):
         compiled(lambda x: x.log() + 1, check_finite=True)(x)
     text = rushlight.export(nn.Linear(2, 30).cuda(), x)

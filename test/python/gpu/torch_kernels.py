@@ -40,7 +40,8 @@ def _view(storage, like):
 
 def _download(tensor):
     mirror = torch.UntypedStorage(tensor.untyped_storage().nbytes())
-    _transfer(mirror, tensor.untyped_storage(), _TO_HOST)
+    with torch.cuda.device(tensor.device):
+        _transfer(mirror, tensor.untyped_storage(), _TO_HOST)
     return _view(mirror, tensor)
 
 

@@ -8,7 +8,8 @@ rushlight_mlir_library(RushlightCodegenCuda
     Loop/Coalescing.cpp Loop/Elementwise.cpp Loop/Reduction.cpp Loop/RowSweeps.cpp Loop/Scan.cpp
     Loop/Scatter.cpp Loop/Team.cpp Loop/Transpose.cpp
     Convolution/ConvolutionKernel.cpp Convolution/Depthwise.cpp Convolution/LowerConvolutions.cpp
-    Matmul/BodyMatrix.cpp Matmul/Cublas.cpp Matmul/MatmulKernel.cpp Matmul/MatmulSchedule.cpp
+    Matmul/BodyMatrix.cpp Matmul/Codes.cpp Matmul/Cublas.cpp Matmul/MatmulKernel.cpp
+    Matmul/MatmulSchedule.cpp
     Matmul/PackKernel.cpp Matmul/PackWeights.cpp Matmul/Results.cpp Matmul/SharedTile.cpp
     Matmul/StreamedMatmul.cpp Matmul/TensorCore.cpp Matmul/TiledMatmul.cpp Matmul/WarpTile.cpp
   PRECOMPILE <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/SCF/IR/SCF.h>

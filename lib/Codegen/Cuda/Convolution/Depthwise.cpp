@@ -59,24 +59,31 @@ void ptx::emitDepthwiseSteps(CudaEmitter &emitter, const MatmulProblem &problem,
   SymInt parts = max(min(wanted, min(floorDiv(depth, minPartDepth), maxParts)), 1);
   ResultWriter writer(emitter, problem, parts);
 
-  std::string description = format("depthwise vector={} run={} parts{}{}", width, run,
-                                   parts.isConstant() ? "=" : "<=", parts.getRange().max);
-  forEachItem(emitter, parts * vectors, description, [&](SymInt item) {
+  // Left to itself, the assembler would rather spill than let fewer blocks run.
+  Grid grid{.blocks = ceilDiv(parts * vectors, usualThreads),
+            .threads = usualThreads,
+            .description = format("depthwise vector={} run={} parts{}{}", width, run,
+                                  parts.isConstant() ? "=" : "<=", parts.getRange().max),
+            .residentBlocks = 4};
+  emitter.addStep(grid, [&] {
+    SymInt item = emitter.block * usualThreads + emitter.thread;
     SymInt known = emitter.let(parts, parts.getRange().max);
 
-    SymInt part = parts == 1 ? 0 : emitter.let(floorDiv(item, vectors), known - 1);
-    Point place;
-    order.locate(emitter, place, emitter.let(item - part * vectors, vectors - 1) * width, width);
-    place.lanes = {width};
-    Share share = Share::of(emitter, ceilDiv(depth, run), part, known);
-    Value zero = emitter.constant(emitter.getElementType(problem.sumType), 0);
-    Values sums = emitter.loop(
-        share.count, {emitter.splat(zero, width)}, [&](SymInt step, const Values &before) {
-          SymInt first = emitter.let(share.first + step, ceilDiv(depth, run) - 1) * run;
-          return Values{addProducts(emitter, problem, place, first, run, before[0])};
-        });
-    Point point = problem.result.complete(emitter, place);
-    writer.write(point, sums, part, known);
+    emitter.when(item < known * vectors, [&] {
+      SymInt part = parts == 1 ? 0 : emitter.let(floorDiv(item, vectors), known - 1);
+      Point place;
+      order.locate(emitter, place, emitter.let(item - part * vectors, vectors - 1) * width, width);
+      place.lanes = {width};
+      Share share = Share::of(emitter, ceilDiv(depth, run), part, known);
+      Value zero = emitter.constant(emitter.getElementType(problem.sumType), 0);
+      Values sums = emitter.loop(
+          share.count, {emitter.splat(zero, width)}, [&](SymInt step, const Values &before) {
+            SymInt first = emitter.let(share.first + step, ceilDiv(depth, run) - 1) * run;
+            return Values{addProducts(emitter, problem, place, first, run, before[0])};
+          });
+      Point point = problem.result.complete(emitter, place);
+      writer.write(point, sums, part, known);
+    });
   });
   writer.addLastStep();
 }

@@ -1,6 +1,6 @@
 #include "BodyMatrix.h"
 
-#include "rushlight/Core/IntegerRange.h"
+#include "Codes.h"
 
 #include <set>
 
@@ -174,32 +174,8 @@ void ptx::fetchLoads(CudaEmitter &emitter, mlir::Block &body, llvm::MutableArray
   }
 }
 
-/// Makes floats of small integers by placing their bits in the fraction of 2^23. The instruction
-/// that converts has an eighth of the speed on some GPUs, which is too slow for codes of four bits.
-static void convertCodes(CudaEmitter &emitter, mlir::Block &body, Point &point) {
-  constexpr int64_t fractionBits = 23, powerBits = 0x4b000000;
-  for (CastOp cast : body.getOps<CastOp>()) {
-    DType from = getDType(cast.getInput()), to = getDType(cast);
-    std::optional<Range> range = isInteger(from) && getComputeType(to) == DType::F32
-                                     ? findIntegerRange(cast.getInput())
-                                     : std::nullopt;
-    if (!range || !llvm::isInt<fractionBits>(range->min) || !llvm::isInt<fractionBits>(range->max))
-      continue;
-    auto apply = [&](MapKind kind, DType dtype, Value value, int64_t number) {
-      return emitter.map(kind, dtype, {value, emitter.constant(value.getType(), double(number))});
-    };
-    Value bits = emitter.convert(emitter.compute(cast.getInput(), point), from, DType::I32);
-    bits = apply(MapKind::Or, DType::I32, apply(MapKind::Sub, DType::I32, bits, range->min),
-                 powerBits);
-    Value sum =
-        emitter.make<mlir::arith::BitcastOp>(emitter.getTypeLike(bits, emitter.getF32Type()), bits);
-    point.values[cast] = emitter.convert(
-        apply(MapKind::Sub, DType::F32, sum, (1 << fractionBits) - range->min), DType::F32, to);
-  }
-}
-
 Value ptx::computeOperand(CudaEmitter &emitter, mlir::Block &body, Point &point, DType dtype) {
-  convertCodes(emitter, body, point);
+  expandCodes(emitter, body, point);
   for (GuardOp guard : body.getOps<GuardOp>())
     emitter.execute(guard, point);
   NarrowOperand operand = NarrowOperand::of(emitter, body);

@@ -127,7 +127,7 @@ private:
     own.depthThreads = own.direction == Depth::AlongRows ? std::min(warpSize, roundUpToPower(runs))
                                                          : threads / warpSize;
     while (own.depthThreads < std::min(runs, threads / leastColumnThreads) &&
-           (countBlocks() < 4 * multiprocessors || getBlockColumns() >= 2 * columns))
+           (countBlocks() < 3 * multiprocessors || getBlockColumns() >= 2 * columns))
       own.depthThreads *= 2;
     own.columnThreads = threads / own.depthThreads;
 

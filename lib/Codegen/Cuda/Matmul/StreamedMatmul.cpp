@@ -141,6 +141,8 @@ void ptx::addMatmulStep(CudaEmitter &emitter, const MatmulProblem &problem,
                   ceilDiv(problem.getRows(), own.rows)};
   grid.blocks = product(counts);
   grid.threads = own.getThreads();
+  // Left to itself, the assembler saves registers by having few loads under way.
+  grid.residentBlocks = 512 / grid.threads;
   emitter.addStep(grid, [&] {
     Shape block = locateBlock(emitter, counts);
     Streamer streamer(emitter, problem, own, block);

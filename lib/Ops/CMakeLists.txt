@@ -1,14 +1,16 @@
 rushlight_library(RushlightOps
   SOURCES
-    Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp ChannelsLast.cpp Compute.cpp Graph.cpp
-    Layout.cpp Loops.cpp Map.cpp Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp
-    Tensor.cpp Value.cpp Views.cpp
-    Aliases.cpp Minifloats.cpp
+    Aliases.cpp Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp ChannelsLast.cpp Complex.cpp
+    Compute.cpp Doubling.cpp Elementary.cpp Graph.cpp Layout.cpp Loops.cpp Map.cpp Minifloats.cpp
+    Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp Value.cpp Views.cpp
     ATen/Activation.cpp
+    ATen/Alignment.cpp
     ATen/Attention.cpp
     ATen/Bag.cpp
     ATen/BatchNorm.cpp
+    ATen/Bessel.cpp
     ATen/Binary.cpp
+    ATen/Bits.cpp
     ATen/BlockDecoding.cpp
     ATen/Comparison.cpp
     ATen/Conversion.cpp
@@ -19,18 +21,27 @@ rushlight_library(RushlightOps
     ATen/Detection.cpp
     ATen/Distance.cpp
     ATen/Einsum.cpp
+    ATen/Elimination.cpp
     ATen/Factory.cpp
     ATen/FakeQuantization.cpp
     ATen/Fourier.cpp
+    ATen/Gamma.cpp
     ATen/GridSample.cpp
+    ATen/Histogram.cpp
     ATen/Indexing.cpp
     ATen/Interpolation.cpp
     ATen/Loss.cpp
     ATen/Matmul.cpp
+    ATen/Matrices.cpp
+    ATen/MatrixFunctions.cpp
     ATen/Normalization.cpp
+    ATen/Orthogonal.cpp
     ATen/Padding.cpp
+    ATen/Polynomials.cpp
     ATen/Pooling.cpp
     ATen/Prims.cpp
+    ATen/Probability.cpp
+    ATen/Quantiles.cpp
     ATen/Quantization.cpp
     ATen/QuantizedTensor.cpp
     ATen/Query.cpp
@@ -44,10 +55,14 @@ rushlight_library(RushlightOps
     ATen/Sequence.cpp
     ATen/Sorting.cpp
     ATen/Special.cpp
+    ATen/Spectrogram.cpp
+    ATen/Spectrum.cpp
     ATen/Statistics.cpp
     ATen/Taps.cpp
     ATen/TimeConvolution.cpp
+    ATen/Triangular.cpp
     ATen/Unary.cpp
+    ATen/Unique.cpp
     ATen/View.cpp
     ATen/Windows.cpp
   LINKS RushlightSupport)

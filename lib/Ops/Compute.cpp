@@ -1,3 +1,5 @@
+#include "Doubling.h"
+
 #include "rushlight/Ops/Define.h"
 
 using namespace rushlight;
@@ -149,6 +151,8 @@ Tensor ops::scatter(Combiner combiner, const Tensor &target, const Tensor &updat
       getGraph().scatter(adaptToBools(combiner, dtype), target.read(), values, selection.nodes));
 }
 
+static Tensor multiply(const Tensor &lhs, const Tensor &rhs) { return lhs * rhs; }
+
 Axes ops::getReducedAxes(const Tensor &self, const std::optional<Axes> &dims) {
   return dims && !dims->empty() ? self.getAxes(*dims) : getAxisRange(self.getRank());
 }
@@ -157,12 +161,14 @@ Tensor ops::reduce(Combiner combiner, const Tensor &input, const Axes &axes, boo
   DType dtype = input.getDType();
   if (axes.empty())
     return input;
-  if (isComplex(dtype))
+  if (isComplex(dtype) && combiner != Combiner::Product)
     return applyToParts(combiner, input, [&](Tensor Parts::*part) {
       return reduce(combiner, getParts(input).*part, axes, keepDim);
     });
-  Node wide = getGraph().reduce(adaptToBools(combiner, dtype), widen(input).read(), axes);
-  Tensor result = Tensor::fromNode(wide).to(dtype);
+  Tensor wide = isComplex(dtype) ? reduceByDoubling(widen(input), axes, 1, multiply)
+                                 : Tensor::fromNode(getGraph().reduce(adaptToBools(combiner, dtype),
+                                                                      widen(input).read(), axes));
+  Tensor result = wide.to(dtype);
   Shape kept = input.getSizes();
   for (int64_t axis : axes)
     kept[axis] = 1;
@@ -190,6 +196,8 @@ SymInt ops::countElements(const Tensor &input, const Axes &axes) {
 
 Tensor ops::scan(Combiner combiner, const Tensor &input, int64_t axis) {
   DType dtype = input.getDType();
+  if (isComplex(dtype) && combiner == Combiner::Product)
+    return scanByDoubling(input.to(DType::C128), axis, multiply).to(dtype);
   if (isComplex(dtype))
     return applyToParts(combiner, input, [&](Tensor Parts::*part) {
       return scan(combiner, getParts(input).*part, axis);

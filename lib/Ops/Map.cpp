@@ -1,4 +1,6 @@
 /// The way from every elementwise operation to the `map` primitive.
+#include "Complex.h"
+
 #include "rushlight/Ops/Define.h"
 
 using namespace rushlight;
@@ -85,6 +87,9 @@ Tensor ops::map(MapKind kind, std::vector<Tensor> operands) {
 }
 
 static Tensor applyAs(DType dtype, MapKind kind, std::vector<Tensor> operands) {
+  if (OptionalTensor result =
+          isComplex(dtype) ? applyToComplex(dtype, kind, operands) : std::nullopt)
+    return *result;
   if (!getResultType(kind, getComputeType(dtype)))
     fail("'{}' is not supported for {} tensors", kind, dtype);
   for (Tensor &operand : operands)

@@ -152,7 +152,9 @@ class Program(TorchDispatchMode):
         name = self.get_name(schema)
         with self.paused():
             spelled = self.spell_operands(schema, args, kwargs)
-            returned = function(*args, **kwargs)
+            # A dispatch mode turns lazy conjugation off, which some kernels use inside.
+            with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, False):
+                returned = function(*args, **kwargs)
         count = len(schema.returns)
         results = self.add_op(name, spelled, [returned] if count == 1 else returned or [])
         return results[0] if count == 1 else tuple(results)

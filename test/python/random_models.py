@@ -6,6 +6,7 @@ The calls differ in their sizes, their int, and their data, which may be huge, t
 import contextlib
 import random
 
+import opaque_ops  # noqa: F401 (Defines the ops that are left to PyTorch.)
 import torch
 import torch.nn.functional as F
 
@@ -54,7 +55,7 @@ WRITES = [
     *["self.cache[n] = X[0]", "self.cache.add_(X[-1])", "self.cache[: X.shape[0]] = X"],
 ]
 # Only `torch.compile` takes these.
-LEFT_TO_PYTORCH = ["X.lgamma()", "X.digamma()", "torch.special.i0e(X)", "X.logcumsumexp(D)"]
+LEFT_TO_PYTORCH = [f"torch.ops.tests.{name}(X)" for name in ("lgamma", "digamma")] * 2
 GRAPH_BREAK = "torch._dynamo.graph_break()"
 
 

@@ -113,7 +113,7 @@ def test_numbers_that_change_from_call_to_call():
 
 def test_undefined_ops_use_pytorch_decompositions():
     def function(x):
-        return torch.special.entr(x.abs()) + F.multi_margin_loss(x, labels)
+        return x.abs() + F.multi_margin_loss(x, labels)
 
     x, labels = torch.randn(2, 4), torch.tensor([3, 0])
     assert not rushlight._compiler.is_op_defined("aten.multi_margin_loss")

@@ -259,17 +259,17 @@ first.register_fake(torch.empty_like)
 def test_one_error_lists_all_missing_ops(executable):
     def function(x):
         y = first(x)
-        return torch.linalg.matrix_exp(y)
+        return torch.linalg.ldl_factor_ex(y).LD
 
     with pytest.raises(rushlight.Error) as caught:
         rushlight.compile(function, (torch.ones(2, 2),))
     message, line = str(caught.value), function.__code__.co_firstlineno
     assert f"{__file__}:{line + 1}:1: error: tests.first: this op is not supported" in message
-    assert f"{__file__}:{line + 2}:1: error: aten.linalg_matrix_exp: this op is not" in message
+    assert f"{__file__}:{line + 2}:1: error: aten.linalg_ldl_factor_ex: this op is not" in message
     assert "\n    y = first(x)\n" in message
     _, *arguments = shlex.split(message.splitlines()[-1])
     done = subprocess.run([executable, *arguments], capture_output=True, text=True, check=False)
-    assert done.returncode == 1 and "aten.linalg_matrix_exp" in done.stderr
+    assert done.returncode == 1 and "aten.linalg_ldl_factor_ex" in done.stderr
 
 
 def test_a_fault_in_a_call_points_at_the_python():

@@ -2,6 +2,7 @@
 
 import warnings
 
+import opaque_ops
 import pytest
 import torch
 from torch.testing import assert_close
@@ -41,14 +42,14 @@ def check(function, *calls, **options):
 
 
 def mixed(x):
-    y = torch.linalg.matrix_exp(x[:2, :2] * 0.5).T + 1
-    return torch.special.airy_ai(y.tanh()).sum() * x
+    y = torch.linalg.ldl_factor_ex(x[:2, :2] * 0.5).LD.T + 1
+    return opaque_ops.lgamma(y.tanh()).sum() * x
 
 
 def test_one_warning_lists_all_ops_for_all_sizes():
     calls = [lambda n=n: [torch.linspace(0, 1, 3 * n).view(n, 3)] for n in (4, 5, 6)]
     (message,) = check(mixed, *calls)
-    assert "aten.linalg_matrix_exp" in message and "aten.special_airy_ai" in message
+    assert "aten.linalg_ldl_factor_ex" in message and "tests.lgamma" in message
     assert "tanh" not in message
 
 
@@ -71,19 +72,19 @@ def test_all_other_ops_stay_compiled():
         return call
 
     assert list_warnings(lambda: torch.compile(mixed, backend=backend)(torch.ones(3, 3)))
-    assert {"linalg_matrix_exp", "special_airy_ai"} <= seen
+    assert {"linalg_ldl_factor_ex", "lgamma"} <= seen
     assert not seen & {"mul", "add", "tanh", "sum"}
 
 
 def test_the_warning_covers_the_backward_pass():
     def function(x):
-        return (x * 2).lgamma().square().sum()
+        return opaque_ops.lgamma(x * 2).square().sum()
 
     x, gradients = torch.rand(5, requires_grad=True), []
     (message,) = list_warnings(
         lambda: gradients.extend(torch.autograd.grad(compile_(function)(x), x))
     )
-    assert "aten.lgamma" in message and "aten.digamma" in message
+    assert "tests.lgamma" in message and "tests.digamma" in message
     assert_close(gradients, list(torch.autograd.grad(function(x), x)))
 
 
@@ -94,7 +95,7 @@ def test_it_can_be_made_an_error(is_variable, monkeypatch):
     with torch._dynamo.config.patch(suppress_errors=True):
         for _ in range(2):
             with pytest.raises(
-                rushlight.Error, match=r"(?s)matrix_exp.*airy_ai.*rushlight compile"
+                rushlight.Error, match=r"(?s)ldl_factor_ex.*lgamma.*rushlight compile"
             ):
                 fast(torch.ones(2, 2))
 
@@ -134,7 +135,7 @@ def test_a_custom_op_writes_an_input_where_it_lies():
     ("function", "reason"),
     [
         (lambda x: (x * 3).to(torch.uint16).float() + 1, "uint16 is not supported"),
-        (lambda x: (torch.complex(x, x).tanh() * x.lgamma()).tanh(), "aten.tanh: "),
+        (lambda x: torch.linalg.svdvals(x * 2) + 1, "aten._linalg_svd: "),
         (lambda x: x.as_strided([2, 2], [1, 3], 1) + 1, "depends on the strides"),
     ],
 )
@@ -143,9 +144,17 @@ def test_operands_that_a_defined_op_refuses(function, reason):
     assert reason in message
 
 
+@torch.library.custom_op("tests::list_distinct", mutates_args=())
+def list_distinct(x: torch.Tensor) -> torch.Tensor:
+    return x.unique()
+
+
+list_distinct.register_fake(lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size()))
+
+
 def test_sizes_that_an_op_of_pytorch_decides():
     def function(x):
-        values = torch.unique(x % 4)
+        values = list_distinct(x % 4)
         return values * 2, values.sum() + x
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):

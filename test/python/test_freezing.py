@@ -2,6 +2,7 @@
 
 import copy
 
+import opaque_ops
 import pytest
 import torch
 from torch import nn
@@ -95,7 +96,7 @@ def test_a_buffer_that_the_model_writes_stays_live(how):
 @pytest.mark.filterwarnings("ignore::rushlight.FallbackWarning")
 def test_an_op_of_pytorch_sees_the_snapshot_too():
     model, x = Memory(), torch.ones(3)
-    fast = freeze(lambda x: x * model.gain + model.gain.lgamma())
+    fast = freeze(lambda x: x * model.gain + opaque_ops.lgamma(model.gain))
     first = fast(x)
     model.gain.add_(3)
     assert_close(fast(x), first)

@@ -62,14 +62,14 @@ def test_writes_views_and_constants_survive(traces):
 
 def test_fallback_warns_again_and_can_be_forbidden(traces):
     def function(x):
-        return torch.linalg.qr(x + 1).R.abs()
+        return torch.linalg.ldl_factor_ex(x + 1).LD.abs()
 
     x = torch.randn(3, 3)
     for _ in range(2):
-        with pytest.warns(rushlight.FallbackWarning, match="linalg_qr"):
+        with pytest.warns(rushlight.FallbackWarning, match="ldl_factor"):
             assert_close(start(function)(x), function(x))
     assert len(traces) == 1
-    with pytest.raises(rushlight.Error, match="linalg_qr"):
+    with pytest.raises(rushlight.Error, match="ldl_factor"):
         start(function, options={"fallback": False})(x)
 
 

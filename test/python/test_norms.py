@@ -3,6 +3,7 @@
 import copy
 import re
 
+import opaque_ops
 import pytest
 import torch
 import torch.nn.functional as F
@@ -134,7 +135,7 @@ class Flip(nn.Module):
     """Its gradient views the saved image in a way that only eager PyTorch's strides allow."""
 
     def forward(self, x):
-        return torch.linalg.matrix_exp(x * x / 50).view(2, -1).view(x.shape)
+        return opaque_ops.matrix_exp(x * x / 50).view(2, -1).view(x.shape)
 
 
 def make_network(middle):

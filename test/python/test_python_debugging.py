@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import opaque_ops
 import pytest
 import torch
 import transformers
@@ -172,7 +173,7 @@ def test_a_backward_pass_names_modules_too():
 def test_equal_segments_are_compiled_once_and_keep_their_own_modules(monkeypatch):
     class Layer(torch.nn.Module):
         def forward(self, x):
-            return torch.linalg.matrix_exp(x.sin())
+            return opaque_ops.matrix_exp(x.sin())
 
     texts, compile_text = [], building.compile_text
     monkeypatch.setattr(

@@ -2,6 +2,7 @@
 #include "Attention.h"
 
 #include "rushlight/Ops/Heads.h"
+#include "rushlight/Ops/Loops.h"
 
 #include <cmath>
 
@@ -28,9 +29,11 @@ static Tensor applyMask(const Tensor &scores, const Tensor &mask) {
   return scores + broadcastTo(mask.to(scores.getDType()), scores.getSizes());
 }
 
-static Tensor getCausalMask(const Tensor &scores) {
+static Tensor getCausalMask(const Tensor &scores, SymInt firstQuery) {
   int64_t rank = scores.getRank();
-  return getIndexAlong(scores.getSizes(), rank - 1) <= getIndexAlong(scores.getSizes(), rank - 2);
+  Tensor queries = getIndexAlong(scores.getSizes(), rank - 2);
+  return getIndexAlong(scores.getSizes(), rank - 1) <=
+         (firstQuery == 0 ? queries : queries + firstQuery);
 }
 
 Operand ops::getDefaultScale(const Tensor &query) {
@@ -56,11 +59,11 @@ Attention::Attention(const Tensor &query, const Tensor &key, const Tensor &value
   }
 }
 
-Tensor Attention::getScores(const OptionalTensor &mask, bool isCausal) const {
+Tensor Attention::getScores(const OptionalTensor &mask, bool isCausal, SymInt firstQuery) const {
   Tensor scores = scale(multiplyMatrices(query, transpose(key, -2, -1)), factor);
   if (mask)
     scores = applyMask(scores, *mask);
-  return isCausal ? where(getCausalMask(scores), scores, -infinity) : scores;
+  return isCausal ? where(getCausalMask(scores, firstQuery), scores, -infinity) : scores;
 }
 
 std::pair<Tensor, Softmax> Attention::attend(const OptionalTensor &mask, bool isCausal) const {
@@ -88,6 +91,30 @@ static Tensor sumHeads(const Tensor &grad, SymInt heads) {
   return group == 1 ? squeeze(split, {2}) : sum(split, {2});
 }
 
+/// The gradients of some queries, and their share of those of the keys and the values.
+using BlockGradients = std::function<Attention::Derivatives(SymInt first, SymInt count)>;
+
+/// Takes many queries a block at a time, so that the scores in memory do not grow with the square.
+static Attention::Derivatives differentiateInBlocks(SymInt queries,
+                                                    const BlockGradients &differentiate) {
+  constexpr int64_t blockSize = 1024;
+  Attention::Derivatives whole = differentiate(0, queries);
+  if ((queries <= blockSize).isTrue())
+    return whole;
+  Tensors zeros;
+  for (const Tensor &each : {whole.query, whole.key, whole.value})
+    zeros.push_back(full(each.getSizes(), 0, each.getDType()));
+  Tensors sums =
+      runLoop(ceilDiv(queries, blockSize), zeros, [&](SymInt block, const Tensors &carried) {
+        SymInt first = block * blockSize, count = max(min(queries - first, blockSize), 0);
+        Attention::Derivatives own = differentiate(first, count);
+        Tensor all = carried[0].copy(), rows = slice(all, 2, first, count);
+        rows.write(matchSizes(own.query, rows.getSizes(), "the gradient"));
+        return Tensors{all, carried[1] + own.key, carried[2] + own.value};
+      });
+  return {sums[0], sums[1], sums[2], whole.scores};
+}
+
 Attention::Derivatives Attention::differentiate(const Tensor &given, const Tensor &output,
                                                 const Tensor &logSum, const OptionalTensor &mask,
                                                 bool isCausal) const {
@@ -97,21 +124,34 @@ Attention::Derivatives Attention::differentiate(const Tensor &given, const Tenso
   DType dtype = query.getDType(), wide = scores.getDType();
   Shape rows = getSizeRange(scores, 0, 3), sizes = concat(rows, {value.getSize(3)});
   Tensor grad = matchSizes(given, sizes, "the gradient").to(dtype);
-  Tensor probabilities = exp(scores - unsqueeze(matchSizes(logSum, rows, "logsumexp"), 3).to(wide));
+  Tensor shifts = unsqueeze(matchSizes(logSum, rows, "logsumexp"), 3).to(wide);
   Tensor expected =
       sum(widen(grad) * matchSizes(output, sizes, "the output").to(wide), {3}, KeepDim);
-  Tensor weights = probabilities, weightGrad = multiplyMatrices(grad, transpose(value, 2, 3));
-  if (dropout != 0) {
-    Tensor gains =
-        std::get<0>(dropElements(Tensor::fromFloat(1, wide), dropout, scores.getSizes()));
-    weights = weights * gains;
-    weightGrad = weightGrad * gains;
-  }
-  Tensor scoreGrad = probabilities * (weightGrad - expected), scaled = scale(scoreGrad, factor);
-  return {multiplyMatrices(scaled, key).to(dtype),
-          sumHeads(multiplyMatrices(transpose(scaled, 2, 3), query), keyHeads).to(dtype),
-          sumHeads(multiplyMatrices(transpose(weights, 2, 3), grad), valueHeads).to(dtype),
-          scoreGrad};
+  auto differentiateBlock = [&](SymInt first, SymInt count) -> Derivatives {
+    auto take = [&](const Tensor &whole) { return slice(whole, 2, first, count); };
+    Attention block = *this;
+    block.query = take(query);
+    OptionalTensor ownMask =
+        mask ? OptionalTensor(take(broadcastTo(*mask, scores.getSizes()))) : std::nullopt;
+    Tensor probabilities = exp(block.getScores(ownMask, isCausal, first) - take(shifts));
+    Tensor weights = probabilities,
+           weightGrad = multiplyMatrices(take(grad), transpose(value, 2, 3));
+    if (dropout != 0) {
+      Tensor gains =
+          std::get<0>(dropElements(Tensor::fromFloat(1, wide), dropout, scores.getSizes()));
+      weights = weights * gains;
+      weightGrad = weightGrad * gains;
+    }
+    Tensor scoreGrad = probabilities * (weightGrad - take(expected)),
+           scaled = scale(scoreGrad, factor);
+    return {multiplyMatrices(scaled, key), multiplyMatrices(transpose(scaled, 2, 3), block.query),
+            multiplyMatrices(transpose(weights, 2, 3), take(grad)), scoreGrad};
+  };
+  // A loop cannot draw random numbers.
+  Derivatives sums = dropout != 0 ? differentiateBlock(0, rows[2])
+                                  : differentiateInBlocks(rows[2], differentiateBlock);
+  return {sums.query.to(dtype), sumHeads(sums.key, keyHeads).to(dtype),
+          sumHeads(sums.value, valueHeads).to(dtype), sums.scores};
 }
 
 static Tensor attention(const Tensor &query, const Tensor &key, const Tensor &value,

@@ -16,7 +16,7 @@ struct Attention {
   Attention(const Tensor &query, const Tensor &key, const Tensor &value, double dropout,
             const std::optional<Operand> &factor, bool hasGroups);
 
-  Tensor getScores(const OptionalTensor &mask, bool isCausal) const;
+  Tensor getScores(const OptionalTensor &mask, bool isCausal, SymInt firstQuery = 0) const;
   /// The output, and the softmax that weighed the values.
   std::pair<Tensor, Softmax> attend(const OptionalTensor &mask, bool isCausal) const;
 

@@ -134,7 +134,7 @@ static Tensor addcdiv(const Tensor &self, const Tensor &tensor1, const Tensor &t
 }
 
 static Tensor lerp(const Tensor &self, const Tensor &end, const Operand &weight) {
-  requireFloat(self);
+  require(!isIntegerOrBool(self.getDType()), "expected a floating-point tensor, got {}", self);
   requireSameDType(self, end);
   DType dtype = self.getDType();
   Tensor from = widen(self), to = widen(end), w = widenFactor(weight, dtype);

@@ -1,5 +1,5 @@
 /// Comparisons, logic, bit operations and selection.
-#include "rushlight/Ops/Define.h"
+#include "Compose.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -38,6 +38,25 @@ static Tensor isClose(const Tensor &self, const Tensor &other, double relative, 
   Tensor close = equal(self, other) |
                  ((error < infinity) & (error <= abs(other.to(dtype) * relative) + absolute));
   return equalNaN ? close | (isNaN(self) & isNaN(other)) : close;
+}
+
+static Value holdsEverywhere(const Tensor &condition) {
+  return callForAll("aten.item",
+                    {reduce(Combiner::Min, condition, getAxisRange(condition.getRank()))})[0];
+}
+
+static Value isEqual(const Tensor &self, const Tensor &other) {
+  if (self.getRank() != other.getRank())
+    return SymBool(false);
+  Tensor lhs = self, rhs = other;
+  SymBool isAlike = true;
+  for (int64_t axis = 0; axis < self.getRank(); ++axis) {
+    SymInt common = min(self.getSize(axis), other.getSize(axis));
+    isAlike = isAlike && eq(self.getSize(axis), other.getSize(axis));
+    lhs = slice(lhs, axis, 0, common);
+    rhs = slice(rhs, axis, 0, common);
+  }
+  return holdsEverywhere(~amax(~equal(lhs, rhs), getAxisRange(self.getRank())) & isAlike);
 }
 
 template <>
@@ -117,4 +136,11 @@ void ops::registerFamily<"Comparison">(OpRegistry &ops) {
                    binary<MapKind::ShiftLeft>);
   ops.addPointwise("aten::__rshift__.Tensor(Tensor self, Tensor other) -> Tensor",
                    binary<MapKind::ShiftRight>);
+  ops.add("aten::equal(Tensor self, Tensor other) -> bool", isEqual);
+  ops.add(
+      "aten::allclose(Tensor self, Tensor other, float rtol=1.0000000000000001e-05, float "
+      "atol=1e-08, bool equal_nan=False) -> bool",
+      [](const Tensor &self, const Tensor &other, double relative, double absolute, bool equalNaN) {
+        return holdsEverywhere(isClose(self, other, relative, absolute, equalNaN));
+      });
 }

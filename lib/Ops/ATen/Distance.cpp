@@ -75,6 +75,17 @@ static Tensor cosineSimilarity(const Tensor &lhs, const Tensor &rhs, int64_t dim
   return sum(units[0] * units[1], units[0].getAxes({dim})).to(dtype);
 }
 
+/// Shortens the rows that the indices name, where their norm exceeds a limit.
+static Tensor limitEmbeddings(const Tensor &self, const Tensor &indices, const Operand &limit,
+                              double order) {
+  requireRank(self, 2, "the weight");
+  Tensor places = wrapIndices(flatten(indices), self.getSize(0), 0), rows = gather(self, {places});
+  Tensor norms = normDims(rows, order, {1}, KeepDim).to(DType::F64);
+  Tensor factors =
+      where(norms > limit, limit / (norms + 1e-7), 1).to(getComputeType(self.getDType()));
+  return scatter(Combiner::Replace, self, (widen(rows) * factors).to(self.getDType()), {places});
+}
+
 template <>
 void ops::registerFamily<"Distance">(OpRegistry &ops) {
   ops.add("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool "
@@ -96,4 +107,7 @@ void ops::registerFamily<"Distance">(OpRegistry &ops) {
   ops.add("aten::_pdist_forward(Tensor self, float p=2.) -> Tensor", pairDistances);
   ops.add("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
           cosineSimilarity);
+  ops.add("aten::embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> "
+          "Tensor",
+          limitEmbeddings);
 }

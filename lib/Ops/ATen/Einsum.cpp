@@ -1,4 +1,5 @@
-/// `einsum` and its kin, as one matrix product for each further operand, from left to right.
+/// `einsum` and its kin, as one matrix product for each further operand, along the given path or
+/// from left to right.
 #include "rushlight/Ops/Define.h"
 
 #include <cctype>
@@ -127,8 +128,29 @@ static Labels getResultLabels(std::optional<std::string_view> text, Labels all) 
   return labels;
 }
 
+/// Each pair of a path names two of the terms that are left. Their product goes to the end.
+static Term contractAll(std::vector<Term> terms, const Labels &wanted,
+                        const std::optional<Axes> &path) {
+  require(!path || terms.size() == 1 || path->size() == 2 * (terms.size() - 1),
+          "expected a pair in the path for each product");
+  for (size_t step = 0; terms.size() > 1; step += 2) {
+    int64_t first = path ? std::min((*path)[step], (*path)[step + 1]) : 0;
+    int64_t second = path ? std::max((*path)[step], (*path)[step + 1]) : 1;
+    require(0 <= first && first < second && second < int64_t(terms.size()),
+            "the path names the terms {} and {} of {}", first, second, int64_t(terms.size()));
+    Term left = terms[first], right = terms[second];
+    terms.erase(terms.begin() + second);
+    terms.erase(terms.begin() + first);
+    Labels needed = wanted;
+    for (const Term &later : terms)
+      needed = joinLabels(needed, later.labels);
+    terms.insert(path ? terms.end() : terms.begin(), contract(left, right, needed));
+  }
+  return terms[0];
+}
+
 static Tensor einsum(std::string equation, const std::vector<Tensor> &tensors,
-                     const std::optional<Axes> & /*path*/) {
+                     const std::optional<Axes> &path) {
   std::erase(equation, ' ');
   std::string_view text = equation;
   size_t arrow = text.find("->");
@@ -146,14 +168,7 @@ static Tensor einsum(std::string equation, const std::vector<Tensor> &tensors,
   }
   Labels wanted = getResultLabels(
       arrow == std::string_view::npos ? std::nullopt : std::optional(text.substr(arrow + 2)), all);
-  Term result = terms[0];
-  for (size_t next = 1; next < terms.size(); ++next) {
-    Labels needed = wanted;
-    for (size_t later = next + 1; later < terms.size(); ++later)
-      needed = joinLabels(needed, terms[later].labels);
-    result = contract(result, terms[next], needed);
-  }
-  return result.keepOnly(wanted).arrange(wanted);
+  return contractAll(terms, wanted, path).keepOnly(wanted).arrange(wanted);
 }
 
 /// The product of three tensors, each with new axes at its `missing` dims, summed over `summed`.

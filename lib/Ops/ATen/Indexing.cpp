@@ -342,6 +342,14 @@ static Tensor maskedScatter(const Tensor &self, const Tensor &mask, const Tensor
   return where(mask, reshape(gather(values, {maximum(ranks - 1, 0)}), sizes), self);
 }
 
+static Tensor put(const Tensor &self, const Tensor &index, const Tensor &source, bool accumulate) {
+  Tensor places = wrapIndices(flatten(index), self.getElementCount(), 0);
+  Tensor values = matchSizes(flatten(source), places.getSizes(), "the source");
+  return reshape(
+      scatter(accumulate ? Combiner::Sum : Combiner::Replace, flatten(self), values, {places}),
+      self.getSizes());
+}
+
 template <>
 void ops::registerFamily<"Indexing">(OpRegistry &ops) {
   ops.add("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", indexTensor);
@@ -391,4 +399,6 @@ void ops::registerFamily<"Indexing">(OpRegistry &ops) {
   ops.add("aten::take(Tensor self, Tensor index) -> Tensor", take);
   ops.add("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlong);
   ops.add("aten::masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", maskedScatter);
+  ops.add("aten::put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
+          put);
 }

@@ -119,6 +119,43 @@ static std::pair<Shape, std::vector<Scale>> resolve(const Tensor &input,
   return {scaled, {factors->begin(), factors->end()}};
 }
 
+/// Blends bytes along the last axis as PyTorch does: with weights that are rounded to 16 bits, once
+/// those that fall on one pixel have been added up.
+static Tensor blendBytes(const Tensor &bytes, const Taps &taps) {
+  SymInt count = taps.indices.getSize(1);
+  Tensor indices = clamp(taps.indices, 0, bytes.getSize(-1) - 1), sums = *taps.weights;
+  if (!taps.isUsed) {
+    Tensor isShared = equal(unsqueeze(indices, 1), unsqueeze(indices, 2));
+    Tensor isEarlier = iota(count) <= unsqueeze(iota(count), 1);
+    sums = sum(where(isShared & isEarlier, unsqueeze(sums, 1), 0), {2});
+  }
+  Tensor units = pow(2.0, iota(23).to(DType::F64));
+  Tensor unit = amax(where(amax(sums, {0, 1}) * units + 0.5 < 32768, units, 1), {0});
+  Tensor weights = apply(MapKind::Trunc, {sums * unit + where(sums < 0, -0.5, 0.5)});
+  if (!taps.isUsed) { // The last of the taps on one pixel has their sum.
+    Tensor next = slice(pad(indices, {0, 0}, {0, 1}, -1), 1, 1, count);
+    weights = where(equal(indices, next), 0, weights);
+  }
+  Tensor total = resample(bytes.to(DType::F64), {{indices, weights}});
+  return clamp(floor(total / unit + 0.5), 0, 255).to(DType::U8);
+}
+
+/// The rows first, and then the columns. An axis that keeps its size is left alone.
+static Tensor resizeBytes(Tensor image, const AxisTaps &taps) {
+  for (const Taps &each : {taps[1], taps[0]}) {
+    SymInt length = image.getSize(-1), count = each.indices.getSize(0);
+    if (count != length) {
+      Tensor blended = blendBytes(image, each);
+      image = eq(count, length).isFalse()
+                  ? blended
+                  : where(Operand(eq(count, length)), resample(image, {{getResultIndices(count)}}),
+                          blended);
+    }
+    image = transpose(image, -2, -1);
+  }
+  return image;
+}
+
 static Tensor resize(Method method, const Tensor &self, const Shape &sizes,
                      const std::vector<Scale> &scales, bool alignsCorners) {
   // The kernel with shortcuts serves small results in two dimensions, and many channels that come
@@ -130,6 +167,10 @@ static Tensor resize(Method method, const Tensor &self, const Shape &sizes,
   if (self.getRank() >= 4 && isContiguous(self, self.getRank() == 4 ? MemoryFormat::ChannelsLast
                                                                     : MemoryFormat::ChannelsLast3D))
     hasShortcuts = hasShortcuts || self.getSize(1) > 3;
+  if (self.getDType() == DType::U8 && sizes.size() == 2 && method != nearest &&
+      method != nearestExact)
+    return resizeBytes(
+        self, getTaps(method, self.getSizes(), sizes, scales, alignsCorners, DType::F64, false));
   AxisTaps taps =
       getTaps(method, self.getSizes(), sizes, scales, alignsCorners, self.getDType(), hasShortcuts);
   if (taps[0].weights)

@@ -187,6 +187,22 @@ static TensorPair weightNormWithLengths(const Tensor &direction, const Tensor &m
   return {(x * (widenFloat(magnitude) / lengths)).to(direction.getDType()), lengths};
 }
 
+static TensorPair weightNormBackward(const Tensor &grad, const Tensor &direction,
+                                     const Tensor &magnitude, const Tensor &lengths, int64_t dim) {
+  Axes axes = getAxisRange(direction.getRank());
+  std::erase(axes, direction.getAxis(dim));
+  Shape kept =
+      withSize(Shape(direction.getRank(), 1), direction.getAxis(dim), direction.getSize(dim));
+  auto align = [&](const Tensor &each) {
+    return reshape(matchSizes(flatten(widenFloat(each)), {direction.getSize(dim)}, "the norms"),
+                   kept);
+  };
+  Tensor g = widenFloat(matchSizes(grad, direction.getSizes(), "the gradient"));
+  Tensor unit = widenFloat(direction) / align(lengths), along = sum(g * unit, axes, KeepDim);
+  return {(align(magnitude) / align(lengths) * (g - unit * along)).to(direction.getDType()),
+          reshape(along, magnitude.getSizes()).to(magnitude.getDType())};
+}
+
 template <>
 void ops::registerFamily<"Normalization">(OpRegistry &ops) {
   ops.add("aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? "
@@ -218,4 +234,7 @@ void ops::registerFamily<"Normalization">(OpRegistry &ops) {
           [](const Tensor &direction, const Tensor &magnitude, int64_t dim) {
             return std::get<0>(weightNormWithLengths(direction, magnitude, dim));
           });
+  ops.add("aten::_weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, "
+          "Tensor saved_norms, int dim) -> (Tensor, Tensor)",
+          weightNormBackward);
 }

@@ -204,6 +204,56 @@ static TensorPair adaptiveMaxPool(const Tensor &self, const Shape &counts) {
                           isStoredChannelsLast(x));
 }
 
+/// Where each window starts along one axis, for random numbers of sizes [batch, channels, 1].
+static Tensor getFractionalStarts(const Tensor &samples, SymInt slack, SymInt count) {
+  DType dtype = samples.getDType();
+  Tensor step = Tensor::fromInteger(slack, dtype) / Tensor::fromInteger(max(count - 1, 1), dtype);
+  Tensor starts =
+      ((iota(count).to(dtype) + samples) * step).to(DType::I64) - (samples * step).to(DType::I64);
+  return where(equal(iota(count), count - 1), slack, clamp(starts, 0, slack));
+}
+
+template <int Dims>
+static TensorPair fractionalMaxPool(const Tensor &self, const Shape &kernel, const Shape &counts,
+                                    const Tensor &samples) {
+  requireFloat(self);
+  requireSameDType(self, samples);
+  Tensor x = addBatch(self, Dims);
+  require(kernel.size() == Dims && counts.size() == Dims,
+          "expected a kernel size and an output size for {} dimensions", Dims);
+  requireRank(samples, 3, "the random samples");
+  require(samples.getSize(0) >= x.getSize(0), "the random samples {} are too few for {}", samples,
+          self);
+  Shape planes = getSizeRange(x, 0, 2), sizes = concat(planes, concat(counts, kernel));
+  requireValidSizes(sizes);
+  Tensor own =
+      matchSizes(slice(samples, 0, 0, planes[0]), concat(planes, {Dims}), "the random samples");
+  Tensor places = Tensor::fromInteger(0);
+  for (int64_t axis = 0; axis < Dims; ++axis) {
+    SymInt length = x.getSize(axis + 2), slack = length - kernel[axis];
+    require(kernel[axis] > 0 && slack >= 0 && counts[axis] <= slack + 1,
+            "{} windows of size {} do not fit a size of {}", counts[axis], kernel[axis], length);
+    // In two dimensions the first sample is for the width.
+    Tensor starts =
+        getFractionalStarts(slice(own, 2, Dims == 2 ? 1 - axis : axis, 1), slack, counts[axis]);
+    places =
+        places * length +
+        reshape(starts, concat(planes, withSize(Shape(2 * size_t(Dims), 1), axis, counts[axis]))) +
+        getIndexAlong(sizes, 2 + Dims + axis);
+  }
+  Tensor flat = reshape(x, concat(planes, {product(getSizeRange(x, 2, Dims + 2))}));
+  return findMaxima<Dims>(self,
+                          gather(flat, {getIndexAlong(sizes, 0), getIndexAlong(sizes, 1), places}),
+                          places, false);
+}
+
+template <int Dims>
+static Tensor fractionalMaxPoolBackward(const Tensor &grad, const Tensor &self,
+                                        const Shape & /*kernel*/, const Shape & /*counts*/,
+                                        const Tensor &indices) {
+  return maximaBackward<Dims>(grad, self, indices);
+}
+
 template <>
 void ops::registerFamily<"Pooling">(OpRegistry &ops) {
   ops.add("aten::max_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
@@ -287,4 +337,16 @@ void ops::registerFamily<"Pooling">(OpRegistry &ops) {
   ops.add("aten::adaptive_max_pool3d_backward(Tensor grad_output, Tensor self, Tensor indices) -> "
           "Tensor",
           maximaBackward<3>);
+  ops.add("aten::fractional_max_pool2d(Tensor self, int[2] kernel_size, int[2] output_size, Tensor "
+          "random_samples) -> (Tensor, Tensor)",
+          fractionalMaxPool<2>);
+  ops.add("aten::fractional_max_pool2d_backward(Tensor grad_output, Tensor self, int[2] "
+          "kernel_size, int[2] output_size, Tensor indices) -> Tensor",
+          fractionalMaxPoolBackward<2>);
+  ops.add("aten::fractional_max_pool3d(Tensor self, int[3] kernel_size, int[3] output_size, Tensor "
+          "random_samples) -> (Tensor, Tensor)",
+          fractionalMaxPool<3>);
+  ops.add("aten::fractional_max_pool3d_backward(Tensor grad_output, Tensor self, int[3] "
+          "kernel_size, int[3] output_size, Tensor indices) -> Tensor",
+          fractionalMaxPoolBackward<3>);
 }

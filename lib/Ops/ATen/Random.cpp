@@ -1,5 +1,5 @@
 /// Random numbers and dropout. They have PyTorch's distributions, but not its sequence.
-#include "rushlight/Ops/Define.h"
+#include "Compose.h"
 
 #include <numbers>
 
@@ -152,21 +152,31 @@ static Tensor permutation(SymInt count, OptionalDType dtype) {
   return argsort(drawBits({count}), false, count).to(dtype.value_or(DType::I64));
 }
 
-/// A race in which each class finishes after an exponential time with its weight as the rate.
+/// Looks uniform numbers up in the running share of the weights.
+static Tensor drawWithReplacement(const Tensor &weights, SymInt count) {
+  int64_t last = weights.getRank() - 1;
+  // The maximum keeps a class without weight from getting a rounding error as its share.
+  Tensor sums =
+      scan(Combiner::Max, where(weights > 0, scan(Combiner::Sum, weights.to(DType::F64), last), 0),
+           last);
+  Tensor draws = drawUniform(withSize(weights.getSizes(), last, count), DType::F64);
+  return callOp("aten.searchsorted.Tensor", {sums / slice(sums, last, sums.getSize(last) - 1, 1),
+                                             draws, SymBool(false), SymBool(true)});
+}
+
 static Tensor multinomial(const Tensor &self, SymInt count, bool replaces) {
   require(self.getRank() == 1 || self.getRank() == 2, "expected a vector or a matrix, got {}",
           self);
   SymInt classes = self.getSize(-1);
   require(count > 0 && classes > 0 && (replaces || count <= classes),
           "cannot draw {} of {} classes", count, classes);
-  Shape rows = getSizeRange(self, 0, self.getRank() - 1);
   Tensor weights = widenFloat(self);
-  Tensor entrants =
-      broadcastTo(unsqueeze(weights, -2), concat(rows, {replaces ? count : 1, classes}));
-  Tensor winners = argsort(entrants / exponential(entrants, 1), true, replaces ? 1 : count);
+  // Otherwise a race, in which each class finishes after an exponential time at its own rate.
+  Tensor winners = replaces && count != 1 ? drawWithReplacement(weights, count)
+                                          : argsort(weights / exponential(weights, 1), true, count);
   Tensor isValid =
       (weights >= 0) & (weights < infinity) & (amax(weights, self.getAxes({-1}), KeepDim) > 0);
-  return guardAll(reshape(winners, concat(rows, {count})), isValid,
+  return guardAll(winners, isValid,
                   makeMessage("{} weights are negative, not finite, or in a row of zeros"));
 }
 

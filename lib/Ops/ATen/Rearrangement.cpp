@@ -155,10 +155,9 @@ static Tensor unfoldBackward(const Tensor &grad, const Shape &sizes, int64_t dim
                              SymInt step) {
   requireValidSizes(sizes);
   Tensor places = unfold(reshape(iota(product(sizes)), sizes), dim, window, step);
+  requireRank(grad, places.getRank(), "the gradient");
   Tensor zeros = getZeroGradient(grad, {product(sizes)});
-  return reshape(
-      scatter(Combiner::Sum, zeros, matchSizes(grad, places.getSizes(), "the gradient"), {places}),
-      sizes);
+  return reshape(scatter(Combiner::Sum, zeros, grad, {places}), sizes);
 }
 
 /// Splits the last three axes into `parts`, reorders those, and joins them into `joined`.

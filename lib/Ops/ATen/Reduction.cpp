@@ -1,5 +1,9 @@
 /// Reductions and scans.
-#include "rushlight/Ops/Define.h"
+#include "../Complex.h"
+#include "../Doubling.h"
+#include "../Elementary.h"
+
+#include "rushlight/Ops/Loops.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -93,10 +97,29 @@ static Tensor logSumExp(const Tensor &self, const Axes &dims, bool keepDim) {
   DType dtype = getFloatType(self.getDType());
   Tensor x = widenAs(self, dtype);
   Axes axes = getReducedAxes(self, dims);
-  Tensor greatest = amax(x, axes, KeepDim);
+  Tensor greatest = amax(getParts(x).real, axes, KeepDim);
   Tensor shift = where(equal(abs(greatest), infinity), 0, greatest);
   Tensor result = log(sum(exp(x - shift), axes, KeepDim)) + shift;
   return (keepDim ? result : squeeze(result, axes)).to(dtype);
+}
+
+static Tensor logCumSumExp(const Tensor &self, int64_t dim) {
+  DType dtype = self.getDType();
+  require(!isIntegerOrBool(dtype), "expected a floating-point tensor, got {}", self);
+  Axes axes = self.getAxes({dim});
+  if (axes.empty())
+    return self;
+  if (!isComplex(dtype))
+    return scanByDoubling(widen(self), axes[0], logAddExp).to(dtype);
+  // The order of the steps decides which multiple of 2 pi an imaginary part gets.
+  return runLoop(self.getSize(dim) - 1, {widen(self)},
+                 [&](SymInt index, const Tensors &carried) {
+                   const Tensor &x = carried[0];
+                   return Tensors{
+                       withRow(x, index + 1,
+                               logAddExp(getRow(x, index + 1, dim), getRow(x, index, dim)), dim)};
+                 })[0]
+      .to(dtype);
 }
 
 enum class Spread : uint8_t { Variance, Deviation };
@@ -104,15 +127,16 @@ enum class Spread : uint8_t { Variance, Deviation };
 template <Spread Kind>
 static TensorPair spreadAndMean(const Tensor &self, const OptionalDims &dims,
                                 const std::optional<Operand> &correction, bool keepDim) {
-  requireFloat(self);
+  DType dtype = self.getDType();
+  require(!isIntegerOrBool(dtype), "expected a floating-point tensor, got {}", self);
   // As in PyTorch. In f64 no square of a narrower number overflows or underflows.
-  Tensor x = self.to(DType::F64);
+  Tensor x = self.to(promoteTypes(dtype, DType::F64));
   Axes axes = getReducedAxes(self, dims);
   Tensor average = mean(x, axes, KeepDim), deviation = x - average;
   Tensor freedom = maximum(countElements(x, axes) - correction.value_or(1), 0);
-  Tensor variance = sum(deviation * deviation, axes, keepDim) / freedom;
-  return {(Kind == Spread::Deviation ? sqrt(variance) : variance).to(self.getDType()),
-          (keepDim ? average : squeeze(average, axes)).to(self.getDType())};
+  Tensor variance = sum(squareMagnitude(deviation), axes, keepDim) / freedom;
+  return {(Kind == Spread::Deviation ? sqrt(variance) : variance).to(getComponentType(dtype)),
+          (keepDim ? average : squeeze(average, axes)).to(dtype)};
 }
 
 template <Spread Kind>
@@ -325,4 +349,5 @@ void ops::registerFamily<"Reduction">(OpRegistry &ops) {
   ops.add("aten::diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) "
           "-> Tensor",
           differences);
+  ops.add("aten::logcumsumexp(Tensor self, int dim) -> Tensor", logCumSumExp);
 }

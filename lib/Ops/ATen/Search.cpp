@@ -59,22 +59,24 @@ static Tensor bucketize(const Operand &self, const Tensor &boundaries, bool give
 }
 
 static Tensor isAmongSorted(const Tensor &elements, const Tensor &candidates) {
-  SymInt count = candidates.getSize(0);
-  Tensor sorted = gather(candidates, {argsort(candidates, false, count)});
+  SymInt count = candidates.getSize(0), filled = max(count, 1);
+  Tensor sorted =
+      pad(gather(candidates, {argsort(candidates, false, count)}), {0}, {filled - count}, 0);
   // A NaN, which comes last, would lead the search astray.
   Tensor bounds = isFloat(sorted.getDType()) ? where(isNaN(sorted), infinity, sorted) : sorted;
   Tensor place = searchSorted(bounds, elements, false, false, std::nullopt, std::nullopt);
-  return equal(gather(sorted, {minimum(place, count - 1)}), elements);
+  return equal(gather(sorted, {minimum(place, filled - 1)}), elements) & (count > 0);
 }
 
 static Tensor isIn(const Operand &elements, const Operand &candidates, bool inverts) {
-  // Up to so many candidates, comparing with all in vectors is faster than a search.
+  // Up to so many on either side, comparing all pairs in vectors is faster than a search.
   constexpr int64_t maxCompared = 128;
   DType dtype = getPromotedType({elements, candidates});
   Tensor x = elements.to(dtype), all = flatten(candidates.to(dtype));
-  Tensor found = (all.getSize(0) > maxCompared).isTrue() && !isComplex(dtype)
-                     ? isAmongSorted(x, all)
-                     : amax(equal(unsqueeze(x, -1), all), {elements.getRank()});
+  Tensor found =
+      !(min(all.getSize(0), x.getElementCount()) <= maxCompared).isTrue() && !isComplex(dtype)
+          ? isAmongSorted(x, all)
+          : amax(equal(unsqueeze(x, -1), all), {elements.getRank()});
   return inverts ? ~found : found;
 }
 

@@ -1,5 +1,6 @@
 /// Elementwise functions whose plain formula would overflow, cancel or lose a sign.
-#include "rushlight/Ops/Define.h"
+#include "../Complex.h"
+#include "../Elementary.h"
 
 #include <numbers>
 #include <utility>
@@ -20,20 +21,16 @@ static constexpr auto unary = onFloats<Function, Operand>;
 template <auto Function>
 static constexpr auto binary = onFloats<Function, Operand, Operand>;
 
+/// The same for a function that has a meaning for complex operands too.
+template <auto Real, auto Complex, typename... Operands>
+static Tensor onAnyNumbers(const Operands &...operands) {
+  DType dtype = getPromotedType({operands...});
+  return isComplex(dtype) ? Complex(widenAs(operands, dtype)...).to(dtype)
+                          : onFloats<Real>(operands...);
+}
+
 /// Beyond this, `x * x + 1` rounds to `x * x`.
 static constexpr double huge = 0x1p28;
-static constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
-
-/// Extends a function of `abs(x)` to an odd one.
-static Tensor makeOdd(const Tensor &x, const Tensor &result) {
-  return where(x < 0, -result, where(equal(x, 0), x, result));
-}
-
-static Tensor inverseSinh(const Tensor &x) {
-  Tensor a = abs(x);
-  return makeOdd(
-      x, where(a > huge, log(a) + std::numbers::ln2, log1p(a + a * a / (1 + sqrt(1 + a * a)))));
-}
 
 static Tensor inverseCosh(const Tensor &x) {
   Tensor t = where(x < 1, notANumber, x - 1);
@@ -41,7 +38,7 @@ static Tensor inverseCosh(const Tensor &x) {
 }
 
 static Tensor inverseTanh(const Tensor &x) {
-  return makeOdd(x, 0.5 * log1p(2 * abs(x) / (1 - abs(x))));
+  return copySign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x);
 }
 
 /// A Chebyshev fit of `erfc(x) * exp(x * x) / t` in `t = 2 / (2 + x)`, as far as f32 holds erfc.
@@ -71,7 +68,7 @@ static Tensor complementaryErf(const Tensor &x) {
 
 static Tensor sinc(const Tensor &x) {
   Tensor angle = x * std::numbers::pi;
-  return where(equal(x, 0), 1, apply(MapKind::Sin, {angle}) / angle);
+  return where(equal(x, 0), 1, sin(angle) / angle);
 }
 
 static Tensor logit(const Tensor &self, std::optional<double> eps) {
@@ -82,20 +79,6 @@ static Tensor logit(const Tensor &self, std::optional<double> eps) {
   return log(x / (1 - x)).to(dtype);
 }
 
-static Tensor signBit(const Tensor &self) {
-  if (!isFloat(self.getDType()))
-    return self < 0;
-  Tensor x = self.copy();
-  DType integer = isHalf(x.getDType())         ? DType::I16
-                  : x.getDType() == DType::F32 ? DType::I32
-                                               : DType::I64;
-  return bitcast(x, integer, x.getSizes(), x.getLayout()) < 0;
-}
-
-static Tensor copySign(const Tensor &x, const Tensor &y) {
-  return where(signBit(y), -abs(x), abs(x));
-}
-static Tensor hypotenuse(const Tensor &x, const Tensor &y) { return abs(makeComplex(x, y)); }
 static Tensor xLogY(const Tensor &x, const Tensor &y) {
   return where(equal(x, 0) & ~isNaN(y), 0, x * log(y));
 }
@@ -104,18 +87,20 @@ static Tensor logAddExp2(const Tensor &x, const Tensor &y) {
   return maximum(x, y) + log1p(pow(2, where(equal(x, y), 0, -abs(x - y)))) * std::numbers::log2e;
 }
 
-static Tensor logAddExp(const Tensor &x, const Tensor &y) {
-  // Equal infinities have no difference.
-  return maximum(x, y) + log1p(exp(where(equal(x, y), 0, -abs(x - y))));
+static Tensor xLog1pY(const Tensor &x, const Tensor &y) {
+  return where(equal(x, 0) & ~isNaN(y), 0, x * log1p(y));
 }
 
 template <>
 void ops::registerFamily<"Special">(OpRegistry &ops) {
-  ops.addPointwise("aten::asinh(Tensor self) -> Tensor", unary<inverseSinh>);
-  ops.addPointwise("aten::acosh(Tensor self) -> Tensor", unary<inverseCosh>);
-  ops.addPointwise("aten::atanh(Tensor self) -> Tensor", unary<inverseTanh>);
+  ops.addPointwise("aten::asinh(Tensor self) -> Tensor",
+                   onAnyNumbers<inverseSinh, complexInverseSinh, Operand>);
+  ops.addPointwise("aten::acosh(Tensor self) -> Tensor",
+                   onAnyNumbers<inverseCosh, complexInverseCosh, Operand>);
+  ops.addPointwise("aten::atanh(Tensor self) -> Tensor",
+                   onAnyNumbers<inverseTanh, complexInverseTanh, Operand>);
   ops.addPointwise("aten::erfc(Tensor self) -> Tensor", unary<complementaryErf>);
-  ops.addPointwise("aten::sinc(Tensor self) -> Tensor", unary<sinc>);
+  ops.addPointwise("aten::sinc(Tensor self) -> Tensor", onAnyNumbers<sinc, sinc, Operand>);
   ops.addPointwise("aten::logit(Tensor self, float? eps=None) -> Tensor", logit);
   ops.addPointwise("aten::signbit(Tensor self) -> Tensor", signBit);
   ops.addPointwise("aten::copysign.Tensor(Tensor self, Tensor other) -> Tensor", binary<copySign>);
@@ -125,5 +110,11 @@ void ops::registerFamily<"Special">(OpRegistry &ops) {
   ops.addPointwise("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor", binary<xLogY>);
   ops.addPointwise("aten::xlogy.Scalar_Other(Tensor self, Scalar other) -> Tensor", binary<xLogY>);
   ops.addPointwise("aten::logaddexp2(Tensor self, Tensor other) -> Tensor", binary<logAddExp2>);
-  ops.addPointwise("aten::logaddexp(Tensor self, Tensor other) -> Tensor", binary<logAddExp>);
+  ops.addPointwise("aten::logaddexp(Tensor self, Tensor other) -> Tensor",
+                   onAnyNumbers<logAddExp, logAddExp, Operand, Operand>);
+  ops.addPointwise("aten::special_xlog1py(Tensor self, Tensor other) -> Tensor", binary<xLog1pY>);
+  ops.addPointwise("aten::special_xlog1py.self_scalar(Scalar self, Tensor other) -> Tensor",
+                   binary<xLog1pY>);
+  ops.addPointwise("aten::special_xlog1py.other_scalar(Tensor self, Scalar other) -> Tensor",
+                   binary<xLog1pY>);
 }

@@ -1,4 +1,6 @@
 /// Elementwise functions of one tensor.
+#include "../Complex.h"
+
 #include "rushlight/Ops/Define.h"
 
 #include <cmath>
@@ -24,22 +26,8 @@ static Tensor roundedOnce(const Tensor &self) {
   return Function(widenAs(self, dtype)).to(dtype);
 }
 
-static Tensor exponential(const Tensor &self) {
-  if (!isComplex(self.getDType()))
-    return applyFloat(MapKind::Exp, {self});
-  auto [real, imag] = getParts(self);
-  // Two factors, as the magnitude may overflow where neither part does.
-  Tensor x = widen(real), y = widen(imag), root = exp(x * 0.5);
-  Tensor cosine = root * apply(MapKind::Cos, {y}) * root,
-         sine = root * apply(MapKind::Sin, {y}) * root;
-  Tensor vanishes = equal(x, -infinity);
-  cosine = where(vanishes, 0, where(equal(x, infinity) & isNaN(cosine), x, cosine));
-  sine = where(equal(y, 0), y, where(vanishes, 0, sine));
-  return makeComplex(cosine.to(real.getDType()), sine.to(real.getDType()));
-}
-
 static Tensor exp2(const Tensor &x) { return pow(2, x); }
-static Tensor log10(const Tensor &x) { return log(x) * std::numbers::log10e; }
+static Tensor log10(const Tensor &x) { return scaleParts(log(x), Operand(std::numbers::log10e)); }
 
 static Tensor sign(const Tensor &self) {
   DType dtype = self.getDType();
@@ -59,6 +47,8 @@ static Tensor nanToNum(const Tensor &self, std::optional<double> nan, std::optio
   DType dtype = self.getDType();
   if (isIntegerOrBool(dtype))
     return self;
+  if (auto [real, imag] = getParts(self); isComplex(dtype))
+    return makeComplex(nanToNum(real, nan, posinf, neginf), nanToNum(imag, nan, posinf, neginf));
   requireFloat(self);
   double largest = decodeFloat(encodeFloat(infinity, dtype) - 1, dtype);
   Tensor finite = where(equal(self, infinity), posinf.value_or(largest),
@@ -75,7 +65,7 @@ static Tensor roundToDecimals(const Tensor &self, int64_t decimals) {
 }
 
 static Tensor complexSign(const Tensor &self) {
-  return isComplex(self.getDType()) ? where(equal(self, 0), 0, self / abs(self)) : sign(self);
+  return isComplex(self.getDType()) ? getPhase(self, 0) : sign(self);
 }
 
 static Tensor angle(const Tensor &self) {
@@ -86,11 +76,6 @@ static Tensor angle(const Tensor &self) {
   Tensor isNegative = (x < 0) | (1 / x < 0);
   return where(isNaN(x), x,
                where(isNegative, Tensor::fromFloat(std::numbers::pi, x.getDType()), 0));
-}
-
-static Tensor conjugate(const Tensor &self) {
-  auto [real, imag] = getParts(self);
-  return isComplex(self.getDType()) ? makeComplex(real, -imag) : self;
 }
 
 template <>
@@ -114,7 +99,7 @@ void ops::registerFamily<"Unary">(OpRegistry &ops) {
 
   ops.addPointwise("aten::sqrt(Tensor self) -> Tensor", floatFunction<MapKind::Sqrt>);
   ops.addPointwise("aten::rsqrt(Tensor self) -> Tensor", rsqrt);
-  ops.addPointwise("aten::exp(Tensor self) -> Tensor", exponential);
+  ops.addPointwise("aten::exp(Tensor self) -> Tensor", floatFunction<MapKind::Exp>);
   ops.addPointwise("aten::exp2(Tensor self) -> Tensor", roundedOnce<exp2>);
   ops.addPointwise("aten::expm1(Tensor self) -> Tensor", floatFunction<MapKind::Expm1>);
   ops.addPointwise("aten::log(Tensor self) -> Tensor", floatFunction<MapKind::Log>);

@@ -83,14 +83,30 @@ def _encode(
     return x
 
 
-def _differentiate_weight_norm(
-    gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
-) -> tuple[Tensor, Tensor]:
-    others = [axis for axis in range(direction.ndim) if axis != dim]
-    gradient, unit = gradient.to(norms.dtype), direction.to(norms.dtype) / norms
-    along = (gradient * unit).sum(others, keepdim=True) if others else gradient * unit
-    across = length / norms * (gradient - unit * along)
-    return across.to(direction.dtype), along.to(length.dtype)
+def _factor_for_determinant(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The numbers whose product is the determinant, and the factorization that gives them."""
+    is_transposed = matrices.is_contiguous() and not matrices.is_complex()
+    packed, pivots, _ = torch.linalg.lu_factor_ex(matrices.mT if is_transposed else matrices)
+    diagonal = packed.diagonal(0, -2, -1)
+    is_unmoved = pivots == torch.arange(1, pivots.shape[-1] + 1, device=pivots.device)
+    return diagonal.where(is_unmoved, -diagonal), packed, pivots
+
+
+def _find_determinant(matrices: Tensor) -> tuple[Tensor, ...]:
+    factors, packed, pivots = _factor_for_determinant(matrices)
+    return factors.prod(-1), packed, pivots
+
+
+def _find_log_determinant(matrices: Tensor) -> tuple[Tensor, ...]:
+    factors, packed, pivots = _factor_for_determinant(matrices)
+    return factors.sgn().prod(-1), factors.abs().log().sum(-1), packed, pivots
+
+
+# The strides decide what these save for their gradients, and only the example has PyTorch's own.
+STRIDE_DEPENDENT: Table = {
+    aten._linalg_det.default: _find_determinant,
+    aten._linalg_slogdet.default: _find_log_determinant,
+}
 
 
 def _sum_powers(x: Tensor, order: float = 2, dtype: torch.dtype | None = None) -> Tensor:
@@ -151,7 +167,6 @@ def get_table() -> Table:
     return _list_foreach_ops() | {
         aten._native_multi_head_attention.default: _attend,
         aten._transformer_encoder_layer_fwd.default: _encode,
-        aten._weight_norm_interface_backward.default: _differentiate_weight_norm,
         aten._weight_int4pack_mm_for_cpu.default: packed_matmuls.multiply_by_int4,
         aten._weight_int8pack_mm.default: packed_matmuls.multiply_by_int8,
         torch.ops.flex_lib.zeros_and_scatter.default: flex.scatter_into_zeros,

@@ -42,7 +42,8 @@ def get_for_autograd() -> Table:
         for op, function in _select(decomposition_table).items()
         if op.namespace == "aten" and not op.is_view and not _only_renames(op)
     }
-    return others | _select(core_aten_decompositions()) | _select(compositions.get_table())
+    own = _select(compositions.get_table()) | compositions.STRIDE_DEPENDENT
+    return others | _select(core_aten_decompositions()) | own
 
 
 def get_for_export() -> Table:

@@ -24,6 +24,14 @@ Reasons = dict[Node, str]
 _MIXED = "its tensors are on several devices"
 
 
+# Rushlight defines these for programs that have no PyTorch to turn to.
+_BETTER_IN_PYTORCH = {
+    torch.ops.aten._linalg_eigh.default,
+    torch.ops.aten._linalg_svd.default,
+    torch.ops.aten.linalg_pinv.atol_rtol_tensor,
+}
+
+
 def is_allowed(flags: Mapping[str, Any]) -> bool:
     if "fallback" in flags:
         return bool(flags["fallback"])
@@ -34,9 +42,13 @@ def is_allowed(flags: Mapping[str, Any]) -> bool:
 
 
 def _explain(node: Node) -> str | None:
+    if higher_order.is_ordered_check(node):
+        return None
     if isinstance(node.target, HigherOrderOperator) and node.target not in higher_order.RULES:
         return ""
     op = find_wrapped_op(node) or node.target
+    if op in _BETTER_IN_PYTORCH:
+        return "LAPACK is faster, and chooses the signs that eager PyTorch gives"
     # The tracer has rules of its own for some ops that give no tensor, such as assertions.
     is_undefined = isinstance(op, OpOverload) and not _compiler.is_op_defined(get_op_name(op))
     if is_undefined and (not str(op).startswith("aten.") or devices.list_tensors([node])):

@@ -82,6 +82,21 @@ def annotate_replays(forward: Graph, backward: Graph, outputs: list[Any]) -> Non
             node.meta["val"] = op(*args, **kwargs)
 
 
+def is_ordered_check(node: Node) -> bool:
+    """Whether it wraps the check of a factorization, with a token that only fixes its place."""
+    return find_wrapped_op(node) is aten._linalg_check_errors.default
+
+
+def unwrap_checks(graph: Graph) -> None:
+    """Makes plain calls of those, as AOTAutograd passes None for a token."""
+    for node in filter(is_ordered_check, list(graph.nodes)):
+        token, op, *operands = node.args
+        for user in list(node.users):
+            user.replace_all_uses_with(token)
+            graph.erase_node(user)
+        node.target, node.args, node.meta["val"] = op, tuple(operands), None
+
+
 def _make_seed_example() -> torch.Tensor:
     return torch.empty(1, dtype=torch.int64, device="meta")
 

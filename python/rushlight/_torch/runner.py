@@ -13,7 +13,7 @@ from .._errors import Error
 from . import building, cuda, devices, fallback
 from .custom_writes import write_in_place
 from .driver import build_driver
-from .higher_order import find_replays
+from .higher_order import find_replays, unwrap_checks
 from .importer import Refusal
 from .outputs import Role, find_own_views
 from .recipes import Call, Recipe, SegmentRecipe
@@ -55,6 +55,7 @@ class Runner:
         """The one warning also lists what will fall back in `later_graphs`."""
         self._module, self._settings, self._frozen = module, settings, frozen
         self._compiled: dict[tuple[str, str], _native.Session] = {}
+        unwrap_checks(module.graph)
         if settings.allows_fallback:
             write_in_place(module.graph)
         has_gpu = devices.uses_gpu(module.graph)

@@ -184,7 +184,7 @@ const char *gpuSimTakeRefusals() {
     return;
   if (std::FILE *file = std::fopen(path, "a")) {
     std::string line = gpuSimReadCounters() + std::string("\n");
-    std::setbuf(file, nullptr);
+    std::setvbuf(file, nullptr, _IONBF, 0);
     std::fputs(line.c_str(), file);
     std::fclose(file);
   }

@@ -132,7 +132,7 @@ static Handler getExtremum(Type type) {
   return onAnyFloat(type, []<typename T>(T a, T b, T) {
     Slot<T> first = toSlot(a), second = toSlot(b);
     T tie = fromSlot<T>(IsMax ? first & second : first | second);
-    bool takesFirst = (IsMax ? a > b : a < b) || (KeepsNan ? a != a : b != b);
+    bool takesFirst = (IsMax ? a > b : a < b) || std::isnan(KeepsNan ? a : b);
     return a == b ? tie : takesFirst ? a : b;
   });
 }

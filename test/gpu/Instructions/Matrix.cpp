@@ -78,7 +78,7 @@ template <typename Left, typename Right, bool HasHalfSums = false>
 static void multiply(Warp &warp, const Instruction &instruction, Mask) {
   using Value = decltype(Left::widen(0));
   constexpr int parts = sizeof(Value) == 8 ? 1 : 2;
-  constexpr int count = sizeof(Row<Slot<Value>>) / sizeof(typename Left::Bits);
+  constexpr int count = warpSize * 8 / parts / sizeof(typename Left::Bits);
   constexpr int depth = count / matrixSide;
   const auto &operands = instruction.operands;
   auto widen = [&]<typename Format>(Format, int position) {

@@ -119,7 +119,7 @@ private:
 
   void parseStatement() {
     Statement statement = {.line = lexer.getLine()};
-    const char *start = lexer.peek().data();
+    std::string_view first = lexer.peek();
     if (lexer.accept("@"))
       statement.guard = parseTerm();
     statement.opcode = lexer.next();
@@ -127,7 +127,7 @@ private:
       return parseLabel(statement.opcode);
     if (lexer.peek() != ";")
       statement.operands = parseTerms();
-    statement.text = {start, lexer.peek().data()};
+    statement.text = {first.begin(), lexer.peek().begin()};
     lexer.expect(";");
     noteJumps(statement);
     body.statements.push_back(std::move(statement));

@@ -98,8 +98,11 @@ Variable gpusim::parseVariable(Lexer &lexer, Space space) {
       isPointer = true;
     } else if (isPointer && findSpace(lexer.peek().substr(1))) {
       lexer.next();
-    } else if (!(type = findType(lexer.next().substr(1)))) {
-      break;
+    } else {
+      type = findType(lexer.peek().substr(1));
+      if (!type)
+        break;
+      lexer.next();
     }
   }
   if (!type || *type == pred)

@@ -149,7 +149,7 @@ class Check:
 
     def write_report(self):
         faults, gaps = self.list_outcomes(*BAD), self.list_outcomes("not run")
-        verdict = "FAILED" if faults or not self.machine else "Passed"
+        verdict = "FAILED" if faults or not self.machine else "Passed in part" if gaps else "Passed"
         place = "the simulator, which says nothing of speed" if self.flags.simulator else "a GPU"
         parts = [
             "# GPU check",
@@ -170,7 +170,7 @@ class Check:
         for stage, job, outcome in faults:
             parts += [f"## {stage}: `{job}` {outcome.status}", quote(outcome.detail)]
         self.flags.report.write_text("\n\n".join(parts) + "\n")
-        return verdict == "Passed"
+        return verdict
 
 
 def is_affected(workload, column):
@@ -240,9 +240,9 @@ def main():
                 check.write_report()
                 stage()
         finally:
-            has_passed = check.write_report()
-    print(f"{'Passed' if has_passed else 'FAILED'}: see {flags.report}")
-    sys.exit(not has_passed)
+            verdict = check.write_report()
+    print(f"{verdict}: see {flags.report}")
+    sys.exit(verdict == "FAILED")
 
 
 if __name__ == "__main__":

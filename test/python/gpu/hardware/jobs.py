@@ -1,6 +1,7 @@
 """Every job of the check, by name."""
 
 import functools
+import gc
 import os
 import pkgutil
 import platform
@@ -96,13 +97,15 @@ def make_work(name, size):
 
     torch.manual_seed(0)
     torch._dynamo.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
     return WORKLOADS[name].make(random, lambda *choices: choices[SIZES.index(size)])
 
 
 def prepare(name, size, engine):
     """Gives the work, a call of it, and its distance from eager PyTorch as a share of the norm."""
     work = make_work(name, size)
-    expected = work.function(*work.inputs).cpu().double()
+    expected = work.function(*work.inputs).double()
     is_ours = engine == "rushlight"
     # The simulator cannot run PyTorch's kernels, so there the CPU's go through the same steps.
     device = "cuda" if is_ours or not IS_SIMULATED else "cpu"
@@ -119,7 +122,7 @@ def prepare(name, size, engine):
         function = torch.compile(function, backend=backend, mode=mode, dynamic=False)
     call = functools.partial(function, *inputs)
     # Later calls may replay a graph, and must give the same bits.
-    results = [call().cpu() for _ in range(3)]
+    results = [call().to(expected.device, copy=True) for _ in range(3)]
     error = float((results[0].double() - expected).norm() / expected.norm())
     # Each of a Llama's layers adds its roundings.
     limit = 1e-5 if results[0].dtype == torch.float32 else 0.1 if name.startswith("llama") else 0.01

@@ -29,4 +29,6 @@ def worker():
 )
 def test_agrees_with_the_cpu(worker, name):
     outcome = worker.run(f"hardware.jobs:torch {name}", 600)
+    if outcome.status == "not run":
+        pytest.skip(outcome.detail)
     assert outcome.status == "passed", outcome.detail

@@ -325,18 +325,25 @@ def attention_drops_the_same_in_both_passes():
         )
 
 
-class Cells(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.lstm, self.gru = nn.LSTMCell(3, 4), nn.GRUCell(4, 4)
-
+class Lstm(nn.LSTMCell):
     def forward(self, x, state):
-        return self.gru(*self.lstm(x, (state, state)))
+        return torch.cat(super().forward(x, (state, state)))
 
 
 @case
-def recurrent_cells():
-    compare_gradients(Cells(), torch.randn(2, 3), torch.randn(2, 4), through="_thnn_fused")
+def lstm_cell():
+    compare_gradients(Lstm(3, 4), torch.randn(2, 3), torch.randn(2, 4), through="fused_lstm")
+
+
+def require_traceable_gru():
+    if not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_thnn_fused_gru_cell", "Meta"):
+        raise NotRunError("this PyTorch cannot trace a GRU's cell on a GPU")
+
+
+@case
+def gru_cell():
+    require_traceable_gru()
+    compare_gradients(nn.GRUCell(3, 4), torch.randn(2, 3), torch.randn(2, 4), through="fused_gru")
 
 
 @case

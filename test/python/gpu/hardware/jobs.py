@@ -189,6 +189,8 @@ PAIRINGS = make_pairings()
 
 
 def check_pairing(name):
+    if name == "gru":
+        torch_cases.require_traceable_gru()
     function, sizes = PAIRINGS[name]
     inputs = [torch.randn(each, dtype=torch.float16).cuda() for each in sizes]
     torch._dynamo.reset()

@@ -120,7 +120,7 @@ static nb::object exportCapsule(const DeviceArray &array, std::optional<intptr_t
 
 static DeviceArray makeZeros(std::vector<int64_t> sizes, std::string_view dtype,
                              std::string_view device) {
-  for (int number = 0; number <= int(DType::C128); ++number)
+  for (int number = 0; number <= int(DType::F4E2M1FNx2); ++number)
     if (getPythonName(DType(number)) == dtype) {
       DeviceArray array = allocate({DType(number), std::move(sizes)}, parseGpu(device));
       clear(array);

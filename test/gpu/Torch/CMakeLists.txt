@@ -1,5 +1,8 @@
-# It shares structures with PyTorch, so it needs the runtime's headers too.
-if(NOT EXISTS ${RUSHLIGHT_CUDA_INCLUDE}/cuda_runtime_api.h)
+# It shares structures with PyTorch, so it needs the runtime's headers, of the same version.
+if(EXISTS ${RUSHLIGHT_CUDA_INCLUDE}/cuda_runtime_api.h)
+  file(STRINGS ${RUSHLIGHT_CUDA_INCLUDE}/cuda_runtime_api.h is_13 REGEX "define CUDART_VERSION +13")
+endif()
+if(NOT is_13)
   return()
 endif()
 add_library(gpu-sim-torch MODULE Runtime.cpp)

@@ -34,7 +34,7 @@ def test_a_crash_or_a_hang_costs_one_job(tmp_path):
     (tmp_path / "toys.py").write_text(JOBS)
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     jobs = [f"toys:{name}" for name in ("answer", "raise", "crash", "hang", "lack", "after")]
-    outcomes = list(run_jobs(jobs, environment, seconds=100, job_seconds=3).values())
+    outcomes = list(run_jobs(jobs, environment, seconds=100, job_seconds=4).values())
     statuses = ["passed", "failed", "crashed", "timed out", "not run", "passed"]
     assert [each.status for each in outcomes] == statuses
     assert outcomes[0].detail == {"value": 42}

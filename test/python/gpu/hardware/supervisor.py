@@ -10,6 +10,7 @@ import json
 import os
 import queue
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -34,56 +35,61 @@ class Outcome:
     # One of passed, failed, crashed, timed out and not run.
     status: str
     detail: Any = None
-    seconds: float = 0
 
 
 class Worker:
-    """A process that reads the names of jobs, and answers each with a line of JSON."""
+    """A process that reads the names of jobs, and answers each with a line of JSON.
+
+    The pipes have names, as a `wrapper` such as the sanitizer need not hand on descriptors.
+    """
 
     def __init__(self, environment, wrapper):
-        self.log = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it.)
-        self.answers, written = os.pipe()
+        self.folder = Path(tempfile.mkdtemp())
+        self.jobs, self.answers = (self._open_pipe(name) for name in ("jobs", "answers"))
+        # The exit status and the output, once it has stopped.
+        self.ending = None
         paths = [*map(str, FOLDERS), *filter(None, [environment.get("PYTHONPATH")])]
-        self.process = subprocess.Popen(
-            [*wrapper, sys.executable, "-Xfaulthandler", "-m", "hardware.supervisor", str(written)],
-            stdin=subprocess.PIPE,
-            stdout=self.log,
-            stderr=self.log,
-            bufsize=0,
-            env=environment | {"PYTHONPATH": os.pathsep.join(paths)},
-            pass_fds=[written],
-            start_new_session=True,
-        )
-        os.close(written)
+        command = [sys.executable, "-Xfaulthandler", "-m", "hardware.supervisor", self.folder]
+        with open(self.folder / "log", "wb") as log:
+            self.process = subprocess.Popen(
+                [*wrapper, *command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment | {"PYTHONPATH": os.pathsep.join(paths)},
+                start_new_session=True,
+            )
+
+    def _open_pipe(self, name):
+        os.mkfifo(self.folder / name)
+        return os.open(self.folder / name, os.O_RDWR)
 
     def run(self, job, limit):
         start, answer = time.monotonic(), b""
-        with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(f"{job}\n".encode())
+        os.write(self.jobs, f"{job}\n".encode())
         while not answer.endswith(b"\n"):
-            if not select.select([self.answers], [], [], max(start + limit - time.monotonic(), 0))[
-                0
-            ]:
-                return Outcome("timed out", self.stop(0)[1], limit)
-            if not (piece := os.read(self.answers, 1 << 16)):
-                status, log = self.stop(5)
-                return Outcome("crashed", f"status {status}\n{log}", time.monotonic() - start)
-            answer += piece
-        return Outcome(*json.loads(answer), time.monotonic() - start)
+            if select.select([self.answers], [], [], 0.1)[0]:
+                answer += os.read(self.answers, 1 << 16)
+            elif self.process.poll() is not None:
+                status, log = self.stop(0)
+                return Outcome("crashed", f"status {status}\n{log}")
+            elif time.monotonic() - start > limit:
+                return Outcome("timed out", self.stop(0)[1])
+        return Outcome(*json.loads(answer))
 
     def stop(self, patience):
-        """Gives the exit status and the end of the output."""
-        if not self.log.closed:
-            self.process.stdin.close()
+        """Gives its `ending`."""
+        if not self.ending:
+            os.close(self.jobs)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(patience)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             os.close(self.answers)
-            self.log.seek(0)
-            self.output = self.log.read().decode(errors="replace")
-            self.log.close()
-        return self.process.wait(), shorten(self.output)
+            log = (self.folder / "log").read_text(errors="replace")
+            shutil.rmtree(self.folder)
+            self.ending = self.process.wait(), shorten(log)
+        return self.ending
 
 
 def shorten(text):
@@ -108,7 +114,7 @@ def run_jobs(jobs, environment, *, seconds, job_seconds=120, workers=1, wrapper=
                 if outcome.status == "timed out" and left < job_seconds:
                     outcomes[job] = Outcome("not run", "the time was up while it ran")
                 # After a bad access, CUDA refuses all further work of that process.
-                if worker.log.closed or (outcome.status == "failed" and "CUDA" in outcome.detail):
+                if worker.ending or (outcome.status == "failed" and "CUDA" in outcome.detail):
                     finish(worker)
                     worker = None
         if worker:
@@ -125,8 +131,8 @@ def run_jobs(jobs, environment, *, seconds, job_seconds=120, workers=1, wrapper=
     return outcomes
 
 
-def serve(answers):
-    for line in sys.stdin:
+def serve(jobs, answers):
+    for line in jobs:
         module, _, key = line.strip().partition(":")
         try:
             answer = json.dumps(["passed", importlib.import_module(module).JOBS[key]()])
@@ -140,5 +146,5 @@ def serve(answers):
 
 
 if __name__ == "__main__":
-    with open(int(sys.argv[1]), "w") as stream:
-        serve(stream)
+    with open(f"{sys.argv[1]}/jobs") as given, open(f"{sys.argv[1]}/answers", "w") as answered:
+        serve(given, answered)

@@ -7,13 +7,13 @@ using namespace rushlight::codegen::ptx;
 
 namespace {
 struct Architecture {
-  int64_t number, ptxVersion, multiprocessors;
+  int64_t number, multiprocessors;
 };
 } // namespace
 
-/// In order. A driver assembles the PTX of one for any later one.
-static constexpr Architecture architectures[] = {{80, 80, 108}, {86, 80, 84},   {89, 80, 142},
-                                                 {90, 80, 132}, {100, 86, 148}, {120, 87, 188}};
+/// In order. A driver assembles the PTX of one for any later one. The templates use nothing newer,
+/// and from `sm_100` on LLVM cannot select some operations on pairs of words.
+static constexpr Architecture architectures[] = {{80, 108}, {86, 84}, {89, 142}, {90, 132}};
 
 Gpu Gpu::get(const std::string &name, bool allowsTf32) {
   llvm::StringRef digits = name;
@@ -22,7 +22,6 @@ Gpu Gpu::get(const std::string &name, bool allowsTf32) {
     fail("unknown GPU '{}'. Name its architecture, as in sm_80 or sm_90", name);
   for (const Architecture &known : llvm::reverse(architectures))
     if (known.number <= number)
-      return {format("sm_{}", known.number), known.number, known.ptxVersion, known.multiprocessors,
-              allowsTf32};
+      return {format("sm_{}", known.number), known.number, known.multiprocessors, allowsTf32};
   fail("the GPU '{}' is too old: Rushlight needs sm_80 or later", name);
 }

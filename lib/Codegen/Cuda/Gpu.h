@@ -15,8 +15,6 @@ struct Gpu {
   /// As in `sm_80`, and that number.
   std::string name;
   int64_t architecture;
-  /// Ten times the version of PTX that the code declares.
-  int64_t ptxVersion;
   /// Those of the largest GPU of the architecture. Sums are split by this figure and never by the
   /// device at hand, so a program has the same bits on all.
   int64_t multiprocessors;

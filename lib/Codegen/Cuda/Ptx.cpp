@@ -24,9 +24,9 @@ static constexpr llvm::StringLiteral optimizations =
 /// does not either.
 static MachineLoan borrowMachine(const Gpu &gpu, const llvm::Target &target) {
   return {gpu.name, [&] {
-            return std::unique_ptr<llvm::TargetMachine>(target.createTargetMachine(
-                llvm::Triple(triple), gpu.name, format("+ptx{}", gpu.ptxVersion),
-                llvm::TargetOptions(), llvm::Reloc::PIC_));
+            return std::unique_ptr<llvm::TargetMachine>(
+                target.createTargetMachine(llvm::Triple(triple), gpu.name, "+ptx80",
+                                           llvm::TargetOptions(), llvm::Reloc::PIC_));
           }};
 }
 
@@ -52,8 +52,7 @@ std::string ptx::generatePtx(mlir::ModuleOp program, const Gpu &gpu) {
     return module ? emitCode(*module, *machine, llvm::CodeGenFileType::AssemblyFile) : "";
   };
   constexpr llvm::StringLiteral endOfHeader = ".address_size 64\n";
-  std::string text = format(".version {}.{}\n.target {}\n{}", gpu.ptxVersion / 10,
-                            gpu.ptxVersion % 10, gpu.name, endOfHeader.data());
+  std::string text = format(".version 8.0\n.target {}\n{}", gpu.name, endOfHeader.data());
   // Each kernel has names of its own, and labels belong to their entry.
   for (const std::string &code : compileKernels(program, compile)) {
     size_t start = code.find(endOfHeader);

@@ -66,7 +66,7 @@ def record_with_gradients(image, weight, options, dtype, sizes="static", device=
     return Program(layer, to_last(x), w, to_last(gradient), sizes=sizes)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", some([torch.float16], [torch.float32]), ids=str)
 @pytest.mark.parametrize("name", some(["3x3", "depthwise", "dilated"], LAYERS))
 def test_layers_and_their_gradients(name, dtype):
     *layer, step = LAYERS[name]

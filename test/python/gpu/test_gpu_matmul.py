@@ -11,7 +11,7 @@ from block_weights import CLOSE, Weight, multiply
 from gpu_harness import count_spilled_bytes, needs_ptxas
 from gpu_products import add_up, check, run, some, whole
 from harness import Program, argument
-from quantized_weights import EXACT_SUMS, FORMATS, q4_0, record
+from quantized_weights import EXACT_SUMS, FORMATS, q4_0, q6_k, record
 
 from rushlight.llm._capture.blocks import FORMATS as BLOCK_FORMATS
 
@@ -36,7 +36,7 @@ def record_layouts(rows, columns, depth, dtype, sizes="static"):
 
 @pytest.mark.parametrize("dtype", some([F16, F32], [BF16, F64, torch.int32, torch.int64]), ids=str)
 @pytest.mark.parametrize(
-    "shape", [(3, 72, 264), (1, 77, 131), (40, 72, 264), (35, 77, 131)], ids=str
+    "shape", some([(3, 72, 264), (35, 77, 131)], [(1, 77, 131), (40, 72, 264)]), ids=str
 )
 def test_layouts(shape, dtype):
     method = "stream" if shape[0] < 4 else "mma-tiles" if dtype in (F16, BF16) else "fma-tiles"
@@ -48,7 +48,7 @@ def test_unknown_sizes(dtype):
     check(record_layouts(70, 37, 150, dtype, "unknown"), "tiles")
 
 
-@pytest.mark.parametrize("shape", [(0, 20, 40), (20, 0, 40), (20, 40, 0)])
+@pytest.mark.parametrize("shape", some([(20, 40, 0)], [(0, 20, 40), (20, 0, 40)]))
 def test_empty_axes(shape):
     rows, columns, depth = shape
     check(Program(torch.mm, whole(rows, depth), whole(depth, columns), sizes="unknown"), "tiles")
@@ -153,12 +153,12 @@ def test_bytes(shape, left):
     assert check(Program(products, x, weight.flip(0))).matrix_instructions > 0
 
 
-@pytest.mark.parametrize("maker", some([q4_0], FORMATS), ids=lambda maker: maker.__name__)
+@pytest.mark.parametrize("maker", some([q6_k], FORMATS), ids=lambda maker: maker.__name__)
 def test_quantised_weights_in_any_spelling(maker):
     check(record(maker, [1, 6, 40], "static"), "stream", "tiles", "codes", **EXACT_SUMS)
 
 
-@pytest.mark.parametrize("name", some(["Q6_K", "IQ4_NL"], BLOCK_FORMATS))
+@pytest.mark.parametrize("name", some(["IQ4_NL"], BLOCK_FORMATS))
 def test_block_formats(name):
     check(multiply(Weight(name, 70, 512), 1, 20), "stream", "tiles", "codes", **CLOSE)
 
@@ -166,7 +166,11 @@ def test_block_formats(name):
 def test_quantised_weights_with_symbolic_rows():
     program = record_any_rows(q4_0(64, 256), 1, 2, 16, 17, 65, dtype=F32)
     check(program, "rows <= 1: stream", "rows <= 16: stream", "fma-tiles")
-    assert check(program, flags=["--activations=int8"]).matrix_instructions > 0
+
+
+def test_int8_activations_take_tensor_cores_and_round_no_weight():
+    program = multiply(Weight("Q5_K", 70, 512), 20)
+    assert check(program, flags=["--activations=int8"], **CLOSE).matrix_instructions > 0
 
 
 @pytest.mark.parametrize("rows", [2, 40])

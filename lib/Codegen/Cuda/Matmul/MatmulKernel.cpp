@@ -46,7 +46,8 @@ static MatmulProblem describeMatmul(CudaEmitter &emitter) {
           .right = {&emitter.getBody(RightBody), weightColumns, depth},
           .result = {&emitter.getBody(EpilogueBody), rows, columns},
           .sumType = emitter.getYieldedType(LeftBody),
-          .allowsTf32 = emitter.gpu.allowsTf32 || (layout && layout.contains(mayRoundKey))};
+          .allowsTf32 = emitter.gpu.allowsTf32,
+          .mayRoundLeft = layout && layout.contains(mayRoundKey)};
 }
 
 /// Whether a thread for each result, with a loop of its own, does as well as any schedule.

@@ -4,9 +4,7 @@
 
 namespace rushlight::codegen::ptx {
 
-/// In the layout of a matmul whose quantised operand lies in panels: the error of rounding both
-/// operands to TF32 is allowed, as it is less than that of the int8 activations that were asked
-/// for.
+/// In the layout of a matmul whose quantised operand lies in panels, with int8 activations.
 constexpr llvm::StringLiteral mayRoundKey = "may_round";
 
 /// result[rows, columns] = left[rows, depth] * transpose(right[columns, depth]), for each of a
@@ -19,6 +17,8 @@ struct MatmulProblem {
   bool allowsTf32;
   /// Whether the epilogue's accesses run down the columns of the result.
   bool isResultTransposed = result.isReadDownColumns();
+  /// Whether the left operand may be rounded to int8, and so to TF32, which is finer.
+  bool mayRoundLeft = false;
 
   SymInt getRows() const { return left.rows.getSize(); }
   SymInt getColumns() const { return right.rows.getSize(); }

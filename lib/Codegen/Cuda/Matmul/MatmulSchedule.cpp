@@ -83,7 +83,9 @@ private:
     for (DType half : {left.getType(), right.getType()})
       if (isHalf(half) && fits(left, half) && fits(right, half))
         return std::pair(half, half);
-    return problem.allowsTf32 ? std::optional(std::pair(DType::F32, DType::F32)) : std::nullopt;
+    if (problem.allowsTf32 || problem.mayRoundLeft)
+      return std::pair(DType::F32, DType::F32);
+    return std::nullopt;
   }
 
   int64_t countStreamedRows() const {
@@ -176,6 +178,7 @@ private:
     TileSchedule own{.left = describe(problem.left, types ? types->first : problem.sumType),
                      .right = describe(problem.right, types ? types->second : problem.sumType),
                      .usesTensorCores = types.has_value(),
+                     .splitsRight = types && types->second == DType::F32 && !problem.allowsTf32,
                      .sharesColumns = rows <= columns};
     shapeTile(own, rows);
 
@@ -232,9 +235,10 @@ static std::string describe(const TileSchedule::Operand &own) {
 }
 
 static std::string describe(const TileSchedule &own) {
-  return format("{}-tiles block={}x{}x{} warp={}x{} stages={} left={} right={}",
+  return format("{}-tiles block={}x{}x{} warp={}x{} stages={} left={} right={}{}",
                 own.usesTensorCores ? "mma" : "fma", own.rows, own.columns, own.depth, own.warpRows,
-                own.warpColumns, own.stages, describe(own.left), describe(own.right));
+                own.warpColumns, own.stages, describe(own.left), describe(own.right),
+                own.splitsRight ? ",split" : "");
 }
 
 std::string ptx::toString(const MatmulSchedule &schedule) {

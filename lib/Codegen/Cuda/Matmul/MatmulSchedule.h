@@ -32,6 +32,8 @@ struct TileSchedule {
 
   Operand left, right;
   bool usesTensorCores;
+  /// Whether an f32 of the right operand, which may not be rounded, is multiplied as two TF32s.
+  bool splitsRight;
   /// Of a block's tile, and of each warp's part.
   int64_t rows, columns, depth, warpRows, warpColumns;
   /// How many steps of the depth shared memory holds.
@@ -56,7 +58,7 @@ struct MatmulSchedule {
 bool hasFewColumns(const MatmulProblem &problem);
 llvm::SmallVector<MatmulSchedule, 3> chooseSchedules(CudaEmitter &emitter,
                                                      const MatmulProblem &problem);
-/// One line, as in `mma tile=128x128x64 warp=32x64 stages=3 left=f16:async16 ...`.
+/// One line, as in `mma-tiles block=128x128x64 warp=32x64 stages=3 left=f16,copied16 ...`.
 std::string toString(const MatmulSchedule &schedule);
 
 /// An operand as its tile holds it.

@@ -44,23 +44,48 @@ static Values loadSquares(CudaEmitter &emitter, const SharedTile &tile, Depth di
         transposes ? tile.getAddress(emitter, deep + within, side)
                    : tile.getAddress(emitter, side + within, deep));
   }
-  if (tile.dtype == DType::F32)
-    for (Value &word : words)
-      word =
-          emitter.callIntrinsic("llvm.nvvm.f2tf32.rna", emitter.getI32Type(),
-                                emitter.make<mlir::LLVM::BitcastOp>(emitter.getF32Type(), word))[0];
+  return words;
+}
+
+static Values roundToTf32(CudaEmitter &emitter, Values words) {
+  for (Value &word : words)
+    word =
+        emitter.callIntrinsic("llvm.nvvm.f2tf32.rna", emitter.getI32Type(),
+                              emitter.make<mlir::LLVM::BitcastOp>(emitter.getF32Type(), word))[0];
   return words;
 }
 
 Values ptx::loadLeftFragment(CudaEmitter &emitter, const SharedTile &tile, Depth direction,
                              SymInt first, SymInt depth) {
-  return loadSquares(emitter, tile, direction, first, depth, /*isLeft=*/true);
+  Values words = loadSquares(emitter, tile, direction, first, depth, /*isLeft=*/true);
+  return tile.dtype == DType::F32 ? roundToTf32(emitter, words) : words;
 }
 
 std::array<Values, 2> ptx::loadRightFragments(CudaEmitter &emitter, const SharedTile &tile,
-                                              Depth direction, SymInt first, SymInt depth) {
+                                              Depth direction, SymInt first, SymInt depth,
+                                              bool rounds) {
   Values words = loadSquares(emitter, tile, direction, first, depth, /*isLeft=*/false);
+  if (tile.dtype == DType::F32 && rounds)
+    words = roundToTf32(emitter, words);
   return {Values{words[0], words[1]}, Values{words[2], words[3]}};
+}
+
+std::array<Values, 2> ptx::splitFragment(CudaEmitter &emitter, const Values &words) {
+  // Tensor cores ignore the other bits.
+  constexpr int64_t tf32Bits = 0xffffe000;
+  mlir::Type real = emitter.getF32Type(), integer = emitter.getI32Type();
+  auto view = [&](Value value, mlir::Type type) {
+    return emitter.make<mlir::LLVM::BitcastOp>(type, value);
+  };
+  Values high, low;
+  for (Value word : words) {
+    high.push_back(emitter.map(MapKind::And, DType::I32,
+                               {view(word, integer), emitter.integer(integer, tf32Bits)}));
+    low.push_back(
+        view(emitter.map(MapKind::Sub, DType::F32, {view(word, real), view(high.back(), real)}),
+             integer));
+  }
+  return {high, low};
 }
 
 Value ptx::packHalves(CudaEmitter &emitter, DType dtype, Value low, Value high) {

@@ -28,9 +28,13 @@ int64_t getFragmentPieceBytes(DType dtype, Depth direction);
 /// An f32 is rounded to TF32.
 Values loadLeftFragment(CudaEmitter &emitter, const SharedTile &tile, Depth direction, SymInt first,
                         SymInt depth);
-/// The same for 16 columns of a right operand, which are two fragments.
+/// The same for 16 columns of a right operand, which are two fragments. Without `rounds`, an f32
+/// keeps its bits.
 std::array<Values, 2> loadRightFragments(CudaEmitter &emitter, const SharedTile &tile,
-                                         Depth direction, SymInt first, SymInt depth);
+                                         Depth direction, SymInt first, SymInt depth,
+                                         bool rounds = true);
+/// Two fragments of TF32 whose sum is this one of f32, to 21 bits.
+std::array<Values, 2> splitFragment(CudaEmitter &emitter, const Values &words);
 
 /// A word of a fragment from two f32s, each rounded to f16 or bf16. `low` comes first in the depth.
 mlir::Value packHalves(CudaEmitter &emitter, DType dtype, mlir::Value low, mlir::Value high);

@@ -46,19 +46,34 @@ public:
             loadLeftFragment(emitter, left, schedule.left.direction, firstRow + row, depth));
       for (int64_t column = 0; column < schedule.warpColumns; column += 2 * fragmentColumns)
         llvm::append_range(rights, loadRightFragments(emitter, right, schedule.right.direction,
-                                                      firstColumn + column, depth));
-      Value *own = sums.begin();
-      for (const Values &first : lefts)
-        for (const Values &second : rights)
-          own = llvm::copy(multiplyFragments(emitter, left.dtype, first, right.dtype, second,
-                                             llvm::ArrayRef(own, fragmentSums)),
-                           own);
+                                                      firstColumn + column, depth,
+                                                      /*rounds=*/!schedule.splitsRight));
+      if (schedule.splitsRight) {
+        llvm::SmallVector<Values> rests;
+        for (Values &fragment : rights) {
+          std::array<Values, 2> parts = splitFragment(emitter, fragment);
+          fragment = parts[0];
+          rests.push_back(parts[1]);
+        }
+        addProducts(lefts, rests, sums);
+      }
+      addProducts(lefts, rights, sums);
     }
     return sums;
   }
 
 private:
   static constexpr int64_t fragmentSums = 4;
+
+  void addProducts(llvm::ArrayRef<Values> lefts, llvm::ArrayRef<Values> rights,
+                   Values &sums) const {
+    Value *own = sums.begin();
+    for (const Values &left : lefts)
+      for (const Values &right : rights)
+        own = llvm::copy(multiplyFragments(emitter, schedule.left.dtype, left, schedule.right.dtype,
+                                           right, llvm::ArrayRef(own, fragmentSums)),
+                         own);
+  }
 };
 
 /// The lanes form a grid of 4 by 8, and each has the products of its rows and its columns.

@@ -37,6 +37,16 @@ def distinct(*sizes: int) -> Maker:
     return lambda: torch.randperm(torch.Size(sizes).numel()).reshape(sizes) / 1024 - 100
 
 
+def well_conditioned(count: int, size: int) -> Maker:
+    """Positive-definite matrices."""
+
+    def make() -> torch.Tensor:
+        x = torch.randn(count, size, size)
+        return x @ x.mT / size + torch.eye(size)
+
+    return make
+
+
 def _resize(mode: str, *size: int, antialias: bool = False) -> Callable[..., torch.Tensor]:
     return partial(functional.interpolate, size=size, mode=mode, antialias=antialias)
 
@@ -74,6 +84,42 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "sinh": (torch.sinh, _MATRIX),
         "erfc": (torch.erfc, _MATRIX),
         "remainder": (torch.remainder, _MATRIX, _POSITIVE),
+        "logaddexp2": (torch.logaddexp2, _MATRIX, _MATRIX),
+        "heaviside": (torch.heaviside, _MATRIX, _MATRIX),
+        "fake-quantize": (
+            lambda x: torch.fake_quantize_per_tensor_affine(x, 0.125, 0, -128, 127),
+            _MATRIX,
+        ),
+        "complex-tanh": (lambda x: torch.view_as_complex(x).tanh(), uniform(-1, 1, 512, 1024, 2)),
+        "complex-log": (lambda x: torch.view_as_complex(x).log(), uniform(-1, 1, 512, 1024, 2)),
+    },
+    "special": {
+        "lgamma": (torch.lgamma, _POSITIVE),
+        "digamma": (torch.digamma, _POSITIVE),
+        "trigamma": (lambda x: x.polygamma(1), _POSITIVE),
+        "igamma": (torch.igamma, uniform(0.1, 40, 256, 1024), uniform(0.1, 40, 256, 1024)),
+        "erfinv": (torch.erfinv, uniform(-0.999, 0.999, 1024, 1024)),
+        "log-ndtr": (torch.special.log_ndtr, _MATRIX),
+        "i0e": (torch.special.i0e, _MATRIX),
+        "legendre": (
+            lambda x: torch.special.legendre_polynomial_p(x, 8),
+            uniform(-1, 1, 256, 1024),
+        ),
+    },
+    "linalg": {
+        "solve-triangular": (
+            partial(torch.linalg.solve_triangular, upper=False),
+            well_conditioned(128, 64),
+            normal(128, 64, 128),
+        ),
+        "cholesky": (torch.linalg.cholesky, well_conditioned(4, 256)),
+        "solve": (torch.linalg.solve, well_conditioned(4, 256), normal(4, 256, 8)),
+        "inverse-small": (torch.linalg.inv, well_conditioned(10_000, 4)),
+        "slogdet": (lambda x: tuple(torch.linalg.slogdet(x)), well_conditioned(8, 64)),
+        "qr": (lambda x: tuple(torch.linalg.qr(x)), normal(512, 128)),
+        "svdvals": (torch.linalg.svdvals, normal(128, 128)),
+        "eigvalsh": (torch.linalg.eigvalsh, well_conditioned(1, 128)),
+        "matrix-exp": (torch.linalg.matrix_exp, well_conditioned(4, 128)),
     },
     "reduction": {
         "sum": (torch.sum, _POSITIVE),
@@ -82,6 +128,7 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "argmax": (lambda x: x.argmax(-1), normal(32, 50257)),
         "var": (lambda x: x.var(-1), _TOKENS),
         "logsumexp": (lambda x: x.logsumexp(-1), _MATRIX),
+        "renorm": (lambda x: x.renorm(2, 0, 1), _MATRIX),
         "cross-entropy": (functional.cross_entropy, normal(64, 32000), integers(32000, 64)),
     },
     "scan": {
@@ -90,6 +137,7 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "cumsum-long": (lambda x: x.cumsum(0), normal(1_000_000)),
         "cumsum-i64": (lambda x: x.cumsum(1), integers(2, 64, 4096)),
         "cumprod": (lambda x: x.cumprod(1), uniform(0.99, 1.01, 1024, 1024)),
+        "logcumsumexp": (lambda x: x.logcumsumexp(1), _MATRIX),
         "cummax": (lambda x: tuple(x.cummax(1)), _MATRIX),
     },
     "sorting": {
@@ -99,6 +147,11 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "argsort-long": (lambda x: x.argsort(descending=True), distinct(100_000)),
         "median": (lambda x: tuple(x.median(1)), distinct(256, 1001)),
         "kthvalue": (lambda x: tuple(x.kthvalue(9000)), distinct(16, 10_000)),
+        "unique": (lambda x: x.unique(return_counts=True), integers(5000, 200_000)),
+        "mode": (lambda x: x.mode(1).values, integers(100, 256, 1024)),
+        "quantile": (lambda x: x.quantile(0.9, 1), normal(256, 1024)),
+        "isin": (torch.isin, integers(1 << 20, 100_000), integers(1 << 20, 100_000)),
+        "bincount": (torch.bincount, integers(1000, 1 << 20)),
         "searchsorted": (lambda x: torch.searchsorted(torch.arange(1000) / 250, x), _POSITIVE),
     },
     "fourier": {
@@ -107,6 +160,11 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "rfft-prime": (torch.fft.rfft, normal(64, 4099)),
         "irfft": (torch.fft.irfft, normal(256, 513, dtype=torch.complex64)),
         "fft-long": (torch.fft.fft, normal(65536, dtype=torch.complex64)),
+        "stft": (
+            lambda x, w: x.stft(400, 160, window=w, return_complex=True),
+            normal(4, 160_000),
+            normal(400),
+        ),
         "rfft2": (torch.fft.rfft2, normal(32, 128, 128)),
     },
     "resizing": {
@@ -224,6 +282,12 @@ _FAMILIES: dict[str, dict[str, tuple[Any, ...]]] = {
         "bmm": (torch.bmm, normal(96, 128, 64), normal(96, 64, 128)),
         "attention": (functional.scaled_dot_product_attention, *[normal(2, 12, 256, 64)] * 3),
         "dot": (torch.dot, uniform(0, 1, 1 << 20), uniform(0, 1, 1 << 20)),
+        "bilinear-form": (
+            functional.bilinear,
+            normal(256, 64),
+            normal(256, 64),
+            normal(64, 64, 64),
+        ),
         "cdist": (torch.cdist, normal(512, 128), normal(512, 128)),
     },
 }

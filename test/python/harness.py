@@ -135,8 +135,14 @@ class Program(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if self.is_paused:
-            return function(*args, **(kwargs or {}))
+            return self.run_eagerly(function, args, kwargs or {})
         return self.call(function, args, kwargs or {})
+
+    @staticmethod
+    def run_eagerly(function, args, kwargs):
+        # A dispatch mode turns lazy conjugation off, which some kernels use inside.
+        with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, False):
+            return function(*args, **kwargs)
 
     @staticmethod
     def get_name(schema):
@@ -152,12 +158,10 @@ class Program(TorchDispatchMode):
         name = self.get_name(schema)
         with self.paused():
             spelled = self.spell_operands(schema, args, kwargs)
-            # A dispatch mode turns lazy conjugation off, which some kernels use inside.
-            with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, False):
-                returned = function(*args, **kwargs)
+            returned = self.run_eagerly(function, args, kwargs)
         count = len(schema.returns)
         results = self.add_op(name, spelled, [returned] if count == 1 else returned or [])
-        return results[0] if count == 1 else tuple(results)
+        return results[0] if count == 1 else tuple(results) or None
 
     def add_op(self, name, spelled, results):
         self.op_names.add(name)

@@ -28,6 +28,8 @@ import rushlight
 from rushlight._compiler import is_op_defined
 from rushlight._torch import decompositions
 
+aten = torch.ops.aten
+
 BATCH_SIZE = 200
 TESTED_DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 
@@ -43,8 +45,7 @@ ANY_INDEX_AMONG_TIES = {"kthvalue", "median", "mode", "nanmedian", "topk"}
 
 # Limits that Rushlight reports as errors, by their messages. docs/numerics.md explains each.
 LIMITS = re.compile(
-    "the number of pieces depends on a symbolic size"
-    "|a negative padding index needs a weight of known size"
+    "has size 1 only at run time|only at run time does it show whether the right-hand sides"
 )
 
 # Ops for which the tracer has rules in place of definitions.
@@ -78,6 +79,10 @@ INVARIANTS = {
 
 
 class NotTestable(Exception):
+    pass
+
+
+class Undefined(NotTestable):
     pass
 
 
@@ -139,13 +144,15 @@ class DecomposedSample(Sample):
     table = staticmethod(functools.cache(decompositions.get_for_export))
 
     def __init__(self, info, sample):
-        self.undefined, self.draws = set(), False
+        self.draws = bool(sample.kwargs.get("dropout_p"))
         super().__init__(info, sample, "static")
 
     def can_test(self, function, args, kwargs):
         return not any(isinstance(leaf, complex) for leaf in tree_leaves((args, kwargs)))
 
     def call(self, function, args, kwargs):
+        # The importer does the same, as nothing writes through such a view in its graphs.
+        function = aten.conj_physical.default if function is aten._conj.default else function
         name = self.get_name(function._schema)
         self.draws |= is_random(function)
         if is_op_defined(name) or name in TRACED:
@@ -155,9 +162,7 @@ class DecomposedSample(Sample):
             if result is NotImplemented and function in self.table():
                 result = self.table()[function](*args, **kwargs)
         if result is NotImplemented:
-            self.undefined.add(name)
-            with self.paused():
-                return function(*args, **kwargs)
+            raise Undefined(name)
         return result
 
 
@@ -299,12 +304,13 @@ def find_obstacle(info, per_op, seed):
     recorded = []
     for sample in info.sample_inputs("cpu", dtype) if dtype else []:
         with contextlib.suppress(NotTestable):
-            recorded.append((sample, DecomposedSample(info, sample)))
+            try:
+                recorded.append((sample, DecomposedSample(info, sample)))
+            except Undefined as error:
+                return f"{error} is not defined"
     recorded = [(sample, program) for sample, program in recorded if not program.refusal]
     if not recorded:
         return "none of its samples can be run"
-    if undefined := set().union(*(program.undefined for _, program in recorded)):
-        return f"not defined: {', '.join(sorted(undefined))}"
     chosen = random.Random(f"{seed} {info.full_name}").sample(recorded, min(per_op, len(recorded)))
     functions = compile_batch([program for _, program in chosen])
     for sample, program in chosen:

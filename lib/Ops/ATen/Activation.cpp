@@ -265,7 +265,9 @@ void ops::registerFamily<"Activation">(OpRegistry &ops) {
   ops.addPointwise("aten::tanh_backward(Tensor grad_output, Tensor output) -> Tensor",
                    gradient<tanhSlope>);
   ops.addPointwise("aten::log_sigmoid(Tensor self) -> Tensor", logSigmoid);
-  ops.addPointwise("aten::silu(Tensor self) -> Tensor", activation<silu>);
+  ops.addPointwise("aten::silu(Tensor self) -> Tensor", [](const Tensor &self) {
+    return isComplex(self.getDType()) ? silu(self) : activation<silu>(self);
+  });
   ops.addPointwise("aten::silu_backward(Tensor grad_output, Tensor self) -> Tensor",
                    gradient<siluSlope>);
   ops.addPointwise("aten::mish(Tensor self) -> Tensor", activation<mish>);

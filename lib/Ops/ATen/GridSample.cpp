@@ -39,6 +39,33 @@ struct Ruler {
     return {pixels, 1 - abs(x - pixels)};
   }
 
+  /// The derivative of `bringInside`.
+  Tensor getSlopeInside(const Tensor &x) const {
+    Tensor slope = full({}, 1, x.getDType());
+    if (outside == Outside::Zeros)
+      return slope;
+    if (outside == Outside::Reflection) {
+      Tensor offset = x + (alignsCorners ? 0 : 0.5);
+      SymInt span = max(length - alignsCorners, 1);
+      Tensor isBack = apply(MapKind::Rem, {abs(offset), Operand(2 * span)}) >= span;
+      slope = where(isBack ^ (offset < 0), -slope, slope);
+    }
+    Tensor inside = bringInside(x);
+    return where((inside > 0) & (inside < length - 1), slope, 0);
+  }
+
+  /// The derivatives of the weights that `getTaps` gives, by the coordinate that `x` was made of.
+  Tensor getSlopes(Method method, const Tensor &x, const Tensor &taps) const {
+    Tensor stretch = Tensor::fromInteger(length - alignsCorners, x.getDType()) / 2;
+    if (method != Method::Cubic)
+      return (method == Method::Linear ? 2 * taps - 1 : taps * 0) * getSlopeInside(x) * stretch;
+    constexpr double a = -0.75;
+    Tensor distance = abs(x - (floor(x) - 1 + taps)), isNear = (taps > 0) & (taps < 3);
+    Tensor slopes = where(isNear, (3 * (a + 2) * distance - 2 * (a + 3)) * distance,
+                          (3 * a * distance - 10 * a) * distance + 8 * a);
+    return where(taps < 2, slopes, -slopes) * stretch;
+  }
+
   SymInt length;
   Outside outside;
   bool alignsCorners;
@@ -53,8 +80,8 @@ static bool repaysTranspose(const Tensor &input, SymInt tapsPerImage) {
   return (input.getSize(1) >= minChannels).isTrue() && !(tapsPerImage < pixels).isTrue();
 }
 
-static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t method, int64_t outside,
-                         bool alignsCorners) {
+/// The widened grid, once the operands are known to fit.
+static Tensor checkGrid(const Tensor &input, const Tensor &given, int64_t method, int64_t outside) {
   int64_t dims = input.getRank() - 2;
   require(dims == 2 || dims == 3, "expected an input of rank 4 or 5, got {}", input);
   require(method >= 0 && method <= 2 && outside >= 0 && outside <= 2,
@@ -63,9 +90,19 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
   requireSameDType(input, given);
   requireRank(given, dims + 2, "the grid");
   Shape points = withSize(getSizeRange(given, 0, dims + 1), 0, input.getSize(0));
-  Tensor grid = widenFloat(matchSizes(given, concat(points, {dims}), "the grid"));
+  return widenFloat(matchSizes(given, concat(points, {dims}), "the grid"));
+}
 
-  SymInt tapCount = Method(method) == Method::Cubic ? 4 : Method(method) == Method::Linear ? 2 : 1;
+static SymInt countTaps(Method method) {
+  return method == Method::Cubic ? 4 : method == Method::Linear ? 2 : 1;
+}
+
+static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t method, int64_t outside,
+                         bool alignsCorners) {
+  Tensor grid = checkGrid(input, given, method, outside);
+  int64_t dims = input.getRank() - 2;
+  Shape points = getSizeRange(grid, 0, dims + 1);
+  SymInt tapCount = countTaps(Method(method));
   SymInt tapsPerImage = product(concat(getSizeRange(grid, 1, dims + 1), Shape(dims, tapCount)));
   bool channelsLast = isStoredChannelsLast(input);
   Tensor image = moveAxis(input, 1, -1);
@@ -101,6 +138,47 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
   return channelsLast ? moveAxis(sums, -1, 1) : sums;
 }
 
+static TensorPair gridSampleBackward(const Tensor &grad, const Tensor &input, const Tensor &given,
+                                     int64_t method, int64_t outside, bool alignsCorners,
+                                     const std::vector<bool> & /*isWanted*/) {
+  Tensor grid = checkGrid(input, given, method, outside);
+  int64_t dims = input.getRank() - 2;
+  Shape points = getSizeRange(grid, 0, dims + 1), single = concat(points, Shape(dims, 1));
+  Shape sizes = concat(points, Shape(dims, countTaps(Method(method))));
+  std::vector<Tensor> indices{getIndexAlong(sizes, 0)};
+  // The weight of each tap, and then its derivative by each coordinate.
+  std::vector<Tensor> weights(dims + 1, full({}, 1, grid.getDType()));
+  Tensor isInside = full({}, 1, DType::Bool);
+  for (int64_t axis = 0; axis < dims; ++axis) {
+    Ruler ruler{input.getSize(axis + 2), Outside(outside), alignsCorners};
+    require(ruler.length > 0, "{} has no pixels to sample", input);
+    Tensor x = reshape(ruler.toPixels(select(grid, -1, dims - 1 - axis)), single);
+    Tensor taps = getIndexAlong(sizes, dims + 1 + axis).to(x.getDType());
+    auto [pixels, shares] = ruler.getTaps(Method(method), x, taps);
+    Tensor fits = (pixels >= 0) & (pixels <= ruler.length - 1);
+    indices.push_back(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1));
+    isInside = isInside & fits;
+    for (int64_t kind = 0; kind <= dims; ++kind)
+      weights[kind] =
+          weights[kind] * (kind == dims - axis ? ruler.getSlopes(Method(method), x, taps) : shares);
+  }
+  Tensor image = widen(moveAxis(input, 1, -1));
+  Tensor g =
+      matchSizes(moveAxis(widen(grad), 1, -1), concat(points, {input.getSize(1)}), "the gradient");
+  g = reshape(g, concat(single, {input.getSize(1)}));
+  Tensor imageGrad =
+      scatter(Combiner::Sum, full(image.getSizes(), 0, image.getDType()),
+              where(unsqueeze(isInside, -1), g * unsqueeze(weights[0], -1), 0), indices);
+  Tensor products = sum(gather(image, indices) * g, {2 * dims + 1});
+  std::vector<Tensor> gridGrads;
+  for (int64_t kind = 1; kind <= dims; ++kind)
+    gridGrads.push_back(unsqueeze(
+        sum(where(isInside, products * weights[kind], 0), getAxisRange(dims + 1, 2 * dims + 1)),
+        -1));
+  return {moveAxis(imageGrad.to(input.getDType()), -1, 1),
+          concatenate(gridGrads, dims + 1).to(input.getDType())};
+}
+
 static Tensor affineGrid(const Tensor &theta, const Shape &sizes, bool alignsCorners) {
   int64_t dims = int64_t(sizes.size()) - 2;
   require(dims == 2 || dims == 3, "expected the sizes of an image or a volume, got {}", sizes);
@@ -131,4 +209,12 @@ void ops::registerFamily<"GridSample">(OpRegistry &ops) {
           gridSample);
   ops.add("aten::affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
           affineGrid);
+  ops.add("aten::grid_sampler_2d_backward(Tensor grad_output, Tensor input, Tensor grid, int "
+          "interpolation_mode, int padding_mode, bool align_corners, bool[2] output_mask) -> "
+          "(Tensor, Tensor)",
+          gridSampleBackward);
+  ops.add("aten::grid_sampler_3d_backward(Tensor grad_output, Tensor input, Tensor grid, int "
+          "interpolation_mode, int padding_mode, bool align_corners, bool[2] output_mask) -> "
+          "(Tensor, Tensor)",
+          gridSampleBackward);
 }

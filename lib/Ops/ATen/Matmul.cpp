@@ -193,6 +193,12 @@ static Tensor multiplyGroups(const Tensor &self, const Tensor &other, const Opti
           "expected offsets if, and only if, an operand has rank 2");
   if (!offsets)
     return plainProduct<3, 3>(self, other);
+  if (offsets->getSizes() == Shape{0}) {
+    require(self.getRank() == 2 || eq(self.getSize(0), 0), "expected an offset for each matrix");
+    require(other.getRank() == 2 || eq(other.getSize(0), 0), "expected an offset for each matrix");
+    Shape sizes = {self.getSize(-2), other.getSize(-1)};
+    return full(self.getRank() == other.getRank() ? concat({0}, sizes) : sizes, 0, self.getDType());
+  }
   if (other.getRank() == 3)
     return RowGroups(*offsets, self.getSize(0)).multiply(self, other);
   if (self.getRank() == 2)

@@ -75,7 +75,10 @@ struct Layer {
         project(reshape(sequence, {count * batch, sequence.getSize(2)}), inputWeight, inputBias);
     auto getTime = [&](SymInt done) { return isReversed ? count - 1 - done : done; };
     auto advance = [&](SymInt done, const Tensors &before) {
-      return step(slice(projected, 0, getTime(done) * batch, batch), before);
+      Tensors next = step(slice(projected, 0, getTime(done) * batch, batch), before);
+      for (size_t kind = 0; isLive && kind < next.size(); ++kind)
+        next[kind] = where(unsqueeze(getRow(*isLive, getTime(done)), 1), next[kind], before[kind]);
+      return next;
     };
     if (count.isConstant() && (count <= maxUnrolledSteps).isTrue()) {
       Tensors outputs(count.getConstantTerm());
@@ -99,13 +102,16 @@ struct Layer {
   Cell cell;
   Tensor inputWeight, hiddenWeight;
   OptionalTensor inputBias, hiddenBias, projection;
+  /// [steps, batch], if the sequences differ in length.
+  OptionalTensor isLive;
 };
 } // namespace
 
 /// The output, and then each kind of state for all layers.
 static Tensors runLayers(Cell cell, const Tensor &input, const Tensors &initial,
                          const Tensors &parameters, bool hasBiases, int64_t depth, double dropout,
-                         bool train, bool isBidirectional, bool isBatchFirst) {
+                         bool train, bool isBidirectional, bool isBatchFirst,
+                         const OptionalTensor &isLive = {}) {
   requireRank(input, 3, "the input");
   Tensor x = isBatchFirst ? transpose(input, 0, 1) : input;
   int64_t directions = isBidirectional ? 2 : 1, plain = hasBiases ? 4 : 2,
@@ -123,7 +129,8 @@ static Tensors runLayers(Cell cell, const Tensor &input, const Tensors &initial,
       return exists ? OptionalTensor(own[place]) : std::nullopt;
     };
     Layer layer{
-        cell, own[0], own[1], pick(hasBiases, 2), pick(hasBiases, 3), pick(projects, plain)};
+        cell,  own[0], own[1], pick(hasBiases, 2), pick(hasBiases, 3), pick(projects, plain),
+        isLive};
     Tensors states;
     for (const Tensor &all : initial)
       states.push_back(
@@ -158,6 +165,45 @@ static TensorTriple lstm(const Tensor &input, const Tensors &states, const Tenso
   require(states.size() == 2, "expected two states");
   Tensors results = runLayers(lstmCell, input, states, parameters, hasBiases, depth, dropout, train,
                               isBidirectional, isBatchFirst);
+  return {results[0], results[1], results[2]};
+}
+
+/// For packed sequences: `data` has a row for each sequence that still goes on, step after step.
+static Tensors runPacked(Cell cell, const Tensor &data, const Tensor &batchSizes,
+                         const Tensors &initial, const Tensors &parameters, bool hasBiases,
+                         int64_t depth, double dropout, bool train, bool isBidirectional) {
+  requireRank(data, 2, "the data");
+  requireRank(batchSizes, 1, "the batch sizes");
+  SymInt batch = initial[0].getSize(1), total = data.getSize(0);
+  Tensor counts = checkIndices(batchSizes, batch + 1, 0);
+  SymInt given = readInteger(sum(counts, {0}));
+  require(total > 0 && eq(given, total), "the batch sizes add up to {}, not {}", given, total);
+  Tensor isLive = iota(batch) < unsqueeze(counts, 1);
+  Tensor rows = unsqueeze(scan(Combiner::Sum, counts, 0) - counts, 1) + iota(batch);
+  Tensors results = runLayers(cell, gather(data, {minimum(rows, total - 1)}), initial, parameters,
+                              hasBiases, depth, dropout, train, isBidirectional, false, isLive);
+  // The steps after the end of a sequence go to a spare row.
+  Tensor zeros = full({total + 1, results[0].getSize(2)}, 0, data.getDType());
+  results[0] = slice(scatter(Combiner::Replace, zeros, results[0], {where(isLive, rows, total)}), 0,
+                     0, total);
+  return results;
+}
+
+template <Cell How>
+static TensorPair packedLayers(const Tensor &data, const Tensor &batchSizes, const Tensor &state,
+                               const Tensors &parameters, bool hasBiases, int64_t depth,
+                               double dropout, bool train, bool isBidirectional) {
+  Tensors results = runPacked(How, data, batchSizes, {state}, parameters, hasBiases, depth, dropout,
+                              train, isBidirectional);
+  return {results[0], results[1]};
+}
+
+static TensorTriple packedLstm(const Tensor &data, const Tensor &batchSizes, const Tensors &states,
+                               const Tensors &parameters, bool hasBiases, int64_t depth,
+                               double dropout, bool train, bool isBidirectional) {
+  require(states.size() == 2, "expected two states");
+  Tensors results = runPacked(lstmCell, data, batchSizes, states, parameters, hasBiases, depth,
+                              dropout, train, isBidirectional);
   return {results[0], results[1], results[2]};
 }
 
@@ -239,4 +285,20 @@ void ops::registerFamily<"Recurrent">(OpRegistry &ops) {
   ops.add("aten::rnn_relu_cell(Tensor input, Tensor hx, Tensor w_ih, Tensor w_hh, Tensor? "
           "b_ih=None, Tensor? b_hh=None) -> Tensor",
           oneStep<plainCell<true>>);
+  ops.add("aten::lstm.data(Tensor data, Tensor batch_sizes, Tensor[] hx, Tensor[] params, bool "
+          "has_biases, int num_layers, float dropout, bool train, bool bidirectional) -> (Tensor, "
+          "Tensor, Tensor)",
+          packedLstm);
+  ops.add("aten::gru.data(Tensor data, Tensor batch_sizes, Tensor hx, Tensor[] params, bool "
+          "has_biases, int num_layers, float dropout, bool train, bool bidirectional) -> (Tensor, "
+          "Tensor)",
+          packedLayers<gruCell>);
+  ops.add("aten::rnn_tanh.data(Tensor data, Tensor batch_sizes, Tensor hx, Tensor[] params, bool "
+          "has_biases, int num_layers, float dropout, bool train, bool bidirectional) -> (Tensor, "
+          "Tensor)",
+          packedLayers<plainCell<false>>);
+  ops.add("aten::rnn_relu.data(Tensor data, Tensor batch_sizes, Tensor hx, Tensor[] params, bool "
+          "has_biases, int num_layers, float dropout, bool train, bool bidirectional) -> (Tensor, "
+          "Tensor)",
+          packedLayers<plainCell<true>>);
 }

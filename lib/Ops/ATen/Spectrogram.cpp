@@ -1,5 +1,4 @@
 /// The short-time Fourier transform and its inverse.
-#include "../Complex.h"
 #include "Compose.h"
 
 using namespace rushlight;
@@ -100,15 +99,15 @@ static Tensor istft(const Tensor &self, SymInt length, OptionalSize hop, Optiona
   require(givesComplex || !isComplex(window.getDType()), "a complex window needs return_complex");
   Tensor x =
       frames.transform(givesComplex ? "aten.fft_ifft" : "aten.fft_irfft", transpose(self, -2, -1));
-  Tensor signals = overlapAndAdd(x * conjugate(window), frames.hop);
+  Tensor signals = overlapAndAdd(x * window, frames.hop);
   Tensor envelope =
-      overlapAndAdd(broadcastTo(squareMagnitude(window), {self.getSize(-1), length}), frames.hop);
+      overlapAndAdd(broadcastTo(window * window, {self.getSize(-1), length}), frames.hop);
 
   SymInt start = isCentered ? floorDiv(length, 2) : 0, whole = envelope.getSize(0);
   SymInt size = wanted.value_or(whole - 2 * start), kept = min(size, whole - start);
   require(size > 0, "the result would have {} samples", size);
   envelope = slice(envelope, 0, start, kept);
-  signals = guardAll(slice(signals, -1, start, kept) / envelope, ~(envelope < 1e-11),
+  signals = guardAll(slice(signals, -1, start, kept) / envelope, ~(abs(envelope) < 1e-11),
                      makeMessage("the windows add up to zero at {} samples"));
   Shape none(signals.getRank(), 0);
   return pad(signals, none, withSize(none, signals.getRank() - 1, size - kept), 0);

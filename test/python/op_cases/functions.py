@@ -70,6 +70,7 @@ def complex_arithmetic(dtype):
     z, w = normal(3, 5, dtype=dtype), normal(5, dtype=dtype)
     yield z**w, z**2.5, 2**z, z.rsqrt(), z.log2(), z.exp2(), z.sigmoid(), z.sinc(), z.lerp(w, 0.3)
     yield z.logaddexp(w), z.logsumexp(1), z.logcumsumexp(1), z.var(1), z.prod(), z.cumprod(1)
+    yield op("silu", z), op("istft", z, 3, 1, window=w[:3], return_complex=True)
     yield given([complex(math.nan, 1), cmath.infj], dtype).nan_to_num()
 
 
@@ -138,6 +139,7 @@ def further_selections():
     lengths = normal(4, 1)
     norms = op("_weight_norm_interface", x, lengths)[1]
     yield op("_weight_norm_interface_backward", normal(4, 3), x, lengths, norms, 0)
+    yield op("_grouped_mm", normal(4, 4), normal(4, 4), given([], torch.int32))
     yield op("einsum", "a,b,b->a", [x[0], x[1], x[2]], path=[1, 2, 0, 1])
 
 
@@ -155,3 +157,24 @@ def resized_bytes():
     yield op("upsample_bilinear2d", image, [20, 9], False)
     yield op("upsample_bicubic2d", image, [13, 30], True)
     yield op("_upsample_bicubic2d_aa", image, [5, 7], False)
+
+
+@case(sizes=ALL_SIZES[:2])
+def packed_sequences():
+    data, counts = normal(9, 4), given([3, 3, 2, 1])
+    for name, gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
+        weights = [normal(gates * 5, width) for width in (4, 5, 4, 5)]
+        state = [normal(2, 3, 5), normal(2, 3, 5)] if name == "lstm" else normal(2, 3, 5)
+        yield op(f"{name}.data", data, counts, state, weights, False, 1, 0.0, False, True)
+
+
+@case(sizes=ALL_SIZES[:2])
+def gradients_of_grid_sampling():
+    for dims, methods in (2, [0, 1, 2]), (3, [0]):
+        sizes = [(2, 3, *[4, 3, 2][:dims]), (2, 3, *[5, 6, 3][:dims]), (2, *[4, 3, 2][:dims], dims)]
+        operands = [normal(*each, dtype=torch.float64) for each in sizes]
+        for method, outside in itertools.product(methods, range(3)):
+            aligns = (method + outside + dims) % 2 == 0
+            yield op(
+                f"grid_sampler_{dims}d_backward", *operands, method, outside, aligns, [True] * 2
+            )

@@ -161,6 +161,8 @@ RushlightError *rushlightProgramPrepare(RushlightProgram *program, int threads) 
 RushlightError *rushlightProgramSetSeed(RushlightProgram *program, uint64_t seed) try {
   requirePrepared(program);
   program->session.getProgram().setSeed(seed);
+  // The caller has no stream by which to order the replays of its graphs after this.
+  program->session.getProgram().getDevice().wait();
   return nullptr;
 } catch (const std::exception &) {
   return wrapCurrentException(RushlightInvalidArgument);
@@ -229,6 +231,10 @@ RushlightError *rushlightProgramCallOnStream(RushlightProgram *program, const ch
               [&](const Session &session, size_t chosen, CallInputs &arguments) {
                 requireGpuCode(*program);
                 auto runner = cuda::openDevice(session.device->index, stream);
-                return session.callOnDevice(chosen, arguments, nullptr, runner.get());
+                auto computed = session.callOnDevice(chosen, arguments, nullptr, runner.get());
+                for (const runtime::DeviceTensor &result : computed)
+                  if (!result.device.isCpu())
+                    cuda::lend(result.data, cuda::Borrower::ItsOwnStream);
+                return computed;
               });
 }

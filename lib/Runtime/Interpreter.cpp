@@ -86,6 +86,18 @@ void Interpreter::dropBuffers() {
   writtenCopies.clear();
 }
 
+/// Whether any function replaces a global that the routine uses, and so moves it.
+static bool usesMovingState(const Routine &routine, const Plan &plan) {
+  std::vector<bool> isReplaced(plan.globalCount);
+  for (const Function &function : plan.functions)
+    for (const Instruction &step : function.routine.code)
+      if (step.opcode == Opcode::StoreGlobal)
+        isReplaced[step.y] = true;
+  return std::ranges::any_of(routine.code, [&](const Instruction &step) {
+    return step.opcode == Opcode::LoadGlobal && isReplaced[step.y];
+  });
+}
+
 /// A replay repeats only what the device does, and so nothing that needs the host.
 void Interpreter::requireCapturable() const {
   auto refuseIf = [&](bool isRefused, std::string_view reason) {
@@ -101,6 +113,8 @@ void Interpreter::requireCapturable() const {
   refuseIf(uses(Opcode::Read), "its sizes or its control flow depend on data");
   refuseIf(uses(Opcode::Exchange), "it sends messages to other ranks");
   refuseIf(uses(Opcode::StoreGlobal), "it replaces a tensor of its state");
+  refuseIf(usesMovingState(*context.routine, environment.plan),
+           "another function replaces a tensor of its state, and a replay would use the old one");
   refuseIf(std::ranges::any_of(context.routine->launches, hasGuards),
            "it checks its data, such as indices, and a replay could not report a fault");
   refuseIf(std::ranges::count(context.signature->results, ValueKind::Scalar) > 0,

@@ -134,6 +134,8 @@ Program::Program(CompiledProgram compiled, const WeightSource &weights,
   state->environment.plan.literals.clear();
   if (getPlan().randomState >= 0) {
     state->writeSeed(makeFreshSeed());
+    // The replays of a caller's graph do not wait for our work.
+    state->device->wait();
     if (!getPlan().seedsItself)
       state->ownSeedDepth = getForkDepth();
   }

@@ -59,7 +59,8 @@ bool python::isOnGpu(nb::handle object) {
 static nb::object exportFromGpu(nb::handle object, intptr_t stream) {
   // The runtime keeps the order of its own work.
   if (nb::isinstance<DeviceArray>(object))
-    stream = unorderedStream;
+    return shareElements(nb::cast<const DeviceArray &>(object))
+        .attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 0));
   try {
     return object.attr("__dlpack__")(nb::arg("stream") = stream,
                                      nb::arg("max_version") = nb::make_tuple(1, 0));

@@ -103,19 +103,31 @@ static void assignRows(const DeviceArray &array, nb::handle index, const DeviceA
   copyWithin(target, std::abs(distance) < to.type.getByteCount() ? duplicate(source) : source);
 }
 
-/// Waiting here makes the elements ready for any stream of the consumer's.
+nb::object python::shareElements(const DeviceArray &array) {
+  const auto &[type, data, device] = array.tensor;
+  std::vector<size_t> sizes(type.sizes.begin(), type.sizes.end());
+  return nb::cast(nb::ndarray<nb::array_api>(data.get(), sizes.size(), sizes.data(),
+                                             keepAlive(data), nullptr, toDLPack(type.dtype),
+                                             nb::device::cuda::value, device.index));
+}
+
+/// Waiting here makes the elements ready for any stream of the consumer's. That may go on to use
+/// others than the one that it names.
 static nb::object exportCapsule(const DeviceArray &array, std::optional<intptr_t> stream,
                                 const nb::kwargs &options) {
   if (stream != unorderedStream) {
     nb::gil_scoped_release released;
     openOwner(array)->wait();
   }
-  const auto &[type, data, device] = array.tensor;
-  std::vector<size_t> sizes(type.sizes.begin(), type.sizes.end());
-  nb::ndarray<nb::array_api> shared(data.get(), sizes.size(), sizes.data(), keepAlive(data),
-                                    nullptr, toDLPack(type.dtype), nb::device::cuda::value,
-                                    device.index);
-  return nb::cast(shared).attr("__dlpack__")(**options);
+  cuda::lend(array.tensor.data, cuda::Borrower::AnyStream);
+  return shareElements(array).attr("__dlpack__")(**options);
+}
+
+/// PyTorch's allocator keeps all that it has ever used, and may so hold most of the GPU.
+static void emptyTorchCache() {
+  nb::gil_scoped_acquire acquired;
+  if (nb::handle cuda = PyDict_GetItemString(PyImport_GetModuleDict(), "torch.cuda"))
+    cuda.attr("empty_cache")();
 }
 
 static DeviceArray makeZeros(std::vector<int64_t> sizes, std::string_view dtype,
@@ -130,6 +142,7 @@ static DeviceArray makeZeros(std::vector<int64_t> sizes, std::string_view dtype,
 }
 
 void python::defineDeviceArrays(nb::module_ &module) {
+  cuda::setCacheReleaser(emptyTorchCache);
   auto withoutGil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<DeviceArray>(module, "DeviceArray", "A dense array in the memory of a GPU.")
       .def_static("from_host", upload, "array"_a, "device"_a = "cuda")

@@ -10,11 +10,25 @@ Context::Context(int index) : index(index) {
   int device = 0;
   driver.cuDeviceGet(&device, index);
   driver.cuDevicePrimaryCtxRetain(&handle, device);
+  driver.cuCtxGetId(handle, &id);
   Scope scope(*this);
   driver.cuEventCreate(&lastWork, eventWithoutTiming);
 }
 
+Result Context::checkForReset(const Driver &driver) const noexcept {
+  unsigned long long current = 0;
+  Result result = driver.cuCtxGetId.unchecked(handle, &current);
+  return result == Result::Success && current != id ? Result::ContextIsDestroyed : result;
+}
+
 Context::Scope::Scope(const Context &context) : driver(getDriver()) {
+  if (Result result = context.checkForReset(driver); result == Result::ContextIsDestroyed)
+    fail(ErrorKind::Usage,
+         "cuda:{} has been reset, as by cudaDeviceReset, so this process can no longer use it for "
+         "Rushlight",
+         context.index);
+  else if (result != Result::Success)
+    failCall(driver.cuCtxGetId.name, result);
   driver.cuCtxPushCurrent(context.handle);
   // It fails only for a mode that does not exist.
   driver.cuThreadExchangeStreamCaptureMode.unchecked(&mode);
@@ -52,7 +66,7 @@ Queue Context::examine(CUstream_st *stream) const {
   scope.driver.cuStreamGetCtx(stream, &owner);
   if (owner != handle)
     fail(ErrorKind::Usage, "the stream is not one of cuda:{}, in its primary context", index);
-  unsigned long long id = 0;
-  scope.driver.cuStreamGetId(stream, &id);
-  return {stream, id};
+  unsigned long long streamId = 0;
+  scope.driver.cuStreamGetId(stream, &streamId);
+  return {stream, streamId};
 }

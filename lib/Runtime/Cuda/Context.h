@@ -59,11 +59,12 @@ public:
   Queue examine(CUstream_st *stream) const;
 
   /// Waits for all our work, and calls `action(driver)` in a scope. It does nothing where the
-  /// driver has gone, as in a forked child or at the end of the process.
+  /// context has gone, as in a forked child, after a reset or at the end of the process.
   template <typename Action>
   void cleanUp(Action action) const noexcept {
     const Driver *driver = findDriver();
-    if (!driver || driver->cuCtxPushCurrent.unchecked(handle) != Result::Success)
+    if (!driver || checkForReset(*driver) != Result::Success ||
+        driver->cuCtxPushCurrent.unchecked(handle) != Result::Success)
       return;
     CaptureMode mode = CaptureMode::Relaxed;
     driver->cuThreadExchangeStreamCaptureMode.unchecked(&mode);
@@ -74,8 +75,11 @@ public:
 
 private:
   static void leave(const Driver &driver, CaptureMode mode) noexcept;
+  /// A reset destroys all that we have made in the context, which then keeps its handle.
+  Result checkForReset(const Driver &driver) const noexcept;
 
   CUctx_st *handle = nullptr;
+  unsigned long long id = 0;
   std::mutex turnMutex;
   /// It is recorded at the end of each turn, as the stream may be gone by the next.
   CUevent_st *lastWork = nullptr;

@@ -1,6 +1,9 @@
 #include "rushlight/Runtime/Cuda/CudaDevice.h"
 
 #include "CudaStream.h"
+#include "rushlight/Support/Forks.h"
+
+#include <utility>
 
 using namespace rushlight;
 using namespace rushlight::cuda;
@@ -13,13 +16,21 @@ public:
       : Device({deviceKind, index}, /*usesHostMemory=*/false, cuda::inputAlignment),
         gpu(Gpu::get(index)), stream(stream) {}
 
-  Buffer allocate(int64_t bytes) override { return gpu.memory.allocate(bytes, getQueue()); }
-
-  void requireMemory(std::string_view what, int64_t bytes) override {
-    gpu.memory.require(what, bytes);
+  Buffer allocate(int64_t bytes) override {
+    Queue queue = getQueue();
+    Buffer buffer = gpu.memory.allocate(bytes, queue);
+    if (queue.isCaptured()) {
+      std::lock_guard lock(getBookkeepingMutex());
+      capturedInputs.push_back(buffer);
+    }
+    return buffer;
   }
 
-  void releaseIdleMemory() override { gpu.memory.releaseIdleMemory(); }
+  void requireMemory(std::string_view what, int64_t bytes) override {
+    gpu.memory.require(what, bytes, getQueue());
+  }
+
+  void releaseIdleMemory() override { gpu.memory.releaseIdleMemory(stream); }
 
   void copyToDevice(std::byte *target, const std::byte *source, int64_t bytes) override {
     gpu.copyToDevice(target, source, bytes, getQueue());
@@ -50,7 +61,13 @@ public:
     std::unique_ptr<Stream> opened = queue.isCaptured() ? nullptr : gpu.memory.takeIdleStream();
     if (!opened)
       opened = std::make_unique<CudaStream>(gpu);
-    static_cast<CudaStream &>(*opened).begin(queue);
+    auto &own = static_cast<CudaStream &>(*opened);
+    own.begin(queue);
+    if (queue.isCaptured()) {
+      std::lock_guard lock(getBookkeepingMutex());
+      for (Buffer &input : std::exchange(capturedInputs, {}))
+        own.keepForReplays(std::move(input));
+    }
     return opened;
   }
 
@@ -65,6 +82,9 @@ private:
 
   Gpu &gpu;
   CUstream_st *stream;
+  /// What was allocated during a capture, for the call that comes next. The bookkeeping mutex
+  /// guards it.
+  std::vector<Buffer> capturedInputs;
 };
 } // namespace
 
@@ -74,6 +94,7 @@ std::shared_ptr<Device> cuda::openDevice(int index, void *stream) {
 
 int64_t cuda::getFreeMemory(int index) {
   MemoryPool &memory = Gpu::get(index).memory;
-  memory.releaseIdleMemory();
+  memory.releaseIdleMemory(nullptr);
+  memory.reclaimFromCallers();
   return memory.getFreeBytes();
 }

@@ -34,7 +34,7 @@ Buffer CudaStream::allocateRounded(int64_t bytes) {
   Buffer buffer = gpu.memory.allocate(
       bytes < 0 || bytes > maxSize ? bytes : int64_t((bytes + step - 1) / step * step), queue);
   if (isCaptured())
-    captured.push_back(buffer);
+    keepForReplays(buffer);
   return buffer;
 }
 
@@ -50,9 +50,6 @@ const Buffer &CudaStream::reserve(Reserve &memory, int64_t bytes) {
       released.push_back(memory.buffer);
     memory = {};
     memory = {allocateRounded(bytes), bytes};
-    // It may be a result that the caller's kernels still read, and pass to a call on another stream
-    // before this one launches anything.
-    Context::Turn turn(gpu.context, queue);
   }
   return memory.buffer;
 }

@@ -15,6 +15,8 @@ public:
 
   /// Starts a call. An idle stream may pass to another queue.
   void begin(const Queue &callQueue);
+  /// Takes more memory that the replays of a capture use.
+  void keepForReplays(Buffer buffer) { captured.push_back(std::move(buffer)); }
 
   Buffer allocate(int64_t bytes) override;
   Buffer allocateArena(int64_t bytes) override { return reserve(arena, bytes); }

@@ -63,6 +63,10 @@ static Driver openDriver() {
   Result result = driver.cuInit.unchecked(0);
   if (result == Result::Success)
     result = driver.cuDeviceGetCount.unchecked(&driver.gpuCount);
+  if (result == Result::StubLibrary)
+    fail(ErrorKind::Unsupported,
+         "a GPU needs the NVIDIA driver, but libcuda.so.1 is the toolkit's stub; take the folder "
+         "'stubs' out of LD_LIBRARY_PATH");
   if (result == Result::NoDevice || (result == Result::Success && driver.gpuCount == 0))
     fail(ErrorKind::Unsupported, "the NVIDIA driver finds no GPU{}",
          std::getenv("CUDA_VISIBLE_DEVICES") ? " among those that CUDA_VISIBLE_DEVICES allows"

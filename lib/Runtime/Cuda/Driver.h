@@ -31,8 +31,10 @@ enum class Result : unsigned {
   Success = 0,
   OutOfMemory = 2,
   NotInitialized = 3,
+  StubLibrary = 34,
   NoDevice = 100,
   UnsupportedPtxVersion = 222,
+  ContextIsDestroyed = 709,
 };
 enum class DeviceAttribute : unsigned { CapabilityMajor = 75, CapabilityMinor = 76 };
 enum class FunctionAttribute : unsigned { MaxDynamicSharedBytes = 8 };
@@ -64,6 +66,8 @@ struct KernelNodeParameters {
   X(cuDevicePrimaryCtxRetain, "", CUctx_st **, int)                                                \
   X(cuCtxPushCurrent, "_v2", CUctx_st *)                                                           \
   X(cuCtxPopCurrent, "_v2", CUctx_st **)                                                           \
+  X(cuCtxGetId, "", CUctx_st *, unsigned long long *)                                              \
+  X(cuCtxSynchronize, "")                                                                          \
   X(cuThreadExchangeStreamCaptureMode, "", CaptureMode *)                                          \
   X(cuMemGetInfo, "_v2", size_t *, size_t *)                                                       \
   X(cuMemAlloc, "_v2", Address *, size_t)                                                          \
@@ -123,7 +127,7 @@ struct CheckedFunction {
 
 struct Driver {
 #define RUSHLIGHT_DECLARE(function, suffix, ...)                                                   \
-  CheckedFunction<Result, __VA_ARGS__> function{#function};
+  CheckedFunction<Result __VA_OPT__(, ) __VA_ARGS__> function{#function};
   RUSHLIGHT_DRIVER_FUNCTIONS(RUSHLIGHT_DECLARE)
 #undef RUSHLIGHT_DECLARE
 

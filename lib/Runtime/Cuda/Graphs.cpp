@@ -41,13 +41,13 @@ public:
   Graph(const Graph &) = delete;
   Graph &operator=(const Graph &) = delete;
 
-  /// The driver keeps what a launch that is under way needs.
-  ~Graph() {
-    const Driver *driver = findDriver();
-    if (driver && executable)
-      driver->cuGraphExecDestroy.unchecked(executable);
-    if (driver && graph)
-      driver->cuGraphDestroy.unchecked(graph);
+  /// The driver keeps what a launch that is under way needs. No destructor does this, as the
+  /// context may have gone by then.
+  void destroy(const Driver &driver) noexcept {
+    if (executable)
+      driver.cuGraphExecDestroy.unchecked(executable);
+    if (graph)
+      driver.cuGraphDestroy.unchecked(graph);
   }
 
   void build(std::span<const KernelCall> calls, std::span<const int64_t> words) {
@@ -105,7 +105,10 @@ private:
 GraphCache::GraphCache() = default;
 GraphCache::~GraphCache() = default;
 
-void GraphCache::clear() noexcept {
+void GraphCache::clear(const Driver &driver) noexcept {
+  for (const auto &[run, graph] : graphs)
+    if (graph)
+      graph->destroy(driver);
   graphs.clear();
   nodeCount = 0;
 }
@@ -115,7 +118,7 @@ void GraphCache::launch(size_t place, std::span<const KernelCall> calls,
   if (calls.size() < minGraphNodes)
     return launchEach(calls, words, stream);
   if (nodeCount > maxKeptNodes)
-    clear();
+    clear(getDriver());
   std::vector<CUfunc_st *> functions(calls.size());
   std::ranges::transform(calls, functions.begin(), &KernelCall::function);
   auto [entry, isNew] = graphs.try_emplace({place, std::move(functions)});
@@ -126,7 +129,12 @@ void GraphCache::launch(size_t place, std::span<const KernelCall> calls,
   std::unique_ptr<Graph> &graph = entry->second;
   if (!graph) {
     auto built = std::make_unique<Graph>();
-    built->build(calls, words);
+    try {
+      built->build(calls, words);
+    } catch (...) {
+      built->destroy(getDriver());
+      throw;
+    }
     graph = std::move(built);
   }
   graph->launch(calls, words, stream);

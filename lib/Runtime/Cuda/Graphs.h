@@ -33,7 +33,8 @@ public:
   /// `place` tells the runs of one call apart, as equal layers have the same kernels.
   void launch(size_t place, std::span<const KernelCall> calls, std::span<const int64_t> words,
               CUstream_st *stream);
-  void clear() noexcept;
+  /// Only this destroys the driver's graphs.
+  void clear(const Driver &driver) noexcept;
 
 private:
   class Graph;

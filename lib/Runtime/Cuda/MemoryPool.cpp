@@ -3,6 +3,8 @@
 #include "rushlight/Runtime/Cuda/Kernel.h"
 #include "rushlight/Support/Forks.h"
 
+#include <atomic>
+
 using namespace rushlight;
 using namespace rushlight::cuda;
 
@@ -10,6 +12,33 @@ using namespace rushlight::cuda;
 static constexpr int64_t minSpareBytes = 64 << 20;
 /// More than any GPU has, and little enough to add to.
 static constexpr int64_t maxBytes = int64_t(1) << 56;
+
+static std::atomic<void (*)()> cacheReleaser;
+
+void cuda::setCacheReleaser(void (*release)()) { cacheReleaser = release; }
+
+struct MemoryPool::Deleter {
+  void operator()(std::byte *) const {
+    std::lock_guard lock(getBookkeepingMutex());
+    pool->idle.insert(block);
+    pool->idleBytes += block.bytes;
+    pool->liveBytes -= block.bytes;
+  }
+
+  MemoryPool *pool;
+  Block block;
+};
+
+void MemoryPool::lend(const Buffer &buffer, Borrower borrower) {
+  auto *deleter = std::get_deleter<Deleter>(buffer);
+  RUSHLIGHT_ASSERT(deleter);
+  std::lock_guard lock(getBookkeepingMutex());
+  deleter->block.isLent = true;
+  if (borrower == Borrower::AnyStream)
+    deleter->block.streamId.reset();
+}
+
+void cuda::lend(const Buffer &buffer, Borrower borrower) { MemoryPool::lend(buffer, borrower); }
 
 namespace {
 struct Capacity {
@@ -34,23 +63,45 @@ void MemoryPool::failForMemory(std::string_view what, int64_t bytes) const {
 
 int64_t MemoryPool::getFreeBytes() const { return int64_t(measure(context).freeBytes); }
 
-void MemoryPool::require(std::string_view what, int64_t bytes) {
-  auto fits = [&] { return bytes >= 0 && bytes <= getFreeBytes(); };
-  if (fits())
-    return;
-  releaseIdleMemory();
-  if (!fits())
-    failForMemory(what, bytes);
+bool MemoryPool::makeRoom(const Queue &queue, const std::function<bool()> &attempt) {
+  if (attempt())
+    return true;
+  releaseIdleMemory(queue.stream);
+  if (attempt())
+    return true;
+  if (queue.isCaptured())
+    return false;
+  reclaimFromCallers();
+  return attempt();
 }
 
-Address MemoryPool::takeIdle(const Block &wanted) {
-  std::lock_guard lock(getBookkeepingMutex());
-  auto block = idle.lower_bound(wanted);
-  if (!wanted.streamId || block == idle.end() || block->streamId != wanted.streamId ||
-      block->bytes != wanted.bytes)
-    return 0;
-  idleBytes -= wanted.bytes;
-  return idle.extract(block).value().address;
+void MemoryPool::require(std::string_view what, int64_t bytes, const Queue &queue) {
+  if (bytes < 0 || bytes > maxBytes)
+    failForMemory(what, bytes);
+  if (makeRoom(queue, [&] { return bytes <= getFreeBytes(); }))
+    return;
+  // Where the GPU shares the host's memory, the cache of files counts as used, but gives way.
+  Address trial = askDriver(bytes);
+  if (trial == 0)
+    failForMemory(what, bytes);
+  Context::Scope(context).driver.cuMemFree(trial);
+}
+
+Address MemoryPool::takeIdle(int64_t bytes, const Queue &queue) {
+  Block taken{};
+  {
+    std::lock_guard lock(getBookkeepingMutex());
+    auto block = idle.lower_bound({queue.id, bytes});
+    if (!queue.id || block == idle.end() || block->streamId != queue.id || block->bytes != bytes)
+      return 0;
+    idleBytes -= bytes;
+    taken = idle.extract(block).value();
+  }
+  // It may pass to another stream, as an arena does, before this one launches anything.
+  if (taken.isLent) {
+    Context::Turn turn(context, queue);
+  }
+  return taken.address;
 }
 
 bool MemoryPool::holdsTooMuch(int64_t addedBytes) const {
@@ -59,19 +110,27 @@ bool MemoryPool::holdsTooMuch(int64_t addedBytes) const {
   return live + idleBytes > peak + std::max(peak / 4, minSpareBytes);
 }
 
-Address MemoryPool::allocateFresh(int64_t bytes) {
-  if (holdsTooMuch(bytes))
-    freeIdleBlocks();
+Address MemoryPool::askDriver(int64_t bytes) {
   Context::Scope scope(context);
   Address address = 0;
   Result result = scope.driver.cuMemAlloc.unchecked(&address, bytes);
-  if (result == Result::OutOfMemory) {
-    releaseIdleMemory();
-    result = scope.driver.cuMemAlloc.unchecked(&address, bytes);
-  }
   if (result != Result::Success && result != Result::OutOfMemory)
     failCall(scope.driver.cuMemAlloc.name, result);
   return result == Result::Success ? address : 0;
+}
+
+Address MemoryPool::allocateFresh(int64_t bytes, const Queue &queue) {
+  if (!queue.isCaptured() && holdsTooMuch(bytes)) {
+    freeBlocksInOrderOf(queue);
+    if (holdsTooMuch(bytes))
+      freeAllBlocks();
+  }
+  Address address = 0;
+  makeRoom(queue, [&] {
+    address = askDriver(bytes);
+    return address != 0;
+  });
+  return address;
 }
 
 Buffer MemoryPool::allocate(int64_t bytes, const Queue &queue) {
@@ -80,9 +139,9 @@ Buffer MemoryPool::allocate(int64_t bytes, const Queue &queue) {
   // Even an empty buffer has memory, as a kernel goes on with index 0 after a fault.
   int64_t units = std::max<int64_t>((bytes + allocationAlignment - 1) / allocationAlignment, 1);
   Block block{queue.id, units * allocationAlignment};
-  block.address = takeIdle(block);
+  block.address = takeIdle(block.bytes, queue);
   if (block.address == 0)
-    block.address = allocateFresh(block.bytes);
+    block.address = allocateFresh(block.bytes, queue);
   if (block.address == 0)
     failForMemory("a buffer", bytes);
   {
@@ -90,12 +149,7 @@ Buffer MemoryPool::allocate(int64_t bytes, const Queue &queue) {
     liveBytes += block.bytes;
     peakLiveBytes = std::max(peakLiveBytes, liveBytes);
   }
-  return {reinterpret_cast<std::byte *>(block.address), [this, block](std::byte *) {
-            std::lock_guard lock(getBookkeepingMutex());
-            idle.insert(block);
-            idleBytes += block.bytes;
-            liveBytes -= block.bytes;
-          }};
+  return {reinterpret_cast<std::byte *>(block.address), Deleter{this, block}};
 }
 
 void MemoryPool::keepIdleStream(std::unique_ptr<runtime::Stream> stream) {
@@ -112,15 +166,28 @@ std::unique_ptr<runtime::Stream> MemoryPool::takeIdleStream() {
   return last;
 }
 
-void MemoryPool::freeIdleBlocks() noexcept {
+void MemoryPool::freeIdleBlocks(const std::function<bool(const Block &)> &isChosen,
+                                const std::function<void()> &awaitCallers) {
   std::set<Block> freed;
+  int64_t freedBytes = 0;
   {
     std::lock_guard lock(getBookkeepingMutex());
-    freed.swap(idle);
-    idleBytes = 0;
+    std::ranges::copy_if(idle, std::inserter(freed, freed.end()), isChosen);
+    for (const Block &block : freed) {
+      idle.erase(block);
+      freedBytes += block.bytes;
+    }
+    idleBytes -= freedBytes;
   }
-  // A caller's own kernels may still read a result that it has dropped. As PyTorch does, we count
-  // on `cuMemFree` to wait for those, since waiting for the context would end any thread's capture.
+  try {
+    if (std::ranges::any_of(freed, &Block::isLent))
+      awaitCallers();
+  } catch (...) {
+    std::lock_guard lock(getBookkeepingMutex());
+    idle.merge(freed);
+    idleBytes += freedBytes;
+    throw;
+  }
   if (!freed.empty())
     context.cleanUp([&](const Driver &driver) {
       for (const Block &block : freed)
@@ -128,10 +195,32 @@ void MemoryPool::freeIdleBlocks() noexcept {
     });
 }
 
-void MemoryPool::releaseIdleMemory() noexcept {
+void MemoryPool::freeBlocksInOrderOf(const Queue &queue) {
+  freeIdleBlocks(
+      [&](const Block &block) { return !block.isLent || (queue.id && block.streamId == queue.id); },
+      [&] { Context::Turn turn(context, queue); });
+}
+
+void MemoryPool::freeAllBlocks() {
+  freeIdleBlocks([](const Block &) { return true; },
+                 [&] { Context::Scope(context).driver.cuCtxSynchronize(); });
+}
+
+void MemoryPool::releaseIdleMemory(CUstream_st *stream) noexcept {
   while (takeIdleStream())
     ;
-  freeIdleBlocks();
+  try {
+    freeBlocksInOrderOf(context.examine(stream));
+  } catch (const Error &) {
+    // The default stream cannot be used while one that waits for it is being captured.
+    freeBlocksInOrderOf({});
+  }
   std::lock_guard lock(getBookkeepingMutex());
   peakLiveBytes = liveBytes;
+}
+
+void MemoryPool::reclaimFromCallers() {
+  freeAllBlocks();
+  if (auto *release = cacheReleaser.load())
+    release();
 }

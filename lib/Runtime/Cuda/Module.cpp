@@ -58,7 +58,7 @@ runtime::LoadedCode Module::load(const Context &context, const std::string &ptx,
 Module::~Module() {
   if (handle)
     context.cleanUp([&](const Driver &driver) {
-      graphs.clear();
+      graphs.clear(driver);
       driver.cuModuleUnload.unchecked(handle);
     });
 }

@@ -36,7 +36,7 @@ public:
                                   std::span<const std::string> symbols);
 
   explicit Module(const Context &context) : context(context) {}
-  /// Waits for the launches that are under way.
+  /// Waits for our launches that are under way. A caller's replays must have ended.
   ~Module();
 
   /// Only a thread that has its turn may use it.

@@ -135,6 +135,17 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return enter(__func__, [&] { --getDevice(getDevice(device).getContext())->retainCount; });
 }
 
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  return enter(__func__, [&] { ++getDevice(device).resetCount; });
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+  return enter(__func__, [&] {
+    const Device &device = context ? *getDevice(context) : getTopOfStack();
+    *id = device.resetCount * getDevices().size() + device.index + 1;
+  });
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *isActive) {
   return enter(__func__, [&] {
     *isActive = getDevice(device).retainCount > 0;

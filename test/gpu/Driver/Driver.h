@@ -12,6 +12,8 @@ struct Device {
   int index, architecture;
   uint64_t totalBytes;
   int retainCount = 0;
+  /// A reset leaves the context's handle as it is, and makes its events stale.
+  int resetCount = 0;
   /// Once work has failed, every call in the context fails too.
   CUresult failure = CUDA_SUCCESS;
 

@@ -13,6 +13,7 @@ struct Event {
   Mark mark;
   std::shared_ptr<Capture> capture;
   std::vector<size_t> frontier;
+  int resetCount = device.resetCount;
 };
 
 } // namespace
@@ -22,6 +23,13 @@ static auto &events = makeLasting<Handles<CUevent, Event>>("event");
 /// The legacy streams, and destroyed ones that had work left.
 static auto &unnamedStreams = makeLasting<std::vector<std::shared_ptr<Stream>>>();
 static uint64_t lastStreamId = 0;
+
+static Event &getEvent(CUevent handle) {
+  Event &event = *events[handle];
+  if (event.resetCount != event.device.resetCount)
+    refuse(CUDA_ERROR_INVALID_HANDLE, "a reset of its context has destroyed the event");
+  return event;
+}
 
 Stream::Stream(Device &device, Kind kind) : device(device), kind(kind), id(++lastStreamId) {}
 
@@ -205,7 +213,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent eventHandle, unsigned flags)
   return enter(__func__, [&] {
     requireValue(flags == 0, "the simulator takes no flags here");
     Stream &stream = getStream(handle);
-    const Event &event = *events[eventHandle];
+    const Event &event = getEvent(eventHandle);
     checkIsUsable(stream.device);
     if (event.capture)
       return joinCapture(stream, event);
@@ -231,7 +239,7 @@ CUresult cuEventDestroy(CUevent handle) {
 
 CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
   return enter(__func__, [&] {
-    Event &event = *events[handle];
+    Event &event = getEvent(handle);
     Stream &stream = getStream(streamHandle);
     if (&event.device != &stream.device)
       refuse(CUDA_ERROR_INVALID_HANDLE, "the event and the stream belong to different contexts");
@@ -245,7 +253,7 @@ CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
 }
 
 static const Mark &getMark(CUevent handle) {
-  const Event &event = *events[handle];
+  const Event &event = getEvent(handle);
   if (event.capture)
     invalidate(*event.capture, CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
   return event.mark;

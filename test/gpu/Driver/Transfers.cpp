@@ -112,7 +112,8 @@ static uint64_t getFreeBytes(const Device &device) {
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
   return enter(__func__, [&] {
-    *free = getFreeBytes(getCurrentDevice());
+    uint64_t available = getFreeBytes(getCurrentDevice());
+    *free = available - std::min<uint64_t>(available, readSetting("GPU_SIM_FILE_CACHE", 0));
     *total = getCurrentDevice().totalBytes;
   });
 }

@@ -82,6 +82,16 @@ def test_without_a_driver_it_compiles_but_does_not_run(rushlight):
     assert PRODUCT in rushlight("run", "gpu.rush", INPUT, "--device=cpu").stdout
 
 
+def test_the_toolkits_stub_is_no_driver(rushlight, tmp_path, monkeypatch):
+    stub = Path("/usr/local/cuda/lib64/stubs/libcuda.so")
+    if not stub.exists():
+        pytest.skip("this machine has no CUDA toolkit")
+    (tmp_path / "libcuda.so.1").symlink_to(stub)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    done = rushlight("run", *OUTER, "--device=cuda", INPUT, status=1)
+    assert "is the toolkit's stub" in done.stderr
+
+
 def test_a_file_carries_its_target(on_gpu):
     on_gpu("compile", *OUTER, "--device=cuda", "--tf32", "-o", "p.rush", arch=90)
     on_gpu("compile", "p.rush")

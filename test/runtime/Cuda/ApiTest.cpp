@@ -63,6 +63,39 @@ TEST_F(GpuApi, RunsOnTheCallersStreamAndGpu) {
   result->deleter(result);
 }
 
+TEST_F(GpuApi, AResultMayBeFreedWhileItsStreamReadsIt) {
+  ASSERT_TRUE(ends(rushlightProgramPrepare(program, 1)));
+  runtime::DeviceTensor input = upload(vector.elements), kept = upload(Floats(4));
+  device->wait();
+  CUstream stream = makeStream();
+  ASSERT_TRUE(ends(callOnStream(lend(input), stream)));
+  copyAsCaller(kept.data.get(), result->dl_tensor.data, 16, stream);
+  result->deleter(result);
+  rushlightProgramDestroy(std::exchange(program, nullptr));
+  EXPECT_CUDA(cuStreamSynchronize(stream));
+  EXPECT_EQ(download(kept), outer.elements);
+}
+
+TEST_F(GpuApi, ASeedHasArrivedBeforeTheNextReplay) {
+  rushlightProgramDestroy(program);
+  ASSERT_TRUE(ends(rushlightProgramLoad(PROGRAM_FOLDER "/dice.rush", &program)));
+  ASSERT_TRUE(ends(rushlightProgramPrepare(program, 1)));
+  CUstream stream = makeStream();
+  Capture capture(stream, [&] {
+    EXPECT_TRUE(
+        ends(rushlightProgramCallOnStream(program, "roll", stream, nullptr, 0, &result, 1)));
+  });
+  auto roll = [&] {
+    EXPECT_TRUE(ends(rushlightProgramSetSeed(program, 7)));
+    capture.replay();
+    Buffer data(Buffer(), static_cast<std::byte *>(result->dl_tensor.data));
+    return download({{DType::F32, {4}}, data});
+  };
+  Floats first = roll();
+  EXPECT_EQ(roll(), first);
+  result->deleter(result);
+}
+
 TEST_F(GpuApi, RefusesWhatIsInTheWrongPlace) {
   EXPECT_TRUE(
       ends(rushlightProgramSetGpu(program, 2), RushlightIncompatible, "there is no cuda:2"));

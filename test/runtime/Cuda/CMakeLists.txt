@@ -9,7 +9,8 @@ foreach(name IN ITEMS control counter dice server)
 endforeach()
 
 rushlight_test_program(rushlight-cuda-tests
-  ApiTest.cpp Declarations.cpp LaunchTest.cpp ProgramTest.cpp Simulated.cpp ${programs})
+  ApiTest.cpp Declarations.cpp LaunchTest.cpp MemoryTest.cpp ProgramTest.cpp Simulated.cpp
+  ${programs})
 target_compile_definitions(rushlight-cuda-tests PRIVATE
   PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}" CUBLAS_FILE="$<TARGET_FILE:gpu-sim-cublas>")
 target_link_libraries(rushlight-cuda-tests

@@ -63,7 +63,8 @@ constexpr bool isSame(Ours ours, Theirs<Ours> theirs) {
 // The cast finds the function of exactly that type, even among overloads.
 #define CHECK_DRIVER(function, suffix, ...)                                                        \
   static_assert(SPELL(function) == #function suffix);                                              \
-  static_assert(sizeof(static_cast<TheirFunction<Result, __VA_ARGS__>>(&(function))) > 0);
+  static_assert(                                                                                   \
+      sizeof(static_cast<TheirFunction<Result __VA_OPT__(, ) __VA_ARGS__>>(&(function))) > 0);
 #define CHECK_CUBLAS(function, suffix, ...)                                                        \
   static_assert(SPELL(function) == #function suffix);                                              \
   static_assert(sizeof(static_cast<TheirFunction<CublasStatus, __VA_ARGS__>>(&(function))) > 0);
@@ -78,6 +79,8 @@ static_assert(std::is_same_v<Address, CUdeviceptr>);
 static_assert(isSame(Result::Success, CUDA_SUCCESS));
 static_assert(isSame(Result::OutOfMemory, CUDA_ERROR_OUT_OF_MEMORY));
 static_assert(isSame(Result::NotInitialized, CUDA_ERROR_NOT_INITIALIZED));
+static_assert(isSame(Result::StubLibrary, CUDA_ERROR_STUB_LIBRARY));
+static_assert(isSame(Result::ContextIsDestroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED));
 static_assert(isSame(Result::NoDevice, CUDA_ERROR_NO_DEVICE));
 static_assert(isSame(Result::UnsupportedPtxVersion, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
 static_assert(isSame(DeviceAttribute::CapabilityMajor,

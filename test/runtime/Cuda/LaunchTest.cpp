@@ -224,11 +224,8 @@ TEST_F(Launch, AnArenaWaitsForTheCallersLastUseOfItsMemory) {
   auto runner = cuda::openDevice(0, first);
   DeviceTensor kept = upload(Floats(lanes));
   Buffer result = runner->upload(makeTensor(kept.type, countFrom(0)));
-  {
-    InContext context;
-    EXPECT_CUDA(cuMemcpyDtoDAsync(CUdeviceptr(kept.data.get()), CUdeviceptr(result.get()),
-                                  4 * lanes, first));
-  }
+  cuda::lend(result, cuda::Borrower::ItsOwnStream);
+  copyAsCaller(kept.data.get(), result.get(), 4 * lanes, first);
   std::byte *dropped = std::exchange(result, nullptr).get();
   std::unique_ptr<Stream> stream = runner->openStream();
   DeviceTensor arena{kept.type, stream->allocateArena(4 * lanes)};

@@ -18,7 +18,7 @@ class OnGpu : public Simulated {
 protected:
   ~OnGpu() override {
     device->releaseIdleMemory();
-    EXPECT_EQ(count("live_bytes"), 0);
+    EXPECT_EQ(count("live_bytes"), foreignBytes);
   }
 
   static CompiledProgram read(std::string_view name) {
@@ -38,34 +38,10 @@ protected:
     return upload({DType::I64, {int64_t(ids.size())}}, ids);
   }
   DeviceTensor uploadTable() const { return upload({DType::F32, {4, 3}}, Floats(12, 1)); }
-};
-
-/// Records what `action` gives to the stream.
-class Capture {
-public:
-  template <typename Action>
-  Capture(CUstream stream, Action action) : stream(stream) {
-    EXPECT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    action();
-    EXPECT_CUDA(cuStreamEndCapture(stream, &graph));
-    InContext context;
-    EXPECT_CUDA(cuGraphInstantiate(&executable, graph, 0));
-  }
-  ~Capture() {
-    EXPECT_CUDA(cuGraphExecDestroy(executable));
-    EXPECT_CUDA(cuGraphDestroy(graph));
-  }
-
-  void replay() const {
-    InContext context;
-    EXPECT_CUDA(cuGraphLaunch(executable, stream));
-    EXPECT_CUDA(cuStreamSynchronize(stream));
-  }
 
 private:
-  CUstream stream;
-  CUgraph graph = nullptr;
-  CUgraphExec executable = nullptr;
+  /// The shared library has a pool of its own, in which tests of the C API leave their results.
+  const int64_t foreignBytes = count("live_bytes");
 };
 } // namespace
 
@@ -245,6 +221,52 @@ TEST_F(OnGpu, GoesIntoACallersGraph) {
   capture.replay();
   EXPECT_EQ(download(outer), Floats({16, 20, 20, 25}));
   EXPECT_EQ(download(total), Floats{5});
+}
+
+TEST_F(OnGpu, AGraphKeepsAnInputThatWasUploadedForIt) {
+  Program server = load("server");
+  CUstream stream = makeStream();
+  DeviceTensor outer;
+  Capture capture(stream, [&] {
+    auto runner = cuda::openDevice(0, stream);
+    HostType type{DType::F32, {2}};
+    DeviceTensor x{type, runner->upload(makeTensor(type, Floats{2, 3})), runner->id};
+    outer = server.callOnDevice(Outer, {x}, nullptr, runner.get()).at(0);
+  });
+  device->releaseIdleMemory();
+  capture.replay();
+  EXPECT_EQ(download(outer), Floats({4, 6, 6, 9}));
+}
+
+TEST_F(OnGpu, RefusesToCaptureStateThatAnotherFunctionReplaces) {
+  CompiledProgram compiled = read("counter");
+  std::vector<Function> &functions = compiled.plan.functions;
+  std::vector<Instruction> &code = functions.emplace_back(Function(functions[0])).routine.code;
+  Instruction use = *std::ranges::find(code, Opcode::LoadGlobal, &Instruction::opcode);
+  code.push_back({Opcode::StoreGlobal, use.x, use.y});
+  Program program = load(std::move(compiled));
+  CUstream stream = makeStream();
+  Capture capture(stream, [&] {
+    EXPECT_ERROR(program.callOnDevice(0, {}, nullptr, cuda::openDevice(0, stream).get()),
+                 "another function replaces a tensor of its state");
+  });
+}
+
+TEST_F(OnGpu, TouchesNothingAfterAReset) {
+  // A reset is for good, so it needs a process of its own, and a fork will not do.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  auto useAfterReset = [&] {
+    bool isRefused = false;
+    {
+      Program program = load("counter");
+      program.call(0, {});
+      cuDevicePrimaryCtxReset(0);
+      isRefused = failsWith([&] { program.call(0, {}); }, "cuda:0 has been reset");
+    }
+    _exit(isRefused ? 0 : 1);
+  };
+  // The stand-in prints what it refuses.
+  EXPECT_EXIT(useAfterReset(), testing::ExitedWithCode(0), "^$");
 }
 
 TEST_F(OnGpu, RefusesACaptureThatWouldNeedTheHost) {

@@ -31,7 +31,8 @@ Simulated::~Simulated() {
   device->wait();
   for (CUstream stream : streams)
     EXPECT_CUDA(cuStreamDestroy(stream));
-  device->releaseIdleMemory();
+  // This frees all that is idle, even if it was lent.
+  cuda::getFreeMemory(device->id.index);
   CUcontext current = nullptr;
   EXPECT_CUDA(cuCtxGetCurrent(&current));
   EXPECT_EQ(current, nullptr);
@@ -45,6 +46,12 @@ int64_t Simulated::count(const char *event) {
 void Simulated::resetCounts() { gpuSimResetCounters(); }
 
 void Simulated::expectRefusals() { EXPECT_STRNE(gpuSimTakeRefusals(), ""); }
+
+void Simulated::copyAsCaller(const void *target, const void *source, size_t bytes,
+                             CUstream stream) {
+  InContext context;
+  EXPECT_CUDA(cuMemcpyDtoDAsync(CUdeviceptr(target), CUdeviceptr(source), bytes, stream));
+}
 
 CUstream Simulated::makeStream(int index) {
   InContext context(index);

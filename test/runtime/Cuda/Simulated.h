@@ -6,6 +6,8 @@
 
 #include <cuda.h>
 
+#define EXPECT_CUDA(call) EXPECT_EQ(call, CUDA_SUCCESS)
+
 namespace rushlight::test {
 
 using Floats = std::vector<float>;
@@ -30,6 +32,34 @@ struct InContext {
   CUcontext context = nullptr;
 };
 
+/// Records what `action` gives to the stream.
+class Capture {
+public:
+  template <typename Action>
+  Capture(CUstream stream, Action action) : stream(stream) {
+    EXPECT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    action();
+    EXPECT_CUDA(cuStreamEndCapture(stream, &graph));
+    InContext context;
+    EXPECT_CUDA(cuGraphInstantiate(&executable, graph, 0));
+  }
+  ~Capture() {
+    EXPECT_CUDA(cuGraphExecDestroy(executable));
+    EXPECT_CUDA(cuGraphDestroy(graph));
+  }
+
+  void replay() const {
+    InContext context;
+    EXPECT_CUDA(cuGraphLaunch(executable, stream));
+    EXPECT_CUDA(cuStreamSynchronize(stream));
+  }
+
+private:
+  CUstream stream;
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+};
+
 /// A test fails if the stand-in refuses anything, or if a context is left current.
 class Simulated : public testing::Test {
 protected:
@@ -41,6 +71,8 @@ protected:
   static void resetCounts();
   /// Lets the test pass although the stand-in has refused something by now.
   static void expectRefusals();
+  /// Work on GPU 0 of which the runtime knows nothing.
+  static void copyAsCaller(const void *target, const void *source, size_t bytes, CUstream stream);
   /// One that does not wait for the default stream. It lasts as long as the test.
   CUstream makeStream(int index = 0);
 
@@ -63,5 +95,3 @@ private:
 };
 
 } // namespace rushlight::test
-
-#define EXPECT_CUDA(call) EXPECT_EQ(call, CUDA_SUCCESS)

@@ -38,8 +38,18 @@ bool canRun(const GpuDescription &gpu, std::string_view architecture);
 /// `cudaStream_t` of that context. Null is the default stream. This is cheap enough for each call:
 /// all devices of one index share their memory, and their work runs in the order of its arrival.
 ///
-/// A call may return before its kernels have run. As in PyTorch, a result that is dropped may be
-/// reused at once by later work on the stream that made it.
+/// A call may return before its kernels have run, and its buffers may be dropped at once.
 std::shared_ptr<runtime::Device> openDevice(int index, void *stream = nullptr);
+
+/// Where a caller's own kernels may use a buffer.
+enum class Borrower : uint8_t { ItsOwnStream, AnyStream };
+
+/// Must come before a caller's own kernels get a GPU's buffer. Its memory is then neither freed nor
+/// reused before those have ended, even if it is dropped earlier.
+void lend(const Buffer &buffer, Borrower borrower);
+
+/// When a GPU's memory is short, `release` is asked to free what other libraries have cached. It is
+/// not called for a stream that is being captured.
+void setCacheReleaser(void (*release)());
 
 } // namespace rushlight::cuda

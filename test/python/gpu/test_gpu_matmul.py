@@ -301,6 +301,7 @@ def test_nothing_spills(dtype, gpu):
     def products(x, w):
         yield F.gelu(F.linear(x, w)) + x
         yield x.t() @ w
+        yield F.linear(x[:4, :512], w.view(-1, 512))
         yield F.linear(x[:, 1:], w[:, 1:])
         yield from (x[:rows] @ each for rows in (4, 8) for each in (w, w.t()))
 

@@ -8,6 +8,19 @@ using namespace rushlight::codegen;
 using namespace rushlight::codegen::ptx;
 using mlir::Value;
 
+/// The assembler would start the loads of several steps at once, and run out of registers.
+static void forbidUnrolling(CudaEmitter &emitter, Value result) {
+  auto loop = result.getDefiningOp<mlir::scf::ForOp>();
+  if (!loop)
+    return;
+  mlir::MLIRContext *context = emitter.getContext();
+  auto unroll = mlir::LLVM::LoopUnrollAttr::get(context, /*disable=*/emitter.getBoolAttr(true), {},
+                                                {}, {}, {}, {}, {});
+  loop->setDiscardableAttr("loop_annotation",
+                           mlir::LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, unroll, {}, {},
+                                                               {}, {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
 namespace {
 /// The code of one thread. Its sums are in row-major order.
 class Streamer {
@@ -47,6 +60,7 @@ public:
         multiply(first + emitter.let(step * workers + worker, count - 1) * run, run, next);
         return next;
       });
+      forbidUnrolling(emitter, sums.front());
     };
     sweep(0, runs, own.run);
     sweep(runs * own.run, depth - runs * own.run, 1);

@@ -115,9 +115,26 @@ static void addReshaping(Rules &rules) {
   rules.addSpecialCase("aten.resize_", resizeInPlace);
 }
 
+/// torch-mlir's pipeline turns `_embedding_bag` into this op, and passes on the -1 that stood for
+/// no padding and is now the last row. Its results have types, unlike TorchScript's. A sum that
+/// does pad shows it by listing the bags in its second result, which one of f64 always does.
+static std::optional<Values> collectBagsWithoutPadding(Interpreter &, Operation *op,
+                                                       const Values &operands) {
+  auto bags =
+      op->getNumResults() == 4 ? mlir::dyn_cast<TensorType>(op->getResult(1).getType()) : nullptr;
+  if (!bags || !bags.getSizes() || operands.size() != 9 || !isSame(operands[8], SymInt(-1)))
+    return std::nullopt;
+  bool isFastSum =
+      isSame(operands[4], SymInt(0)) && as<Tensor>(operands[0]).getDType() != DType::F64;
+  if (isFastSum && !llvm::is_contained(*bags.getSizes(), 0))
+    return std::nullopt;
+  return ops::call(*ops::findDefinition("aten._embedding_bag"), operands);
+}
+
 void addTorchRules(Rules &rules) {
   addConstants(rules);
   addReshaping(rules);
+  rules.addSpecialCase("aten.embedding_bag.padding_idx", collectBagsWithoutPadding);
 
   rules.addOp<DerefineOp, TensorStaticInfoCastOp>(
       [](Interpreter &interpreter, auto op) { return interpreter.get(op.getOperand()); });

@@ -291,3 +291,11 @@ def test_an_int_that_tracing_has_tied_down_is_checked(function):
     assert_close(program(x, 3), function(x, 3))
     with pytest.raises(rushlight.Error, match="traced assuming"):
         program(x, 4)
+
+
+def test_a_bag_whose_padding_is_the_last_row():
+    def collect(table, rows):
+        return torch.nn.functional.embedding_bag(rows, table, padding_idx=-1)
+
+    inputs = torch.randn(3, 2), torch.tensor([[0, 2], [2, 2]])
+    assert_close(rushlight.compile(collect, inputs)(*inputs), collect(*inputs))

@@ -214,13 +214,21 @@ WEIGHTS = {
 }
 
 
-@pytest.mark.parametrize("name", WEIGHTS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "f8",
+        pytest.param("mxfp8", marks=pytest.mark.slow),
+        "mxfp4",
+        pytest.param("nvfp4", marks=pytest.mark.slow),
+    ],
+)
 def test_weights_stay_small(name, tmp_path):
     quantize, bits = WEIGHTS[name]
     model, x = Layer(quantize(torch.randn(528, 320))), torch.randn(3, 320)
-    rushlight_file = tmp_path / "model.rush"
-    package.compile(model, (x,)).save(rushlight_file)
-    assert_close(package.load(rushlight_file)(x), model(x), **CLOSE)
+    path = tmp_path / "model.rush"
+    package.compile(model, (x,)).save(path)
+    assert_close(package.load(path)(x), model(x), **CLOSE)
     program = SimpleNamespace(text=package.export(model, (x,), weights="external"))
     assert f" of {bits} bits>" in lower(program, "optimized")
     assert count_largest_temporary(program) == 3 * 528

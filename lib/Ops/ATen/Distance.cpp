@@ -66,6 +66,10 @@ static Tensor pairDistances(const Tensor &self, double order) {
       count);
 }
 
+static Tensor distance(const Tensor &self, const Tensor &other, double order) {
+  return normDims(self - other, order, {}, DropDim);
+}
+
 static Tensor cosineSimilarity(const Tensor &lhs, const Tensor &rhs, int64_t dim, double eps) {
   DType dtype = getPromotedType({lhs, rhs});
   require(eps >= 0, "eps must not be negative");
@@ -93,6 +97,7 @@ void ops::registerFamily<"Distance">(OpRegistry &ops) {
           vectorNorm);
   ops.add("aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
           frobeniusNorm);
+  ops.add("aten::dist(Tensor self, Tensor other, Scalar p=2) -> Tensor", distance);
   ops.add("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", limitNorms);
   ops.add(
       "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",

@@ -190,7 +190,8 @@ static Method findMethod(const std::string &mode, int64_t dims) {
   return linear;
 }
 
-/// TorchScript's own `interpolate`. Unlike Python's, by default it takes its scales from the sizes.
+/// By default it keeps the given scales, as Python's `interpolate` and torch-mlir do. TorchScript's
+/// own would compute them again from the sizes.
 static Tensor interpolate(const Tensor &self, const std::optional<Shape> &given,
                           const ScaleList &factors, const std::string &mode,
                           std::optional<bool> alignsCorners, std::optional<bool> recomputesScales,
@@ -204,7 +205,7 @@ static Tensor interpolate(const Tensor &self, const std::optional<Shape> &given,
   if (mode == "area")
     return callOp(format("aten.adaptive_avg_pool{}d", dims), {self, toList(sizes)});
   return resize(findMethod(mode, dims), self, sizes,
-                recomputesScales == false ? scales : std::vector<Scale>(dims),
+                recomputesScales != true ? scales : std::vector<Scale>(dims),
                 alignsCorners.value_or(false));
 }
 

@@ -15,10 +15,12 @@ from .op_calls import get_op_name
 
 # This one also counts the labels that follow the end marker.
 _DISAGREE_WITH_EAGER = {torch.ops.aten.multilabel_margin_loss_forward.default}
+# In a program's text its padding index of -1 would mean none, as it does in torch-mlir's.
+_ALWAYS_DECOMPOSED = {torch.ops.aten.embedding_bag.padding_idx}
 
 
 def is_defined(op: OpOverload) -> bool:
-    return _compiler.is_op_defined(get_op_name(op))
+    return op not in _ALWAYS_DECOMPOSED and _compiler.is_op_defined(get_op_name(op))
 
 
 def _only_renames(op: OpOverload) -> bool:

@@ -69,6 +69,7 @@ def windows_and_triangles():
 def rare_norms_and_losses():
     x, y, counts = normal(3, 5), normal(3, 5), integers(0, 5, 3, 5).float()
     yield op("frobenius_norm.dim", x, [1, 0], True), op("renorm", x, 3, -1, 1.2)
+    yield op("dist", x, y[0], 3)
     yield op("poisson_nll_loss", x, counts, True, True, 1e-8, 0)
     yield op("poisson_nll_loss", x.abs(), counts, False, False, 0.1, 1)
     yield op("cosine_embedding_loss", x, y, given([1, -1, 0]), -0.9, 0)
@@ -91,7 +92,8 @@ def products_of_three():
 def scripted_interpolation():
     x, name = normal(1, 2, 5, 4), "__interpolate.size_list_scale_list"
     yield op(name, x, [7, 3], None, "bilinear", True), op(name, x, [2, 3], None, "area")
-    yield op(name, x[0], None, [1.6], "nearest"), op(name, x, None, [1.5, 1.9], "bicubic", False)
+    yield op(name, x[0], None, [2.0], "nearest")
+    yield op(name, x, None, [1.5, 1.9], "bicubic", False, True)
     yield op(name, x, None, [1.5, 1.9], "bilinear", False, False)
 
 

@@ -78,14 +78,17 @@ target_link_libraries(RushlightPrecompiled PRIVATE RushlightMLIR)
 target_precompile_headers(RushlightPrecompiled PRIVATE ${mlir_headers})
 
 # A library built on MLIR, with the shared precompiled header. A large one repays a header of its
-# own, which also has those in PRECOMPILE.
+# own, which also has those in PRECOMPILE, and which the libraries above it name as their HEADERS.
 function(rushlight_mlir_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS;DEPENDS;PRECOMPILE" ${ARGN})
+  cmake_parse_arguments(ARG "" "HEADERS" "SOURCES;LINKS;DEPENDS;PRECOMPILE" ${ARGN})
+  if(NOT ARG_HEADERS)
+    set(ARG_HEADERS RushlightPrecompiled)
+  endif()
   if(ARG_PRECOMPILE)
     list(PREPEND ARG_PRECOMPILE ${mlir_headers})
   endif()
   rushlight_library(${name} SOURCES ${ARG_SOURCES} LINKS RushlightMLIR ${ARG_LINKS}
-    HEADERS RushlightPrecompiled PRECOMPILE ${ARG_PRECOMPILE})
+    HEADERS ${ARG_HEADERS} PRECOMPILE ${ARG_PRECOMPILE})
   if(ARG_DEPENDS)
     add_dependencies(${name} ${ARG_DEPENDS})
   endif()

@@ -8,6 +8,7 @@ rushlight_mlir_library(RushlightCodegen
           Common/Elementary/Term.cpp Common/Elementary/Trigonometric.cpp
           Common/Rewrite/CodeLayout.cpp Common/Rewrite/PanelLayout.cpp Common/Rewrite/Phases.cpp
           Common/Rewrite/QuantizedPacker.cpp
+  HEADERS RushlightCore
   LINKS RushlightCore RushlightRuntime)
 target_include_directories(RushlightCodegen PRIVATE .)
 

@@ -14,5 +14,6 @@ rushlight_mlir_library(RushlightTrace
     Inlined/Slices.cpp Inlined/TensorRules.cpp
     Script/ContainerRules.cpp Script/EnvironmentRules.cpp Script/NumberRules.cpp
     Script/ObjectRules.cpp Script/StringRules.cpp
+  PRECOMPILE <rushlight/Core/CoreDialect.h> <rushlight/Torch/TorchDialect.h>
   LINKS RushlightCore RushlightOps RushlightSession RushlightTorch
   DEPENDS RushlightCoreGenerated RushlightIREEGenerated RushlightTorchGenerated)

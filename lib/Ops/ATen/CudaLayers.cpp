@@ -81,6 +81,14 @@ static Tensor cudnnGridSample(const Tensor &input, const Tensor &grid) {
   return callWith("aten.grid_sampler_2d", input, grid, SymInt(0), SymInt(0), SymBool(true))[0];
 }
 
+static TensorPair cudnnGridSampleBackward(const Tensor &input, const Tensor &grid,
+                                          const Tensor &grad) {
+  SymBool yes = true;
+  Tensors grads = callWith("aten.grid_sampler_2d_backward", grad, input, grid, SymInt(0), SymInt(0),
+                           yes, makeList({yes, yes}));
+  return {grads[0], grads[1]};
+}
+
 /// An operand of a product whose result has that dtype.
 static Tensor asFactor(const Tensor &operand, const Tensor &other, DType dtype) {
   requireSameDType(operand, other);
@@ -212,6 +220,9 @@ void ops::registerFamily<"CudaLayers">(OpRegistry &ops) {
           "Tensor rstd, Tensor? weight, bool[2] output_mask) -> (Tensor, Tensor)",
           fusedRmsNormBackward);
   ops.add("aten::cudnn_grid_sampler(Tensor self, Tensor grid) -> Tensor output", cudnnGridSample);
+  ops.add("aten::cudnn_grid_sampler_backward(Tensor self, Tensor grid, Tensor grad_output) -> "
+          "(Tensor grad_self, Tensor grad_grid)",
+          cudnnGridSampleBackward);
   ops.add("aten::mm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor",
           productAs<false>);
   ops.add("aten::bmm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor",

@@ -124,10 +124,11 @@ def cuda_cells():
 @case(**CLOSE)
 def cuda_grid_sampling():
     image, grid, grad = normal(2, 3, 4, 5), normal(2, 3, 2, 2), normal(2, 3, 3, 2)
-    results, _ = differentiate(
+    results, grads = differentiate(
         lambda *x: F.grid_sample(*x, align_corners=True), [grad], image, grid
     )
     yield expect("cudnn_grid_sampler", image, grid, results=results)
+    yield expect("cudnn_grid_sampler_backward", image, grid, grad, results=grads)
 
 
 @case((torch.bfloat16, torch.float16), **CLOSE)

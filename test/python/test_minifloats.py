@@ -10,6 +10,7 @@ import torch
 from harness import Program, as_tensor, load_together, unchecked_op
 from kernel_listing import count_largest_temporary, lower
 from safetensors.torch import load_file
+from test_torchao import strict_inference  # noqa: F401
 from torch.testing import assert_close
 from torchao.prototype.mx_formats.kernels import f4_unpacked_to_f32, unpack_uint4
 from torchao.prototype.mx_formats.mx_tensor import MXTensor
@@ -22,15 +23,6 @@ E4M3, E8M0, PAIRS = torch.float8_e4m3fn, torch.float8_e8m0fnu, torch.float4_e2m1
 FLOAT8S = [E4M3, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, E8M0]
 BYTES = torch.arange(256, dtype=torch.uint8)
 CLOSE = {"rtol": 1e-5, "atol": 1e-4}
-
-
-@pytest.fixture(autouse=True)
-def strict_inference(monkeypatch):
-    monkeypatch.setenv("RUSHLIGHT_FALLBACK", "0")
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield
 
 
 def list_hard_floats():
@@ -155,7 +147,9 @@ def multiply(name, *operands, weights=()):
         return Program.current.add_argument(value) if is_input else value
 
     program = Program(lambda: unchecked_op(f"aten.{name}", *spell(list(operands))))
-    return program, program.run_here()["0"]
+    done, saved = program.run()
+    assert done.returncode == 0, done.stderr
+    return program, saved["0"]
 
 
 @pytest.mark.parametrize(

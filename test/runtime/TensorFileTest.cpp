@@ -95,7 +95,7 @@ TEST_F(TensorFile, CorruptSafetensorsAreErrors) {
   EXPECT_ERROR(load("F32", "1", "18446744073709551611, 18446744073709551615"), "cut off");
   EXPECT_ERROR(load("F32", "4294967296, 4294967296", "0, 0"), "more than");
   EXPECT_ERROR(load("F32", "-1", "0, 4"), "impossible");
-  EXPECT_ERROR(load("F6_E2M3", "4", "0, 4"), "unsupported dtype F8_E4M3");
+  EXPECT_ERROR(load("F6_E2M3", "4", "0, 4"), "unsupported dtype F6_E2M3");
   EXPECT_ERROR(parse(withLength("{oops")), "header is corrupt");
 }
 

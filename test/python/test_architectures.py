@@ -1,5 +1,7 @@
 """Tiny random models of today's architectures under `torch.compile`, forward and backward."""
 
+import architecture_sweep
+import architectures
 import pytest
 import torch
 import transformers
@@ -111,3 +113,19 @@ def test_agrees_with_eager(name):
         run(torch.compile(model, backend="rushlight")), run(model), strict=True
     ):
         assert_close(ours, theirs, rtol=0, atol=1e-4 * theirs.abs().max().item() + 1e-9)
+
+
+def test_the_sweep_measures_differences():
+    expected = [torch.tensor([4, torch.nan, -torch.inf])]
+    assert architecture_sweep.measure_error(expected, expected) == 0
+    for values, error in [([3, torch.nan, -torch.inf], 0.25), ([4, 0, -torch.inf], torch.inf)]:
+        assert architecture_sweep.measure_error([torch.tensor(values)], expected) >= error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", architectures.LIBRARIES)
+def test_the_first_architectures_of_the_sweep(library):
+    pytest.importorskip(library, reason="architecture_sweep.py says how to get it")
+    results = {}
+    architecture_sweep.sweep(library, 3, results, lambda: None, float("inf"))
+    assert [each[0] for each in results.values() if each[0] != "left out"] == ["agrees"] * 3

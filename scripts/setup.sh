@@ -21,7 +21,7 @@ build_packages=(
 python_packages=(
   numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest
   nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil mpi4py
-  torchao llguidance pydantic starlette uvicorn openai mkdocs
+  torchao torchvision llguidance pydantic starlette uvicorn openai mkdocs
 )
 torch_version=2.16
 oldest_torch_version=2.10
@@ -164,7 +164,8 @@ install_newest() {
 test_oldest_torch() {
   install_oldest
   say "Python tests on PyTorch $oldest_torch_version"
-  "$oldest/bin/python" -m pytest test/python/test_{backend,fallback,freezing,export,graph_cache,pt2}.py
+  "$oldest/bin/python" -m pytest test/python/test_{backend,fallback,freezing,export,graph_cache,pt2}.py \
+    test/python/test_higher_order.py::test_gradients_of_recurrent_layers
 }
 
 # Arguments go to pytest.

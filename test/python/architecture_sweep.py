@@ -62,7 +62,7 @@ def measure_error(results, expected):
 
 
 def is_within_rounding(results, expected, model, args, kwargs, has_gradients):
-    """Where rounding alone moves eager's results far from those in f64, ours may be about as far."""
+    """Where rounding moves eager's results far from those in f64, ours may be about as far."""
     wide = copy.deepcopy(model).double()
     inputs = pytree.tree_map(lambda x: x.double() if x.is_floating_point() else x, (args, kwargs))
     try:

@@ -81,9 +81,10 @@ def spell_out(node: Node) -> None:
         return _attend(functions[0], functions[1], *operands)
 
     node.target, node.args = flex_attention, (query, key, value, scale, *captured)
-    # The backward pass computes the scores again, so that they need not be kept.
-    node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    node.meta.setdefault("ac_graph_id", id(node))
+    if any(each.requires_grad for each in node.meta.get("example_value", ())):
+        # The backward pass computes the scores again, so that they need not be kept.
+        node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+        node.meta.setdefault("ac_graph_id", id(node))
 
 
 def scatter_into_zeros(shape: Sequence[int], indices: Sequence[Tensor], values: Tensor) -> Tensor:

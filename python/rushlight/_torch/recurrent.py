@@ -33,6 +33,23 @@ CELLS: dict[str, Cell] = {
 }
 
 
+def scan(
+    step: Callable[..., list[Tensor]],
+    states: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    others: Sequence[Any],
+) -> list[Tensor]:
+    """Gives the last states, and then a stack of each further result of `step`."""
+    states = [state.clone(memory_format=torch.contiguous_format) for state in states]
+    operands = [*states, *sequences, *others]
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in operands):
+        # PyTorch 2.10 passes no gradient from step to step through a state that starts with none.
+        for state in states:
+            if state.is_floating_point() or state.is_complex():
+                state.requires_grad_()
+    return list(scan_op(step, states, sequences, others))
+
+
 def _run_layer(
     cell: Cell, sequence: Tensor, states: list[Tensor], weights: Sequence[Tensor], has_biases: bool
 ) -> tuple[Tensor, list[Tensor]]:
@@ -54,8 +71,7 @@ def _run_layer(
             *states, output = step(*states, x, *others)
             outputs.append(output)
         return torch.stack(outputs), states
-    states = [state.clone(memory_format=torch.contiguous_format) for state in states]
-    *states, output = scan_op(step, states, [projected], others)
+    *states, output = scan(step, states, [projected], others)
     return output, states
 
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch._higher_order_ops.flex_attention import flex_attention
-from torch._higher_order_ops.scan import scan_op
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
@@ -38,8 +37,8 @@ def _scan_associatively(
         totals = pytree.tree_leaves(combine(*operands))
         return [total.clone(memory_format=torch.contiguous_format) for total in totals * 2]
 
-    firsts = [each[0].clone(memory_format=torch.contiguous_format) for each in sequences]
-    rest = scan_op(step, firsts, [each[1:] for each in sequences], others)[len(firsts) :]
+    firsts = [each[0] for each in sequences]
+    rest = recurrent.scan(step, firsts, [each[1:] for each in sequences], others)[len(firsts) :]
     return tuple(
         torch.empty_like(each).copy_(torch.cat([each[:1], later]))
         for each, later in zip(sequences, rest, strict=True)

@@ -24,6 +24,7 @@ nav:
       - python-reference.md
       - ops.md
       - numerics.md
+      - model-coverage.md
       - control-flow.md
       - rush-files.md
       - limits.md

@@ -23,8 +23,12 @@ def test_ops(name):
     function, sizes, tolerances = CASES[name]
     torch.manual_seed(0)
     program = Program(function, sizes=sizes)
-    program.compare(**tolerances)
-    program.compare("-O0", **tolerances)
+    if "complex128" in name:  # The command's files cannot hold those.
+        for optimize in (True, False):
+            assert program.list_faults(program.run_here(optimize), **tolerances) == []
+    else:
+        program.compare(**tolerances)
+        program.compare("-O0", **tolerances)
 
 
 @pytest.mark.parametrize("seed", range(6))

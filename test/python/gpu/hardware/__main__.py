@@ -69,12 +69,19 @@ class Check:
         jobs = [f"workload {name} {self.size} {each}" for name in names for each in engines]
         jobs += [f"torch {name}" for name in self.sample(self.machine["torch cases"])]
         jobs += [f"pairing {name}" for name in self.sample(self.machine["pairings"])]
-        jobs += ["capture", *self.sample(["generation", "generation q8_0", "generation q4_k"])]
+        jobs += self.sample(["generation", "generation q8_0", "generation q4_k"])
+        dtypes = "float16", "bfloat16", "float32", "float64"
+        jobs += [f"odd-operands {dtype}" for dtype in self.sample(dtypes)]
         for level in ("O2", "O0"):
             jobs += [f"op {name} {level}" for name in self.sample(self.op_cases)]
             if level == "O2":
                 jobs += [f"random {seed}" for seed in self.sample(range(500))]
         self.run("Cases", jobs, self.find_seconds(0.42), workers=self.flags.jobs, job_seconds=180)
+
+    def check_captures(self):
+        """A failed capture may spoil its process, and the first needs a fresh one."""
+        jobs = [f"capture {moment}" for moment in ("cold", "warm", "freeing")]
+        self.run("Captures", jobs, self.find_seconds(0.2), workers=min(self.flags.jobs, len(jobs)))
 
     def sanitize(self):
         tool = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
@@ -236,7 +243,8 @@ def main():
         check = Check(flags, environment)
         try:
             check.describe_machine()
-            for stage in [check.check_cases, check.sanitize, check.time] if check.machine else []:
+            stages = check.check_captures, check.check_cases, check.sanitize, check.time
+            for stage in stages if check.machine else ():
                 check.write_report()
                 stage()
         finally:

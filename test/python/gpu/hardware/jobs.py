@@ -1,5 +1,6 @@
 """Every job of the check, by name."""
 
+import contextlib
 import functools
 import gc
 import os
@@ -200,18 +201,55 @@ def check_pairing(name):
     torch_cases.assert_close(results, function(*inputs), rtol=1e-2, atol=1e-2)
 
 
-def check_capture():
-    """The caller records our launches into a CUDA graph of their own."""
-    if IS_SIMULATED:
+def check_capture(moment):
+    """The caller records our launches into a CUDA graph of their own.
+
+    In a `cold` process the first call is recorded, which starts cuBLAS and loads the kernels. With
+    `freeing`, another program and its memory go during the recording.
+    """
+
+    def function(x, weight):
+        return (x @ weight).softmax(-1)
+
+    x, weight, later = torch.randn(3, 512, 512) / 5
+    inputs = x.cuda(), weight.cuda()
+    fast = (
+        torch_cases.compiled(function) if moment == "warm" else rushlight.compile(function, inputs)
+    )
+    doomed = []
+    if moment == "freeing":
+        doomed.append(rushlight.compile(torch.nn.Linear(512, 8), x, device="cuda"))
+        doomed.append(doomed[0](rushlight.DeviceArray.from_host(x)))
+    if moment != "cold":
+        fast(*inputs)
+    graph = None if IS_SIMULATED else torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph) if graph else contextlib.nullcontext():
+        doomed.clear()
+        gc.collect()
+        result = fast(*inputs)
+    if not graph:
+        torch_cases.assert_close(result, function(x, weight))
         raise NotRunError("PyTorch's graphs need a GPU")
-    x, weight = torch.randn(2, 512, 512, device="cuda")
-    fast, graph = torch_cases.compiled(lambda x, w: (x @ w).softmax(-1)), torch.cuda.CUDAGraph()
-    fast(x, weight)
-    with torch.cuda.graph(graph):
-        result = fast(x, weight)
-    x.normal_()
-    graph.replay()
-    torch_cases.assert_close(result, (x @ weight).softmax(-1), rtol=1e-3, atol=1e-3)
+    for given in (later, x):
+        inputs[0].copy_(given)
+        graph.replay()
+        torch_cases.assert_close(result, function(given, weight))
+
+
+def check_odd_operands(dtype):
+    """They are large enough for cuBLAS, and start at odd elements of rows of odd lengths."""
+
+    def multiply(x, y):
+        return x[1:, 1:] @ y[2:, 3:].T, x[1:, 1:].T @ y[:-2, 3:]
+
+    # Sums of small whole numbers are exact in any order.
+    x, y = (torch.randint(-1, 2, sizes).double() for sizes in [(420, 423), (421, 425)])
+    dtype = getattr(torch, dtype)
+    torch._dynamo.reset()
+    results = torch_cases.compiled(multiply, fallback=False)(x.to(dtype).cuda(), y.to(dtype).cuda())
+    torch_cases.assert_close(
+        results, tuple(each.to(dtype) for each in multiply(x, y)), rtol=0, atol=0
+    )
 
 
 def check_generation(quantize=None):
@@ -245,6 +283,7 @@ KINDS = {
     "torch": lambda name: torch_cases.CASES[name](),
     "pairing": check_pairing,
     "capture": check_capture,
+    "odd-operands": check_odd_operands,
     "generation": check_generation,
     "workload": check_workload,
     "time": time_workload,

@@ -20,7 +20,6 @@ struct Forward {
   Forward(const Attention &attention, const OptionalTensor &bias, bool isCausal)
       : seed(attention.dropout == 0 ? getZeroState() : getGraph().getRandomState().copy()) {
     std::tie(output, logSum) = attention.attendWithLogSum(bias, isCausal);
-    logSum = logSum.to(DType::F32);
   }
 
   Tensor seed, output, logSum;

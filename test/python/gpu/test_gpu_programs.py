@@ -44,7 +44,9 @@ def test_inference(make):
     model.eval()
 
     def forward(*tensors):
-        return model(**dict(zip(inputs, tensors, strict=True))).logits
+        # Outside inference mode, composite ops are decomposed, as they are in an export.
+        with torch.inference_mode(False), torch.no_grad():
+            return model(**dict(zip(inputs, tensors, strict=True))).logits
 
     program = Program(forward, *(tensor[:2] for tensor in inputs.values()))
     assert program.list_faults(program.run_here(), rtol=1e-4, atol=1e-5) == []

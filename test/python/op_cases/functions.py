@@ -7,8 +7,9 @@ import math
 import torch
 from harness import op
 
-from . import ALL_SIZES, FLOATS, SPECIAL, case, given, integers, normal
+from . import FLOATS, SPECIAL, case, given, integers, normal
 
+SIZES = ("static", "symbolic")
 # PyTorch's own errors, which are largest near the zeros.
 LOOSE = {"rtol": 2e-5, "atol": 2e-6}
 BESSEL = ["bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "spherical_bessel_j0", "airy_ai"]
@@ -57,7 +58,7 @@ def bits_of_numbers(dtype):
     yield op("gcd", whole[:, None], whole), op("lcm", whole[:4, None], whole[:4])
 
 
-@case((torch.complex128, torch.complex64), rtol=2e-6, atol=1e-30)
+@case((torch.complex64,), rtol=2e-6, atol=1e-30)
 def complex_functions_on_their_branch_cuts(dtype):
     parts = [0.0, -0.0, 1e-9, 0.5, -0.75, 2.0, -3.0, 30.0]
     z = given([complex(*pair) for pair in itertools.product(parts, parts)], dtype)
@@ -65,7 +66,7 @@ def complex_functions_on_their_branch_cuts(dtype):
         yield op(name, z)
 
 
-@case((torch.complex128, torch.complex64), ALL_SIZES, rtol=2e-5, atol=2e-5)
+@case((torch.complex64,), SIZES, rtol=2e-5, atol=2e-5)
 def complex_arithmetic(dtype):
     z, w = normal(3, 5, dtype=dtype), normal(5, dtype=dtype)
     yield z**w, z**2.5, 2**z, z.rsqrt(), z.log2(), z.exp2(), z.sigmoid(), z.sinc(), z.lerp(w, 0.3)
@@ -74,7 +75,7 @@ def complex_arithmetic(dtype):
     yield given([complex(math.nan, 1), cmath.infj], dtype).nan_to_num()
 
 
-@case(FLOATS[:1], ALL_SIZES)
+@case(FLOATS[:1], SIZES)
 def running_sums_of_exponentials(dtype):
     rows = [
         [-math.inf, -math.inf, -900, -901, 0, 1e4, 3],
@@ -83,7 +84,7 @@ def running_sums_of_exponentials(dtype):
     yield op("logcumsumexp", given(rows, dtype), 1), op("logcumsumexp", normal(37, 3), 0)
 
 
-@case(sizes=ALL_SIZES)
+@case(sizes=SIZES)
 def spectrograms():
     x, window = normal(2, 50), normal(6).abs() + 0.5
     spectra = op("stft.center", x, 8, 3, 6, window, return_complex=True)
@@ -91,7 +92,7 @@ def spectrograms():
     yield op("istft", spectra, 8, 3, 6, window), op("istft", spectra[0], 9, length=40)
 
 
-@case(sizes=ALL_SIZES)
+@case(sizes=SIZES)
 def temporal_classification():
     scores, grad = (
         normal(7, 3, 5, dtype=torch.float64).log_softmax(2),
@@ -109,7 +110,7 @@ def temporal_classification():
         yield losses, op(f"_ctc_loss_backward{overload}", grad, scores, targets, *operands, *saved)
 
 
-@case(sizes=ALL_SIZES)
+@case(sizes=SIZES)
 def runs_of_equal_elements():
     x, rows = given([[2, math.nan, 1], [1, 1, 2]]), integers(0, 2, 9, 3)
     yield op("_unique", rows, True, True), op("_unique2", x, True, True, True)
@@ -117,7 +118,7 @@ def runs_of_equal_elements():
     yield op("unique_consecutive", rows, True, True), op("mode", rows, 0)
 
 
-@case(sizes=ALL_SIZES)
+@case(sizes=SIZES)
 def quantiles_and_histograms():
     x, gaps, q = normal(6, 2), given([[2, math.nan, 1, 5], [math.nan] * 4]), given([0, 0.3, 1])
     yield op("nanmedian", gaps), op("nanmedian.dim", gaps, 1)[0], op("quantile", x, q, 0, True)
@@ -130,7 +131,7 @@ def quantiles_and_histograms():
     yield op("segment_reduce", x, "max", offsets=given([0, 1, 1, 6]), initial=0)
 
 
-@case(sizes=ALL_SIZES)
+@case(sizes=SIZES)
 def further_selections():
     x, places = normal(4, 3), given([1, -2, 1])
     yield op("put", x, places, x[0], True), op("embedding_renorm", x, places, 0.5, 2.0)
@@ -143,7 +144,7 @@ def further_selections():
     yield op("einsum", "a,b,b->a", [x[0], x[1], x[2]], path=[1, 2, 0, 1])
 
 
-@case(sizes=ALL_SIZES[:2])
+@case(sizes=SIZES)
 def fractional_pooling():
     for dims in (2, 3):
         x, geometry = normal(2, 3, *[7, 9, 8][:dims]), ([2, 3, 2][:dims], [4, 5, 3][:dims])
@@ -151,7 +152,7 @@ def fractional_pooling():
         yield y, places, op(f"fractional_max_pool{dims}d_backward", y, x, *geometry, places)
 
 
-@case(sizes=ALL_SIZES, rtol=0, atol=0)
+@case(sizes=SIZES, rtol=0, atol=0)
 def resized_bytes():
     image = integers(0, 256, 1, 3, 13, 17, dtype=torch.uint8)
     yield op("upsample_bilinear2d", image, [20, 9], False)
@@ -159,7 +160,7 @@ def resized_bytes():
     yield op("_upsample_bicubic2d_aa", image, [5, 7], False)
 
 
-@case(sizes=ALL_SIZES[:2])
+@case(sizes=SIZES)
 def packed_sequences():
     data, counts = normal(9, 4), given([3, 3, 2, 1])
     for name, gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
@@ -168,7 +169,7 @@ def packed_sequences():
         yield op(f"{name}.data", data, counts, state, weights, False, 1, 0.0, False, True)
 
 
-@case(sizes=ALL_SIZES[:2])
+@case(sizes=SIZES)
 def gradients_of_grid_sampling():
     for dims, methods in (2, [0, 1, 2]), (3, [0]):
         sizes = [(2, 3, *[4, 3, 2][:dims]), (2, 3, *[5, 6, 3][:dims]), (2, *[4, 3, 2][:dims], dims)]

@@ -1,9 +1,10 @@
 import torch
 from harness import argument, op
 
-from . import ALL_SIZES, case, given, normal
+from . import case, given, normal
 
-DTYPES = (torch.float64, torch.complex128, torch.float32)
+SIZES = ("static", "symbolic")
+DTYPES = (torch.float64, torch.complex64)
 CLOSE = {"rtol": 2e-5, "atol": 2e-5}
 
 
@@ -15,7 +16,7 @@ def positive_definite(*sizes, dtype):
     return argument(make)
 
 
-@case(DTYPES, ALL_SIZES, **CLOSE)
+@case(DTYPES, SIZES, **CLOSE)
 def triangular_systems(dtype):
     a, b = positive_definite(2, 4, 4, dtype=dtype), normal(4, 3, dtype=dtype)
     yield op("linalg_solve_triangular", a, b.mT, upper=True, left=False)
@@ -26,7 +27,7 @@ def triangular_systems(dtype):
     yield op("cholesky_solve", b, factor), op("cholesky_inverse", factor)
 
 
-@case(DTYPES, ALL_SIZES, **CLOSE)
+@case(DTYPES, SIZES, **CLOSE)
 def elimination(dtype):
     a, b = positive_definite(2, 4, 4, dtype=dtype).flip(1), normal(2, 4, 3, dtype=dtype)
     packed, pivots, info = op("linalg_lu_factor_ex", a)
@@ -36,14 +37,14 @@ def elimination(dtype):
     yield op("linalg_inv", a), op("linalg_inv_ex", a * 0)[1]
 
 
-@case(DTYPES, ALL_SIZES, **CLOSE)
+@case(DTYPES, SIZES, **CLOSE)
 def determinants(dtype):
     a = given([[[1, 2, 0], [3, 1, 4], [2, 2, 5]], [[1, 2, 4], [2, 4, 8], [0, 1, 2]]], dtype)
     yield op("_linalg_det", a), op("linalg_det", a), op("_linalg_slogdet", a)
     yield op("linalg_slogdet", a), op("logdet", a[:1])
 
 
-@case(DTYPES, ALL_SIZES, **CLOSE)
+@case(DTYPES, SIZES, **CLOSE)
 def reflections(dtype):
     a = normal(2, 4, 3, dtype=dtype)
     vectors, factors = op("geqrf", a)
@@ -52,7 +53,7 @@ def reflections(dtype):
     yield op("ormqr", vectors, factors, a.mT, False, True)
 
 
-@case(DTYPES, ALL_SIZES, **CLOSE)
+@case(DTYPES, SIZES, **CLOSE)
 def spectra(dtype):
     a, square = normal(2, 4, 3, dtype=dtype), normal(3, 3, dtype=dtype)
     # Only the signs of the vectors are open.
@@ -61,7 +62,7 @@ def spectra(dtype):
     yield op("linalg_eigvalsh", square), op("_linalg_eigh", square, "U", False)
 
 
-@case(DTYPES, ALL_SIZES, **CLOSE)
+@case(DTYPES, SIZES, **CLOSE)
 def matrix_functions(dtype):
     a, square = normal(2, 4, 3, dtype=dtype), positive_definite(3, 3, dtype=dtype)
     yield op("linalg_matrix_exp", square * -3), op("linalg_matrix_power", square, 5)

@@ -131,10 +131,15 @@ def test_a_custom_op_writes_an_input_where_it_lies():
     assert (table[0], result[0]) == (table.data_ptr(), table.data_ptr() + 1)
 
 
+def double_first_row(x):
+    return x.scatter(0, torch.zeros_like(x[:1], dtype=torch.int64), 2, reduce="multiply")
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
         (lambda x: (x * 3).to(torch.uint16).float() + 1, "uint16 is not supported"),
+        (lambda x: double_first_row(double_first_row(x) * 1j), "'product' is not supported"),
         (lambda x: torch.linalg.svdvals(x * 2) + 1, "aten._linalg_svd: "),
         (lambda x: x.as_strided([2, 2], [1, 3], 1) + 1, "depends on the strides"),
     ],

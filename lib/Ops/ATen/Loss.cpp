@@ -39,6 +39,8 @@ static Tensor mseLoss(const Tensor &self, const Tensor &target, int64_t reductio
 }
 
 static Tensor l1Loss(const Tensor &self, const Tensor &target, int64_t reduction) {
+  if (isComplex(getPromotedType({self, target})))
+    return l1Loss(abs(self - target), Operand(0), reduction);
   return elementLoss(self, target, reduction,
                      [](const Tensor &x, const Tensor &y) { return abs(x - y); });
 }

@@ -71,7 +71,11 @@ def complex_arithmetic(dtype):
     z, w = normal(3, 5, dtype=dtype), normal(5, dtype=dtype)
     yield z**w, z**2.5, 2**z, z.rsqrt(), z.log2(), z.exp2(), z.sigmoid(), z.sinc(), z.lerp(w, 0.3)
     yield z.logaddexp(w), z.logsumexp(1), z.logcumsumexp(1), z.var(1), z.prod(), z.cumprod(1)
-    yield op("silu", z), op("istft", z, 3, 1, window=w[:3], return_complex=True)
+    yield (
+        op("l1_loss", z, w),
+        op("silu", z),
+        op("istft", z, 3, 1, window=w[:3], return_complex=True),
+    )
     yield given([complex(math.nan, 1), cmath.infj], dtype).nan_to_num()
 
 

@@ -28,11 +28,16 @@ COUNTED = ("agrees", "wrong", "fails")
 TOLERANCE = 1e-4
 
 
+def list_tensors(output):
+    """Also those that an object holds, as an autoencoder's distribution does."""
+    leaves = pytree.tree_leaves(output)
+    parts = ([x] if torch.is_tensor(x) else getattr(x, "__dict__", {}).values() for x in leaves)
+    return [each for part in parts for each in part if torch.is_tensor(each)]
+
+
 def run(function, model, args, kwargs, has_gradients):
     with torch.set_grad_enabled(has_gradients):
-        leaves = pytree.tree_leaves(function(*args, **kwargs))
-        leaves = [x for leaf in leaves for x in getattr(leaf, "__dict__", {}).values() or [leaf]]
-        results = [each for each in leaves if isinstance(each, torch.Tensor)]
+        results = list_tensors(function(*args, **kwargs))
         if not has_gradients:
             return results
         loss = sum(

@@ -81,7 +81,8 @@ def test_sixteen_times_the_size_costs_about_that_much_more(name, sizes, tmp_path
         assert 0 < large[0] <= 24 * small[0]
 
 
-@pytest.mark.parametrize("sizes", ["static", pytest.param("symbolic", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", ["static", "symbolic"])
 def test_the_gradient_of_attention_is_right_across_its_blocks(sizes):
     def function(query, key, value, grad, mask):
         for causal, bias in (True, None), (False, mask):

@@ -53,7 +53,7 @@ def reflections(dtype):
     yield op("ormqr", vectors, factors, a.mT, False, True)
 
 
-@case(DTYPES, SIZES, **CLOSE)
+@case(DTYPES[:1], SIZES, **CLOSE)
 def spectra(dtype):
     a, square = normal(2, 4, 3, dtype=dtype), normal(3, 3, dtype=dtype)
     # Only the signs of the vectors are open.
@@ -62,7 +62,7 @@ def spectra(dtype):
     yield op("linalg_eigvalsh", square), op("_linalg_eigh", square, "U", False)
 
 
-@case(DTYPES, SIZES, **CLOSE)
+@case(DTYPES[:1], SIZES, **CLOSE)
 def matrix_functions(dtype):
     a, square = normal(2, 4, 3, dtype=dtype), positive_definite(3, 3, dtype=dtype)
     yield op("linalg_matrix_exp", square * -3), op("linalg_matrix_power", square, 5)

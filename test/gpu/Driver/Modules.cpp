@@ -188,7 +188,7 @@ static std::vector<std::byte> packParameters(const Function &function, void **va
 
 Work gpusim::prepareLaunch(CUfunction function, Extent grid, Extent block, unsigned sharedBytes,
                            void **parameters, void **extra) {
-  std::shared_ptr<Entry> entry = entries[function];
+  const std::shared_ptr<Entry> &entry = entries[function];
   if (&entry->module->device != &getCurrentDevice())
     refuse(CUDA_ERROR_INVALID_HANDLE, "the function belongs to another context");
   requireValue(!extra, "the simulator takes parameters only as a list");

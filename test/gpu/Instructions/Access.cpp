@@ -111,7 +111,7 @@ static Handler withElement(Type type, Type storage, const Make &make) {
       return type.kind == Type::Signed ? make(std::make_signed_t<T>(), slot) : make(T(), slot);
     };
     int bytes = type.getBytes();
-    return bytes == 1 ? choose(uint8_t()) : bytes == 2 ? choose(uint16_t()) : choose(uint32_t());
+    return bytes == 1 ? choose(uint8_t(0)) : bytes == 2 ? choose(uint16_t(0)) : choose(uint32_t(0));
   });
 }
 

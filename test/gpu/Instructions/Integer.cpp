@@ -125,7 +125,7 @@ static void decodeDotProduct(Decoder &decoder) {
     });
   };
   auto chooseRight = [&](auto a) {
-    return right == s32 ? choose(a, int8_t()) : choose(a, uint8_t());
+    return right == s32 ? choose(a, int8_t(0)) : choose(a, uint8_t(0));
   };
   decoder.emitPlain(left == s32 ? chooseRight(int8_t()) : chooseRight(uint8_t()),
                     {b32, b32, b32, b32});

@@ -67,24 +67,24 @@ Handler maskwise(Function) {
 /// work in which higher bits do not affect lower ones.
 template <typename Make>
 auto withSlot(Type type, const Make &make) {
-  return type.isWide() ? make(uint64_t()) : make(uint32_t());
+  return type.isWide() ? make(uint64_t(0)) : make(uint32_t(0));
 }
 
 template <typename Make>
 auto withBits(Type type, const Make &make) {
-  return type.bits == 16 ? make(uint16_t()) : withSlot(type, make);
+  return type.bits == 16 ? make(uint16_t(0)) : withSlot(type, make);
 }
 
 template <typename Make>
 auto withInteger(Type type, const Make &make) {
   if (type.kind != Type::Signed)
     return withBits(type, make);
-  return type.bits == 16 ? make(int16_t()) : type.bits == 32 ? make(int32_t()) : make(int64_t());
+  return type.bits == 16 ? make(int16_t(0)) : type.bits == 32 ? make(int32_t(0)) : make(int64_t(0));
 }
 
 template <typename Make>
 auto withFloat(Type type, const Make &make) {
-  return type.isWide() ? make(double()) : make(float());
+  return type.isWide() ? make(double(0)) : make(float(0));
 }
 
 } // namespace gpusim

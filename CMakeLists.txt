@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 
 include(cmake/ChooseCompiler.cmake)
 project(Rushlight VERSION 0.1.0 LANGUAGES C CXX
-  DESCRIPTION "A compiler and runtime that makes PyTorch programs fast on the CPU")
+  DESCRIPTION "A compiler and runtime that makes PyTorch programs fast")
 
 option(RUSHLIGHT_BUILD_COMPILER "Build the compiler. Without it the runtime needs no LLVM" ON)
 option(RUSHLIGHT_BUILD_TESTS "Build the unit tests and configure lit" ON)

@@ -1,6 +1,6 @@
 # The manual as a site, which scripts/site builds.
 site_name: Rushlight
-site_description: A compiler and runtime that makes PyTorch programs fast on the CPU
+site_description: A compiler and runtime that makes PyTorch programs fast
 site_dir: build-site
 hooks: [scripts/site_pages.py]
 watch: [README.md, python/rushlight]
@@ -34,6 +34,7 @@ nav:
       - CONTRIBUTING.md
       - architecture.md
       - generation-design.md
+      - gpu-design.md
       - adding-an-op.md
       - bench/README.md
       - releasing.md

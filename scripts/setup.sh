@@ -21,7 +21,7 @@ build_packages=(
 python_packages=(
   numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest
   nanobind pillow iree-base-compiler iree-base-runtime torch-mlir gguf matplotlib psutil mpi4py
-  torchao torchvision llguidance pydantic starlette uvicorn openai mkdocs
+  torchao torchvision llguidance pydantic starlette uvicorn openai mkdocs nvidia-cuda-crt
 )
 torch_version=2.16
 oldest_torch_version=2.10
@@ -178,7 +178,7 @@ run_all_tests() {
   say "Unit tests"
   "$build_folder/bin/rushlight-runtime-tests" --gtest_brief=1
   "$build_folder/bin/rushlight-unit-tests" --gtest_brief=1
-  # It is built only where the CUDA toolkit is installed.
+  # It is built only where the headers of CUDA are found.
   [[ ! -e $build_folder/bin/rushlight-cuda-tests ]] ||
     "$build_folder/bin/rushlight-cuda-tests" --gtest_brief=1
   say "lit tests"

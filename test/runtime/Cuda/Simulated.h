@@ -77,7 +77,7 @@ protected:
   CUstream makeStream(int index = 0);
 
   template <typename T>
-  runtime::DeviceTensor upload(HostType type, const std::vector<T> &elements) const {
+  runtime::DeviceTensor upload(const HostType &type, const std::vector<T> &elements) const {
     return {type, device->upload(makeTensor(type, elements)), device->id};
   }
   runtime::DeviceTensor upload(const Floats &elements) const {

@@ -2,7 +2,8 @@ rushlight_library(RushlightOps
   SOURCES
     Aliases.cpp Arithmetic.cpp Binding.cpp Broadcast.cpp Call.cpp ChannelsLast.cpp Complex.cpp
     Compute.cpp Doubling.cpp Elementary.cpp Graph.cpp Layout.cpp Loops.cpp Map.cpp Minifloats.cpp
-    Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp Value.cpp Views.cpp
+    PackedBits.cpp Promotion.cpp RandomBits.cpp Registry.cpp Require.cpp Schema.cpp Tensor.cpp
+    Value.cpp Views.cpp
     ATen/Activation.cpp
     ATen/Alignment.cpp
     ATen/Attention.cpp

@@ -9,10 +9,6 @@ namespace rushlight::trace {
 
 using namespace torch;
 
-/// A longer loop is left to run time, even if its trips are known.
-static constexpr int64_t maxUnrolledTrips = 1024;
-/// On a loop of which no trip is to be unrolled.
-static constexpr llvm::StringLiteral rolledAttrName = "rushlight.rolled";
 static constexpr llvm::StringLiteral raiseName = "prim.RaiseException";
 
 static Operation *findRaise(Interpreter &interpreter, mlir::Block &block) {
@@ -32,42 +28,27 @@ static ops::Message readMessage(Operation *raise) {
 }
 
 static Values evaluateIf(Interpreter &interpreter, PrimIfOp op) {
+  auto getBranch = [&](bool taken) -> mlir::Block & {
+    return (taken ? op.getThenRegion() : op.getElseRegion()).front();
+  };
+  auto run = [&](bool taken) { return interpreter.run(getBranch(taken)); };
   auto condition = as<SymBool>(interpreter.get(op.getCondition()));
   if (condition.isTrue() || condition.isFalse())
-    return interpreter.run(getBranch(op, condition.isTrue()));
+    return run(condition.isTrue());
   for (bool taken : {true, false})
-    if (Operation *raise = findRaise(interpreter, getBranch(op, taken))) {
+    if (Operation *raise = findRaise(interpreter, getBranch(taken))) {
       interpreter.graph.source = {raise->getLoc(), raiseName};
       interpreter.graph.check(taken ? !condition : condition, readMessage(raise));
-      return interpreter.run(getBranch(op, !taken));
+      return run(!taken);
     }
-  return traceBranch(interpreter, op, condition);
+  return evaluateBranch(interpreter, op, condition, run);
 }
 
-static Values evaluateLoop(Interpreter &interpreter, PrimLoopOp op) {
+static Values evaluatePrimLoop(Interpreter &interpreter, PrimLoopOp op) {
   auto limit = as<SymInt>(interpreter.get(op.getMaxTripCount()));
-  // A `while` has the greatest int for a limit, and may yet end soon.
-  bool isLong = limit.isConstant() && (limit > maxUnrolledTrips && limit <= maxSize).isTrue();
-  // The first trip is unrolled whatever the limit, as it often settles ranks and dtypes.
-  int64_t unrolledTrips = isLong || !limit.isConstant() ? 1 : maxUnrolledTrips;
-  if (op->hasAttr(rolledAttrName) && limit != 1)
-    unrolledTrips = 0;
-  // These are the condition and then the carried values. The body takes the number of the trip in
-  // the condition's place.
-  Values values = interpreter.get(op.getOperands().drop_front());
-  for (int64_t trip = 0;; ++trip) {
-    SymBool runs = trip < limit;
-    if (!runs.isFalse())
-      runs = runs && as<SymBool>(values.front());
-    if (runs.isFalse())
-      return {values.begin() + 1, values.end()};
-    if (!runs.isTrue() || trip == unrolledTrips)
-      return traceLoop(interpreter, op, trip, limit, std::move(values));
-    values.front() = SymInt(trip);
-    values = interpreter.run(op.getRegion().front(), values);
-    if (values.empty())
-      fail("the body gives no condition");
-  }
+  return evaluateLoop(
+      interpreter, op, limit, interpreter.get(op.getOperands().drop_front()),
+      [&](const Values &arguments) { return interpreter.run(op.getRegion().front(), arguments); });
 }
 
 static void require(const Value &condition, llvm::StringRef message) {
@@ -114,7 +95,7 @@ static void reachCutOff(Interpreter &interpreter, CutOffOp op) {
 
 void addControlFlowRules(Rules &rules) {
   rules.addOp<PrimIfOp>(evaluateIf);
-  rules.addOp<PrimLoopOp>(evaluateLoop);
+  rules.addOp<PrimLoopOp>(evaluatePrimLoop);
   rules.addOp<ShapeCalculateOp, DtypeCalculateOp>(
       [](Interpreter &interpreter, auto op) { return interpreter.run(op.getBody().front()); });
   rules.addOp<RuntimeAssertOp>([](Interpreter &interpreter, auto op) {

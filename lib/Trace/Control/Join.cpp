@@ -4,10 +4,10 @@
 
 namespace rushlight::trace {
 
-Join::Join(Interpreter &interpreter, Operation *op, const Values &more)
+Join::Join(Interpreter &interpreter, Operation *op, Kind kind, const Values &more)
     : interpreter(interpreter),
       context{interpreter.graph, interpreter.aliases, {}, interpreter.graph.getSymbolCount()},
-      isLoop(mlir::isa<torch::PrimLoopOp>(op)) {
+      isLoop(kind == OfLoop) {
   interpreter.initializeGlobals();
   watchState(/*isAtStart=*/true);
   llvm::SetVector<mlir::Value> used;

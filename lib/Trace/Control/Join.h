@@ -21,8 +21,10 @@ public:
     std::vector<Link> links;
   };
 
+  enum Kind : bool { OfBranch, OfLoop };
+
   /// Watches for changes to `more`, and to all that the regions of `op` can reach.
-  Join(Interpreter &interpreter, Operation *op, const Values &more = {});
+  Join(Interpreter &interpreter, Operation *op, Kind kind, const Values &more = {});
 
   /// Takes a snapshot of the trace, as the end of a path that yields `values`.
   Path capture(Values values);

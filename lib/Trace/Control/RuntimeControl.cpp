@@ -6,23 +6,27 @@
 
 namespace rushlight::trace {
 
+/// A longer loop is left to run time, even if its trips are known.
+static constexpr int64_t maxUnrolledTrips = 1024;
+/// On a loop of which no trip is to be unrolled.
+static constexpr llvm::StringLiteral rolledAttrName = "rushlight.rolled";
+
 ops::Message quote(llvm::StringRef text) {
   llvm::SmallVector<llvm::StringRef> pieces;
   text.split(pieces, "{}");
   return {llvm::join(pieces, "...")};
 }
 
-mlir::Block &getBranch(torch::PrimIfOp op, bool taken) {
-  return (taken ? op.getThenRegion() : op.getElseRegion()).front();
-}
-
-Values traceBranch(Interpreter &interpreter, torch::PrimIfOp op, SymBool condition) {
+Values evaluateBranch(Interpreter &interpreter, Operation *op, SymBool condition,
+                      BranchRunner runPath) {
+  if (condition.isTrue() || condition.isFalse())
+    return runPath(condition.isTrue());
   CoreGraph &graph = interpreter.graph;
   auto run = [&](bool taken) {
     interpreter.state.syncTiedSlots();
-    return interpreter.run(getBranch(op, taken));
+    return runPath(taken);
   };
-  Join join(interpreter, op);
+  Join join(interpreter, op, Join::OfBranch);
   Join::Path start = join.capture({});
   std::vector<Join::Path> paths;
   for (bool taken : {true, false}) {
@@ -51,13 +55,36 @@ Values traceBranch(Interpreter &interpreter, torch::PrimIfOp op, SymBool conditi
   return results;
 }
 
+Values evaluateLoop(Interpreter &interpreter, Operation *op, SymInt limit, Values values,
+                    TripRunner run) {
+  // A `while` has the greatest int for a limit, and may yet end soon.
+  bool isLong = limit.isConstant() && (limit > maxUnrolledTrips && limit <= maxSize).isTrue();
+  // The first trip is unrolled whatever the limit, as it often settles ranks and dtypes.
+  int64_t unrolledTrips = isLong || !limit.isConstant() ? 1 : maxUnrolledTrips;
+  if (op->hasAttr(rolledAttrName) && limit != 1)
+    unrolledTrips = 0;
+  for (int64_t trip = 0;; ++trip) {
+    SymBool runs = trip < limit;
+    if (!runs.isFalse())
+      runs = runs && as<SymBool>(values.front());
+    if (runs.isFalse())
+      return {values.begin() + 1, values.end()};
+    if (!runs.isTrue() || trip == unrolledTrips)
+      return traceLoop(interpreter, op, trip, limit, std::move(values), run);
+    values.front() = SymInt(trip);
+    values = run(values);
+    if (values.empty())
+      fail("the body gives no condition");
+  }
+}
+
 /// Iterates to a fixed point. The body is first traced as if no trip changed anything, and then
 /// again with all that did change as variables, until no more are found.
-Values traceLoop(Interpreter &interpreter, torch::PrimLoopOp op, int64_t first, SymInt limit,
-                 Values values) {
+Values traceLoop(Interpreter &interpreter, Operation *op, int64_t first, SymInt limit,
+                 Values values, TripRunner run) {
   CoreGraph &graph = interpreter.graph;
   values.front() = as<SymBool>(values.front());
-  Join join(interpreter, op, values);
+  Join join(interpreter, op, Join::OfLoop, values);
   Join::Path start = join.capture(std::move(values));
   SymInt trip = graph.addSymbol({0, maxSize});
   join.merge({&start});
@@ -65,14 +92,14 @@ Values traceLoop(Interpreter &interpreter, torch::PrimLoopOp op, int64_t first, 
     Handover initial = join.flatten(start);
     Body &body = graph.addBody(*start.body);
     for (mlir::Type type : initial.types)
-      body.getBlock().addArgument(type, op.getLoc());
+      body.getBlock().addArgument(type, op->getLoc());
     join.resume(start, &body);
     Values arguments = join.continueWith(body.getBlock().getArguments());
     SymBool condition = trip < limit && as<SymBool>(arguments.front());
     // The body takes the number of the trip in the place where it yields the condition.
     arguments.front() = trip;
     interpreter.state.syncTiedSlots();
-    Values next = interpreter.run(op.getRegion().front(), arguments);
+    Values next = run(arguments);
     if (next.empty())
       fail("the body gives no condition");
     next.front() = as<SymBool>(next.front());

@@ -18,8 +18,22 @@ static bool mayBroadcast(SymInt size) {
          ((!getGraph().hasStrictShapes() || isClampedOrDivided(size)) && !eq(size, 1).isFalse());
 }
 
+/// Whether one size is the other cut off at a constant, as where a table of positions is sliced to
+/// the length of a sequence. Neither can then be 1 unless both are.
+static bool isCappedPair(SymInt lhs, SymInt rhs) {
+  auto isCapOf = [](SymInt capped, SymInt whole) {
+    int64_t cap = capped.getRange().max;
+    return cap > 1 && !capped.isConstant() && min(whole, cap) == capped;
+  };
+  return lhs != rhs && (isCapOf(lhs, rhs) || isCapOf(rhs, lhs));
+}
+
+static bool mayBroadcast(SymInt from, SymInt to) {
+  return mayBroadcast(from) && !isCappedPair(from, to);
+}
+
 static SymBool fitsInto(SymInt from, SymInt to) {
-  return mayBroadcast(from) ? eq(from, 1) || eq(from, to) : eq(from, to);
+  return mayBroadcast(from, to) ? eq(from, 1) || eq(from, to) : eq(from, to);
 }
 
 static bool isSimpler(SymInt lhs, SymInt rhs) {
@@ -64,9 +78,9 @@ static SymInt broadcastSize(SymInt lhs, SymInt rhs) {
     return lhs;
   if (lhs == 1)
     return rhs;
-  if (mayBroadcast(lhs) != mayBroadcast(rhs))
-    return mayBroadcast(lhs) ? rhs : lhs;
-  if (!mayBroadcast(lhs))
+  if (mayBroadcast(lhs, rhs) != mayBroadcast(rhs, lhs))
+    return mayBroadcast(lhs, rhs) ? rhs : lhs;
+  if (!mayBroadcast(lhs, rhs))
     return isSimpler(lhs, rhs) ? lhs : rhs;
   return joinSizes(concat(splitSize(lhs), splitSize(rhs)));
 }
@@ -102,7 +116,7 @@ static Tensor stretch(const Tensor &tensor, const Shape &sizes) {
         {View::Reshape, tensor.getDType(), padWithOnes(tensor.getSizes(), sizes.size())}, layout);
   }
   for (int64_t axis = 0; axis < result.getRank(); ++axis)
-    if (!mayBroadcast(result.getSize(axis)))
+    if (!mayBroadcast(result.getSize(axis), sizes[axis]))
       result = slice(result, axis, 0, sizes[axis]);
   if (result.getSizes() == sizes)
     return result;

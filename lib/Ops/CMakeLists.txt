@@ -66,4 +66,10 @@ rushlight_library(RushlightOps
     ATen/Unique.cpp
     ATen/View.cpp
     ATen/Windows.cpp
+    Onnx/Call.cpp
+    Onnx/Casts.cpp
+    Onnx/Control.cpp
+    Onnx/Indexing.cpp
+    Onnx/Registry.cpp
+    Onnx/Shapes.cpp
   LINKS RushlightSupport)

@@ -12,6 +12,7 @@ rushlight_mlir_library(RushlightTrace
     Inlined/Elementwise.cpp Inlined/FloatRules.cpp Inlined/IREERules.cpp
     Inlined/IntegerRules.cpp Inlined/LinalgExtRules.cpp Inlined/LinalgRules.cpp Inlined/LoopNest.cpp
     Inlined/Slices.cpp Inlined/TensorRules.cpp
+    Onnx/Element.cpp Onnx/Folding.cpp Onnx/OnnxRules.cpp
     Script/ContainerRules.cpp Script/EnvironmentRules.cpp Script/NumberRules.cpp
     Script/ObjectRules.cpp Script/StringRules.cpp
   PRECOMPILE <rushlight/Core/CoreDialect.h> <rushlight/Torch/TorchDialect.h>

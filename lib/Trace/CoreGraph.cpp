@@ -175,10 +175,32 @@ void CoreGraph::check(SymBool condition, const ops::Message &message) {
     create<core::CheckOp>(condition.asInt(), convert(message));
 }
 
+/// Whether both are the same value, or come from the same values by a few equal steps.
+static bool isComputedAlike(mlir::Value lhs, mlir::Value rhs, int stepsLeft = 6) {
+  mlir::Operation *left = lhs.getDefiningOp(), *right = rhs.getDefiningOp();
+  if (lhs == rhs || !left || !right || stepsLeft == 0)
+    return lhs == rhs;
+  auto isAlike = [&](mlir::Value first, mlir::Value second) {
+    return isComputedAlike(first, second, stepsLeft - 1);
+  };
+  return left->getName() == right->getName() && lhs.getType() == rhs.getType() &&
+         left->getNumResults() == 1 && mlir::isPure(left) &&
+         left->getAttrDictionary() == right->getAttrDictionary() &&
+         llvm::equal(left->getOperands(), right->getOperands(), isAlike);
+}
+
 SymInt CoreGraph::readInteger(Node input, Range range) {
   for (Body *body = current; body; body = body->parent)
     if (auto found = body->reads.find(unwrap(input)); found != body->reads.end())
       return found->second;
+  // Exports repeat work, such as `nonzero` of one mask, and the sizes should come out equal.
+  auto hasSameRange = [&](SymInt symbol) {
+    return symbol.getRange().min == range.min && symbol.getRange().max == range.max;
+  };
+  for (Body *body = current; body; body = body->parent)
+    for (auto [value, symbol] : body->reads)
+      if (hasSameRange(symbol) && isComputedAlike(value, unwrap(input)))
+        return symbol;
   Node value = cast(input, DType::I64);
   if (getDType(input) == DType::Bool) {
     range = {0, 1};

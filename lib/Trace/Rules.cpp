@@ -1,6 +1,7 @@
 #include "Rules.h"
 
 #include "Control/FlexAttention.h"
+#include "Onnx/OnnxRules.h"
 
 namespace rushlight::trace {
 
@@ -48,6 +49,17 @@ void Rules::addSpecialCase(llvm::StringRef name, SpecialCase specialCase) {
 }
 
 const Rule &Rules::find(Operation *op) {
+  // The name inside such an op leaves its domain open, so it is no key for the cache.
+  if (isOnnxNode(op)) {
+    Rule &rule = getOrAdd(opRules, getOnnxName(op));
+    if (!rule.evaluate && isOnnxDefined(op))
+      rule.evaluate = [this](Interpreter &interpreter, Operation *node) {
+        return evaluateOnnxNode(interpreter, node, [this](llvm::StringRef name) -> const Rule & {
+          return getOrAdd(functionRules, name);
+        });
+      };
+    return rule;
+  }
   auto wrapper = mlir::dyn_cast<torch::OperatorOp>(op);
   mlir::StringAttr name = wrapper ? wrapper.getNameAttr() : op->getName().getIdentifier();
   const Rule *&cached = (wrapper ? operatorCache : cache)[name];

@@ -1,5 +1,6 @@
 #include "Unsupported.h"
 
+#include "Onnx/OnnxRules.h"
 #include "Recording.h"
 
 namespace rushlight::trace {
@@ -30,12 +31,15 @@ void UnsupportedOps::scan(Operation *op, bool isCertain) {
     ++occurrences.count;
     if (getLine(op) < getLine(occurrences.first))
       occurrences.first = op;
+    if (llvm::StringRef node = getNodeName(op); !node.empty())
+      occurrences.nodes.push_back(node.str());
     hasCertainOp |= isCertain;
-    return;
+    if (!isOnnxNode(op))
+      return;
   }
   enqueue(moduleTrace.program.findCallee(op), isCertain && !mlir::isa<mlir::func::ConstantOp>(op));
   bool isCalculation = mlir::isa<torch::ShapeCalculateOp, torch::DtypeCalculateOp>(op);
-  bool isConditional = mlir::isa<torch::PrimIfOp, torch::PrimLoopOp>(op);
+  bool isConditional = mlir::isa<torch::PrimIfOp, torch::PrimLoopOp>(op) || isOnnxNode(op);
   for (mlir::Region &region : op->getRegions().take_front(isCalculation ? 1 : op->getNumRegions()))
     for (Operation &nested : region.getOps())
       scan(&nested, isCertain && !isConditional);
@@ -43,12 +47,18 @@ void UnsupportedOps::scan(Operation *op, bool isCertain) {
 
 std::string_view getAdvice(llvm::StringRef name) {
   if (name.starts_with("onnx."))
-    return "the program was imported from ONNX; export the PyTorch model itself, or convert the "
-           "file with torch-mlir-opt --torch-onnx-to-torch-backend-pipeline";
+    return "docs/onnx-ops.md lists the ONNX ops that are supported; export the model without the "
+           "others, or define them as docs/adding-an-op.md shows";
   if (name.starts_with("aten.") || name.starts_with("prims."))
     return "decompose it when exporting (ExportedProgram.run_decompositions), or define it as "
            "docs/adding-an-op.md shows";
   return "replace it in the model with PyTorch's own ops, and export again";
+}
+
+static std::string listNodes(llvm::ArrayRef<std::string> nodes) {
+  constexpr size_t most = 8;
+  std::string text = format("'{}'", join(nodes.take_front(most), "', '"));
+  return nodes.size() > most ? format("{} and {} more", text, nodes.size() - most) : text;
 }
 
 void UnsupportedOps::emit() const {
@@ -58,9 +68,11 @@ void UnsupportedOps::emit() const {
     std::vector<std::string> types;
     for (mlir::Type type : op->getOperandTypes())
       types.push_back(print(type));
-    Failure failure{op->getLoc(),
-                    format("{}: this op is not supported ({}, first with operands ({}))",
-                           name.str(), countOf(occurrences.count, "use"), join(types, ", "))};
+    std::string detail = occurrences.nodes.empty()
+                             ? format(", first with operands ({})", join(types, ", "))
+                             : ": " + listNodes(occurrences.nodes);
+    Failure failure{op->getLoc(), format("{}: this op is not supported ({}{})", name.str(),
+                                         countOf(occurrences.count, "use"), detail)};
     failure.kind = ErrorKind::Unsupported;
     if (std::string_view advice = getAdvice(name); givenAdvice.insert(advice).second)
       failure.notes.push_back({op->getLoc(), std::string(advice)});

@@ -18,6 +18,8 @@ public:
   struct Occurrences {
     Operation *first;
     int64_t count;
+    /// The names of those that are nodes of an ONNX model.
+    std::vector<std::string> nodes{};
   };
   const llvm::MapVector<llvm::StringRef, Occurrences> &getFound() const { return found; }
 

@@ -25,9 +25,9 @@ func.func private @never_called() {
 // -----
 
 func.func @onnx(%x: !torch.vtensor<[2],f32>) {
-  // expected-error @+2 {{onnx.Relu: this op is not supported}}
-  // expected-note @+1 {{the program was imported from ONNX}}
-  %0 = torch.operator "onnx.Relu"(%x) : (!torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32>
+  // expected-error @+2 {{onnx.StringSplit: this op is not supported}}
+  // expected-note @+1 {{lists the ONNX ops that are supported}}
+  %0 = torch.operator "onnx.StringSplit"(%x) : (!torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32>
   return
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../ATen/Compose.h"
+#include "rushlight/Ops/Onnx.h"
 
 namespace rushlight::ops::onnx {
 
@@ -62,14 +63,31 @@ int64_t getOpset();
 /// How many outputs it has, those without a name included.
 size_t getOutputCount();
 
-/// ONNX's codes for the element types that no DType stands for. Their tensors hold each element in
-/// an i8 or a u8, or as an f32 for Float4.
-enum ElementCode : int64_t { UInt4 = 21, Int4 = 22, Float4 = 23, UInt2 = 25, Int2 = 26 };
-/// ONNX's code for the element type that the text declares for an input or an output, if it does.
+Tracer &getTracer();
+
+/// ONNX's codes for the element types that no DType stands for; see `HeldType`.
+enum ElementCode : int64_t {
+  UInt16 = 4,
+  UInt32 = 12,
+  UInt64 = 13,
+  UInt4 = 21,
+  Int4 = 22,
+  Float4 = 23,
+  UInt2 = 25,
+  Int2 = 26,
+};
+/// ONNX's code for the type of a tensor's elements.
+int64_t getElementCode(const Tensor &tensor);
+/// The same for an input, unless it is left out, and for an output, if the text declares it.
 std::optional<int64_t> getInputCode(size_t index);
 std::optional<int64_t> getOutputCode(size_t index);
 /// The dtype that holds the elements of that type. Throws Error if there is none.
 DType decodeElementType(int64_t code);
+/// Notes that a tensor of that dtype has elements of that type. An output needs this only if its
+/// type is not that of the first input.
+Tensor holdAs(const Tensor &tensor, int64_t code);
+/// The op `Cast`.
+Tensor convertElements(const Tensor &tensor, int64_t code, bool saturates = true);
 
 // Small tensors that follow from constants and sizes are known at compile time, whichever
 // definitions computed them. These give their elements in row-major order.
@@ -83,6 +101,8 @@ std::optional<std::vector<double>> findFloats(const Tensor &tensor);
 Shape readIntegers(const Tensor &tensor, Range range = anyInteger);
 /// An i64 of rank 1.
 Tensor makeIntegers(const Shape &values);
+/// A constant of rank 1, of a floating-point dtype.
+Tensor makeFloats(const std::vector<double> &values, DType dtype);
 
 /// An operand of an ATen op.
 template <typename T>
@@ -121,6 +141,16 @@ std::vector<Value> callAtenForAll(std::string_view name, const Operands &...oper
 template <typename... Operands>
 Tensor aten(std::string_view name, const Operands &...operands) {
   return std::get<Tensor>(callAtenForAll(name, operands...).front());
+}
+
+/// The outputs of the newest definition of an ONNX op. The operands are in the order of its
+/// signature, and those that are left out take their defaults.
+Values callDefinition(std::string_view name, const Values &operands);
+
+/// The first output, which is a tensor: `onnxOp("Gather", table, indices, axis)`.
+template <typename... Operands>
+Tensor onnxOp(std::string_view name, const Operands &...operands) {
+  return std::get<Tensor>(callDefinition(name, {toAten(operands)...}).front());
 }
 
 } // namespace rushlight::ops::onnx

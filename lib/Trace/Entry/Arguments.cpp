@@ -1,5 +1,7 @@
 #include "Arguments.h"
 
+#include "Onnx/OnnxRules.h"
+
 #include "rushlight/Support/Wording.h"
 
 namespace rushlight::trace {
@@ -122,6 +124,8 @@ Value Declaration::declareScalar(DType dtype) {
 Value Declaration::declareValue(mlir::Type type) {
   if (auto tensor = mlir::dyn_cast<torch::TensorType>(type)) {
     mlir::Type element = tensor.getElementType();
+    if (std::optional<DType> carrier = findCarrier(source, element))
+      return holdInput(graph, as<Tensor>(declareTensor({carrier, tensor.getSizes()})), element);
     return declareTensor(
         {element ? std::optional(convertDType(element)) : std::nullopt, tensor.getSizes()});
   }

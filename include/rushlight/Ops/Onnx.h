@@ -64,6 +64,8 @@ public:
   /// The same elements, with another note or none.
   virtual Tensor withHeldType(const Tensor &tensor, const HeldType *type) = 0;
   virtual std::optional<int64_t> getDeclaredCode(size_t output) = 0;
+  /// Lets the matmul that gave `product` round its left operand to int8, by blocks.
+  virtual void allowRoundingLeft(const Tensor &product) = 0;
 
   /// These are `prim.If` and `prim.Loop`, with functions for their regions.
   virtual Values branch(SymBool condition, const std::function<Values(bool taken)> &run) = 0;

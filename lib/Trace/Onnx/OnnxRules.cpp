@@ -4,6 +4,7 @@
 #include "Control/RuntimeList.h"
 #include "Folding.h"
 
+#include "rushlight/Core/Rounding.h"
 #include "rushlight/Ops/Compute.h"
 #include "rushlight/Ops/Onnx.h"
 #include "rushlight/Ops/Views.h"
@@ -170,6 +171,11 @@ public:
     return trace::withHeldType(graph, tensor, type);
   }
   std::optional<int64_t> getDeclaredCode(size_t output) override;
+  void allowRoundingLeft(const Tensor &product) override {
+    unwrap(product.read())
+        .getDefiningOp()
+        ->setDiscardableAttr(core::allowsRoundingAttrName, mlir::UnitAttr::get(node->getContext()));
+  }
 
   Values branch(SymBool condition, const std::function<Values(bool)> &run) override;
   Values loop(SymInt limit, const Values &values,

@@ -13,6 +13,7 @@ dependencies:
   - graphviz
   - gtest
   - fmt
+  - libprotobuf
   - libzip
   - lit=22.1
   - lld=22.1
@@ -21,4 +22,5 @@ dependencies:
   - ninja
   - nlohmann_json
   - openmpi
+  - python
   - zlib

@@ -10,6 +10,7 @@ nav:
   - Using it:
       - python.md
       - command-line.md
+      - onnx.md
       - gpu.md
       - generation.md
       - models.md

@@ -50,6 +50,8 @@ if(NOT MLIR_FOUND)
     "  conda env create --file environment.yml && conda activate rushlight\n")
 endif()
 
+include(cmake/OnnxSchema.cmake)
+
 add_library(RushlightMLIR INTERFACE)
 target_include_directories(RushlightMLIR INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(RushlightMLIR SYSTEM INTERFACE

@@ -24,10 +24,14 @@ endforeach()
 
 # The notices of the Debian packages whose code we link, or whose libraries auditwheel adds.
 set(notices ${SKBUILD_METADATA_DIR}/licenses/bundled)
-foreach(package IN ITEMS libbz2-1.0 libcli11-dev libfmt9 liblld-22-dev libmlir-22-dev libssl3
-                         libzip4 libzstd1 llvm-22-dev nlohmann-json3-dev)
+foreach(package IN ITEMS libbz2-1.0 libcli11-dev libfmt9 liblld-22-dev libmlir-22-dev
+                         libprotobuf-lite32 libssl3 libzip4 libzstd1 llvm-22-dev nlohmann-json3-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION ${notices} RENAME ${package}.txt)
 endforeach()
 file(GLOB notice ${NB_DIR}-*.dist-info/licenses/LICENSE)
 install(FILES "${notice}" DESTINATION ${notices} RENAME nanobind.txt)
+foreach(name IN ITEMS LICENSE NOTICE)
+  file(GLOB notice ${onnx_package}-*.dist-info/licenses/${name})
+  install(FILES "${notice}" DESTINATION ${notices} RENAME onnx-${name}.txt)
+endforeach()

@@ -16,7 +16,7 @@ build_packages=(
   cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools liblld-22-dev
   libmlir-22-dev mlir-22-tools zlib1g-dev libzstd-dev
   libcli11-dev libdlpack-dev libfmt-dev libgtest-dev libzip-dev nlohmann-json3-dev
-  libopenmpi-dev openmpi-bin
+  libprotobuf-dev protobuf-compiler libopenmpi-dev openmpi-bin
 )
 python_packages=(
   numpy safetensors transformers onnx onnxruntime onnxscript pytest pytest-xdist ruff mypy expecttest
@@ -88,9 +88,15 @@ use_preset() {
     export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0:use_sigaltstack=0
 }
 
+# The build takes ONNX's schema from its Python package; see cmake/OnnxSchema.cmake.
+install_onnx_schema() {
+  compgen -G "$oracle/lib/*/site-packages/onnx" >/dev/null || (use_tools --no-deps 'onnx>=1.24')
+}
+
 # Builds the given targets, or all.
 build() {
   install_packages "${build_packages[@]}"
+  install_onnx_schema
   say "Building in $build_folder"
   if ! cmake --preset "$preset" --log-level=WARNING "${cmake_flags[@]}" >/dev/null; then
     name_requirements

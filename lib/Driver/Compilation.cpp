@@ -2,6 +2,8 @@
 
 #include "Diagnostics.h"
 #include "rushlight/Core/ErrorKinds.h"
+#include "rushlight/Onnx/Model.h"
+#include "rushlight/Onnx/Reader.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
 #include "rushlight/Support/Printable.h"
 
@@ -50,9 +52,13 @@ void Compilation::proceedIf(bool hasSucceeded) {
 mlir::OwningOpRef<mlir::ModuleOp> Compilation::read(const Source &source,
                                                     torch::ReadOptions readOptions) {
   readOptions.moduleNumber = options.moduleNumber;
+  if (onnx::isModel(source) && options.moduleNumber > 1)
+    fail("--nth-module: an ONNX file holds one program");
   mlir::OwningOpRef<mlir::ModuleOp> module =
-      torch::readProgram(llvm::MemoryBuffer::getMemBuffer(source.getBytes(), source.name), sources,
-                         context, readOptions);
+      onnx::isModel(source)
+          ? onnx::readModel(source, context, readOptions.keepResultNames)
+          : torch::readProgram(llvm::MemoryBuffer::getMemBuffer(source.getBytes(), source.name),
+                               sources, context, readOptions);
   proceedIf(bool(module));
   if (sources.getNumBuffers() > 0)
     if (std::string lowered = torch::explainLoweredText(sources.getMemoryBuffer(1)->getBuffer());
@@ -71,6 +77,8 @@ void Compilation::advance(mlir::ModuleOp module, const PipelineOptions &pipeline
 }
 
 std::string Compilation::readName(mlir::BlockArgument argument) {
+  if (llvm::StringRef name = onnx::getInputName(argument); !name.empty())
+    return name.str();
   auto place = argument.getLoc()->findInstanceOf<mlir::FileLineColLoc>();
   if (!place || sources.getNumBuffers() == 0)
     return {};

@@ -1,5 +1,6 @@
 #include "Diagnostics.h"
 
+#include "rushlight/Core/PassSupport.h"
 #include "rushlight/Support/Format.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -31,14 +32,10 @@ std::string rushlight::render(const mlir::Diagnostic &diagnostic, const llvm::So
       places.push_back(place);
     return mlir::WalkResult::advance();
   });
-  auto prefix = [](mlir::FileLineColLoc place) {
-    if (place.getLine() == 0)
-      return format("{}: ", place.getFilename().str());
-    return format("{}:{}:{}: ", place.getFilename().str(), place.getLine(), place.getColumn());
-  };
+  auto prefix = [](mlir::Location place) { return core::describe(place) + ": "; };
   bool isNote = diagnostic.getSeverity() == mlir::DiagnosticSeverity::Note ||
                 diagnostic.getSeverity() == mlir::DiagnosticSeverity::Remark;
-  std::string text = format("{}{}: {}\n", places.empty() ? "" : prefix(places[0]),
+  std::string text = format("{}{}: {}\n", places.empty() ? "" : prefix(diagnostic.getLocation()),
                             isNote ? "note" : "error", diagnostic.str());
   if (!isNote && !places.empty())
     text += quote(sources, places[0]);

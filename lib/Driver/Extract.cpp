@@ -1,6 +1,8 @@
 #include "rushlight/Driver/Extract.h"
 
 #include "rushlight/Driver/Compilation.h"
+#include "rushlight/Onnx/Model.h"
+#include "rushlight/Onnx/Reader.h"
 #include "rushlight/Support/Error.h"
 #include "rushlight/Support/Printable.h"
 #include "rushlight/Torch/Writer.h"
@@ -38,6 +40,9 @@ ExtractedProgram rushlight::extractProgram(const ProgramFile &program,
       compilation.read(program.source, {.salvage = options.salvage, .keepResultNames = true});
   std::optional<Extraction> extraction = extractValues(*module, getTraceOptions(options));
   compilation.proceedIf(extraction.has_value());
+
+  if (onnx::isModel(program.source))
+    onnx::embedWeights(*module, program.weights);
 
   ExtractedProgram extracted;
   if (extraction->fails)

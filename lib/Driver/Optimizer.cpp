@@ -2,9 +2,13 @@
 /// the parser.
 #include "rushlight/Driver/Optimizer.h"
 
+#include "Diagnostics.h"
 #include "rushlight/Driver/Pipeline.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Formats/Saving.h"
+#include "rushlight/Onnx/Model.h"
+#include "rushlight/Onnx/Reader.h"
+#include "rushlight/Support/Printable.h"
 #include "rushlight/Torch/Reader.h"
 #include "rushlight/Torch/Writer.h"
 
@@ -35,6 +39,8 @@ public:
 private:
   LogicalResult processChunk(const llvm::MemoryBuffer &chunk, llvm::MemoryBufferRef file,
                              llvm::raw_ostream &output);
+  LogicalResult processOnnx(llvm::MemoryBufferRef file, const std::string &inputPath,
+                            const std::string &outputPath, llvm::raw_ostream &output);
   LogicalResult transformAndPrint(mlir::ModuleOp module, llvm::raw_ostream &output);
 
   const mlir::DialectRegistry &registry;
@@ -94,6 +100,29 @@ LogicalResult Optimizer::processChunk(const llvm::MemoryBuffer &chunk, llvm::Mem
   return handler.verify();
 }
 
+/// The weights go into the module, as they do in torch-mlir's importer.
+LogicalResult Optimizer::processOnnx(llvm::MemoryBufferRef file, const std::string &inputPath,
+                                     const std::string &outputPath, llvm::raw_ostream &output) try {
+  using namespace rushlight;
+  ProgramFile program{Source::copy(file.getBufferIdentifier().str(), file.getBuffer())};
+  WeightStore externalData;
+  onnx::openModel(program, inputPath, externalData);
+  if (isOrigin(outputPath, program, externalData))
+    fail("writing {} would overwrite the program's weights", outputPath);
+  mlir::MLIRContext context(registry);
+  context.printOpOnDiagnostic(false);
+  mlir::ScopedDiagnosticHandler handler(&context, [](mlir::Diagnostic &diagnostic) {
+    llvm::errs() << makeLinesPrintable(render(diagnostic, llvm::SourceMgr()));
+  });
+  auto module = onnx::readModel(program.source, context, readOptions.keepResultNames);
+  if (!module)
+    return mlir::failure();
+  onnx::embedWeights(*module, program.weights);
+  return transformAndPrint(*module, output);
+} catch (const rushlight::Error &error) {
+  return reportError(rushlight::makePrintable(error.what()));
+}
+
 LogicalResult Optimizer::run(const std::string &inputPath, const std::string &outputPath) {
   if (config.shouldShowDialects()) {
     llvm::outs() << "Available Dialects: " << llvm::join(registry.getDialectNames(), ",") << '\n';
@@ -120,8 +149,11 @@ LogicalResult Optimizer::run(const std::string &inputPath, const std::string &ou
   llvm::raw_string_ostream stream(result);
   auto process = [&](std::unique_ptr<llvm::MemoryBuffer> chunk, const llvm::MemoryBufferRef &file,
                      llvm::raw_ostream &output) { return processChunk(*chunk, file, output); };
-  if (failed(mlir::splitAndProcessBuffer(std::move(input), process, stream,
-                                         config.inputSplitMarker(), config.outputSplitMarker())))
+  bool isOnnx = rushlight::identifyContents(input->getBuffer()) == rushlight::FileKind::Onnx;
+  if (failed(isOnnx ? processOnnx(*input, inputPath, outputPath, stream)
+                    : mlir::splitAndProcessBuffer(std::move(input), process, stream,
+                                                  config.inputSplitMarker(),
+                                                  config.outputSplitMarker())))
     return mlir::failure();
   // Passes may have printed there already, through the same buffer.
   if (outputPath == "-") {

@@ -4,6 +4,7 @@
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Support/Format.h"
+#include "rushlight/Torch/Annotations.h"
 #include "rushlight/Torch/Reader.h"
 #include "rushlight/Torch/TorchDialect.h"
 
@@ -87,6 +88,12 @@ static std::optional<HostTensor> copyData(Operation *op, mlir::ElementsAttr data
   return tensor;
 }
 
+/// ONNX counts single 4-bit floats, so they have no dtype here.
+static bool isOnnxWeight(mlir::ElementsAttr data) {
+  return data.getNumElements() > torch::maxKnownOnnxElements &&
+         !mlir::isa<mlir::Float4E2M1FNType>(data.getElementType());
+}
+
 /// Data in a function is fresh each time its op runs, whereas a weight would remember writes.
 static void copyOnEachRun(torch::NonValueTensorLiteralOp literal, DType dtype) {
   mlir::OpBuilder builder(literal);
@@ -113,8 +120,10 @@ std::vector<EmbeddedWeight> exporter::externalizeLiterals(mlir::ModuleOp module)
   llvm::DenseMap<std::pair<mlir::Attribute, mlir::Type>, mlir::Attribute> moved;
   std::vector<EmbeddedWeight> weights;
   module.walk([&](Operation *op) {
-    llvm::StringRef name = op->hasAttr("value") ? "value" : "initial_value";
+    llvm::StringRef name = torch::getPayloadName(op);
     auto data = op->getAttrOfType<mlir::ElementsAttr>(name);
+    if (data && name == torch::onnxValueAttrName && !isOnnxWeight(data))
+      return;
     std::optional<HostTensor> tensor =
         data && !op->hasAttr(torch::keyAttrName) ? copyData(op, data) : std::nullopt;
     if (!tensor)

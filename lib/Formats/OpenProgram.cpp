@@ -47,8 +47,12 @@ static ProgramFile readProgram(const std::string &path) {
   if (path != "-" && identifyFile(path) == FileKind::Rush)
     return readRushFile(InputFile(path), /*takesCode=*/path.ends_with(".rush"));
   Source source = readSource(path);
-  if (identifyContents(source.getBytes()) == FileKind::Rush)
+  FileKind kind = identifyContents(source.getBytes());
+  if (kind == FileKind::Rush)
     fail("a .rush file cannot be read from a pipe; give its name");
+  if (kind == FileKind::Other && path.ends_with(".onnx"))
+    fail("{}: this ONNX file is cut off or damaged: {}", path,
+         source.size == 0 ? "it is empty" : "it does not start as a model does");
   return {std::move(source)};
 }
 

@@ -92,9 +92,10 @@ void rushlight::stripFolders(ProgramFile &program) {
   Source &source = program.source;
   if (source.name.starts_with('/'))
     source.name.erase(0, source.name.rfind('/') + 1);
-  // Bytecode and UTF-16 have zero bytes, and would not survive the editing.
-  if (std::string_view text = source.getBytes();
-      text.find("\"/") != text.npos && text.find('\0') == text.npos)
+  // Bytecode and UTF-16 have zero bytes. Like ONNX, they would not survive the editing.
+  if (std::string_view text = source.getBytes(); text.find("\"/") != text.npos &&
+                                                 text.find('\0') == text.npos &&
+                                                 identifyContents(text) != FileKind::Onnx)
     source = Source::copy(source.name, stripFolders(text));
   Plan &plan = program.compiled->plan;
   for (WeightSpec &weight : plan.weights)

@@ -3,6 +3,7 @@
 using namespace rushlight;
 
 const CompilerLibrary rushlightCompiler = {
+    .openModel = onnx::openModel,
     .compileProgram = compileProgram,
     .exportProgram = exportProgram,
     .listKernels = listKernels,

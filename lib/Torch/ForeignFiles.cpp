@@ -63,11 +63,6 @@ std::string explainForeignFile(StringRef bytes) {
     return explainWeights("an IREE parameter archive");
   case FileKind::Pickle:
     return explainPickle("a Python pickle");
-  case FileKind::Onnx:
-    return format("this is an ONNX model, and Rushlight takes the Torch dialect. From the PyTorch "
-                  "model, {}; or convert this file with torch-mlir-import-onnx and then "
-                  "torch-mlir-opt --torch-onnx-to-torch-backend-pipeline",
-                  howToExport);
   case FileKind::Gzip:
     return "this file is compressed with gzip; unpack it, or pipe it from zcat and give - as the "
            "program";

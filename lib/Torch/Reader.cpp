@@ -6,6 +6,7 @@
 #include "Text/Decode.h"
 #include "TextReader.h"
 #include "WeightKeys.h"
+#include "rushlight/Torch/Annotations.h"
 #include "rushlight/Torch/TorchDialect.h"
 
 #include <llvm/ADT/ScopeExit.h>
@@ -31,15 +32,13 @@ static mlir::OwningOpRef<ModuleOp> takeModule(mlir::Block &block, mlir::Location
 static void nameResultsAsPrinted(ModuleOp module) {
   mlir::AsmState state(module, mlir::OpPrintingFlags().assumeVerified());
   module.walk([&](mlir::Operation *op) {
-    llvm::SmallVector<mlir::Attribute> names;
+    llvm::SmallVector<std::string> names;
     for (mlir::Value result : op->getResults()) {
-      std::string name;
-      llvm::raw_string_ostream text(name);
+      llvm::raw_string_ostream text(names.emplace_back());
       result.printAsOperand(text, state);
-      names.push_back(mlir::StringAttr::get(op->getContext(), name));
     }
     if (!names.empty() && !op->hasAttr(resultNamesAttrName))
-      op->setAttr(resultNamesAttrName, mlir::ArrayAttr::get(op->getContext(), names));
+      setResultNames(op, names);
   });
 }
 
@@ -101,6 +100,11 @@ llvm::StringRef getResultName(mlir::OpResult result) {
     return {};
   auto name = mlir::dyn_cast<mlir::StringAttr>(names[result.getResultNumber()]);
   return name ? name.getValue() : "";
+}
+
+void setResultNames(mlir::Operation *op, llvm::ArrayRef<std::string> names) {
+  op->setAttr(resultNamesAttrName,
+              mlir::Builder(op).getStrArrayAttr(llvm::to_vector_of<llvm::StringRef>(names)));
 }
 
 } // namespace rushlight::torch

@@ -1,5 +1,6 @@
 #include "WeightKeys.h"
 
+#include "rushlight/Torch/Annotations.h"
 #include "rushlight/Torch/IREEDialects.h"
 #include "rushlight/Torch/Reader.h"
 
@@ -13,10 +14,13 @@ using mlir::Operation;
 
 namespace rushlight::torch {
 
-mlir::Attribute getPayload(Operation *op) {
-  mlir::Attribute value = op->getAttr("value");
-  return value ? value : op->getAttr("initial_value");
+llvm::StringRef getPayloadName(Operation *op) {
+  if (auto named = mlir::dyn_cast<OperatorOp>(op); named && named.getName() == "onnx.Constant")
+    return onnxValueAttrName;
+  return op->getAttr("value") ? "value" : "initial_value";
 }
+
+mlir::Attribute getPayload(Operation *op) { return op->getAttr(getPayloadName(op)); }
 
 static void setKey(Operation *op, const llvm::Twine &key) {
   if (!op->hasAttr(keyAttrName))
@@ -64,7 +68,8 @@ static void assignSlotPaths(NnModuleOp root) {
 
 static mlir::LogicalResult checkSize(Operation *op, mlir::DenseResourceElementsAttr resource) {
   std::optional<DType> dtype = getDType(resource.getElementType());
-  if (!dtype)
+  // ONNX counts single 4-bit floats, where PyTorch counts pairs.
+  if (!dtype || (dtype == DType::F4E2M1FNx2 && mlir::isa<OperatorOp>(op)))
     return mlir::success();
   std::optional<int64_t> needed = getByteSize(*dtype);
   for (int64_t size : resource.getType().getShape())
@@ -108,7 +113,7 @@ void spellOutWeightKeys(mlir::ModuleOp module) {
       if (!handles.contains(key))
         handles.emplace(key, Handle::getManagerInterface(op->getContext()).insert(key.getValue()));
       resource = mlir::DenseResourceElementsAttr::get(resource.getType(), handles.at(key));
-      op->setAttr(op->getAttr("value") ? "value" : "initial_value", resource);
+      op->setAttr(getPayloadName(op), resource);
     }
     // The attribute stays where another resource already has the key for its name.
     if (key && resource && resource.getRawHandle().getKey() == key.getValue())

@@ -14,6 +14,10 @@ using namespace rushlight;
 using namespace rushlight::python;
 namespace nb = nanobind;
 
+static void openModel(Session &session, const std::string &path) {
+  rushlightCompiler.openModel(session.file, path, session.givenWeights);
+}
+
 static Session compile(const Session &session, const BuildOptions &wanted, bool takesAllPublic,
                        bool usesCache, int threads) {
   auto outcome = std::make_shared<Session>(session);
@@ -68,6 +72,7 @@ static nb::list listBlockFormats() {
 NB_MODULE(_compiler, module) {
   // It defines the types, and what becomes of errors.
   nb::module_::import_("rushlight._native");
+  module.def("open_model", openModel, nb::call_guard<nb::gil_scoped_release>());
   module.def("compile", compile);
   defineDebugging(module);
   module.def("export", exportText, nb::call_guard<nb::gil_scoped_release>());

@@ -10,6 +10,7 @@
 #include "rushlight/Formats/PrivatePaths.h"
 #include "rushlight/Formats/Release.h"
 #include "rushlight/Formats/Saving.h"
+#include "rushlight/Onnx/Model.h"
 #include "rushlight/Runtime/Cpu/CpuFeatures.h"
 #include "rushlight/Runtime/Cpu/Launcher.h"
 #include "rushlight/Runtime/Cpu/ThreadPool.h"
@@ -193,6 +194,10 @@ static void defineSession(nb::module_ &module) {
       .def_prop_ro("returns", [](const Session &self) { return self.file.options.returns; })
       .def_prop_ro("has_embedded_weights",
                    [](const Session &self) { return !self.file.weights.empty(); })
+      .def_prop_ro("is_onnx", [](const Session &self) { return onnx::isModel(self.file.source); })
+      .def_prop_ro(
+          "needs_onnx_reader",
+          [](const Session &self) { return onnx::needsOpening(self.file, self.givenWeights); })
       .def_prop_ro("names_devices",
                    [](const Session &self) { return namesDevices(self.file.source); })
       .def("choose_device",

@@ -1,5 +1,6 @@
 """The machine code of one function, as something that Python can call."""
 
+import json
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -32,9 +33,19 @@ class ValueSpec:
 def _name_inputs(session: _native.Session, number: int) -> list[str]:
     """The names in the source, if all of them can serve as keywords."""
     names = session.input_names[session.functions[number]]
-    if len(set(names)) == len(names) and all(name.isidentifier() for name in names):
+    # Any name in an ONNX model will do, as its callers have their inputs in a dict.
+    are_keywords = session.is_onnx or all(name.isidentifier() for name in names)
+    if are_keywords and len(set(names)) == len(names):
         return names
     return [f"arg{index}" for index in range(len(names))]
+
+
+def _name_outputs(session: _native.Session, count: int) -> list[str]:
+    """Those of an ONNX model, or else none."""
+    if session.returns or "outputs.json" not in session.attachments:
+        return []
+    names: list[str] = json.loads(session.read_attachment("outputs.json"))
+    return names if len(names) == count else []
 
 
 def _describe(names: Sequence[str], descriptions: Sequence[Any]) -> tuple[ValueSpec, ...]:
@@ -84,7 +95,8 @@ class Code:
         )
         names = self.interface.parameters.name_values()
         self.inputs = _describe(names, inputs)
-        self.outputs = _describe(self.interface.result.name_values(), results)
+        names = _name_outputs(session, len(results)) or self.interface.result.name_values()
+        self.outputs = _describe(names, results)
         self._written = [index for index, spec in enumerate(self.inputs) if spec.is_written]
 
     def connect(self) -> Callable[..., Sequence[Any]]:

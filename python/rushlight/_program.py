@@ -154,7 +154,7 @@ def list_functions(program: Program) -> list[str]:
 
 
 def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadFlags]) -> Program:
-    """Loads a Torch-dialect, `.pt2` or `.rush` file, and compiles it if need be.
+    """Loads a Torch-dialect, `.onnx`, `.pt2` or `.rush` file, and compiles it if need be.
 
     `parameters` holds the weights: a path, a list of paths (each may start with "SCOPE="), or a
     dict of arrays, which are copied. Under mpirun, a program that is placed on several devices is
@@ -169,6 +169,10 @@ def load(path: Path, parameters: Parameters | None = None, **flags: Unpack[LoadF
     is_exported = _pt2.is_exported_program(path)
     session = _pt2.open_exported_program(path) if is_exported else _native.Session.open(path)
     add_weights(session, parameters, flags.get("random_weights", False))
+    if session.needs_onnx_reader:
+        from . import _compiler
+
+        _compiler.open_model(session, path)
     # A saved interface nests the function's own results, and not values in their place.
     is_nested = session.python_interface and not flags.get("returns") and not session.returns
     interface = Interface.loads(session.python_interface) if is_nested else None

@@ -14,10 +14,13 @@ if(RUSHLIGHT_BUILD_FUZZERS)
   # Unlike -fsanitize=fuzzer-no-link, this need not match the precompiled header.
   set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp,indirect-calls)
   target_compile_options(RushlightFormats PRIVATE ${coverage})
+  target_compile_options(RushlightOnnx PRIVATE ${coverage})
+  target_compile_options(RushlightOnnxSchema PRIVATE ${coverage})
   target_compile_options(RushlightTorch PRIVATE ${coverage})
 endif()
 
 rushlight_fuzzer(text TextFuzzer.cpp RushlightTorch)
+rushlight_fuzzer(onnx OnnxFuzzer.cpp RushlightOnnx)
 rushlight_fuzzer(rush RushFuzzer.cpp RushlightFormats)
 foreach(format IN ITEMS Gguf Irpa Npy Npz Safetensors SafetensorsIndex)
   string(TOLOWER ${format} name)

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import runpy
 import struct
 import subprocess
 import sys
@@ -88,6 +89,11 @@ def list_text():
                 yield text.encode()
 
 
+def list_onnx():
+    samples = runpy.run_path(str(TESTS / "python/onnx_files.py"))["list_samples"]()
+    return (model.SerializeToString() for model in samples)
+
+
 def main(executable, folder):
     scratch = folder / "scratch"
     seeds = {
@@ -98,6 +104,7 @@ def main(executable, folder):
         "gguf": list_gguf(scratch),
         "irpa": list_irpa(scratch),
         "rush": list_rush(executable),
+        "onnx": list_onnx(),
         "text": list_text(),
     }
     for name, files in seeds.items():

@@ -181,14 +181,16 @@ def test_what_the_wheel_holds(wheel, installed):
     notices = " ".join(path.name for path in information.glob("licenses/bundled/*"))
     added = re.findall(r"rushlight\.libs/(lib\w+)", " ".join(names))
     assert "libzip" in added
-    for name in [*added, "llvm", "mlir", "lld", "nanobind", "cli11", "json"]:
+    for name in [*added, "llvm", "mlir", "lld", "nanobind", "cli11", "json", "onnx"]:
         assert name.replace("libcrypto", "libssl") in notices
 
     for binary in [*package.rglob("*.so"), *package.glob("bin/*")]:
-        assert not re.search("llvm|mlir|3lld", " ".join(list_exports(binary)), re.IGNORECASE)
+        assert not re.search(
+            "llvm|mlir|3lld|protobuf", " ".join(list_exports(binary)), re.IGNORECASE
+        )
 
 
-# Each compiles something with its own LLVM or MLIR.
+# Each compiles something with its own LLVM or MLIR, or reads a model with its own protobuf.
 USERS_OF_LLVM = {
     "rushlight": f"""
 import numpy, rushlight
@@ -207,6 +209,14 @@ assert "st.global" in triton.compile(source, target=target).asm["ptx"]
     "jax": """
 import jax
 assert jax.jit(lambda x: x * x + 1)(3.0) == 10
+""",
+    "onnx": """
+import numpy, onnx.parser, onnxruntime, rushlight
+text = '<ir_version: 9, opset_import: ["": 18]> net (float[2] x) => (float[2] y) { y = Neg(x) }'
+onnx.save(onnx.parser.parse_model(text), "model.onnx")
+x = numpy.ones(2, "f4")
+(expected,) = onnxruntime.InferenceSession("model.onnx").run(None, {"x": x})
+assert (rushlight.load("model.onnx")(x) == expected).all()
 """,
     "iree": """
 from iree.compiler import ir

@@ -5,7 +5,6 @@ import pickle
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from safetensors.numpy import save_file
@@ -52,10 +51,6 @@ def test_rush_file_remembers_its_program(rushlight):
     assert "2xf32=0 2" in rushlight("run", "model.rush", "--input=2xf32=-1 2", "-O0").stdout
 
 
-def write_onnx(path):
-    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "empty", [], [])), path)
-
-
 def write_export(path):
     with path.open("wb") as file:
         torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), file)
@@ -67,7 +62,6 @@ def write_npz(path):
 
 
 FOREIGN = {
-    "an ONNX model": write_onnx,
     "a .pt2 archive": write_export,
     "a TorchScript archive": lambda path: torch.jit._script.script(torch.nn.ReLU()).save(path),
     "a checkpoint of torch.save": lambda path: torch.save({"a": torch.ones(2)}, path),

@@ -203,7 +203,7 @@ static void addProgramFlags(CLI::App &command, Options &options) {
   };
   CompileOptions &compile = options.compile;
   command.add_option_function<std::string>(
-      "PROGRAM", setProgram, "A Torch-dialect, .pt2 or .rush file, or - for standard input");
+      "PROGRAM", setProgram, "A Torch-dialect, .onnx, .pt2 or .rush file, or - for standard input");
   Flags flags(command, "Program");
   flags.addValue("--module", "PROGRAM", "Another way to name the program", setProgram);
   flags.addValue("--flagfile", "FILE", "Read more arguments from a file, one on each line",

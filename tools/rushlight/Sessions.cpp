@@ -2,6 +2,7 @@
 
 #include "Console.h"
 #include "ExportedProgram.h"
+#include "Installation.h"
 #include "rushlight/Runtime/Cuda/CudaDevice.h"
 
 using namespace rushlight;
@@ -14,6 +15,8 @@ Session tool::openSession(const Options &options) {
                    .advice = "name a file with --parameters=FILE, or use --random-weights"});
   for (const std::string &spec : options.parameters)
     session.addParameters(spec);
+  if (onnx::needsOpening(session.file, session.givenWeights))
+    getCompiler().openModel(session.file, path, session.givenWeights);
   return session;
 }
 

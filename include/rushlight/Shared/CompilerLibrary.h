@@ -7,12 +7,14 @@
 #include "rushlight/Driver/Optimizer.h"
 #include "rushlight/Inspect/Drawing.h"
 #include "rushlight/Inspect/InspectionReport.h"
+#include "rushlight/Onnx/Model.h"
 #include "rushlight/Ops/Catalog.h"
 
 namespace rushlight {
 
 /// Each member points to the function of its name.
 struct CompilerLibrary {
+  decltype(&onnx::openModel) openModel;
   decltype(&rushlight::compileProgram) compileProgram;
   decltype(&rushlight::exportProgram) exportProgram;
   decltype(&rushlight::listKernels) listKernels;

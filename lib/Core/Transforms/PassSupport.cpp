@@ -69,6 +69,13 @@ std::string core::describe(mlir::Location location) {
   auto position = location->findInstanceOf<mlir::FileLineColLoc>();
   if (!position)
     return {};
+  // An ONNX file has no lines, but its nodes have names.
+  if (position.getLine() == 0) {
+    auto node = location->findInstanceOf<mlir::NameLoc>();
+    return position.getFilename().str() + (node && node.getChildLoc() == position
+                                               ? format(": node '{}'", node.getName().str())
+                                               : "");
+  }
   return format("{}:{}:{}", position.getFilename().str(), position.getLine(), position.getColumn());
 }
 

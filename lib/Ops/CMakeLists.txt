@@ -66,10 +66,24 @@ rushlight_library(RushlightOps
     ATen/Unique.cpp
     ATen/View.cpp
     ATen/Windows.cpp
+    Onnx/Activation.cpp
+    Onnx/Arithmetic.cpp
     Onnx/Call.cpp
     Onnx/Casts.cpp
     Onnx/Control.cpp
+    Onnx/Detection.cpp
+    Onnx/Features.cpp
     Onnx/Indexing.cpp
+    Onnx/Normalization.cpp
+    Onnx/Pooling.cpp
+    Onnx/Products.cpp
+    Onnx/Random.cpp
+    Onnx/Rearrangement.cpp
+    Onnx/Recurrent.cpp
+    Onnx/Reduction.cpp
     Onnx/Registry.cpp
+    Onnx/Resampling.cpp
     Onnx/Shapes.cpp
+    Onnx/Signal.cpp
+    Onnx/Training.cpp
   LINKS RushlightSupport)

@@ -187,12 +187,19 @@ static Tensor withStridesOf(const Tensor &result, const Tensor &input, const Ten
   return result.copy(getStridesOfCopy(result, follows ? format : MemoryFormat::Contiguous));
 }
 
+Tensor ops::convolvePadded(const Tensor &input, const Tensor &weight, const OptionalTensor &bias,
+                           const Shape &stride, const Shape &before, const Shape &after,
+                           const Shape &dilation, const std::optional<Shape> &outputPadding,
+                           SymInt groups) {
+  Layer layer(input, weight, stride, before, after, dilation, outputPadding, groups);
+  return withStridesOf(layer.run(bias), input, weight);
+}
+
 static Tensor convolution(const Tensor &input, const Tensor &weight, const OptionalTensor &bias,
                           const Shape &stride, const Shape &padding, const Shape &dilation,
                           bool isTransposed, const Shape &outputPadding, SymInt groups) {
-  Layer layer(input, weight, stride, padding, padding, dilation,
-              isTransposed ? std::optional(outputPadding) : std::nullopt, groups);
-  return withStridesOf(layer.run(bias), input, weight);
+  return convolvePadded(input, weight, bias, stride, padding, padding, dilation,
+                        isTransposed ? std::optional(outputPadding) : std::nullopt, groups);
 }
 
 static Gradients convolutionBackward(const Tensor &given, const Tensor &input, const Tensor &weight,
@@ -241,9 +248,9 @@ static Tensor convWithMode(const Tensor &input, const Tensor &weight, const Opti
     before.push_back(floorDiv(total, 2));
     after.push_back(total - before.back());
   }
-  Tensor x = addBatch(input, Dims);
-  Layer layer(x, weight, stride, before, after, dilation, std::nullopt, groups);
-  return restoreBatch(withStridesOf(layer.run(bias), x, weight), input, Dims);
+  return restoreBatch(convolvePadded(addBatch(input, Dims), weight, bias, stride, before, after,
+                                     dilation, std::nullopt, groups),
+                      input, Dims);
 }
 
 template <int Dims>

@@ -1,5 +1,6 @@
 /// torchvision's ops on boxes.
-#include "rushlight/Ops/Define.h"
+#include "Detection.h"
+
 #include "rushlight/Ops/Loops.h"
 
 using namespace rushlight;
@@ -99,9 +100,10 @@ static Tensor getBinIndices(SymInt bins) {
   return unsqueeze(iota(bins), 1);
 }
 
-/// Each bin is the mean of evenly spaced samples, and each sample blends two pixels.
+/// Each bin has evenly spaced samples, and each sample blends two pixels. If the bin is not their
+/// mean, it fills up its taps by repeating its last sample.
 static BinTaps sampleBins(const Regions &regions, int axis, SymInt bins, int64_t ratio,
-                          bool isAligned) {
+                          bool isAligned, bool isMean) {
   Tensor start = regions.getStarts(axis) - (isAligned ? 0.5 : 0);
   Tensor length = (regions.getEnds(axis) - (isAligned ? 0.5 : 0)) - start;
   Tensor bin = (isAligned ? length : maximum(length, 1)) / bins;
@@ -111,27 +113,36 @@ static BinTaps sampleBins(const Regions &regions, int axis, SymInt bins, int64_t
   Tensor taps = iota(2 * (ratio > 0 ? SymInt(ratio) : findMost(samples.to(DType::I64))));
   Tensor sample = apply(MapKind::ShiftRight, {taps, Operand(1)}).to(dtype),
          isUpper = equal(taps & 1, 1);
+  if (!isMean)
+    sample = minimum(sample, samples - 1);
   Tensor place = start + getBinIndices(bins) * bin + (sample + 0.5) * bin / samples;
   SymInt extent = regions.getExtent(axis);
   Tensor isUsed = (sample < samples) & (place >= -1) & (place <= extent);
   Tensor within = where(isUsed, clamp(place, 0, extent - 1), 0), lower = floor(within);
+  Tensor weights = where(isUpper, within - lower, 1 - (within - lower));
   return {minimum(lower.to(DType::I64) + isUpper, extent - 1), isUsed,
-          where(isUpper, within - lower, 1 - (within - lower)) / samples};
+          isMean ? weights / samples : weights};
 }
 
 static Grid sampleRegions(const Regions &regions, SymInt rows, SymInt columns, int64_t ratio,
+                          bool isAligned, bool isMean = true) {
+  return {regions, sampleBins(regions, 0, rows, ratio, isAligned, isMean),
+          sampleBins(regions, 1, columns, ratio, isAligned, isMean)};
+}
+
+Tensor ops::reduceRegions(Combiner combiner, const Tensor &input, const Tensor &boxes,
+                          const Operand &spatialScale, SymInt rows, SymInt columns, int64_t ratio,
                           bool isAligned) {
-  return {regions, sampleBins(regions, 0, rows, ratio, isAligned),
-          sampleBins(regions, 1, columns, ratio, isAligned)};
+  Grid grid = sampleRegions({boxes, input.getSizes(), spatialScale}, rows, columns, ratio,
+                            isAligned, combiner == Combiner::Sum);
+  Tensor terms = where(grid.isUsed, grid.read(input) * grid.weights, 0);
+  return moveAxis(reduce(combiner, terms, {3, 4}), -1, 1).to(input.getDType());
 }
 
 static Tensor alignRegions(const Tensor &input, const Tensor &boxes, const Operand &spatialScale,
                            SymInt rows, SymInt columns, int64_t ratio, bool isAligned) {
   requireSameDType(input, boxes);
-  Grid grid =
-      sampleRegions({boxes, input.getSizes(), spatialScale}, rows, columns, ratio, isAligned);
-  return moveAxis(sum(where(grid.isUsed, grid.read(input) * grid.weights, 0), {3, 4}), -1, 1)
-      .to(input.getDType());
+  return reduceRegions(Combiner::Sum, input, boxes, spatialScale, rows, columns, ratio, isAligned);
 }
 
 static Tensor alignRegionsBackward(const Tensor &grad, const Tensor &boxes,

@@ -1,13 +1,40 @@
-/// Recurrent layers. A short sequence of known length is unrolled, and any other makes a loop.
-#include "rushlight/Ops/Define.h"
-#include "rushlight/Ops/Loops.h"
+/// Recurrent layers.
+#include "Recurrent.h"
 
 #include <utility>
 
 using namespace rushlight;
 using namespace rushlight::ops;
 
-static constexpr int64_t maxUnrolledSteps = 128;
+Tensors ops::runSequence(SymInt count, Tensors &states, size_t recorded, bool isReversed,
+                         const LoopStep &step) {
+  constexpr int64_t maxUnrolledSteps = 128;
+  auto getTime = [&](SymInt done) { return isReversed ? count - 1 - done : done; };
+  Tensors histories;
+  if (count.isConstant() && (count > 0 && count <= maxUnrolledSteps).isTrue()) {
+    std::vector<Tensors> rows(recorded, Tensors(count.getConstantTerm()));
+    for (int64_t done = 0; done < count.getConstantTerm(); ++done) {
+      states = step(getTime(done), states);
+      for (size_t kind = 0; kind < recorded; ++kind)
+        rows[kind][getTime(done).getConstantTerm()] = unsqueeze(states[kind], 0);
+    }
+    for (const Tensors &each : rows)
+      histories.push_back(concatenate(each, 0));
+    return histories;
+  }
+  ptrdiff_t kinds = std::ssize(states);
+  for (size_t kind = 0; kind < recorded; ++kind)
+    states.push_back(full(concat({count}, states[kind].getSizes()), 0, states[kind].getDType()));
+  states = runLoop(count, states, [&](SymInt done, const Tensors &carried) {
+    Tensors next = step(getTime(done), {carried.begin(), carried.begin() + kinds});
+    for (size_t kind = 0; kind < recorded; ++kind)
+      next.push_back(withRow(carried[kinds + kind], getTime(done), next[kind]));
+    return next;
+  });
+  histories.assign(states.begin() + kinds, states.end());
+  states.resize(kinds);
+  return histories;
+}
 
 /// `x @ weight.T + bias`, in the compute type.
 static Tensor project(const Tensor &x, const Tensor &weight, const OptionalTensor &bias) {
@@ -73,30 +100,12 @@ struct Layer {
     // One product serves the inputs of all steps.
     Tensor projected =
         project(reshape(sequence, {count * batch, sequence.getSize(2)}), inputWeight, inputBias);
-    auto getTime = [&](SymInt done) { return isReversed ? count - 1 - done : done; };
-    auto advance = [&](SymInt done, const Tensors &before) {
-      Tensors next = step(slice(projected, 0, getTime(done) * batch, batch), before);
+    return runSequence(count, states, 1, isReversed, [&](SymInt time, const Tensors &before) {
+      Tensors next = step(slice(projected, 0, time * batch, batch), before);
       for (size_t kind = 0; isLive && kind < next.size(); ++kind)
-        next[kind] = where(unsqueeze(getRow(*isLive, getTime(done)), 1), next[kind], before[kind]);
+        next[kind] = where(unsqueeze(getRow(*isLive, time), 1), next[kind], before[kind]);
       return next;
-    };
-    if (count.isConstant() && (count <= maxUnrolledSteps).isTrue()) {
-      Tensors outputs(count.getConstantTerm());
-      for (int64_t done = 0; done < outputs.size(); ++done) {
-        states = advance(done, states);
-        outputs[getTime(done).getConstantTerm()] = unsqueeze(states[0], 0);
-      }
-      return concatenate(outputs, 0);
-    }
-    states.push_back(full(concat({count}, states[0].getSizes()), 0, sequence.getDType()));
-    states = runLoop(count, states, [&](SymInt done, const Tensors &carried) {
-      Tensors next = advance(done, {carried.begin(), carried.end() - 1});
-      next.push_back(withRow(carried.back(), getTime(done), next[0]));
-      return next;
-    });
-    Tensor outputs = states.back();
-    states.pop_back();
-    return outputs;
+    })[0];
   }
 
   Cell cell;

@@ -28,6 +28,13 @@ Tensor addBatch(const Tensor &tensor, int64_t dims);
 /// Drops the batch axis if `addBatch` had to give `original` one.
 Tensor restoreBatch(const Tensor &result, const Tensor &original, int64_t dims);
 
+/// A convolution whose padding may differ between the ends of an axis. With an `outputPadding` it
+/// is transposed.
+Tensor convolvePadded(const Tensor &input, const Tensor &weight, const OptionalTensor &bias,
+                      const Shape &stride, const Shape &before, const Shape &after,
+                      const Shape &dilation, const std::optional<Shape> &outputPadding,
+                      SymInt groups);
+
 /// A view of sizes [batch, channels, counts..., window sizes...]. Any padded copy under it has the
 /// channels last in memory if `channelsLast`.
 Tensor getWindows(const Tensor &input, const Windows &windows, const Operand &fill,

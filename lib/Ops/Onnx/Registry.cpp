@@ -7,10 +7,24 @@ using FamilyAdder = void (*)(Registry &);
 
 // clang-format off
 static constexpr FamilyAdder families[] = {
+    registerFamily<"Activation">,
+    registerFamily<"Arithmetic">,
     registerFamily<"Casts">,
     registerFamily<"Control">,
+    registerFamily<"Detection">,
+    registerFamily<"Features">,
     registerFamily<"Indexing">,
+    registerFamily<"Normalization">,
+    registerFamily<"Pooling">,
+    registerFamily<"Products">,
+    registerFamily<"Random">,
+    registerFamily<"Rearrangement">,
+    registerFamily<"Recurrent">,
+    registerFamily<"Reduction">,
+    registerFamily<"Resampling">,
     registerFamily<"Shapes">,
+    registerFamily<"Signal">,
+    registerFamily<"Training">,
 };
 // clang-format on
 

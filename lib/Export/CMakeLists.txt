@@ -1,7 +1,12 @@
 rushlight_mlir_library(RushlightExport
-  SOURCES Expand.cpp ExpandFourier.cpp Integers.cpp KeepOps.cpp LinalgBuilder.cpp Lowering.cpp
-          Modernize.cpp Pipelines.cpp PrimitiveBuilder.cpp Resources.cpp Scalars.cpp ToLinalg.cpp
-          ToTorch.cpp TorchBuilder.cpp Weights.cpp
+  SOURCES Modernize.cpp Pipelines.cpp Weights.cpp
+          Common/Expand.cpp Common/ExpandFourier.cpp Common/ForeignLowering.cpp Common/Integers.cpp
+          Common/KeepOps.cpp Common/Lowering.cpp Common/PrimitiveBuilder.cpp Common/Resources.cpp
+          Common/SourceOps.cpp
+          Linalg/LinalgBuilder.cpp Linalg/Scalars.cpp Linalg/ToLinalg.cpp
+          StableHLO/ToStableHLO.cpp
+          Torch/ToTorch.cpp Torch/TorchBuilder.cpp
+          Tosa/ToTosa.cpp
   HEADERS RushlightTrace
   LINKS RushlightFormats RushlightTrace
   DEPENDS RushlightCoreGenerated RushlightTorchGenerated)

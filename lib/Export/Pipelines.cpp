@@ -1,4 +1,5 @@
 /// The export pipelines, and the names that torch-mlir has for them.
+#include "Common/SourceOps.h"
 #include "Passes.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
@@ -12,17 +13,27 @@ using namespace rushlight::exporter;
 void exporter::buildTracePipeline(mlir::OpPassManager &passes, TraceOptions trace,
                                   const ExportOptions &options) {
   trace.takesAllPublic = true;
-  trace.keeps = [options](std::string_view name) { return chooseKeeping(options, name); };
+  // These dialects take the primitive for a convolution, and find pools among the others.
+  bool takesPrimitives = isPure(options.dialect);
+  if (takesPrimitives)
+    passes.addPass(createMarkSourceOpsPass());
+  else
+    trace.keeps = [options](std::string_view name) { return chooseKeeping(options, name); };
   passes.addPass(createTracePass(std::move(trace)));
   // Ops are kept first: simplifying would let users reach past the results of their primitives.
   passes.addPass(createKeepOpsPass(options));
   passes.addPass(core::createPlacePass());
   passes.addPass(core::createPruneControlPass());
-  passes.addPass(core::createExpandConvolutionsPass());
+  if (!takesPrimitives)
+    passes.addPass(core::createExpandConvolutionsPass());
   passes.addPass(core::createSimplifyPass());
 }
 
 void exporter::buildLoweringPipeline(mlir::OpPassManager &passes, const ExportOptions &options) {
+  if (options.dialect == Dialect::StableHLO)
+    return addStableHLOPasses(passes, options);
+  if (options.dialect == Dialect::Tosa)
+    return addTosaPasses(passes, options);
   passes.addPass(createExpandPass(options.dialect));
   passes.addPass(core::createSimplifyPass());
   passes.addPass(options.dialect == Dialect::Torch
@@ -47,6 +58,13 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
   Option<bool> refines{*this, "shape-dtype-refine",
                        desc("Has no effect: types are always inferred")};
   Option<bool> optimizes{*this, "optimize", desc("Has no effect")};
+  Option<bool> isStatic{*this, "enable-static-shape",
+                        desc("Has no effect: known sizes are static")};
+  Option<bool> narrowsIndices{*this, "enable-i32-index", desc("Has no effect")};
+  Option<bool> isComplete{*this, "require-full-tosa-conversion",
+                          desc("Has no effect: no Torch op is ever left")};
+  ListOption<std::string> enabledPatterns{*this, "enabled-patterns", desc("Must be empty")};
+  ListOption<std::string> disabledPatterns{*this, "disabled-patterns", desc("Must be empty")};
 
   ListOption<std::string> functions{*this, "function", desc("Default: all public functions")};
   Option<WeightPlace> weights{
@@ -57,24 +75,22 @@ struct Flags : mlir::PassPipelineOptions<Flags> {
 } // namespace
 
 /// MLIR gives the builder of a pipeline no way to fail, so a pass does.
-static void refuse(mlir::OpPassManager &passes,
-                   std::function<std::string(mlir::ModuleOp)> explain) {
+static void addRefusal(mlir::OpPassManager &passes, const char *cause) {
   passes.addPass(
-      core::makePass("rushlight-refuse", "", [explain = std::move(explain)](mlir::ModuleOp module) {
-        throw Error(explain(module));
-      }));
+      core::makePass("rushlight-refuse", "", [cause](mlir::ModuleOp) { throw Error(cause); }));
 }
 
 static void addPipeline(mlir::OpPassManager &passes, const Flags &flags, Dialect dialect) {
   if (!flags.library.empty())
-    return refuse(passes, [](mlir::ModuleOp) {
-      return "extra-library is not supported; name each custom op in backend-legal-ops, and it "
-             "keeps the types that the program declares";
-    });
+    return addRefusal(passes,
+                      "extra-library is not supported; name each custom op in "
+                      "backend-legal-ops, and it keeps the types that the program declares");
   if (!flags.allowsNonFinites)
-    return refuse(passes, [](mlir::ModuleOp) {
-      return "allow-non-finites=false is not supported, as it would change results";
-    });
+    return addRefusal(passes,
+                      "allow-non-finites=false is not supported, as it would change results");
+  if (!flags.enabledPatterns.empty() || !flags.disabledPatterns.empty())
+    return addRefusal(passes, "enabled-patterns and disabled-patterns are not supported: they name "
+                              "torch-mlir's patterns, and Rushlight converts every op");
   ExportOptions options{dialect, flags.weights == WeightPlace::Arguments};
   if (dialect == Dialect::Torch) {
     options.legalOps.assign(flags.legalOps.begin(), flags.legalOps.end());
@@ -82,32 +98,6 @@ static void addPipeline(mlir::OpPassManager &passes, const Flags &flags, Dialect
   }
   buildTracePipeline(passes, {{flags.functions.begin(), flags.functions.end()}}, options);
   buildLoweringPipeline(passes, options);
-}
-
-static std::string quoteForShell(llvm::StringRef word) {
-  llvm::SmallVector<llvm::StringRef> pieces;
-  word.split(pieces, '\'');
-  return "'" + llvm::join(pieces, "'\\''") + "'";
-}
-
-/// `name` is a pipeline that only torch-mlir has, and `current` what it is called today.
-static void registerReferral(llvm::StringRef name, llvm::StringRef current) {
-  auto build = [current](mlir::OpPassManager &passes, llvm::StringRef flags, auto) {
-    std::string pipeline =
-        format("builtin.module({}{})", current.str(), flags.empty() ? "" : "{" + flags.str() + "}");
-    refuse(passes, [pipeline](mlir::ModuleOp module) {
-      auto place = module.getLoc()->findInstanceOf<mlir::FileLineColLoc>();
-      bool isFile = place && place.getFilename() != "<stdin>";
-      return format(
-          "Rushlight has no TOSA or StableHLO output. torch-mlir continues from its "
-          "backend contract:\n  rushlight-opt {} --torch-function-to-torch-backend-pipeline"
-          " | torch-mlir-opt -pass-pipeline={}\n",
-          isFile ? quoteForShell(place.getFilename()) : "-", quoteForShell(pipeline));
-    });
-    return mlir::success();
-  };
-  mlir::registerPassPipeline(name, "Print the torch-mlir command that continues from our output",
-                             build, [](auto) {});
 }
 
 void exporter::registerPipelines() {
@@ -123,12 +113,10 @@ void exporter::registerPipelines() {
     add(name, "Lower any program to torch-mlir's backend contract", Dialect::Torch);
   add("torch-backend-to-linalg-on-tensors-backend-pipeline",
       "Lower any program to Linalg on tensors", Dialect::Linalg);
-
-  constexpr llvm::StringLiteral tosa = "torch-backend-to-tosa-backend-pipeline",
-                                stablehlo = "torch-backend-to-stablehlo-backend-pipeline";
-  registerReferral(tosa, tosa);
-  registerReferral(stablehlo, stablehlo);
-  registerReferral("torch-backend-to-mhlo-backend-pipeline", stablehlo);
+  for (llvm::StringRef name :
+       {"torch-backend-to-stablehlo-backend-pipeline", "torch-backend-to-mhlo-backend-pipeline"})
+    add(name, "Lower any program to StableHLO", Dialect::StableHLO);
+  add("torch-backend-to-tosa-backend-pipeline", "Lower any program to TOSA", Dialect::Tosa);
   // torch_mlir.fx runs this pass of torch-mlir's before its pipeline.
   mlir::registerPassPipeline(
       "torch-match-quantized-custom-ops",

@@ -1,6 +1,6 @@
 /// Moves the data of weights into the text, and out of it.
 #include "rushlight/Core/Weights.h"
-#include "Resources.h"
+#include "Common/Resources.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Support/Format.h"

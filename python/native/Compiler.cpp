@@ -35,15 +35,16 @@ static Session compile(const Session &session, const BuildOptions &wanted, bool 
   return std::move(*outcome);
 }
 
-static std::string exportText(const Session &session, bool asLinalg, bool appendsWeights,
-                              const std::vector<std::string> &legalOps) {
-  using exporter::Dialect;
+static std::string exportText(const Session &session, const std::string &outputType,
+                              bool appendsWeights, const std::vector<std::string> &legalOps) {
+  using enum exporter::Dialect;
+  const std::map<std::string, exporter::Dialect> dialects{
+      {"torch", Torch}, {"linalg-on-tensors", Linalg}, {"stablehlo", StableHLO}, {"tosa", Tosa}};
   CompileOptions options;
   options.pointsAtOrigins = true;
-  return rushlightCompiler.exportProgram(
-      session.file, options,
-      {asLinalg ? Dialect::Linalg : Dialect::Torch, appendsWeights, legalOps},
-      /*handleWeights=*/{});
+  return rushlightCompiler.exportProgram(session.file, options,
+                                         {dialects.at(outputType), appendsWeights, legalOps},
+                                         /*handleWeights=*/{});
 }
 
 static nb::dict listOpFamilies() {

@@ -98,7 +98,7 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
-    output_type: Literal["raw", "torch", "linalg-on-tensors"] = "raw",
+    output_type: Literal["raw", "torch", "linalg-on-tensors", "stablehlo", "tosa"] = "raw",
     backend_legal_ops: Sequence[str] = (),
     weights: WeightMode = "inline",
     externalize: Path | None = None,
@@ -107,7 +107,7 @@ def export(
     """Gives the MLIR text of what `compile` takes.
 
     "raw" has the model's own ops. "torch" is torch-mlir's backend contract, in which the ops named
-    in `backend_legal_ops` stay whole.
+    in `backend_legal_ops` stay whole. The others are dialects that other compilers take.
 
     With `weights="external"` the text holds only the keys of the `state_dict()`, and `externalize`
     names a safetensors file to write their data to.

@@ -5,11 +5,8 @@
 // CHECK-NEXT: torch.aten.fill.Scalar %
 // CHECK-NEXT: torch.aten.zero %
 
-// RUN: not rushlight-opt %s -pass-pipeline='builtin.module(torch-backend-to-tosa-backend-pipeline{require-full-tosa-conversion=false})' 2>&1 | FileCheck %s --check-prefix=TOSA
-// TOSA: rushlight-opt '{{.*}}other-pipelines.mlir' --torch-function-to-torch-backend-pipeline | torch-mlir-opt -pass-pipeline='builtin.module(torch-backend-to-tosa-backend-pipeline{require-full-tosa-conversion=false})'
-// RUN: not rushlight-opt %s --torch-backend-to-mhlo-backend-pipeline 2>&1 | FileCheck %s --check-prefix=HLO
-// HLO: | torch-mlir-opt -pass-pipeline='builtin.module(torch-backend-to-stablehlo-backend-pipeline)'
-
+// RUN: not rushlight-opt %s --torch-backend-to-tosa-backend-pipeline=disabled-patterns=a 2>&1 | FileCheck %s --check-prefix=PATTERNS
+// PATTERNS: error: enabled-patterns and disabled-patterns are not supported
 // RUN: not rushlight-opt %s --torch-function-to-torch-backend-pipeline=extra-library=a.mlir 2>&1 | FileCheck %s --check-prefix=LIBRARY
 // LIBRARY: error: extra-library is not supported
 // RUN: not rushlight-opt %s --torch-function-to-torch-backend-pipeline=allow-non-finites=false 2>&1 | FileCheck %s --check-prefix=FINITE

@@ -111,7 +111,7 @@ def test_a_missing_weight_leaves_no_file(rushlight):
         (["--emit=asm", "--weights=inline"], "hold no weights"),
         (["--emit=linalg", "--backend-legal-ops=aten.linear"], "only for --emit=torch"),
         (["--externalize=out"], "a file of its own"),
-        (["--emit=tosa"], "linalg"),
+        (["--emit=spirv"], "stablehlo"),
     ],
 )
 def test_wrong_usage(rushlight, flags, message):
@@ -148,8 +148,8 @@ def test_python_keeps_ops_and_refuses_other_outputs():
     model, x = nn.Linear(2, 2), (torch.ones(2),)
     text = package.export(model, x, output_type="torch", backend_legal_ops=["aten.linear"])
     assert "torch.aten.linear" in text
-    with pytest.raises(package.Error, match="torch-mlir makes TOSA"):
-        package.export(model, x, output_type="tosa")
+    with pytest.raises(package.Error, match=r"one of .*'tosa'"):
+        package.export(model, x, output_type="spirv")
 
 
 def test_state_lasts_in_iree_and_is_an_argument_in_the_contract():

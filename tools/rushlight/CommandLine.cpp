@@ -374,7 +374,7 @@ static void addCompileFlags(CLI::App &command, Options &options) {
       "-o", "FILE",
       "The file to write, or - for standard output. Without it, a .rush file is rebuilt in place",
       [&](const std::string &path) { options.compiledPath = path; });
-  flags.addChoice("--emit", {"rush", "torch", "linalg", "llvm", "asm", "ptx"},
+  flags.addChoice("--emit", {"rush", "torch", "linalg", "stablehlo", "tosa", "llvm", "asm", "ptx"},
                   "What to write. Default: torch for a .mlir file, else rush",
                   [&](int number) { options.format = Format(number); });
   flags.addChoice("--weights", {"external", "inline", "arguments"},

@@ -9,7 +9,7 @@ namespace rushlight::tool {
 enum class Command { Run, Bench, Compile, Inspect, Extract };
 
 /// What `compile` writes, and where it puts weights.
-enum class Format { Rush, Torch, Linalg, LLVM, Assembly, Ptx };
+enum class Format { Rush, Torch, Linalg, StableHLO, Tosa, LLVM, Assembly, Ptx };
 enum class WeightMode { External, Inline, Arguments };
 
 struct Options {

@@ -11,6 +11,22 @@
 using namespace rushlight;
 using namespace rushlight::tool;
 
+static std::optional<exporter::Dialect> getDialect(Format format) {
+  using exporter::Dialect;
+  switch (format) {
+  case Format::Torch:
+    return Dialect::Torch;
+  case Format::Linalg:
+    return Dialect::Linalg;
+  case Format::StableHLO:
+    return Dialect::StableHLO;
+  case Format::Tosa:
+    return Dialect::Tosa;
+  default:
+    return std::nullopt;
+  }
+}
+
 namespace {
 class CompileCommand {
 public:
@@ -143,9 +159,8 @@ private:
     if (options.format == Format::Rush) {
       compileToRush();
       writeRushFile(contents, file);
-    } else if (options.format == Format::Torch || options.format == Format::Linalg) {
-      contents.append(stripFolders(exportAs(
-          options.format == Format::Torch ? exporter::Dialect::Torch : exporter::Dialect::Linalg)));
+    } else if (std::optional<exporter::Dialect> dialect = getDialect(options.format)) {
+      contents.append(stripFolders(exportAs(*dialect)));
     } else {
       contents.append(getCompiler().listKernels(file, compile, options.format != Format::LLVM));
     }

@@ -18,7 +18,7 @@ void buildTracePipeline(mlir::OpPassManager &passes, TraceOptions trace,
 
 /// In:    The output of the trace pipeline.
 /// Out:   One public function for each entry, in the dialect that the options name.
-/// Fails: At a state that the dialect cannot hold.
+/// Fails: At a state or an op that the dialect cannot hold.
 void buildLoweringPipeline(mlir::OpPassManager &passes, const ExportOptions &options);
 
 /// Between the two pipelines: the weights that the module needs.

@@ -11,7 +11,12 @@ enum class Dialect {
   Torch,
   /// Linalg on tensors, in upstream dialects alone.
   Linalg,
+  StableHLO,
+  Tosa,
 };
+
+/// Whether the dialect has only pure ops on tensors, and so no state and no check on data.
+inline bool isPure(Dialect dialect) { return dialect >= Dialect::StableHLO; }
 
 struct ExportOptions {
   Dialect dialect = Dialect::Torch;

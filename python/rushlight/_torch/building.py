@@ -95,9 +95,9 @@ def find_causes(text: str, flags: Mapping[str, Any]) -> dict[int, str]:
     return {}
 
 
-def lower_text(text: str, as_linalg: bool, appends_weights: bool, legal_ops: Sequence[str]) -> str:
+def lower_text(text: str, output_type: str, appends_weights: bool, legal_ops: Sequence[str]) -> str:
     session = _native.Session.from_text(_SOURCE_NAME, text)
     try:
-        return _compiler.export(session, as_linalg, appends_weights, legal_ops)
+        return _compiler.export(session, output_type, appends_weights, legal_ops)
     except Error as error:
         raise Error(_quote_sources(error), error.kind, error.diagnostics) from None

@@ -210,12 +210,9 @@ def export_model(
     legal_ops: Sequence[str],
 ) -> str:
     require_weight_mode(weights)
-    if output_type not in ("raw", "torch", "linalg-on-tensors"):
-        raise Error(
-            f"output_type must be 'raw', 'torch' or 'linalg-on-tensors', not {output_type!r}; "
-            "torch-mlir makes TOSA and StableHLO from 'torch'",
-            "usage",
-        )
+    known = ("raw", "torch", "linalg-on-tensors", "stablehlo", "tosa")
+    if output_type not in known:
+        raise Error(f"output_type must be one of {known}, not {output_type!r}", "usage")
     if isinstance(legal_ops, str) or (legal_ops and output_type != "torch"):
         raise Error("backend_legal_ops is a list of names, and needs output_type='torch'", "usage")
     if externalize is not None and weights != "external":
@@ -225,7 +222,7 @@ def export_model(
     embedded = list(importer.text.weights) if weights == "inline" else importer.text.constant_keys
     text = importer.text.finish(function, imported.results, embedded)
     if output_type != "raw":
-        text = lower_text(text, output_type != "torch", weights == "arguments", list(legal_ops))
+        text = lower_text(text, output_type, weights == "arguments", list(legal_ops))
     if externalize is not None:
         outside = {
             key: to_host(data) for key, data in importer.text.weights.items() if key not in embedded

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Lowering.h"
+#include "Common/Lowering.h"
 #include "rushlight/Torch/TorchDialect.h"
 
 namespace rushlight::exporter {

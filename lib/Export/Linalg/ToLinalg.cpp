@@ -1,7 +1,7 @@
 /// Each primitive as Linalg on tensors: a named op where there is one, else a generic or a loop.
+#include "Common/PrimitiveBuilder.h"
 #include "LinalgBuilder.h"
 #include "Passes.h"
-#include "PrimitiveBuilder.h"
 #include "Scalars.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Support/Error.h"

@@ -8,8 +8,6 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <numeric>
-
 using namespace rushlight;
 using namespace rushlight::core;
 using namespace rushlight::exporter;
@@ -39,15 +37,12 @@ namespace {
 class Expander {
 public:
   Expander(Operation *op, Dialect dialect, int64_t &guardCount)
-      : b(op), isTorch(dialect == Dialect::Torch), guardCount(guardCount) {}
+      : b(op), isTorch(dialect == Dialect::Torch), checksData(!isPure(dialect)),
+        guardCount(guardCount) {}
 
   Value expand(GuardOp op) {
-    llvm::SmallVector<int64_t> axes(op.getType().getRank());
-    std::iota(axes.begin(), axes.end(), 0);
-    Value all = b.make<ReduceOp>(b.getTensor(DType::Bool, {}), Combiner::Min, op.getValid(), axes);
-    SymInt isValid = SymInt::symbol(format("valid{}", guardCount++), 0, 1);
-    b.make<ReadOp>(isValid, b.cast(all, DType::I64));
-    b.make<CheckOp>(isValid, op.getMessageAttr());
+    if (checksData)
+      check(op);
     return b.map(Select, {op.getValid(), op.getInput(), b.fillLike(op.getInput(), 0)});
   }
 
@@ -224,6 +219,14 @@ public:
   }
 
 private:
+  void check(GuardOp op) {
+    auto axes = llvm::to_vector(llvm::seq<int64_t>(op.getType().getRank()));
+    Value all = b.make<ReduceOp>(b.getTensor(DType::Bool, {}), Combiner::Min, op.getValid(), axes);
+    SymInt isValid = SymInt::symbol(format("valid{}", guardCount++), 0, 1);
+    b.make<ReadOp>(isValid, b.cast(all, DType::I64));
+    b.make<CheckOp>(isValid, op.getMessageAttr());
+  }
+
   /// The elements at these row-major positions.
   Value take(Value input, Value positions) {
     Shape sizes = getTensorType(positions).getShape();
@@ -329,20 +332,25 @@ private:
   }
 
   PrimitiveBuilder b;
-  bool isTorch;
+  bool isTorch, checksData;
   int64_t &guardCount;
 };
 } // namespace
 
-static void expandAll(mlir::ModuleOp module, Dialect dialect) {
+static void expandAll(mlir::ModuleOp module, Dialect dialect, NativeTest isNative) {
+  auto stays = [&](Operation *op) { return isNative && isNative(op); };
   // These come first, as their steps may need spelling out in turn.
-  module.walk([](FourierOp op) {
+  module.walk([&](FourierOp op) {
+    if (stays(op))
+      return;
     op.replaceAllUsesWith(expandFourier(op));
     op.erase();
   });
   int64_t guardCount = 0;
   for (auto function : module.getOps<mlir::func::FuncOp>())
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function.front()))) {
+      if (stays(op))
+        continue;
       Value result =
           llvm::TypeSwitch<Operation *, Value>(op)
               .Case<GuardOp, StridedOp, BroadcastOp, SliceOp, InsertOp, GatherOp, ScatterOp,
@@ -356,7 +364,7 @@ static void expandAll(mlir::ModuleOp module, Dialect dialect) {
     }
 }
 
-std::unique_ptr<mlir::Pass> exporter::createExpandPass(Dialect dialect) {
+std::unique_ptr<mlir::Pass> exporter::createExpandPass(Dialect dialect, NativeTest isNative) {
   return makePass("rushlight-expand", "Spell out the primitives that an export has no op for",
-                  [dialect](mlir::ModuleOp module) { expandAll(module, dialect); });
+                  [=](mlir::ModuleOp module) { expandAll(module, dialect, isNative); });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Lowering.h"
+#include "Common/Lowering.h"
 
 namespace rushlight::exporter {
 

@@ -1,6 +1,6 @@
 /// Each primitive as ATen ops that torch-mlir neither decomposes nor refuses.
+#include "Common/PrimitiveBuilder.h"
 #include "Passes.h"
-#include "PrimitiveBuilder.h"
 #include "TorchBuilder.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Support/Error.h"

@@ -1,4 +1,4 @@
-#include "Concatenation.h"
+#include "rushlight/Core/Concatenation.h"
 
 #include "rushlight/Core/Analysis.h"
 

@@ -1,5 +1,5 @@
-#include "Concatenation.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Concatenation.h"
 #include "rushlight/Core/Expansion.h"
 
 #include <map>

@@ -1,10 +1,10 @@
 /// A model may want as one tensor what its files hold as several: the gate and up projections of a
 /// layer, or a stack of experts. Joined after they are widened or decoded, those would be far
 /// larger than in the files, and no later pass would see how they are stored.
-#include "Concatenation.h"
 #include "ExpansionTree.h"
 #include "UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
+#include "rushlight/Core/Concatenation.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 

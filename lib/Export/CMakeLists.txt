@@ -2,9 +2,9 @@ rushlight_mlir_library(RushlightExport
   SOURCES Modernize.cpp Pipelines.cpp Weights.cpp
           Common/Expand.cpp Common/ExpandFourier.cpp Common/ForeignLowering.cpp Common/Integers.cpp
           Common/KeepOps.cpp Common/Lowering.cpp Common/PrimitiveBuilder.cpp Common/Resources.cpp
-          Common/SourceOps.cpp
+          Common/ExpandFunctions.cpp Common/Pools.cpp Common/SourceOps.cpp Common/Term.cpp
           Linalg/LinalgBuilder.cpp Linalg/Scalars.cpp Linalg/ToLinalg.cpp
-          StableHLO/ToStableHLO.cpp
+          StableHLO/Movement.cpp StableHLO/StableHLOBuilder.cpp StableHLO/ToStableHLO.cpp
           Torch/ToTorch.cpp Torch/TorchBuilder.cpp
           Tosa/ToTosa.cpp
   HEADERS RushlightTrace

@@ -1,5 +1,5 @@
 /// The changes between eras that the reader leaves alone, because the trace takes either spelling.
-#include "TorchBuilder.h"
+#include "Torch/TorchBuilder.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Export/Export.h"
 #include "rushlight/Ops/Call.h"

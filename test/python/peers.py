@@ -106,6 +106,11 @@ def list_linalg_faults(program, text, in_iree=False, **tolerances):
         lowered = with_text(program, text)
         lowered.inputs, lowered.weights = inputs, {}
         results = [value for key, value in lowered.run_here().items() if key.isdigit()]
+    return list_export_faults(program, results, **tolerances)
+
+
+def list_export_faults(program, results, **tolerances):
+    """Compares the results of an export with PyTorch's. Written arguments come last among them."""
     expected = {str(n): each for n, each in enumerate(program.results) if each is not None}
     header = pipe(program.text, OPTIMIZER, TO_CONTRACT).partition("@main(")[2].partition("\n")[0]
     for number in re.findall(r"%arg(\d+): !torch\.tensor<", header):

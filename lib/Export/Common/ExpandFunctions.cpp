@@ -13,7 +13,7 @@ using namespace rushlight::core;
 using namespace rushlight::exporter;
 using enum MapKind;
 using std::numbers::pi;
-using Real = long double;
+using Precise = long double;
 
 static constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -22,16 +22,16 @@ static int countDigits(const Term &x) { return x.getDType() == DType::F64 ? 53 :
 
 /// The coefficients, lowest first, of a polynomial that is within `error` of `function` from -1 to
 /// 1. It is the start of the function's Chebyshev series.
-static std::vector<Real> fit(llvm::function_ref<Real(Real)> function, Real error) {
+static std::vector<Precise> fit(llvm::function_ref<Precise(Precise)> function, Precise error) {
   constexpr size_t count = 48;
-  std::vector<Real> sum(count), current(count + 1), previous(count + 1);
+  std::vector<Precise> sum(count), current(count + 1), previous(count + 1);
   current[0] = previous[1] = 1;
   size_t degree = 0;
   for (; degree < count; ++degree) {
-    Real weight = 0;
+    Precise weight = 0;
     for (size_t node = 0; node < count; ++node) {
-      Real angle = std::numbers::pi_v<Real> * (Real(node) + 0.5L) / count;
-      weight += function(std::cos(angle)) * std::cos(Real(degree) * angle) / count;
+      Precise angle = std::numbers::pi_v<Precise> * (Precise(node) + 0.5L) / count;
+      weight += function(std::cos(angle)) * std::cos(Precise(degree) * angle) / count;
     }
     weight *= degree ? 2 : 1;
     if (std::abs(weight) < error)
@@ -47,16 +47,17 @@ static std::vector<Real> fit(llvm::function_ref<Real(Real)> function, Real error
 }
 
 /// `function(x)`, for a smooth function of about 1, and `x` from `least` to `greatest`.
-static Term approximate(const Term &x, double least, double greatest, Real (*function)(Real)) {
+static Term approximate(const Term &x, double least, double greatest,
+                        Precise (*function)(Precise)) {
   // The very numbers by which the program moves `x`, so that their rounding does not show.
   auto round = [&](double number) {
     return decodeFloat(encodeFloat(number, x.getDType()), x.getDType());
   };
   double middle = round((least + greatest) / 2), scale = round(2 / (greatest - least));
-  std::vector<Real> coefficients =
-      fit([&](Real t) { return function(t / scale + middle); }, std::ldexp(1, -countDigits(x) - 2));
+  std::vector<Precise> coefficients = fit([&](Precise t) { return function(t / scale + middle); },
+                                          std::ldexp(1, -countDigits(x) - 2));
   Term t = (x - middle) * scale, sum = x.like(double(coefficients.back()));
-  for (Real coefficient : llvm::drop_begin(llvm::reverse(coefficients)))
+  for (Precise coefficient : llvm::drop_begin(llvm::reverse(coefficients)))
     sum = sum * t + double(coefficient);
   return sum;
 }
@@ -67,7 +68,7 @@ static Term roundToEven(const Term &x) {
 }
 
 static Term expMinusOne(const Term &x) {
-  Term near = x * approximate(x, -0.7, 0.7, [](Real t) { return std::expm1(t) / t; });
+  Term near = x * approximate(x, -0.7, 0.7, [](Precise t) { return std::expm1(t) / t; });
   return (abs(x) < 0.7).select(near, x.apply(Exp) - 1);
 }
 
@@ -87,7 +88,7 @@ static Term binaryLog(const Term &x) {
 static Term findAngle(const Term &y, const Term &x) {
   Term less = minimum(abs(x), abs(y)), more = maximum(abs(x), abs(y));
   Term ratio = equal(more, 0).select(0, equal(less, more).select(1, less / more));
-  Term angle = ratio * approximate(ratio * ratio, 0, 1, [](Real square) {
+  Term angle = ratio * approximate(ratio * ratio, 0, 1, [](Precise square) {
                  return std::atan(std::sqrt(square)) / std::sqrt(square);
                });
   angle = (abs(y) > abs(x)).select(pi / 2 - angle, angle);
@@ -102,20 +103,20 @@ static Term halveExp(const Term &x) {
 }
 
 static Term hyperbolicSine(const Term &x) {
-  Term near = x * approximate(x * x, 0, 1, [](Real square) {
+  Term near = x * approximate(x * x, 0, 1, [](Precise square) {
                 return std::sinh(std::sqrt(square)) / std::sqrt(square);
               });
   return (abs(x) < 1).select(near, halveExp(x) - halveExp(-x));
 }
 
 static Term errorFunction(const Term &x) {
-  Term near = x * approximate(x * x, 0, 1, [](Real square) {
+  Term near = x * approximate(x * x, 0, 1, [](Precise square) {
                 return std::erf(std::sqrt(square)) / std::sqrt(square);
               });
   // From 6 on, the result rounds to 1.
   Term size = minimum(abs(x), 6);
-  Term tail = approximate(1 / (size + 2), 1. / 8, 1. / 3, [](Real inverse) {
-    Real t = 1 / inverse - 2;
+  Term tail = approximate(1 / (size + 2), 1. / 8, 1. / 3, [](Precise inverse) {
+    Precise t = 1 / inverse - 2;
     return std::erfc(t) * std::exp(t * t);
   });
   Term far = 1 - (-size * size).apply(Exp) * tail;

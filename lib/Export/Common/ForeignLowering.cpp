@@ -34,6 +34,28 @@ Value ForeignLowering::loadState(core::StateOp state) {
                        state.getName().str(), title.str()));
 }
 
+void ForeignLowering::finish(FuncOp made) {
+  using Equivalence = mlir::OperationEquivalence;
+  made.walk<mlir::WalkOrder::PreOrder>([](mlir::Block *block) {
+    std::unordered_multimap<size_t, Operation *> earlier;
+    for (Operation &op : *block) {
+      if (op.getNumRegions() > 0)
+        continue;
+      size_t hash =
+          Equivalence::computeHash(&op, Equivalence::directHashValue, Equivalence::ignoreHashValue,
+                                   Equivalence::IgnoreLocations);
+      auto [first, end] = earlier.equal_range(hash);
+      auto same = std::find_if(first, end, [&](const auto &entry) {
+        return Equivalence::isEquivalentTo(entry.second, &op, Equivalence::IgnoreLocations);
+      });
+      if (same == end)
+        earlier.emplace(hash, &op);
+      else
+        op.replaceAllUsesWith(same->second);
+    }
+  });
+}
+
 Operation *ForeignLowering::emitOp(llvm::StringRef name, mlir::TypeRange types, ValueRange operands,
                                    Attributes attributes, unsigned regionCount) {
   mlir::OperationState state(location, (dialect + "." + name).str(), operands, types, attributes);

@@ -42,6 +42,8 @@ protected:
   /// Refuses the state, that of the random numbers included.
   Value loadState(core::StateOp state) override;
   void storeState(core::StateOp, Value) override {}
+  /// Merges the equal ops of each block.
+  void finish(FuncOp function) override;
 
   /// `name` lacks the dialect's prefix. The regions are empty.
   Operation *emitOp(llvm::StringRef name, mlir::TypeRange types, ValueRange operands,

@@ -23,24 +23,58 @@ llvm::SmallVector<int64_t> exporter::getStaticSizes(llvm::ArrayRef<SymInt> sizes
                              [&](SymInt size) { return size.getConstant().value_or(unknown); });
 }
 
+std::pair<AxisGroups, AxisGroups> exporter::groupAxes(const Shape &from, const Shape &to) {
+  auto count = [](const Shape &sizes, size_t first, size_t end) {
+    return product({sizes.begin() + first, sizes.begin() + end});
+  };
+  std::pair<AxisGroups, AxisGroups> groups;
+  size_t fromStart = 0, toStart = 0;
+  auto cut = [&](size_t fromEnd, size_t toEnd) {
+    groups.first.emplace_back(llvm::to_vector(llvm::seq<int64_t>(fromStart, fromEnd)));
+    groups.second.emplace_back(llvm::to_vector(llvm::seq<int64_t>(toStart, toEnd)));
+    fromStart = fromEnd;
+    toStart = toEnd;
+  };
+  for (size_t fromEnd = 1; fromEnd < from.size(); ++fromEnd)
+    for (size_t toEnd = toStart + 1; toEnd < to.size(); ++toEnd)
+      if (count(from, fromStart, fromEnd) == count(to, toStart, toEnd) &&
+          count(from, fromEnd, from.size()) == count(to, toEnd, to.size())) {
+        cut(fromEnd, toEnd);
+        break;
+      }
+  cut(from.size(), to.size());
+  return groups;
+}
+
 //===--- Data ---------------------------------------------------------------------------------===//
+
+mlir::RankedTensorType Lowering::getDataType(TensorType tensor) {
+  return mlir::RankedTensorType::get(getStaticSizes(tensor.getSizes(), 0),
+                                     getElementType(tensor.getDType()));
+}
+
+mlir::ElementsAttr Lowering::repeatElement(TensorType tensor, uint64_t bits) {
+  mlir::RankedTensorType type = getDataType(tensor);
+  if (type.getNumElements() == 0)
+    return DenseElementsAttr::getFromRawBuffer(type, {});
+  if (tensor.getDType() == DType::Bool)
+    return DenseElementsAttr::get(type, bits != 0);
+  std::array<uint64_t, 2> words{bits, 0};
+  return DenseElementsAttr::getFromRawBuffer(
+      type, {reinterpret_cast<const char *>(words.data()), size_t(getByteSize(tensor.getDType()))});
+}
 
 mlir::ElementsAttr Lowering::getData(Value source) {
   TensorType tensor = getTensorType(source);
   int64_t elementBytes = getByteSize(tensor.getDType());
-  auto type = mlir::RankedTensorType::get(getStaticSizes(tensor.getSizes(), 0),
-                                          getElementType(tensor.getDType()));
+  mlir::RankedTensorType type = getDataType(tensor);
   if (auto weight = source.getDefiningOp<WeightOp>())
     return resources.refer(type, weight.getKey());
   auto literal = source.getDefiningOp<LiteralOp>();
   if (!literal) {
     // The only complex value that comes here is zero.
     ConstantOp constant = findRepeatedConstant(source);
-    std::array<uint64_t, 2> bits{constant ? constant.getBits() : 0, 0};
-    if (tensor.getDType() == DType::Bool)
-      return DenseElementsAttr::get(type, bits[0] != 0);
-    return DenseElementsAttr::getFromRawBuffer(
-        type, {reinterpret_cast<const char *>(bits.data()), size_t(elementBytes)});
+    return repeatElement(tensor, constant ? constant.getBits() : 0);
   }
   auto resource = mlir::dyn_cast<mlir::DenseResourceElementsAttr>(literal.getData());
   // IREE crashes on a resource of one element.

@@ -83,6 +83,8 @@ protected:
   Value evaluate(SymInt expression);
   /// Makes the symbols among `sizes` that have no value yet stand for the tensor's.
   void bindSizes(Value tensor, llvm::ArrayRef<SymInt> sizes);
+  /// Data whose elements all have these bits. A complex one has only a real part.
+  mlir::ElementsAttr repeatElement(core::TensorType type, uint64_t bits);
   /// The data of a weight, a literal or a repeated constant.
   mlir::ElementsAttr getData(Value traced);
   /// Says on a literal or a global which weight it stands for, where its key does not.
@@ -109,6 +111,7 @@ private:
     Value update;
   };
 
+  mlir::RankedTensorType getDataType(core::TensorType type);
   Value evaluateAtom(const sym::Atom *atom);
   Value compare(const sym::Atom *atom);
   Value test(SymInt condition);
@@ -135,5 +138,11 @@ private:
 
 /// Sizes as a builtin or Torch type has them, with `unknown` for each that is not constant.
 llvm::SmallVector<int64_t> getStaticSizes(llvm::ArrayRef<SymInt> sizes, int64_t unknown);
+
+using AxisGroups = llvm::SmallVector<llvm::SmallVector<int64_t, 2>>;
+
+/// Cuts both shapes into as many runs of axes as can be, such that runs at the same place have
+/// equal counts of elements.
+std::pair<AxisGroups, AxisGroups> groupAxes(const Shape &from, const Shape &to);
 
 } // namespace rushlight::exporter

@@ -27,7 +27,11 @@ std::unique_ptr<mlir::Pass> exporter::createMarkSourceOpsPass() {
 void exporter::refuse(mlir::Operation *primitive, std::string_view cause) {
   // A pass reports its failure at the module.
   primitive->getParentOfType<mlir::ModuleOp>()->setLoc(primitive->getLoc());
-  auto mark = primitive->getLoc()->findInstanceOf<mlir::OpaqueLoc>();
+  refuse(primitive->getLoc(), cause);
+}
+
+void exporter::refuse(mlir::Location location, std::string_view cause) {
+  auto mark = location->findInstanceOf<mlir::OpaqueLoc>();
   if (!mark)
     fail(ErrorKind::Unsupported, "{}", cause);
   fail(ErrorKind::Unsupported, "{}: {}", mlir::OpaqueLoc::getUnderlyingLocation<const char *>(mark),

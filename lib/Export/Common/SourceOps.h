@@ -10,5 +10,7 @@ std::unique_ptr<mlir::Pass> createMarkSourceOpsPass();
 
 /// Fails the running pass at the line of the source op, with `aten.foo: <cause>`.
 [[noreturn]] void refuse(mlir::Operation *primitive, std::string_view cause);
+/// The same within `Lowering::run`, which reports at its own location.
+[[noreturn]] void refuse(mlir::Location location, std::string_view cause);
 
 } // namespace rushlight::exporter

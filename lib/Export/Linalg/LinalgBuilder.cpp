@@ -187,45 +187,18 @@ Values LinalgBuilder::getIndices(int64_t first, int64_t end) {
   return indices;
 }
 
-using Groups = llvm::SmallVector<mlir::ReassociationIndices>;
-
-/// Cuts both shapes into as many runs of axes as can be, such that runs at the same place have
-/// equal counts of elements.
-static std::pair<Groups, Groups> group(const Shape &from, const Shape &to) {
-  auto count = [](const Shape &sizes, size_t first, size_t end) {
-    return product({sizes.begin() + first, sizes.begin() + end});
-  };
-  std::pair<Groups, Groups> groups;
-  size_t fromStart = 0, toStart = 0;
-  auto cut = [&](size_t fromEnd, size_t toEnd) {
-    groups.first.emplace_back(llvm::to_vector(llvm::seq<int64_t>(fromStart, fromEnd)));
-    groups.second.emplace_back(llvm::to_vector(llvm::seq<int64_t>(toStart, toEnd)));
-    fromStart = fromEnd;
-    toStart = toEnd;
-  };
-  for (size_t fromEnd = 1; fromEnd < from.size(); ++fromEnd)
-    for (size_t toEnd = toStart + 1; toEnd < to.size(); ++toEnd)
-      if (count(from, fromStart, fromEnd) == count(to, toStart, toEnd) &&
-          count(from, fromEnd, from.size()) == count(to, toEnd, to.size())) {
-        cut(fromEnd, toEnd);
-        break;
-      }
-  cut(from.size(), to.size());
-  return groups;
-}
-
 Value LinalgBuilder::reshape(Value input, TensorType from, TensorType to) {
   if (from.getElementCount() == 0 || to.getElementCount() == 0)
     return makeEmpty(to);
   if (from.getRank() == 0 || to.getRank() == 0) {
     Type ones = convert(to.with(Shape(from.getRank() + to.getRank(), 1)));
     if (from.getRank() > 0)
-      return make<tensor::CollapseShapeOp>(convert(to), recast(input, ones), Groups());
+      return make<tensor::CollapseShapeOp>(convert(to), recast(input, ones), AxisGroups());
     return to.getRank() == 0
                ? input
-               : recast(make<tensor::ExpandShapeOp>(ones, input, Groups()), convert(to));
+               : recast(make<tensor::ExpandShapeOp>(ones, input, AxisGroups()), convert(to));
   }
-  auto [merged, split] = group(from.getShape(), to.getShape());
+  auto [merged, split] = groupAxes(from.getShape(), to.getShape());
   if (merged.size() < from.getRank())
     input = make<tensor::CollapseShapeOp>(input, merged);
   auto result = mlir::cast<mlir::RankedTensorType>(convert(to));

@@ -68,15 +68,21 @@ rushlight_library(RushlightOps
     ATen/Windows.cpp
     Onnx/Activation.cpp
     Onnx/Arithmetic.cpp
+    Onnx/Attention.cpp
+    Onnx/BlockQuantized.cpp
     Onnx/Call.cpp
     Onnx/Casts.cpp
     Onnx/Control.cpp
     Onnx/Detection.cpp
     Onnx/Features.cpp
+    Onnx/FusedAttention.cpp
+    Onnx/FusedLayers.cpp
     Onnx/Indexing.cpp
     Onnx/Normalization.cpp
     Onnx/Pooling.cpp
     Onnx/Products.cpp
+    Onnx/Quantization.cpp
+    Onnx/QuantizedLayers.cpp
     Onnx/Random.cpp
     Onnx/Rearrangement.cpp
     Onnx/Recurrent.cpp

@@ -9,6 +9,7 @@
 #include "rushlight/Core/IntegerRange.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
+#include "rushlight/Core/Rounding.h"
 #include "rushlight/Core/TiedGathers.h"
 
 #include <numeric>
@@ -241,12 +242,14 @@ private:
 };
 } // namespace
 
-static void recognizeQuantized(mlir::Block &body, bool mayRoundLeft) {
+static void recognizeQuantized(mlir::Block &body, bool roundsActivations) {
   tabulateDecodedWeights(body);
   Finder finder(body);
-  for (MatmulOp matmul : body.getOps<MatmulOp>())
+  for (MatmulOp matmul : body.getOps<MatmulOp>()) {
+    bool mayRoundLeft = roundsActivations || matmul->hasAttr(allowsRoundingAttrName);
     if (std::optional<ExpansionTree> expansion = finder.find(matmul, mayRoundLeft))
       Recognizer(matmul).run(*expansion, mayRoundLeft, finder.isConstant(matmul.getRhs()));
+  }
   dropDeadOps(body);
 }
 

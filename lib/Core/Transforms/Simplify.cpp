@@ -208,8 +208,9 @@ private:
     Value lhs = getWidenedHalf(op.getLhs()), rhs = getWidenedHalf(op.getRhs());
     if (!lhs && !rhs)
       return {};
-    return make<MatmulOp>(op, op.getType(), lhs ? lhs : op.getLhs(), rhs ? rhs : op.getRhs(),
-                          op.getLayoutAttr(), op.getExcessPrecision());
+    auto narrower = mlir::cast<MatmulOp>(builder.clone(*op));
+    narrower->setOperands({lhs ? lhs : op.getLhs(), rhs ? rhs : op.getRhs()});
+    return visit(narrower);
   }
 
   /// Moves a widening cast behind a view, next to the op that it serves.

@@ -56,7 +56,7 @@ mlir::OwningOpRef<mlir::ModuleOp> Compilation::read(const Source &source,
     fail("--nth-module: an ONNX file holds one program");
   mlir::OwningOpRef<mlir::ModuleOp> module =
       onnx::isModel(source)
-          ? onnx::readModel(source, context, readOptions.keepResultNames)
+          ? onnx::readModel(source, context, readOptions.keepResultNames, options.inputTypes)
           : torch::readProgram(llvm::MemoryBuffer::getMemBuffer(source.getBytes(), source.name),
                                sources, context, readOptions);
   proceedIf(bool(module));

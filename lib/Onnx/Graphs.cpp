@@ -96,8 +96,10 @@ static const auto &getSizes(const ValueInfoProto &input) {
 }
 
 /// The names that say only that a size is dynamic, and not that it equals another: the usual words
-/// for that, and any name that one input has twice, as for both the height and the width.
-static llvm::StringSet<> findPlaceholders(const std::vector<const ValueInfoProto *> &inputs) {
+/// for that, any name that one input has twice, as for both the height and the width, and any that
+/// is given two values.
+static llvm::StringSet<> findPlaceholders(const std::vector<const ValueInfoProto *> &inputs,
+                                          const std::map<int, HostType> &given) {
   llvm::StringSet<> placeholders = {"", "?", "*", "-1", "None", "dynamic", "unk", "unknown"};
   for (const ValueInfoProto *input : inputs) {
     llvm::StringSet<> seen;
@@ -105,11 +107,18 @@ static llvm::StringSet<> findPlaceholders(const std::vector<const ValueInfoProto
       if (!seen.insert(size.dim_param()).second)
         placeholders.insert(size.dim_param());
   }
+  llvm::StringMap<int64_t> values;
+  for (const auto &[number, type] : given)
+    if (size_t(number) < inputs.size())
+      for (auto [size, value] : llvm::zip(getSizes(*inputs[number]), type.sizes))
+        if (values.try_emplace(size.dim_param(), value).first->second != value)
+          placeholders.insert(size.dim_param());
   return placeholders;
 }
 
-std::vector<std::vector<std::string>> nameSizes(const std::vector<const ValueInfoProto *> &inputs) {
-  llvm::StringSet<> placeholders = findPlaceholders(inputs), taken;
+std::vector<std::vector<std::string>> nameSizes(const std::vector<const ValueInfoProto *> &inputs,
+                                                const std::map<int, HostType> &given) {
+  llvm::StringSet<> placeholders = findPlaceholders(inputs, given), taken;
   llvm::StringMap<std::string> symbols;
   // A name that needs no respelling is its own symbol, wherever it stands.
   for (const ValueInfoProto *input : inputs)

@@ -19,7 +19,9 @@ std::vector<const ValueInfoProto *> listInputs(const GraphProto &graph);
 std::string makeIdentifier(llvm::StringRef name);
 
 /// For each input, a symbol for each dynamic size, and an empty string for each other. Sizes of
-/// one name share a symbol. An input that names no size has an empty list.
-std::vector<std::vector<std::string>> nameSizes(const std::vector<const ValueInfoProto *> &inputs);
+/// one name share a symbol, unless they differ in the `given` types. An input that names no size
+/// has an empty list.
+std::vector<std::vector<std::string>> nameSizes(const std::vector<const ValueInfoProto *> &inputs,
+                                                const std::map<int, HostType> &given);
 
 } // namespace rushlight::onnx

@@ -66,13 +66,14 @@ public:
       : file(mlir::FileLineColLoc::get(&context, fileName, 0, 0)), location(file),
         builder(&context), converter(&context), keepResultNames(keepResultNames) {}
 
-  mlir::OwningOpRef<mlir::ModuleOp> read(const ModelProto &model);
+  mlir::OwningOpRef<mlir::ModuleOp> read(const ModelProto &model,
+                                         const std::map<int, HostType> &inputTypes);
   /// Of the node that is being read, or else of the file.
   mlir::Location getLocation() const { return location; }
 
 private:
   void describeModel(const ModelProto &model, mlir::func::FuncOp function);
-  void bindSizes(const GraphProto &graph, mlir::Block &block);
+  void bindSizes(mlir::Block &block, const std::vector<std::vector<std::string>> &sizeNames);
   llvm::SmallVector<Value> readGraph(const GraphProto &graph, Scope scope, mlir::Block &block);
   void readNodes(const Nodes &nodes, Scope &scope);
   void readNode(const NodeProto &node, Scope &scope);
@@ -298,11 +299,10 @@ llvm::SmallVector<Value> Reader::readGraph(const GraphProto &graph, Scope scope,
   return outputs;
 }
 
-/// Only the names on inputs count. Those on other values are often wrong in real files.
-void Reader::bindSizes(const GraphProto &graph, mlir::Block &block) {
+void Reader::bindSizes(mlir::Block &block, const std::vector<std::vector<std::string>> &sizeNames) {
   mlir::OpBuilder top = mlir::OpBuilder::atBlockBegin(&block);
   llvm::StringMap<Value> symbols;
-  for (auto [argument, names] : llvm::zip(block.getArguments(), nameSizes(listInputs(graph)))) {
+  for (auto [argument, names] : llvm::zip(block.getArguments(), sizeNames)) {
     if (names.empty())
       continue;
     llvm::SmallVector<Value> operands;
@@ -346,7 +346,8 @@ void Reader::describeModel(const ModelProto &model, mlir::func::FuncOp function)
   describe("names_domains", builder.getUnitAttr());
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> Reader::read(const ModelProto &model) {
+mlir::OwningOpRef<mlir::ModuleOp> Reader::read(const ModelProto &model,
+                                               const std::map<int, HostType> &inputTypes) {
   opsets = readOpsets(model);
   for (const FunctionProto &local : model.functions())
     if (!functions.insert({{getDomain(local.domain()), local.name(), local.overload()}, &local})
@@ -370,16 +371,18 @@ mlir::OwningOpRef<mlir::ModuleOp> Reader::read(const ModelProto &model) {
   mlir::func::ReturnOp::create(builder, file, outputs);
   function.setFunctionType(
       builder.getFunctionType(block.getArgumentTypes(), mlir::ValueRange(outputs).getTypes()));
-  bindSizes(graph, block);
+  // Only the names on inputs count. Those on other values are often wrong in real files.
+  bindSizes(block, nameSizes(listInputs(graph), inputTypes));
   return module;
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> readModel(const Source &source, mlir::MLIRContext &context,
-                                            bool keepResultNames) {
+                                            bool keepResultNames,
+                                            const std::map<int, HostType> &inputTypes) {
   context.loadDialect<torch::TorchDialect>();
   Reader reader(context, source.name, keepResultNames);
   try {
-    return reader.read(parseModel(source.getBytes()));
+    return reader.read(parseModel(source.getBytes()), inputTypes);
   } catch (const Error &error) {
     mlir::emitError(reader.getLocation(), error.what());
     return nullptr;

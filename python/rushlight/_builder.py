@@ -115,6 +115,24 @@ class Builder:
                 entry.specialised[key] = self._load(session)[number]
             return entry.specialised[key]
 
+    def part_sizes(self, entry: Entry, inputs: Sequence[Any]) -> Code | None:
+        """Other code for inputs of an ONNX model whose sizes of one name differ, if these do.
+
+        Real files reuse such names, and ONNX Runtime does not hold them to it.
+        """
+        if not entry.typed:
+            return None
+        values: dict[str, set[int]] = {}
+        for spec, array in zip(entry.typed.inputs, inputs, strict=True):
+            for size, value in zip(spec.sizes, getattr(array, "shape", ()), strict=False):
+                if isinstance(size, str):
+                    values.setdefault(size, set()).add(value)
+        key = tuple(name for name in values if len(values[name]) > 1)
+        with self.lock:
+            if key and key not in entry.specialised:
+                entry.specialised[key] = self._load(self._compile([], _read_types(inputs)))[0]
+            return entry.specialised.get(key)
+
     def get_code(self, entry: Entry) -> Code:
         """The function's latest code. If it has none, the compiler's error says why."""
         with self.lock:

@@ -25,7 +25,15 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes NumPy arrays, torch tensors or `DeviceArray`s, and gives the same kind."""
         code = self._entry.typed or self._builder.specialise(self._entry, args)
-        return code(args, kwargs)
+        try:
+            return code(args, kwargs)
+        except Error as error:
+            if error.kind == "usage" or not self._builder.source.is_onnx:
+                raise
+            inputs = code.interface.flatten_call(args, kwargs)
+            if not (parted := self._builder.part_sizes(self._entry, inputs)):
+                raise
+        return parted(args, kwargs)
 
     @property
     def inputs(self) -> tuple[ValueSpec, ...]:

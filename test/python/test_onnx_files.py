@@ -82,8 +82,18 @@ def test_which_sizes_are_one_symbol():
     ]
     a, b, c = (np.ones(sizes, "f4") for sizes in [(2, 1, 1, 0), (2, 3, 4), (5, 6, 7)])
     assert_close(program(a, b, c), b)
-    with pytest.raises(Error, match=r"\bn\b"):
-        program(a, b[:1], c)
+
+
+def test_sizes_of_one_name_may_differ(rushlight):
+    inputs = [declare(name, ["batch", "length"]) for name in "ab"]
+    program = load_model(make_model([make_node("Concat", "ab", "y", axis=1)], inputs, ["y"]))
+    for length in (3, 2, 1):
+        assert_close(program(ROWS[:, :3], b=ROWS[:, 3 : 3 + length]), ROWS[:, : 3 + length])
+    with pytest.raises(Error, match="Concat"):
+        program(ROWS, ROWS[:2])
+    rushlight("compile", "model.onnx", "--input=1x2xf32=0", "--input=1x3xf32=0", "-o", "model.rush")
+    sizes = [each.sizes for each in load("model.rush").inputs]
+    assert sizes == [("batch", "a_1"), ("batch", "b_1")]
 
 
 def test_initialisers_are_no_inputs():

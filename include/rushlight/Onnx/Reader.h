@@ -8,7 +8,8 @@
 namespace rushlight::onnx {
 
 /// Writes an ONNX model in the Torch dialect, as torch-mlir's importer does.
-/// In:    A source that `openModel` has left.
+/// In:    A source that `openModel` has left. Sizes of one name become one symbol, unless they
+///        differ in `inputTypes`.
 /// Out:   One function with a `torch.operator "onnx.*"` for each node, in an order that runs, and
 ///        with local functions inlined. Nodes and inputs are located at `"their name"("file":0:0)`.
 ///        An op has `torch.onnx_meta.domain` unless that is the default, and
@@ -17,7 +18,8 @@ namespace rushlight::onnx {
 ///        With `keepResultNames`, `torch::getResultName` gives `%` and a value's name in the model.
 /// Fails: With an MLIR diagnostic and a null result.
 mlir::OwningOpRef<mlir::ModuleOp> readModel(const Source &source, mlir::MLIRContext &context,
-                                            bool keepResultNames = false);
+                                            bool keepResultNames = false,
+                                            const std::map<int, HostType> &inputTypes = {});
 
 /// Gives the module's constants their data, where `weights` has it, so that its text stands alone.
 /// Throws Error.

@@ -79,8 +79,10 @@ mlir::ElementsAttr Converter::convertTensor(const TensorProto &tensor) {
   if (getElementFormat(tensor.data_type()).bits < 8)
     return mlir::DenseResourceElementsAttr::get(
         type, "packed", mlir::HeapAsmResourceBlob::allocateAndCopyWithAlign(bytes, /*align=*/8));
-  if (tensor.data_type() == TensorProto::BOOL)
-    return mlir::DenseElementsAttr::get(type, llvm::ArrayRef(llvm::to_vector_of<bool>(bytes)));
+  if (tensor.data_type() == TensorProto::BOOL) {
+    llvm::SmallVector<bool> bools(bytes.begin(), bytes.end());
+    return mlir::DenseElementsAttr::get(type, llvm::ArrayRef(bools));
+  }
   return mlir::DenseElementsAttr::getFromRawBuffer(type, bytes);
 }
 

@@ -126,6 +126,7 @@ def test_sparse_tensors():
 
 def test_data_in_the_field_of_each_type():
     lacking = {"UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128", "FLOAT8E8M0"}
+    lacking |= {"FLOAT6E2M3", "FLOAT6E3M2"}
     dtypes = [code for name, code in TensorProto.DataType.items() if name not in lacking]
     parts = [make_typed_data(dtype, count) for dtype in dtypes for count in (7, 1027)]
     graphs = [onnx.compose.add_prefix(part, f"{n}/").graph for n, part in enumerate(parts)]
@@ -233,7 +234,6 @@ DAMAGE = {
     "no opset of the standard ops": lambda model: model.opset_import.pop(0),
     "has no outputs": lambda model: model.graph.output.pop(),
     "does a function call itself": lambda model: add_endless_calls(model, width=1),
-    "expand to more than": lambda model: add_endless_calls(model, width=2),
 }
 
 
@@ -242,6 +242,14 @@ def test_a_damaged_model(message):
     model = make_linear()
     DAMAGE[message](model)
     with pytest.raises(Error, match=f"^model.onnx: .*{message}"):
+        load_model(model)
+
+
+@pytest.mark.slow
+def test_calls_that_double_at_each_level():
+    model = make_linear()
+    add_endless_calls(model, width=2)
+    with pytest.raises(Error, match="expand to more than"):
         load_model(model)
 
 

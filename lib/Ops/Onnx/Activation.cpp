@@ -1,5 +1,7 @@
 /// Activation functions, and softmax with its kin.
-#include "Define.h"
+#include "Layers.h"
+
+#include <numbers>
 
 namespace rushlight::ops::onnx {
 
@@ -27,6 +29,15 @@ static Tensor swish(const Tensor &input, double alpha) {
   return (x / (1 + exp(-scale(x, alpha)))).to(input.getDType());
 }
 
+/// The approximation is spelled as a sigmoid, as `1 + tanh` cancels where it is small.
+static Tensor applyGelu(const Tensor &input, const std::string &approximate) {
+  if (approximate != "tanh")
+    return aten("gelu", input, approximate);
+  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  Tensor x = widenFloat(input);
+  return (x / (1 + exp(-slope * (x + 0.044715 * (x * x * x))))).to(input.getDType());
+}
+
 /// `gate` is widened.
 static Tensor applyGate(const Tensor &gate, const Tensor &values) {
   return (gate * widenFloat(matchSizes(values, gate.getSizes(), "B"))).to(values.getDType());
@@ -37,13 +48,30 @@ static Tensor swishGate(const Tensor &a, const Tensor &b, double alpha) {
 }
 
 static Tensor geluGate(const Tensor &a, const Tensor &b, const std::string &approximate) {
-  return applyGate(aten("gelu", widen(a), approximate), b);
+  return applyGate(applyGelu(widen(a), approximate), b);
+}
+
+static Tensor softmax(const Tensor &x, const Axes &axes) {
+  return Softmax(x, axes).getProbabilities();
+}
+
+Tensor logSoftmax(const Tensor &x, const Axes &axes) {
+  // The term of a maximum is 1. It stays out of the sum, where it would swamp small ones.
+  Softmax steps(x, axes);
+  Tensor isMax = equal(steps.shifted, 0);
+  Tensor ties = sum(isMax.to(steps.shifted.getDType()), axes, KeepDim) - 1;
+  return steps.shifted - log1p(sum(where(isMax, 0, steps.exponentials), axes, KeepDim) + ties);
+}
+
+template <auto Function>
+static Tensor applyAlong(const Tensor &x, int64_t axis) {
+  return Function(x, {x.getAxis(axis)}).to(x.getDType());
 }
 
 /// Before opset 13, these ops treat all axes from `axis` on as one.
-template <Tensor (Softmax::*Result)() const>
-static Tensor softmaxFrom(const Tensor &x, int64_t axis) {
-  return (Softmax(x, getAxisRange(x.getAxis(axis), x.getRank())).*Result)().to(x.getDType());
+template <auto Function>
+static Tensor applyFrom(const Tensor &x, int64_t axis) {
+  return Function(x, getAxisRange(x.getAxis(axis), x.getRank())).to(x.getDType());
 }
 
 static Tensor hardmax(const Tensor &x, int64_t axis) {
@@ -69,7 +97,7 @@ void registerFamily<"Activation">(Registry &ops) {
   ops.addAten(6, "Elu(Tensor X, *, float alpha=1.0)", "elu");
   ops.addAten(6, "Selu(Tensor X, *, float alpha=1.67326319, float gamma=1.05070102)", "elu");
   ops.addAten(12, "Celu(Tensor X, *, float alpha=1.0)", "celu");
-  ops.addAten(20, "Gelu(Tensor X, *, str approximate=\"none\")", "gelu");
+  ops.add(20, "Gelu(Tensor X, *, str approximate=\"none\")", applyGelu);
   ops.addAten(6, "Sigmoid(Tensor X)", "sigmoid");
   ops.add(6, "HardSigmoid(Tensor X, *, float alpha=0.2, float beta=0.5)", hardSigmoid);
   ops.addAten(14, "HardSwish(Tensor X)", "hardswish");
@@ -81,10 +109,10 @@ void registerFamily<"Activation">(Registry &ops) {
   ops.add(28, "SwiGLU(Tensor A, Tensor B, *, float alpha=1.0)", swishGate);
   ops.add(29, "GeGLU(Tensor A, Tensor B, *, str approximate=\"none\")", geluGate);
 
-  ops.add(1, "Softmax(Tensor input, *, int axis=1)", softmaxFrom<&Softmax::getProbabilities>);
-  ops.addAten(13, "Softmax(Tensor input, *, int axis=-1)", "softmax.int");
-  ops.add(1, "LogSoftmax(Tensor input, *, int axis=1)", softmaxFrom<&Softmax::getLogProbabilities>);
-  ops.addAten(13, "LogSoftmax(Tensor input, *, int axis=-1)", "log_softmax.int");
+  ops.add(1, "Softmax(Tensor input, *, int axis=1)", applyFrom<softmax>);
+  ops.add(13, "Softmax(Tensor input, *, int axis=-1)", applyAlong<softmax>);
+  ops.add(1, "LogSoftmax(Tensor input, *, int axis=1)", applyFrom<logSoftmax>);
+  ops.add(13, "LogSoftmax(Tensor input, *, int axis=-1)", applyAlong<logSoftmax>);
   ops.add(1, "Hardmax(Tensor input, *, int axis=1)", hardmaxFrom);
   ops.add(13, "Hardmax(Tensor input, *, int axis=-1)", hardmax);
 }

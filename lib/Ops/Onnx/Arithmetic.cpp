@@ -69,7 +69,7 @@ static Tensor shiftBits(const Tensor &x, const Tensor &count, const std::string 
 }
 
 /// Combines all inputs in the compute type.
-static Tensor fold(MapKind kind, const std::vector<Tensor> &inputs) {
+static Tensor foldInputs(MapKind kind, const std::vector<Tensor> &inputs) {
   require(!inputs.empty(), "expected at least one input");
   OptionalTensor result;
   for (const Tensor &input : inputs) {
@@ -81,12 +81,12 @@ static Tensor fold(MapKind kind, const std::vector<Tensor> &inputs) {
 
 template <MapKind Kind>
 static Tensor combineAll(const std::vector<Tensor> &inputs) {
-  Tensor result = fold(Kind, inputs);
+  Tensor result = foldInputs(Kind, inputs);
   return result.to(inputs[0].getDType());
 }
 
-static Tensor average(const std::vector<Tensor> &inputs) {
-  Tensor total = fold(MapKind::Add, inputs);
+static Tensor averageInputs(const std::vector<Tensor> &inputs) {
+  Tensor total = foldInputs(MapKind::Add, inputs);
   return (total / std::ssize(inputs)).to(inputs[0].getDType());
 }
 
@@ -143,7 +143,7 @@ void registerFamily<"Arithmetic">(Registry &ops) {
   ops.add(6, "Sum(Tensor... data)", combineAll<MapKind::Add>);
   ops.add(6, "Min(Tensor... data)", combineAll<MapKind::Min>);
   ops.add(6, "Max(Tensor... data)", combineAll<MapKind::Max>);
-  ops.add(6, "Mean(Tensor... data)", average);
+  ops.add(6, "Mean(Tensor... data)", averageInputs);
   ops.add(6, "Clip(Tensor input, *, float? min, float? max)", clipToNumbers);
   ops.add(11, "Clip(Tensor input, Tensor? min, Tensor? max)", clip);
 

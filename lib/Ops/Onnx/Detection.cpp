@@ -25,13 +25,21 @@ struct Boxes {
             {gather(high[0], indices), gather(high[1], indices)}};
   }
 
+  Boxes getFirst(SymInt count) const {
+    auto cut = [&](const Tensor &edges) { return slice(edges, -1, 0, count); };
+    return {{cut(low[0]), cut(low[1])}, {cut(high[0]), cut(high[1])}};
+  }
+
   Tensor getArea() const { return (high[0] - low[0]) * (high[1] - low[1]); }
 
   /// The area in common, over the area that either box covers.
   Tensor getOverlaps(const Boxes &other) const {
+    // A choice is one instruction, unlike a minimum that propagates NaN.
     auto getShared = [&](int axis) {
-      return maximum(minimum(high[axis], other.high[axis]) - maximum(low[axis], other.low[axis]),
-                     0);
+      const Tensor &end = other.high[axis], &start = other.low[axis];
+      Tensor length =
+          where(high[axis] < end, high[axis], end) - where(low[axis] > start, low[axis], start);
+      return where(length > 0, length, 0);
     };
     Tensor shared = getShared(0) * getShared(1);
     return shared / (getArea() + other.getArea() - shared);
@@ -48,8 +56,51 @@ static OptionalTensor findScalar(const OptionalTensor &input, std::string_view n
   return getScalar(*input, name);
 }
 
-/// All images and classes advance together. Each trip keeps the best box that each has left, and
-/// drops those that overlap it too much. Gives the image, the class and the number of each box.
+/// Which of the sorted boxes [images, classes, count] are kept, if each row considers its first
+/// `candidates` and keeps at most `limit`. All rows advance together. Each trip keeps the best box
+/// that is left, and drops those that overlap it too much.
+static Tensor findKept(const Boxes &boxes, const Tensor &candidates, SymInt limit,
+                       const Tensor &threshold) {
+  // A box that is left has its rank for a state.
+  constexpr int kept = std::numeric_limits<int32_t>::max(), dropped = kept - 1, none = kept - 2;
+  const Shape &sizes = boxes.low[0].getSizes();
+  SymInt count = sizes[2];
+  require(count < none, "{} boxes are too many", count);
+  auto withBest = [](const Tensor &states) -> Tensors {
+    return {states, minimum(reduce(Combiner::Min, states, {2}, KeepDim), none)};
+  };
+  auto step = [&](SymInt, const Tensors &carried) {
+    const Tensor &states = carried[0], &best = carried[1];
+    Boxes chosen = boxes.take({getIndexAlong(sizes, 0), getIndexAlong(sizes, 1),
+                               minimum(best.to(DType::I64), count - 1)});
+    Tensor others = where(boxes.getOverlaps(chosen) > threshold, maximum(states, dropped), states);
+    return withBest(where(equal(states, best), kept, others));
+  };
+  Tensor ranks = where(iota(count) < candidates, iota(count).to(DType::I32), dropped);
+  auto goesOn = [](const Tensors &carried) { return amax(carried[1] < none, {0, 1, 2}); };
+  return equal(runWhile(limit, withBest(broadcastTo(ranks, sizes)), goesOn, step)[0], kept);
+}
+
+/// The same. The best few boxes mostly fill a low limit, so those are tried first.
+static Tensor findKeptEarly(const Boxes &boxes, const Tensor &candidates, SymInt limit,
+                            const Tensor &threshold) {
+  constexpr int64_t triesPerBox = 3;
+  const Shape &sizes = boxes.low[0].getSizes();
+  SymInt count = sizes[2];
+  if ((triesPerBox * limit >= count).isTrue())
+    return findKept(boxes, candidates, limit, threshold);
+  auto attempt = [&](SymInt index, const Tensors &) -> Tensors {
+    SymInt tried = min(count, triesPerBox * limit + index * count);
+    Tensor isKept = findKept(boxes.getFirst(tried), candidates, limit, threshold);
+    Tensor isShort = (sum(isKept.to(DType::I64), {2}, KeepDim) < limit) & (candidates > tried);
+    return {pad(isKept, {0, 0, 0}, {0, 0, count - tried}, 0), amax(isShort, {0, 1, 2})};
+  };
+  return runWhile(
+      2, {full(sizes, 0, DType::Bool), full({}, 1, DType::Bool)},
+      [](const Tensors &carried) { return carried[1]; }, attempt)[0];
+}
+
+/// Gives the image, the class and the number of each box that is kept.
 static Tensor suppressNonMaxima(const Tensor &given, const Tensor &scores,
                                 const OptionalTensor &givenLimit, const OptionalTensor &maxOverlap,
                                 const OptionalTensor &givenMinScore, bool hasCenters) {
@@ -69,26 +120,11 @@ static Tensor suppressNonMaxima(const Tensor &given, const Tensor &scores,
     candidates = sum((scores > *minScore).to(DType::I64), {2}, KeepDim);
     count = min(count, readInteger(maximum(amax(candidates, {0, 1, 2}), 0), {0, maxSize}));
   }
-  Tensor order = argsort(keys, /*isDescending=*/true, count), ranks = iota(count);
-  const Shape &sizes = order.getSizes();
-  Tensor images = getIndexAlong(sizes, 0), classes = getIndexAlong(sizes, 1);
-  Boxes boxes = Boxes::parse(unsorted, hasCenters).take({images, order});
-
-  auto findFirst = [&](const Tensor &mask) {
-    return reduce(Combiner::Min, where(mask, ranks, count), {2}, KeepDim);
-  };
-  auto step = [&](SymInt, const Tensors &carried) -> Tensors {
-    const Tensor &best = carried[1];
-    Tensor overlaps = boxes.getOverlaps(boxes.take({images, classes, minimum(best, count - 1)}));
-    Tensor isAlive = carried[0] & ~((ranks > best) & (overlaps > threshold));
-    return {isAlive, findFirst(isAlive & (ranks > best))};
-  };
-  Tensor isCandidate = broadcastTo(ranks < candidates, sizes);
-  SymInt trips = min(count, readIntegers(clamp(*limit, 0, maxSize), {0, maxSize})[0]);
-  Tensors last = runWhile(
-      trips, {isCandidate, findFirst(isCandidate)},
-      [&](const Tensors &carried) { return amax(carried[1] < count, {0, 1, 2}); }, step);
-  Tensors kept = findNonzero(last[0] & (ranks < last[1]));
+  Tensor order = argsort(keys, /*isDescending=*/true, count);
+  Boxes boxes =
+      Boxes::parse(unsorted, hasCenters).take({getIndexAlong(order.getSizes(), 0), order});
+  SymInt most = readIntegers(clamp(*limit, 0, maxSize), {0, maxSize})[0];
+  Tensors kept = findNonzero(findKeptEarly(boxes, candidates, min(count, most), threshold));
   kept[2] = gather(order, kept);
   for (Tensor &column : kept)
     column = unsqueeze(column, 1);

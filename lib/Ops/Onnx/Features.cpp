@@ -5,23 +5,22 @@
 
 namespace rushlight::ops::onnx {
 
-using Numbers = std::vector<double>;
-
 static Tensor extractFeatures(const Tensor &x, const Tensor &indices) {
   Tensor rows = x.getRank() == 1 ? unsqueeze(x, 0) : x;
   Tensor columns = checkIndices(flatten(indices), rows.getSize(-1), x.getRank() - 1);
   return moveAxis(gather(moveAxis(rows, -1, 0), {columns}), 0, -1);
 }
 
-static Tensor scaleFeatures(const Tensor &x, const Numbers &offsets, const Numbers &factors) {
-  auto spread = [&](const Numbers &values) {
+static Tensor scaleFeatures(const Tensor &x, const std::vector<double> &offsets,
+                            const std::vector<double> &factors) {
+  auto spread = [&](const std::vector<double> &values) {
     return broadcastTo(makeFloats(values, DType::F32), x.getSizes());
   };
   return ((x - spread(offsets)) * spread(factors)).to(DType::F32);
 }
 
 /// A row whose norm is 0 stays as it is.
-static Tensor normalizeRows(const Tensor &input, const std::string &kind) {
+static Tensor normalizeFeatures(const Tensor &input, const std::string &kind) {
   size_t power = parseMode("norm", kind, {"MAX", "L1", "L2"});
   Tensor x = input.to(DType::F32);
   Axes axes{x.getAxis(-1)};
@@ -125,7 +124,7 @@ static Tensor countOccurrences(const Tensor &rows, const Tensor &grams, int64_t 
 
 static Tensor countGrams(const Tensor &x, int64_t maxLength, int64_t maxSkip, int64_t minLength,
                          const std::string &mode, const Axes &poolStarts, const Axes &columns,
-                         const Shape &pool, const Numbers &weights) {
+                         const Shape &pool, const std::vector<double> &weights) {
   constexpr int64_t maxPasses = 64;
   size_t weighting = parseMode("mode", mode, {"TF", "IDF", "TFIDF"});
   require(x.getRank() == 1 || x.getRank() == 2, "expected a row or several, got {}", x);
@@ -167,7 +166,7 @@ void registerFamily<"Features">(Registry &ops) {
   ops.add(1, "ai.onnx.ml::Binarizer(Tensor X, *, float threshold=0.0)",
           [](const Tensor &x, double threshold) { return (x > threshold).to(x.getDType()); });
   ops.add(1, "ai.onnx.ml::Scaler(Tensor X, *, float[] offset, float[] scale)", scaleFeatures);
-  ops.add(1, "ai.onnx.ml::Normalizer(Tensor X, *, str norm=\"MAX\")", normalizeRows);
+  ops.add(1, "ai.onnx.ml::Normalizer(Tensor X, *, str norm=\"MAX\")", normalizeFeatures);
   ops.add(5,
           "ai.onnx.ml::TreeEnsemble(Tensor X, *, int aggregate_function=1, int[] leaf_targetids, "
           "Tensor leaf_weights, Tensor? membership_values, int n_targets, int[] nodes_falseleafs, "

@@ -40,6 +40,8 @@ struct Sliding {
 /// The sizes after the batch and the channels, of which there must be some.
 Shape getSpatialSizes(const Tensor &image);
 
+/// It is left in the compute type.
+Tensor logSoftmax(const Tensor &x, const Axes &axes);
 /// Conv, which also takes integers.
 Tensor convolve(const Tensor &x, const Tensor &weight, const OptionalTensor &bias,
                 const std::string &autoPad, const Shape &dilations, SymInt groups,

@@ -31,8 +31,8 @@ static Tensor rmsNorm(const Tensor &input, const Tensor &weight, int64_t axis, d
   return (x * getInverseRootMeanSquare(x, axes, epsilon) * spread(weight, x)).to(weight.getDType());
 }
 
-static Tensor groupNorm(const Tensor &input, const Tensor &weight, const Tensor &bias,
-                        double epsilon, SymInt groups, DType stash) {
+static Tensor channelGroupNorm(const Tensor &input, const Tensor &weight, const Tensor &bias,
+                               double epsilon, SymInt groups, DType stash) {
   return aten("group_norm", widenTo(input, stash), groups, weight, bias, epsilon)
       .to(input.getDType());
 }
@@ -134,7 +134,7 @@ void registerFamily<"Normalization">(Registry &ops) {
   ops.add(21,
           "GroupNormalization(Tensor X, Tensor scale, Tensor bias, *, float epsilon=1e-05, int "
           "num_groups, ScalarType stash_type=1)",
-          groupNorm);
+          channelGroupNorm);
   ops.add(6, "InstanceNormalization(Tensor input, Tensor scale, Tensor B, *, float epsilon=1e-05)",
           instanceNorm);
   ops.add(7,

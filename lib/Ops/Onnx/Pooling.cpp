@@ -23,10 +23,14 @@ struct Pool : Sliding {
       Window &window = windows[axis];
       SymInt end = window.before + spatial[axis];
       window.count = min(window.count, ceilDiv(end, window.step));
-      if (SymInt needed = (window.count - 1) * window.step + window.getSpan() - end;
-          needed.isConstant())
+      if (SymInt needed = getReach(axis) - end; needed.isConstant())
         window.after = max(needed, 0);
     }
+  }
+
+  /// Where the last window ends, counted from the start of the padding.
+  SymInt getReach(size_t axis) const {
+    return (windows[axis].count - 1) * windows[axis].step + windows[axis].getSpan();
   }
 
   Tensor view(const Tensor &x, const Operand &fill) const {
@@ -43,7 +47,7 @@ struct Pool : Sliding {
       const Window &window = windows[axis];
       SymInt low = countsPadding ? 0 : window.before;
       SymInt high = window.before + spatial[axis] + (countsPadding ? after[axis] : 0);
-      if (low == 0 && ((window.count - 1) * window.step + window.getSpan() <= high).isTrue()) {
+      if (low == 0 && (getReach(axis) <= high).isTrue()) {
         counts = counts * window.size;
         continue;
       }
@@ -96,6 +100,13 @@ Tensor averagePool(const Tensor &x, const std::string &autoPad, bool roundsUp, b
                    const Shape &dilations, const Shape &kernel, const Shape &pads,
                    const Shape &strides) {
   Pool pool(x, autoPad, roundsUp, dilations, kernel, pads, strides);
+  // Here the divisor is in dispute between ONNX's reference and ONNX Runtime, and PyTorch, which
+  // the specification follows, has no such pool.
+  if (roundsUp && countsPadding && pads.empty() && !pool.isSame())
+    for (size_t axis = 0; axis < pool.windows.size(); ++axis)
+      require(eq(pool.dilations[axis], 1) || pool.getReach(axis) <= pool.spatial[axis],
+              "runtimes differ on whether the overhang of a dilated window counts as padding; give "
+              "'pads', even if they are 0, so that it does not");
   Tensor sums = pool.combine(Combiner::Sum, widenFloat(pool.view(x, 0)));
   return (sums / maximum(pool.countTaps(countsPadding), 1)).to(x.getDType());
 }

@@ -6,10 +6,13 @@ namespace rushlight::ops::onnx {
 Tensor gemm(const Tensor &a, const Tensor &b, const OptionalTensor &c, double alpha, double beta,
             bool transposesA, bool transposesB) {
   requireSameDType(a, b);
-  requireRank(a, 2, "A");
+  require(a.getRank() > 0, "expected A to have at least one axis, got {}", a);
   requireRank(b, 2, "B");
-  Tensor sums =
-      multiplyMatrices(transposesA ? transpose(a, 0, 1) : a, transposesB ? transpose(b, 0, 1) : b);
+  Tensor left = transposesA && a.getRank() > 1 ? transpose(a, -2, -1) : a;
+  Shape rows = getSizeRange(left, 0, a.getRank() - 1);
+  Tensor sums = multiplyMatrices(reshape(left, {product(rows), left.getSize(-1)}),
+                                 transposesB ? transpose(b, 0, 1) : b);
+  sums = reshape(sums, concat(rows, {sums.getSize(1)}));
   // The factors are floats even where the matrices are not.
   bool scalesIntegers = isInteger(a.getDType()) && (alpha != 1 || beta != 1);
   DType wide = scalesIntegers ? DType::F64 : sums.getDType();

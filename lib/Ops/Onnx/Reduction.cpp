@@ -28,7 +28,7 @@ static Tensor sumSquares(const Tensor &x, const Axes &axes, bool keepsDims) {
   return sum(x * x, axes, keepsDims);
 }
 
-static Tensor getLength(const Tensor &x, const Axes &axes, bool keepsDims) {
+static Tensor getEuclideanNorm(const Tensor &x, const Axes &axes, bool keepsDims) {
   return sqrt(sumSquares(toReal(x), axes, keepsDims));
 }
 
@@ -113,7 +113,7 @@ void registerFamily<"Reduction">(Registry &ops) {
   addReduction<combine<Combiner::Max>>(ops, "ReduceMax");
   addReduction<average>(ops, "ReduceMean");
   addReduction<sumMagnitudes>(ops, "ReduceL1");
-  addReduction<getLength>(ops, "ReduceL2");
+  addReduction<getEuclideanNorm>(ops, "ReduceL2");
   addReduction<sumSquares>(ops, "ReduceSumSquare");
   addReduction<logSum>(ops, "ReduceLogSum");
   addReduction<logSumExp>(ops, "ReduceLogSumExp");

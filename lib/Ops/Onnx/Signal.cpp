@@ -24,7 +24,10 @@ static Tensor transform(const Tensor &input, std::optional<SymInt> length, int64
   int64_t axis = input.getAxis(dim);
   require(axis + 1 < input.getRank(), "the last axis holds the parts of numbers, not a signal");
   std::string name = format("fft_{}{}fft", isInverse ? "i" : "", isOneSided ? "r" : "");
-  return splitParts(aten(name, joinParts(input), length, axis)).to(input.getDType());
+  // An inverse is scaled last, as in NumPy, so that the transform itself sees the exact input.
+  Tensor result =
+      splitParts(aten(name, joinParts(input), length, axis, isInverse ? "forward" : "backward"));
+  return (isInverse ? result / result.getSize(axis) : result).to(input.getDType());
 }
 
 static Tensor transformFrames(const Tensor &signal, SymInt step, const OptionalTensor &window,

@@ -1,6 +1,8 @@
 /// Losses and the steps of optimizers.
 #include "Layers.h"
 
+#include "rushlight/Ops/Loops.h"
+
 #include <span>
 
 namespace rushlight::ops::onnx {
@@ -18,13 +20,12 @@ static Tensor negativeLogLikelihood(const Tensor &input, const Tensor &target,
 static TensorPair crossEntropy(const Tensor &scores, const Tensor &labels,
                                const OptionalTensor &weights, std::optional<int64_t> ignored,
                                const std::string &reduction) {
-  Tensor logs = Softmax(scores, {scores.getAxis(1)}).getLogProbabilities();
+  Tensor logs = logSoftmax(scores, {scores.getAxis(1)});
   DType dtype = scores.getDType();
   return {negativeLogLikelihood(logs, labels, weights, ignored, reduction).to(dtype),
           logs.to(dtype)};
 }
 
-using Tensors = std::vector<Tensor>;
 /// Gives the next parameter and its next states, from a gradient that includes the weight decay.
 using Update =
     std::function<Tensors(const Tensor &x, const Tensor &gradient, std::span<const Tensor> states)>;

@@ -39,9 +39,10 @@ struct Nodes {
     Tensor value = gather(x, {getIndexAlong(nodes.getSizes(), 0), read(features)});
     Tensor test = read(tests), split = read(splits), isEqual = equal(value, split);
     Tensor passes = isNaN(value) & read(passesMissing);
-    for (auto [kind, holds] : {std::pair(AtMost, value <= split), std::pair(Below, value < split),
-                               std::pair(AtLeast, value >= split), std::pair(Above, value > split),
-                               std::pair(Equal, isEqual), std::pair(Unequal, ~isEqual)})
+    for (const auto &[kind, holds] :
+         {std::pair(AtMost, value <= split), std::pair(Below, value < split),
+          std::pair(AtLeast, value >= split), std::pair(Above, value > split),
+          std::pair(Equal, isEqual), std::pair(Unequal, ~isEqual)})
       passes = passes | (equal(test, int(kind)) & holds);
     if (members) {
       // The sets are in the order of their nodes, and each ends with a NaN.

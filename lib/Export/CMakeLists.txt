@@ -6,7 +6,10 @@ rushlight_mlir_library(RushlightExport
           Linalg/LinalgBuilder.cpp Linalg/Scalars.cpp Linalg/ToLinalg.cpp
           StableHLO/Movement.cpp StableHLO/StableHLOBuilder.cpp StableHLO/ToStableHLO.cpp
           Torch/ToTorch.cpp Torch/TorchBuilder.cpp
-          Tosa/ToTosa.cpp
+          Tosa/Affine.cpp Tosa/Constants.cpp Tosa/Floats.cpp Tosa/Indexing.cpp Tosa/Narrowing.cpp
+          Tosa/Pooling.cpp Tosa/Products.cpp Tosa/Quantization.cpp Tosa/Ranks.cpp
+          Tosa/Rewriter.cpp Tosa/SinkViews.cpp Tosa/Sizes.cpp Tosa/ToTosa.cpp Tosa/TosaBuilder.cpp
+          Tosa/Types.cpp
   HEADERS RushlightTrace
   LINKS RushlightFormats RushlightTrace
   DEPENDS RushlightCoreGenerated RushlightTorchGenerated)

@@ -82,3 +82,7 @@ def test_examples_that_need_large_models_name_real_flags(executable):
         usage = subprocess.check_output([executable, command, "--help"], text=True)
         known = re.findall(r"--[\w-]+", usage.replace("_", "-"))
         assert {flag.replace("_", "-") for flag in used} <= set(known), command
+
+
+def test_the_tosa_page():
+    exec(*read_blocks(ROOT / "docs/tosa.md", "python"), {})

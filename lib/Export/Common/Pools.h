@@ -26,6 +26,10 @@ struct Pool {
 
     /// From the start of the first window to the end of the last.
     SymInt getReach() const { return (count - 1) * stride + (size - 1) * dilation + 1; }
+    /// Whether an axis of this length stays as it is.
+    bool keeps(SymInt length) const {
+      return size == 1 && count == length && before == 0 && (stride == 1 || length == 1);
+    }
   };
 
   /// The sizes of the pooled tensor, which has the axes of the input.

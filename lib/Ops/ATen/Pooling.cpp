@@ -128,6 +128,10 @@ static Tensor getDivisors(const Tensor &x, const Windows &windows, bool countsPa
   for (size_t axis = 0; axis < windows.size(); ++axis) {
     const Window &window = windows[axis];
     SymInt margin = countsPadding ? window.before : 0;
+    if (window.before == margin && window.after == margin) {
+      counts = counts * window.size; // Every window is whole.
+      continue;
+    }
     Tensor start =
         getIndexAlong(collect(windows, &Window::count), axis) * window.step - window.before;
     counts = counts *
@@ -185,9 +189,17 @@ template <int Dims>
 static Tensor adaptiveAvgPool(const Tensor &self, const Shape &counts) {
   Tensor x = addBatch(self, Dims);
   AxisTaps taps = getAdaptiveTaps(x, counts, Dims);
-  bool isGlobal = counts == Shape(Dims, 1);
-  return restoreBatch(isGlobal ? mean(x, getAxisRange(2, Dims + 2), KeepDim) : resample(x, taps),
-                      self, Dims);
+  if (counts == Shape(Dims, 1))
+    return restoreBatch(mean(x, getAxisRange(2, Dims + 2), KeepDim), self, Dims);
+  // Windows that tile the image are those of a plain pool, which exports keep whole.
+  Shape kernel;
+  for (int64_t axis = 0; axis < Dims; ++axis)
+    if (SymInt size = floorDiv(x.getSize(axis + 2), counts[axis]);
+        size.getConstant() > 0 && size * counts[axis] == x.getSize(axis + 2))
+      kernel.push_back(size);
+  if (kernel.size() == Dims)
+    return avgPool<Dims>(self, kernel, {}, {0}, false, true, std::nullopt);
+  return restoreBatch(resample(x, taps), self, Dims);
 }
 
 template <int Dims>

@@ -5,12 +5,13 @@ import os
 import pickle
 import random
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
 from onnx_files import (
     BIAS,
@@ -135,6 +136,13 @@ def test_data_in_the_field_of_each_type():
     for graph, result in zip(graphs, load_model(make_model(*joined, opset=25))(), strict=True):
         tensor = graph.initializer[0]
         assert result.tolist() == [n % 2 for n in range(*tensor.dims)], tensor.data_type
+
+
+def test_elements_of_six_bits_are_packed(executable):
+    model = make_typed_data(TensorProto.FLOAT6E2M3, 7)
+    packed = numpy_helper.from_array(numpy_helper.to_array(model.graph.initializer[0])).raw_data
+    text = subprocess.check_output([f"{executable}-opt", "-"], input=model.SerializeToString())
+    assert len(packed) == 6 and f'"0x08000000{packed.hex().upper()}"' in text.decode()
 
 
 def test_given_weights_replace_large_and_small_initialisers():
@@ -344,7 +352,7 @@ def test_text_that_is_made_of_a_model_stands_alone(rushlight, check_run, executa
     path = save_with_external_data(make_linear())
     rushlight("extract", path, "--return=%/fc/product", "-o", "part.mlir")
     check_run("part.mlir", expected=ROWS @ WEIGHT)
-    assert os.spawnl(os.P_WAIT, f"{executable}-opt", "opt", path, "-o", "whole.mlir") == 0
+    subprocess.run([f"{executable}-opt", path, "-o", "whole.mlir"], check=True)
     assert 'torch.operator "onnx.MatMul"' in Path("whole.mlir").read_text()
     check_run("whole.mlir")
 

@@ -109,7 +109,7 @@ void exporter::registerPipelines() {
   };
   for (llvm::StringRef name :
        {"torchscript-module-to-torch-backend-pipeline", "torch-function-to-torch-backend-pipeline",
-        "torchdynamo-export-to-torch-backend-pipeline"})
+        "torchdynamo-export-to-torch-backend-pipeline", "torch-onnx-to-torch-backend-pipeline"})
     add(name, "Lower any program to torch-mlir's backend contract", Dialect::Torch);
   add("torch-backend-to-linalg-on-tensors-backend-pipeline",
       "Lower any program to Linalg on tensors", Dialect::Linalg);

@@ -303,6 +303,13 @@ def test_a_fault_in_a_call_names_its_node():
         load_model(model)(np.ones(2, "f4"), np.array([5]))
 
 
+def test_reports_have_the_ops_and_their_modules():
+    program = load_model(make_linear())
+    ops = [(each.name, each.module) for each in program.inspect().ops]
+    assert ops == [("onnx.MatMul", "fc"), ("onnx.Add", "fc")]
+    assert "fc" in program.profile(ROWS, runs=1).modules
+
+
 @pytest.fixture
 def check_run(rushlight):
     save_file({"0": ROWS}, "inputs.safetensors")
@@ -355,6 +362,8 @@ def test_text_that_is_made_of_a_model_stands_alone(rushlight, check_run, executa
     subprocess.run([f"{executable}-opt", path, "-o", "whole.mlir"], check=True)
     assert 'torch.operator "onnx.MatMul"' in Path("whole.mlir").read_text()
     check_run("whole.mlir")
+    pipeline = "--torch-onnx-to-torch-backend-pipeline"
+    assert b"torch.aten." in subprocess.check_output([f"{executable}-opt", "whole.mlir", pipeline])
 
     rushlight("compile", "whole.mlir", "-o", "whole.rush", "--externalize=weights.safetensors")
     assert list(load_file("weights.safetensors")) == ["fc/weight"]

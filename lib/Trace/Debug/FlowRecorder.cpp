@@ -74,8 +74,9 @@ void FlowRecorder::enter(Interpreter &interpreter, const Step &step) {
 /// Whether an op only converts or packs its operands.
 static bool isPlumbing(const Step &step) {
   llvm::StringRef dialect = step.op->getName().getDialectNamespace();
-  return !step.rule.definition && (dialect == "torch" || dialect == "torch_c" ||
-                                   dialect == "util" || step.rule.name == "tensor.cast");
+  return !step.rule.definition && !step.rule.name.starts_with("onnx.") &&
+         (dialect == "torch" || dialect == "torch_c" || dialect == "util" ||
+          step.rule.name == "tensor.cast");
 }
 
 void FlowRecorder::leave(Interpreter &interpreter, const Step &step, const Values &results) {

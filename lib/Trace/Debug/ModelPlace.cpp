@@ -1,5 +1,7 @@
 #include "rushlight/Trace/Debug.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 using namespace rushlight;
 
 ModelPlace rushlight::findModelPlace(mlir::Location location) {
@@ -11,8 +13,12 @@ ModelPlace rushlight::findModelPlace(mlir::Location location) {
     if (auto position = each->findInstanceOf<mlir::FileLineColLoc>())
       place = {.file = position.getFilename().str(), .line = position.getLine()};
   // Other exporters give the names of ops in the same way.
-  if (auto named = own->findInstanceOf<mlir::NameLoc>())
+  if (auto named = own->findInstanceOf<mlir::NameLoc>()) {
     if (llvm::StringRef name = named.getName(); name.consume_front("self."))
       place.module = name.str();
+    else if (place.line == 0 &&
+             name.contains('/')) // An ONNX node, as in `/encoder/layer.3/attention/MatMul`.
+      place.module = llvm::join(llvm::split(name.rsplit('/').first.ltrim('/'), '/'), ".");
+  }
   return place;
 }

@@ -90,7 +90,9 @@ use_preset() {
 
 # The build takes ONNX's schema from its Python package; see cmake/OnnxSchema.cmake.
 install_onnx_schema() {
-  compgen -G "$oracle/lib/*/site-packages/onnx" >/dev/null || (use_tools --no-deps 'onnx>=1.24')
+  local wanted=(--no-deps 'onnx>=1.24')
+  "$oracle/bin/python" -m pip install --dry-run --no-index "${wanted[@]}" &>/dev/null ||
+    (use_tools "${wanted[@]}")
 }
 
 # Builds the given targets, or all.

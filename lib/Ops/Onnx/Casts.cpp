@@ -159,6 +159,14 @@ static Tensor roundToPowerOfTwo(const Tensor &tensor, bool saturates, const std:
   return bitcast(bytes, DType::F8E8M0FNU, bytes.getSizes(), bytes.getLayout());
 }
 
+static Tensor truncateTo(const Tensor &tensor, const HeldType &type) {
+  Tensor whole = tensor.to(DType::I64), wrapped = wrapCarriers(whole, type);
+  // A float that is out of range is undefined, and ONNX's reference gives 0 for the smallest types.
+  if (type.bits < 8 && !isIntegerOrBool(tensor.getDType()))
+    wrapped = where(equal(wrapped, whole), whole, 0);
+  return wrapped.to(type.carrier);
+}
+
 static Tensor cast(const Tensor &input, int64_t code, bool saturates, const std::string &mode) {
   DType dtype = decodeElementType(code);
   if (getElementCode(input) == code)
@@ -168,7 +176,7 @@ static Tensor cast(const Tensor &input, int64_t code, bool saturates, const std:
   if (code == Float4)
     result = roundToFloat4(input).to(dtype);
   else if (held)
-    result = wrapCarriers(input.to(DType::I64), *held).to(dtype);
+    result = truncateTo(input, *held);
   else if (dtype == DType::F8E8M0FNU)
     result = roundToPowerOfTwo(input, saturates, mode);
   else

@@ -75,30 +75,42 @@ static Tensor gatherND(const Tensor &data, const Tensor &indices, int64_t batchR
   return gather(data, unpackPlaces(data, indices, batchRank));
 }
 
-static Combiner parseReduction(const std::string &name) {
-  for (auto [known, combiner] : {std::pair{"none", Combiner::Replace},
-                                 {"add", Combiner::Sum},
-                                 {"mul", Combiner::Product},
-                                 {"max", Combiner::Max},
-                                 {"min", Combiner::Min}})
-    if (name == known)
-      return combiner;
-  fail("expected the reduction none, add, mul, max or min, got '{}'", name);
+/// The mean of each element and its updates. That of integers rounds down.
+static Tensor scatterMean(const Tensor &data, const Tensor &updates,
+                          const std::vector<Tensor> &places) {
+  requireSameDType(data, updates);
+  DType dtype = data.getDType(), wide = isFloat(dtype) ? DType::F64 : DType::I64;
+  require(isFloat(dtype) || isInteger(dtype), "{} tensors have no mean", dtype);
+  Tensor total = scatter(Combiner::Sum, data.to(wide), updates.to(wide), places);
+  Tensor counts = scatter(Combiner::Sum, full(data.getSizes(), 1, wide), full({}, 1, wide), places);
+  return (isFloat(dtype) ? total / counts : aten("floor_divide", total, counts)).to(dtype);
+}
+
+static Tensor scatterWith(const std::string &reduction, const Tensor &data, const Tensor &updates,
+                          const std::vector<Tensor> &places) {
+  for (auto [name, combiner] : {std::pair{"none", Combiner::Replace},
+                                {"add", Combiner::Sum},
+                                {"mul", Combiner::Product},
+                                {"max", Combiner::Max},
+                                {"min", Combiner::Min}})
+    if (reduction == name)
+      return scatter(combiner, data, updates, places);
+  require(reduction == "mean", "expected the reduction none, add, mul, max, min or mean, got '{}'",
+          reduction);
+  return scatterMean(data, updates, places);
 }
 
 static Tensor scatterElements(const Tensor &data, const Tensor &indices, const Tensor &updates,
                               int64_t dim, const std::string &reduction) {
-  return scatter(parseReduction(reduction), data,
-                 matchSizes(updates, indices.getSizes(), "the updates"),
-                 getElementPlaces(data, indices, dim));
+  return scatterWith(reduction, data, matchSizes(updates, indices.getSizes(), "the updates"),
+                     getElementPlaces(data, indices, dim));
 }
 
 static Tensor scatterND(const Tensor &data, const Tensor &indices, const Tensor &updates,
                         const std::string &reduction) {
   std::vector<Tensor> places = unpackPlaces(data, indices, 0);
   Shape sizes = concat(places[0].getSizes(), getSizeRange(data, places.size(), data.getRank()));
-  return scatter(parseReduction(reduction), data, matchSizes(updates, sizes, "the updates"),
-                 places);
+  return scatterWith(reduction, data, matchSizes(updates, sizes, "the updates"), places);
 }
 
 static Tensor tensorScatter(const Tensor &cache, const Tensor &update, const OptionalTensor &starts,

@@ -1,5 +1,5 @@
 /// Constants, sizes, and the ops that only rearrange a tensor.
-#include "Define.h"
+#include "Layers.h"
 
 namespace rushlight::ops::onnx {
 
@@ -38,11 +38,6 @@ static Tensor shape(const Tensor &data, int64_t start, std::optional<int64_t> en
   };
   int64_t first = clamp(start);
   return makeIntegers(getSizeRange(data, first, std::max(first, clamp(end.value_or(rank)))));
-}
-
-static Tensor getScalar(const Tensor &tensor, std::string_view name) {
-  require(eq(tensor.getElementCount(), 1), "expected '{}' to be one number, got {}", name, tensor);
-  return reshape(tensor, {});
 }
 
 static Tensor range(const Tensor &start, const Tensor &limit, const Tensor &delta, DType stash) {
@@ -288,25 +283,24 @@ static Tensor padAxes(const Tensor &data, const Shape &pads, const Operand &valu
   for (size_t index = 0; index < axes.size(); ++index) {
     int64_t axis = data.getAxis(axes[index]);
     SymInt first = pads[index], last = pads[index + axes.size()];
-    SymInt kept = sizes[axis] + min(first, 0) + min(last, 0);
-    require(kept >= 0 && first >= -maxSize && first <= maxSize && last >= -maxSize &&
-                last <= maxSize,
+    SymInt size = sizes[axis], kept = size + min(first, 0) + min(last, 0);
+    sizes[axis] = first + size + last;
+    require(min(first, last) >= -maxSize && max(first, last) <= maxSize &&
+                (mode == "constant" ? sizes[axis] : kept) >= 0,
             "the pads {} do not fit {}", pads, data);
-    result = slice(result, axis, max(-first, 0), kept);
-    before[axis] = max(first, 0);
-    after[axis] = max(last, 0);
-    sizes[axis] = first + sizes[axis] + last;
+    // One side may cut off more than there is, and so some of the other side's padding.
+    kept = max(kept, 0);
+    result = slice(result, axis, min(max(-first, 0), size), kept);
+    before[axis] = (last >= 0).isTrue() ? max(first, 0) : min(max(first, 0), max(sizes[axis], 0));
+    after[axis] = sizes[axis] - before[axis] - kept;
   }
   if (mode == "constant")
     result = pad(result, before, after, value);
-  for (int64_t axis = 0; axis < data.getRank(); ++axis) {
+  for (int64_t axis = 0; axis < data.getRank(); ++axis)
     if (mode != "constant" && (before[axis] != 0 || after[axis] != 0))
       result = concatenate({getBorder(result, axis, -before[axis], before[axis], mode), result,
                             getBorder(result, axis, result.getSize(axis), after[axis], mode)},
                            axis);
-    // This spells the size simply where the sign of a pad is not known.
-    result = slice(result, axis, 0, sizes[axis]);
-  }
   return result;
 }
 

@@ -147,9 +147,12 @@ Json rushlight::describeInspection(const std::string &name, const Inspection &in
                          {"line", orNull(function.line)},
                          {"public", function.isPublic},
                          {"cut_off", function.isCutOff}});
-  for (const auto &[op, advice, count, line] : program.unsupportedOps)
-    unsupported.push_back(
-        {{"op", op}, {"count", count}, {"first_line", orNull(line)}, {"advice", advice}});
+  for (const auto &[op, advice, count, line, nodes] : program.unsupportedOps)
+    unsupported.push_back({{"op", op},
+                           {"count", count},
+                           {"first_line", orNull(line)},
+                           {"nodes", nodes},
+                           {"advice", advice}});
   for (const auto &[key, type, line, uses] : program.mergedWeights)
     merged.push_back(
         {{"key", key}, {"type", toString(type)}, {"uses", uses}, {"line", orNull(line)}});

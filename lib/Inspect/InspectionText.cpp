@@ -67,6 +67,8 @@ static Cells listProblems(const Json &report) {
   for (const Json &op : report["unsupported_ops"]) {
     lines.push_back(format("{}{} is not supported ({})", formatPlace(op["first_line"]),
                            toText(op["op"]), countOf(op["count"], "use")));
+    if (!op["nodes"].empty())
+      lines.push_back("  nodes: " + join(op["nodes"].get<std::vector<std::string>>(), ", "));
     if (std::string line = "  " + toText(op["advice"]); !std::ranges::count(advice, line))
       advice.push_back(line);
   }

@@ -2,6 +2,8 @@
 #include "rushlight/Ops/Define.h"
 #include "rushlight/Support/Polynomial.h"
 
+#include <numeric>
+
 using namespace rushlight;
 using namespace rushlight::ops;
 
@@ -13,9 +15,16 @@ static bool isClampedOrDivided(SymInt size) {
   });
 }
 
+static bool mayBeOne(SymInt size) {
+  int64_t factor = 0;
+  for (const sym::Term &term : sym::toTerms(size))
+    factor = std::gcd(factor, term.coefficient);
+  return factor == 1 && !eq(size, 1).isFalse();
+}
+
 static bool mayBroadcast(SymInt size) {
   return size == 1 ||
-         ((!getGraph().hasStrictShapes() || isClampedOrDivided(size)) && !eq(size, 1).isFalse());
+         ((!getGraph().hasStrictShapes() || isClampedOrDivided(size)) && mayBeOne(size));
 }
 
 /// Whether one size is the other cut off at a constant, as where a table of positions is sliced to

@@ -18,4 +18,5 @@ const CompilerLibrary rushlightCompiler = {
     .isOpDefined = isOpDefined,
     .listFamilies = ops::listFamilies,
     .listSynonyms = ops::listSynonyms,
+    .listOnnxOps = ops::listOnnxOps,
 };

@@ -61,6 +61,13 @@ static nb::dict listOpSynonyms() {
   return synonyms;
 }
 
+static nb::list listOnnxOps() {
+  nb::list listed;
+  for (const auto &[domain, name, opsets] : rushlightCompiler.listOnnxOps())
+    listed.append(nb::make_tuple(domain, name, opsets));
+  return listed;
+}
+
 static nb::list listBlockFormats() {
   nb::list formats;
   for (const StoredBlockFormat &stored : getStoredBlockFormats())
@@ -81,4 +88,5 @@ NB_MODULE(_compiler, module) {
   module.def("list_block_formats", listBlockFormats);
   module.def("list_op_families", listOpFamilies);
   module.def("list_op_synonyms", listOpSynonyms);
+  module.def("list_onnx_ops", listOnnxOps);
 }

@@ -3,7 +3,8 @@
     python test/python/onnx_cases.py --match 'test_(slice|pad)'
 
 A case passes, is refused with a clear error, gives a wrong value, or crashes. One whose values are
-random counts as none of these if its types are right.
+random counts as none of these if its types are right. Nor does one whose graph cannot give what is
+expected, if Rushlight gives what the package's own evaluator does.
 """
 
 import argparse
@@ -24,6 +25,7 @@ import numpy as np
 import onnx
 import onnx.backend.test.case.node as node_cases
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "build/python"))
@@ -140,6 +142,16 @@ def compare(case, results):
         np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), rtol, case.atol)
 
 
+def agrees_with_evaluator(case, results):
+    names = [value.name for value in case.model.graph.input]
+    try:
+        feeds = dict(zip(names, flatten(case.inputs), strict=True))
+        compare(replace(case, outputs=ReferenceEvaluator(case.model).run(None, feeds)), results)
+    except Exception:
+        return False
+    return True
+
+
 def run_case(case, folder, as_text=False, optimize=True):
     """The outcome, and its cause."""
     path = Path(folder, "case.mlir" if as_text else "case.onnx")
@@ -152,12 +164,14 @@ def run_case(case, folder, as_text=False, optimize=True):
     path.write_bytes(contents)
     try:
         program = rushlight.load(path, cache=False, threads=1, optimize=optimize)
-        compare(case, flatten(program(*map(to_carrier, case.inputs))))
+        results = flatten(program(*map(to_carrier, case.inputs)))
     except rushlight.Error as error:
         message = str(error).replace(f"{folder}/", "")
         return "crashed" if error.kind == "internal" else "refused", message
+    try:
+        compare(case, results)
     except AssertionError as error:
-        return "wrong", str(error)
+        return "unreachable" if agrees_with_evaluator(case, results) else "wrong", str(error)
     return "random" if RANDOM.match(case.name) else "passed", ""
 
 

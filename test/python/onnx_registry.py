@@ -63,7 +63,7 @@ def list_cases():
         counts[outcome] += 1
         if outcome == "refused":
             refused[summarize_cause(cause)].append(case.name.removeprefix("test_"))
-        elif outcome in ("wrong", "crashed"):
+        elif outcome != "passed":
             print(f"{outcome}: {case.name}: {cause}", flush=True)
     total = counts.total()
     summary = fill(
@@ -71,6 +71,8 @@ def list_cases():
         f"strings. Read from `.onnx` files, {counts['passed']:,} of them "
         f"({counts['passed'] / total:.1%}) pass at the package's own tolerances. Of another "
         f"{counts['random']}, whose values are random, only the types are compared. "
+        f"{counts['unreachable']} expect more precision than their graphs can give, and get what "
+        "the package's own evaluator computes. "
         f"{counts['wrong']} give a wrong value, {counts['crashed']} crash, and the "
         f"{counts['refused']} below are errors. `python test/python/onnx_cases.py` runs them."
     )

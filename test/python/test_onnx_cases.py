@@ -22,7 +22,7 @@ def list_faults(cases, allowed=(), **options):
     return [
         f"{outcome}: {case.name}: {cause}"
         for case, outcome, cause in onnx_cases.run_cases(cases, **options)
-        if outcome not in ("passed", "random", *allowed)
+        if outcome not in ("passed", "random", "unreachable", *allowed)
     ]
 
 

@@ -135,6 +135,20 @@ def test_pads_that_depend_on_a_size_may_be_negative(check):
     assert spell_sizes(program) == [["2", "2*n - 1"]]
 
 
+def test_a_size_that_cannot_be_0_starts_from_1(check):
+    program = check(
+        """g (float[n] x, float[past] cache) => (float[] last, float[] y, float[] joined)
+        <int64 end = {-1}, int64[1] from = {-1}, int64[1] to = {99999999999999999}> {
+            y = Slice(x, from, to)
+            last = Gather(x, end)
+            joined = Concat<axis = 0>(cache, x)
+        }""",
+        [floats(3), floats(0)],
+    )
+    assert [each.bounds for each in program.inputs] == [((1, None),), ((0, None),)]
+    assert spell_sizes(program)[1] == ["1"]
+
+
 def test_a_shape_that_is_partly_data(check):
     program = check(
         """g (float[n, 12] x, int64[1] rows) => (float[] y) <int64[1] four = {4}> {

@@ -19,4 +19,12 @@ std::vector<Family> listFamilies();
 /// Each is another name of an op, and the name that it is defined under.
 std::span<const std::pair<std::string_view, std::string_view>> listSynonyms();
 
+/// An ONNX op, and the opsets in which its definitions begin. The default domain has no name.
+struct OnnxListing {
+  std::string domain, name;
+  std::vector<int64_t> opsets;
+};
+
+std::vector<OnnxListing> listOnnxOps();
+
 } // namespace rushlight::ops

@@ -31,6 +31,7 @@ struct CompilerLibrary {
   decltype(&rushlight::isOpDefined) isOpDefined;
   decltype(&ops::listFamilies) listFamilies;
   decltype(&ops::listSynonyms) listSynonyms;
+  decltype(&ops::listOnnxOps) listOnnxOps;
 };
 
 } // namespace rushlight

@@ -48,6 +48,8 @@ struct ProgramSurvey {
     std::string name, advice;
     int64_t count = 0;
     unsigned line = 0;
+    /// In an ONNX model, the names of its nodes.
+    std::vector<std::string> nodes;
   };
   /// A literal or global. Data that is written out in the text has no key, unless it is a resource.
   struct Weight {

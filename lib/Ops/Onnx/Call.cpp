@@ -93,7 +93,7 @@ Values callAtenWith(std::string_view name, const Values &operands) {
   return ops::call(*definition, operands);
 }
 
-static List makeList(Values items) { return std::make_shared<Values>(std::move(items)); }
+List makeList(Values items) { return std::make_shared<Values>(std::move(items)); }
 
 /// The numbers in an input that the signature does not declare as a tensor.
 static Values getNumbers(const Tensor &tensor, const Schema::Parameter &parameter) {
@@ -311,7 +311,7 @@ static Values arrangeOperands(const Definition &definition, const Use &use) {
 
 /// A small result that follows from constants and sizes is spelled as just that, so that nothing
 /// which led to it stays in the program.
-static Tensor fold(const Tensor &tensor) {
+static Tensor simplifyIfKnown(const Tensor &tensor) {
   std::optional<int64_t> count = tensor.getElementCount().getConstant();
   DType dtype = tensor.getDType();
   if (count == 1 && isFloat(dtype))
@@ -364,7 +364,7 @@ static Value finish(const Value &result, const HeldType *inherited) {
   if (getTracer().findHeldType(*tensor))
     return tensor->copy();
   if (!inherited || inherited->carrier != tensor->getDType())
-    return fold(*tensor).copy();
+    return simplifyIfKnown(*tensor).copy();
   // Elements of less than a byte are only ever moved.
   return getTracer().withHeldType(inherited->bits < 8 ? *tensor : wrapCarriers(*tensor, *inherited),
                                   inherited);

@@ -1,11 +1,9 @@
 /// Branches, loops, sequences and optionals, as TorchScript's branches, loops, lists and None.
-#include "Define.h"
+#include "Definition.h"
 
 #include "rushlight/Ops/Loops.h"
 
 namespace rushlight::ops::onnx {
-
-static List makeList(Values items) { return std::make_shared<Values>(std::move(items)); }
 
 static Value callScript(std::string_view name, const Values &operands) {
   return getTracer().callScriptOp(name, operands);
@@ -32,7 +30,7 @@ static const Subgraph &asSubgraph(const Value &value) {
   return *graph;
 }
 
-static SymInt getLength(const Value &sequence) {
+static SymInt countItems(const Value &sequence) {
   return std::get<SymInt>(callScript("aten.len.t", {sequence}));
 }
 
@@ -96,7 +94,7 @@ static LoopResults collectTrips(SymInt limit, SymBool starts, const Values &init
 }
 
 static Tensor stackTrips(const Value &list, const Subgraph &body, size_t output) {
-  return getLength(list) == 0 ? body.makeEmptyStack(output) : getTracer().stack(list);
+  return countItems(list) == 0 ? body.makeEmptyStack(output) : getTracer().stack(list);
 }
 
 static Value loop(std::optional<SymInt> count, const Value &condition, const Values &initial,
@@ -199,10 +197,10 @@ static Value scanBatch(const OptionalTensor &lengths, const Tensors &inputs, con
 static Value sequenceMap(const Values &inputs, const Value &graph) {
   require(!inputs.empty(), "expected at least one input");
   const Subgraph &body = asSubgraph(graph);
-  SymInt length = getLength(inputs.front());
+  SymInt length = countItems(inputs.front());
   for (const Value &input : inputs)
     if (!std::holds_alternative<Tensor>(input))
-      require(eq(getLength(input), length), "the sequences differ in length");
+      require(eq(countItems(input), length), "the sequences differ in length");
   auto mapItem = [&](SymInt trip, const Values &) {
     Values values;
     for (const Value &input : inputs)
@@ -231,7 +229,7 @@ static SymInt wrapPosition(SymInt position, SymInt length, SymInt last) {
 
 static Value sequenceInsert(const Value &sequence, const Tensor &tensor,
                             std::optional<SymInt> position) {
-  SymInt length = getLength(sequence);
+  SymInt length = countItems(sequence);
   if (!position || length == 0) {
     wrapPosition(position.value_or(0), length, length);
     return append(sequence, makeList({tensor}));
@@ -241,7 +239,7 @@ static Value sequenceInsert(const Value &sequence, const Tensor &tensor,
 }
 
 static Value sequenceErase(const Value &sequence, SymInt position) {
-  SymInt length = getLength(sequence), place = wrapPosition(position, length, length - 1);
+  SymInt length = countItems(sequence), place = wrapPosition(position, length, length - 1);
   return splice(sequence, place, place + 1, {});
 }
 
@@ -288,7 +286,7 @@ void registerFamily<"Control">(Registry &ops) {
           [](std::optional<int64_t>) { return Value(makeList({})); });
   ops.add(11, "SequenceConstruct(Tensor... inputs)", [](const Tensors &inputs) { return inputs; });
   ops.add(11, "SequenceLength(t input_sequence)",
-          [](const Value &sequence) { return Tensor::fromInteger(getLength(sequence)); });
+          [](const Value &sequence) { return Tensor::fromInteger(countItems(sequence)); });
   ops.add(11, "SequenceAt(t input_sequence, SymInt position)", getItem);
   ops.add(11, "SequenceInsert(t input_sequence, Tensor tensor, SymInt? position)", sequenceInsert);
   ops.add(11, "SequenceErase(t input_sequence, SymInt position=-1)", sequenceErase);

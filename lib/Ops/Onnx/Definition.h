@@ -26,6 +26,8 @@ std::span<const Definition *const> findVersions(std::string_view domain, std::st
 /// Splits `com.microsoft::Gelu` into its domain and its name.
 std::pair<std::string_view, std::string_view> splitDomain(std::string_view name);
 
+List makeList(Values items);
+
 /// Makes values of the type out of integers in its carrier, as arithmetic in that type would.
 Tensor wrapCarriers(const Tensor &carriers, const HeldType &type);
 

@@ -1,6 +1,8 @@
 /// Reads the signatures of ONNX's ops, and keeps their definitions.
 #include "Definition.h"
 
+#include "rushlight/Ops/Catalog.h"
+
 namespace rushlight::ops::onnx {
 
 using FamilyAdder = void (*)(Registry &);
@@ -128,3 +130,13 @@ bool isDefined(std::string_view domain, std::string_view name) {
 }
 
 } // namespace rushlight::ops::onnx
+
+std::vector<rushlight::ops::OnnxListing> rushlight::ops::listOnnxOps() {
+  std::vector<OnnxListing> listings;
+  for (const auto &[key, versions] : onnx::getAllOps().versions) {
+    listings.push_back({std::string(key.first), std::string(key.second)});
+    for (const onnx::Definition *definition : versions)
+      listings.back().opsets.push_back(definition->opset);
+  }
+  return listings;
+}

@@ -1,9 +1,9 @@
 /// Constants, sizes, and the ops that only rearrange a tensor.
 #include "Layers.h"
 
-namespace rushlight::ops::onnx {
+#include "rushlight/Ops/Loops.h"
 
-using Tensors = std::vector<Tensor>;
+namespace rushlight::ops::onnx {
 
 static Tensor constant(const OptionalTensor &value, const OptionalTensor &sparse,
                        std::optional<double> real, const std::optional<std::vector<double>> &reals,

@@ -133,7 +133,7 @@ rushlight::ProgramSurvey rushlight::surveyProgram(mlir::ModuleOp module,
   UnsupportedOps unsupported(moduleTrace, entries);
   for (const auto &[name, uses] : unsupported.getFound())
     survey.unsupportedOps.push_back(
-        {name.str(), std::string(getAdvice(name)), uses.count, getLine(uses.first)});
+        {name.str(), std::string(getAdvice(name)), uses.count, getLine(uses.first), uses.nodes});
   surveyOps(moduleTrace, survey);
   return survey;
 }

@@ -42,9 +42,9 @@ struct DeclaredTensor {
 class Declaration {
 public:
   Declaration(Interpreter &interpreter, mlir::Block &block, mlir::BlockArgument source,
-              std::vector<std::optional<SymInt>> boundSizes)
+              std::vector<std::optional<SymInt>> boundSizes, const Shape &positiveSizes)
       : graph(interpreter.graph), block(block), source(source), number(block.getNumArguments()),
-        boundSizes(std::move(boundSizes)) {
+        boundSizes(std::move(boundSizes)), positiveSizes(positiveSizes) {
     const auto &inputTypes = interpreter.moduleTrace.options.inputTypes;
     if (auto found = inputTypes.find(number); found != inputTypes.end())
       given = found->second;
@@ -67,6 +67,7 @@ private:
   mlir::BlockArgument source;
   int number;
   std::vector<std::optional<SymInt>> boundSizes;
+  const Shape &positiveSizes;
   std::optional<HostType> given;
   Argument argument;
 };
@@ -98,6 +99,9 @@ Value Declaration::declareTensor(DeclaredTensor declared) {
     sizes.push_back(
         size >= 0 ? size
                   : boundSizes[axis].value_or(SymInt::symbol(format("in{}.{}", number, axis))));
+    for (SymInt symbol : positiveSizes)
+      sizes.back() = sizes.back().substitute(
+          symbol, SymInt::symbol(symbol.getName(), 1, symbol.getRange().max));
     size = size >= 0 ? size : 1;
   }
   (void)type.getByteCount(); // Rejects sizes that are too large.
@@ -153,7 +157,7 @@ Argument Declaration::declare(mlir::Type type) {
 }
 
 std::vector<Argument> declareArguments(Interpreter &interpreter, FuncOp function,
-                                       mlir::Block &block) {
+                                       mlir::Block &block, const Shape &positiveSizes) {
   auto boundSizes = findBoundSizes(function);
   std::vector<Argument> arguments;
   for (auto [index, source] : llvm::enumerate(function.getArguments())) {
@@ -164,7 +168,7 @@ std::vector<Argument> declareArguments(Interpreter &interpreter, FuncOp function
     auto bound = function.getArgAttrOfType<mlir::TypeAttr>(index, "torch.type_bound");
     unsigned number = block.getNumArguments();
     try {
-      arguments.push_back(Declaration(interpreter, block, source, boundSizes[index])
+      arguments.push_back(Declaration(interpreter, block, source, boundSizes[index], positiveSizes)
                               .declare(bound ? bound.getValue() : source.getType()));
     } catch (const Error &error) {
       fail(error.kind, "input {}: {}", number, error.what());

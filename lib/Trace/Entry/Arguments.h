@@ -13,9 +13,10 @@ struct Argument {
   mlir::NamedAttrList attributes;
 };
 
-/// Adds an argument to `block` for each input of `function`. Throws Error.
+/// Adds an argument to `block` for each input of `function`. The symbols in `positiveSizes` get 1
+/// for their least value. Throws Error.
 std::vector<Argument> declareArguments(Interpreter &interpreter, FuncOp function,
-                                       mlir::Block &block);
+                                       mlir::Block &block, const Shape &positiveSizes);
 
 /// The argument that a value is a copy or a cast of, or null.
 mlir::BlockArgument findArgument(mlir::Value value);

@@ -1,6 +1,7 @@
 #include "EntryFunction.h"
 
 #include "Arguments.h"
+#include "Onnx/OnnxRules.h"
 
 #include "rushlight/Support/Wording.h"
 #include "rushlight/Torch/Reader.h"
@@ -73,7 +74,8 @@ static void requireWhole(FuncOp function) {
                                                           "returns=\"" + probe + "\"")))};
 }
 
-static Functions traceBody(ModuleTrace &moduleTrace, const Entry &entry, FuncOp traced) {
+static Functions traceBody(ModuleTrace &moduleTrace, const Entry &entry, FuncOp traced,
+                           const Shape &positiveSizes) {
   FuncOp source = entry.function;
   if (moduleTrace.options.returns.empty() || source.isExternal())
     requireWhole(source);
@@ -81,7 +83,7 @@ static Functions traceBody(ModuleTrace &moduleTrace, const Entry &entry, FuncOp 
   CoreGraph graph(traced);
   ops::GraphScope scope(graph);
   Interpreter interpreter(moduleTrace, graph);
-  std::vector<Argument> arguments = declareArguments(interpreter, source, block);
+  std::vector<Argument> arguments = declareArguments(interpreter, source, block, positiveSizes);
   for (const auto &observer : moduleTrace.options.observers)
     observer->begin(interpreter, entry, arguments);
   Values results = runEntry(interpreter, source, arguments);
@@ -108,14 +110,20 @@ static Functions traceBody(ModuleTrace &moduleTrace, const Entry &entry, FuncOp 
 
 Functions traceEntry(ModuleTrace &moduleTrace, const Entry &entry) {
   FuncOp source = entry.function;
-  mlir::OwningOpRef<FuncOp> traced = FuncOp::create(
-      source.getLoc(), entry.name, mlir::FunctionType::get(source.getContext(), {}, {}));
-  try {
-    Functions functions = traceBody(moduleTrace, entry, *traced);
-    functions.insert(functions.begin(), std::move(traced));
-    return functions;
-  } catch (const Error &error) {
-    throw Failure{source.getLoc(), format("in '{}': {}", entry.name, error.what()), {}, error.kind};
+  Shape positiveSizes;
+  while (true) {
+    mlir::OwningOpRef<FuncOp> traced = FuncOp::create(
+        source.getLoc(), entry.name, mlir::FunctionType::get(source.getContext(), {}, {}));
+    try {
+      Functions functions = traceBody(moduleTrace, entry, *traced, positiveSizes);
+      functions.insert(functions.begin(), std::move(traced));
+      return functions;
+    } catch (const PositiveSizesFound &found) {
+      llvm::append_range(positiveSizes, found.symbols);
+    } catch (const Error &error) {
+      throw Failure{
+          source.getLoc(), format("in '{}': {}", entry.name, error.what()), {}, error.kind};
+    }
   }
 }
 

@@ -373,9 +373,29 @@ Values NodeTracer::evaluate() {
   return onnx::call(use, *this);
 }
 
+/// The sizes of inputs whose least value is 0, although a check after `last` fails for that.
+static Shape findPositiveSizes(mlir::Block &entry, Operation *last) {
+  Shape open, found;
+  for (mlir::Value input : entry.getArguments())
+    for (SymInt size : core::getTensorType(input).getSizes())
+      if (size.isSymbol() && size.getRange().min == 0 && size.getRange().max > 0)
+        open.push_back(size);
+  for (Operation &op : llvm::make_range(last ? ++last->getIterator() : entry.begin(), entry.end()))
+    if (auto check = mlir::dyn_cast<core::CheckOp>(op))
+      for (SymInt size : open)
+        if (check.getCondition().dependsOn(size) && check.getCondition().substitute(size, 0) == 0)
+          found.push_back(size);
+  return found;
+}
+
 Values evaluateOnnxNode(Interpreter &interpreter, Operation *node,
                         const ScriptRuleFinder &findRule) {
-  return NodeTracer(interpreter, node, findRule).evaluate();
+  mlir::Block &entry = interpreter.graph.getEntry().getBlock();
+  Operation *last = entry.empty() ? nullptr : &entry.back();
+  Values outputs = NodeTracer(interpreter, node, findRule).evaluate();
+  if (Shape sizes = findPositiveSizes(entry, last); !sizes.empty())
+    throw PositiveSizesFound{sizes};
+  return outputs;
 }
 
 } // namespace rushlight::trace

@@ -13,6 +13,13 @@ bool isOnnxDefined(Operation *node);
 /// The name that the model gives the node, or else nothing.
 llvm::StringRef getNodeName(Operation *node);
 
+/// ONNX gives no bounds for sizes, and those that may be 0 make all that follows from them
+/// complicated. A node throws this if it fails whenever these sizes of inputs are 0, so that the
+/// trace starts again with 1 for their least value.
+struct PositiveSizesFound {
+  Shape symbols;
+};
+
 /// Finds the rule of one of TorchScript's ops.
 using ScriptRuleFinder = std::function<const Rule &(llvm::StringRef name)>;
 Values evaluateOnnxNode(Interpreter &interpreter, Operation *node,

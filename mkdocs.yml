@@ -25,6 +25,7 @@ nav:
   - Reference:
       - python-reference.md
       - ops.md
+      - onnx-ops.md
       - numerics.md
       - model-coverage.md
       - control-flow.md

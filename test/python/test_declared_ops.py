@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 LACKING = {
-    "onnx.rotary_embedding": "only a program from ONNX has it, and those are refused",
+    "onnx.rotary_embedding": "torch-mlir makes it midway through its own conversion from ONNX",
     "prim.Load": "TorchScript replaces it with the value before a graph is finished",
     "prim.Store": "TorchScript erases it before a graph is finished",
     "promote_dtypes": "it occurs only in the regions that describe dtypes, which never run",

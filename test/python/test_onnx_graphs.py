@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from onnx_cases import flatten, to_carrier
 
-import rushlight
+import rushlight as package
 
 _random = np.random.default_rng(0)
 OPEN = 2**63 - 1
@@ -26,7 +26,7 @@ def load(tmp_path):
     def load(text, opset=18):
         model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}')
         onnx.save(model, tmp_path / "model.onnx")
-        return rushlight.load(tmp_path / "model.onnx", cache=False)
+        return package.load(tmp_path / "model.onnx", cache=False)
 
     return load
 
@@ -94,6 +94,7 @@ def test_sizes_keep_their_names(check):
         ("Div", 3.0, "Ceil", True),
         # 10 * 0.7 is 7 in single precision, although the exact product is less.
         ("Mul", 0.7, "Floor", False),
+        ("Mul", 1001.0, "Floor", False),
     ],
 )
 def test_sizes_through_floats(check, op, factor, rounding, is_folded):
@@ -110,7 +111,7 @@ def test_sizes_through_floats(check, op, factor, rounding, is_folded):
     )
     assert ("n" in spell_sizes(program)[0][0]) == is_folded
     if is_folded:
-        with pytest.raises(rushlight.Error, match="too large to be exact"):
+        with pytest.raises(package.Error, match="too large to be exact"):
             program(np.zeros(2**24 + 1, "f4"))
 
 
@@ -160,7 +161,7 @@ def test_a_shape_that_is_partly_data(check):
         [floats(5, 12), ints(-1)],
     )
     assert spell_sizes(program)[0][::2] == ["n", "4"]
-    with pytest.raises(rushlight.Error, match="do not fit 24 elements"):
+    with pytest.raises(package.Error, match="do not fit 24 elements"):
         program(floats(2, 12), ints(5))
 
 
@@ -175,7 +176,7 @@ def test_either_unknown_size_may_broadcast(check):
         [floats(2, 3), floats(2, 3)],
         [floats(2, 1), floats(1, 0)],
     )
-    with pytest.raises(rushlight.Error, match="do not broadcast"):
+    with pytest.raises(package.Error, match="do not broadcast"):
         program(floats(2, 3), floats(2, 2))
 
 
@@ -189,7 +190,7 @@ def test_a_slice_of_a_table_of_positions(check):
         *([floats(size), floats(6)] for size in (1, 4, 6)),
     )
     assert spell_sizes(program) == [["s"]]
-    with pytest.raises(rushlight.Error, match="do not broadcast"):
+    with pytest.raises(package.Error, match="do not broadcast"):
         program(floats(7), floats(6))
 
 
@@ -204,9 +205,9 @@ def test_slices_with_bounds_from_data(check):
             for axis in (0, -1)
         ),
     )
-    with pytest.raises(rushlight.Error, match="axis 2 is repeated, or out of range"):
+    with pytest.raises(package.Error, match="axis 2 is repeated, or out of range"):
         program(floats(5, 4), ints(0), ints(1), ints(2), ints(1))
-    with pytest.raises(rushlight.Error, match="a step must not be 0"):
+    with pytest.raises(package.Error, match="a step must not be 0"):
         program(floats(5, 4), ints(0), ints(1), ints(0), ints(0))
 
 
@@ -278,7 +279,7 @@ def test_a_branch_that_squeezes(check):
         }""",
         [floats(2, 3)],
     )
-    with pytest.raises(rushlight.Error, match=r"ranks \[1\] and \[2\], so only else_branch can"):
+    with pytest.raises(package.Error, match=r"ranks \[1\] and \[2\], so only else_branch can"):
         program(floats(2, 1))
 
 
@@ -294,7 +295,7 @@ def test_unsigned_integers_wrap_wherever_they_come_from(check):
         }""",
         [np.uint16([1, 40000, 65535]), np.int32([-1, 70000, 5])],
     )
-    with pytest.raises(rushlight.Error, match="ui16 cannot hold -1"):
+    with pytest.raises(package.Error, match="ui16 cannot hold -1"):
         program(np.int32([0, -1, 0]), np.int32([0, 0, 0]))
 
 
@@ -328,12 +329,12 @@ def test_ops_of_opset_7(check):
     ],
 )
 def test_a_bad_node_is_an_error(load, nodes, opset, message):
-    with pytest.raises(rushlight.Error, match=message):
+    with pytest.raises(package.Error, match=message):
         load(f"g (float[2, 3] x) => (float[] y) {{ {nodes} }}", opset)
 
 
 def test_all_unsupported_ops_are_listed_by_node(load):
-    with pytest.raises(rushlight.Error) as caught:
+    with pytest.raises(package.Error) as caught:
         load("""g (float[2] x) => (float[] y) {
             [first] a = Odd(x)
             [second] b = Odd(a)
@@ -341,3 +342,13 @@ def test_all_unsupported_ops_are_listed_by_node(load):
         }""")
     assert "onnx.Odd: this op is not supported (2 uses: 'first', 'second')" in str(caught.value)
     assert "onnx.Other: this op is not supported (1 use: 'third')" in str(caught.value)
+
+
+def test_a_part_is_extracted_after_a_size_is_narrowed(load, rushlight, tmp_path):
+    load("""g (float[n, 2] x) => (float[] y) <int64 end = {-1}> {
+        negative = Neg(x)
+        last = Gather(negative, end)
+        y = Abs(last)
+    }""")
+    rushlight("extract", "model.onnx", "--return=%last", "-o", "part.mlir")
+    assert "2xf32=-3 -4" in rushlight("run", "part.mlir", "--input=2x2xf32=1 2 3 4").stdout

@@ -335,7 +335,7 @@ static Tensor simplifyIfKnown(const Tensor &tensor) {
 /// The held type that the op's outputs take from an operand.
 static const HeldType *findInheritedType(const Definition &definition, const Values &operands) {
   if (isAmongWords(definition.name, "ArgMax ArgMin BitCast Cast CastLike EyeLike If Loop NonZero "
-                                    "Scan Shape Size"))
+                                    "Pack Scan SequenceLength Shape Size Unpack"))
     return nullptr;
   size_t index = definition.name == "OneHot"                              ? 2
                  : isAmongWords(definition.name, "ConstantOfShape Where") ? 1

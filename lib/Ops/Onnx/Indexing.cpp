@@ -6,15 +6,19 @@ namespace rushlight::ops::onnx {
 /// As `wrapIndices`, but indices that are known are checked at compile time.
 static Tensor getPlaces(const Tensor &indices, SymInt size, int64_t dim) {
   require(isInteger(indices.getDType()), "expected integer indices, got {}", indices);
-  std::optional<Shape> known = findIntegers(indices);
-  if (!known)
-    return wrapIndices(indices.to(DType::I64), size, dim);
-  for (SymInt &index : *known) {
+  Tensor wide = indices.to(DType::I64);
+  std::optional<Shape> known = findIntegers(wide);
+  if (!known || known->empty() || !std::ranges::all_of(*known, &SymInt::isConstant))
+    return wrapIndices(wide, size, dim);
+  SymInt least = known->front(), greatest = least;
+  for (SymInt index : *known) {
+    least = min(least, index);
+    greatest = max(greatest, index);
+  }
+  for (SymInt index : {least, greatest})
     require(-size <= index && index < size, "dimension {} has size {}, so index {} is out of range",
             dim, size, index);
-    index = where(index < 0, index + size, index);
-  }
-  return reshape(makeIntegers(*known), indices.getSizes());
+  return (least >= 0).isTrue() ? wide : where(wide < 0, wide + size, wide);
 }
 
 static Tensor gatherOp(const Tensor &data, const Tensor &indices, int64_t dim) {

@@ -30,6 +30,10 @@ struct LoggedStep {
 class StepLog final : public Observer {
 public:
   void begin(Interpreter &, const Entry &, const std::vector<Argument> &arguments) override {
+    root = {};
+    open = {&root};
+    found.clear();
+    argumentTypes.clear();
     for (const Argument &argument : arguments) {
       const auto *tensor = std::get_if<Tensor>(&argument.value);
       argumentTypes.push_back(tensor ? core::getTensorType(argument.traced) : nullptr);

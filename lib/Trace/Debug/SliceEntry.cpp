@@ -25,6 +25,7 @@ public:
   struct Done {};
 
   void begin(Interpreter &interpreter, const Entry &entry, const std::vector<Argument> &) override {
+    *this = EffectLog();
     terminator = &FuncOp(entry.function).front().back();
     auto &findState = interpreter.graph.findRandomState;
     findState = [this, find = findState] {

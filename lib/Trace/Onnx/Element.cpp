@@ -12,6 +12,8 @@ using ops::Tensor;
 
 /// A constant with more bits than these, times a size, would soon be rounded.
 static constexpr int maxFractionBits = 10;
+/// A float that would not be exact for sizes like this one is left to a kernel.
+static constexpr int64_t largeSize = 1 << 16;
 
 static std::optional<Fraction> toFraction(const Element &element) {
   if (const auto *fraction = std::get_if<Fraction>(&element))
@@ -36,9 +38,10 @@ static SymInt truncate(const Fraction &value) {
 std::optional<Element> ElementArithmetic::fit(SymInt value, DType dtype) {
   if (value.isConstant() || dtype == DType::I64 || dtype == DType::Bool)
     return *Tensor::fromInteger(value, dtype).getKnownInteger();
-  if (dtype != DType::I32)
+  SymBool fits = value >= INT32_MIN && value <= INT32_MAX;
+  if (dtype != DType::I32 || fits.isFalse())
     return std::nullopt;
-  isExact = isExact && value >= INT32_MIN && value <= INT32_MAX;
+  isExact = isExact && fits;
   return value;
 }
 
@@ -48,7 +51,11 @@ std::optional<Element> ElementArithmetic::fit(Fraction value, DType dtype) {
     return std::nullopt;
   // An f64 could hold more, but its products must not overflow here.
   int64_t most = int64_t(1) << (dtype == DType::F32 ? 24 : 31);
-  isExact = isExact && value.numerator >= -most && value.numerator <= most && value.denominator > 0;
+  SymBool fits = value.numerator >= -most && value.numerator <= most;
+  auto makeLarge = [](SymInt symbol) { return SymInt(std::min(symbol.getRange().max, largeSize)); };
+  if (fits.asInt().substitute(makeLarge) != 1)
+    return std::nullopt;
+  isExact = isExact && fits && value.denominator > 0;
   value.isRounded = !denominator || !std::has_single_bit(uint64_t(*denominator));
   return value;
 }

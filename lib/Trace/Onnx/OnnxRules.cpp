@@ -250,7 +250,7 @@ Values NodeTracer::loop(SymInt limit, const Values &values,
     refuseHeldTypes(next);
     return next;
   };
-  refuseHeldTypes(values);
+  refuseHeldTypes(interpreter.get(node->getOperands()));
   if ((limit <= maxUnrolledTrips).isTrue() || !as<SymBool>(values.front()).isTrue() ||
       !(limit > 0).isTrue())
     return evaluateLoop(interpreter, node, limit, values, runTrip);

@@ -56,7 +56,9 @@ static Tensor range(const Tensor &start, const Tensor &limit, const Tensor &delt
   DType compute = isHalf(dtype) ? stash : dtype;
   Tensor steps = (end.to(compute) - first.to(compute)).to(DType::F64) / step.to(DType::F64);
   Tensor count = maximum(ops::apply(MapKind::Ceil, {steps}), 0);
-  Tensor indices = iota(readSizes(where(count <= maxSize, count, -1).to(DType::I64))[0]);
+  if (!findIntegers(count.to(DType::I64))) // An infinity or a NaN must not pass for a count.
+    count = where(count <= maxSize, count, -1);
+  Tensor indices = iota(readSizes(count.to(DType::I64))[0]);
   return (first.to(compute) + indices.to(compute) * step.to(compute)).to(dtype);
 }
 

@@ -1,5 +1,6 @@
 /// Branches, loops, sequences and optionals, as TorchScript's branches, loops, lists and None.
 #include "Definition.h"
+#include "Heads.h"
 
 #include "rushlight/Ops/Loops.h"
 
@@ -212,6 +213,24 @@ static Value sequenceMap(const Values &inputs, const Value &graph) {
   return makeList(collectTrips(length, true, {}, body.outputCount, mapItem).lists);
 }
 
+/// Attention whose scores and probabilities each pass through a graph, if there is one.
+static Tensor attendThroughGraphs(const Tensor &query, const Tensor &key, const Tensor &value,
+                                  std::optional<double> scale, OptionalDType precision,
+                                  const Value &scoreGraph, const Value &probabilityGraph) {
+  Attending attending(query, key, scale);
+  DType compute = attending.scores.getDType(), dtype = precision.value_or(compute);
+  auto modify = [&](const Value &graph, const Tensor &tensor) {
+    if (std::holds_alternative<None>(graph))
+      return tensor;
+    Values outputs = asSubgraph(graph).run({tensor.to(dtype).copy()});
+    require(outputs.size() == 1, "expected a graph with one output");
+    return matchSizes(asTensor(outputs[0]), tensor.getSizes(), "a graph's output").to(compute);
+  };
+  attending.scores = modify(scoreGraph, attending.scores);
+  Tensor probabilities = Softmax(attending.scores, {3}).getProbabilities();
+  return attending.weigh(modify(probabilityGraph, probabilities), value);
+}
+
 /// The sequence with `items` in place of those from `start` up to `end`.
 static Value splice(const Value &sequence, SymInt start, SymInt end, const Values &items) {
   auto part = [&](const Value &from, const Value &to) {
@@ -281,6 +300,10 @@ void registerFamily<"Control">(Registry &ops) {
           "Tensor...",
           scanOp);
   ops.add(17, "SequenceMap(t... inputs, *, t body) -> Tensor...", sequenceMap);
+  ops.add(1,
+          "ai.onnx.preview::FlexAttention(Tensor Q, Tensor K, Tensor V, *, float? scale, "
+          "ScalarType? softmax_precision, t score_mod, t prob_mod)",
+          attendThroughGraphs);
 
   ops.add(11, "SequenceEmpty(*, int? dtype)",
           [](std::optional<int64_t>) { return Value(makeList({})); });

@@ -49,6 +49,12 @@ CARRIERS = {
         (ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn),
     ]
 }
+KNOWN_MISSES = {
+    "test_attention_4d_causal_fp16_expanded": (
+        "misses it in 2 of 192 elements, by two units in the last place of an f16. Its expected"
+        " values come from a softmax that rounds each step to f16, and Rushlight's rounds once"
+    ),
+}
 RANDOM = re.compile(r"test_bernoulli|test_training_dropout(_default)?(_mask)?$")
 
 

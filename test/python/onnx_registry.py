@@ -73,14 +73,15 @@ def list_cases():
         f"{counts['random']}, whose values are random, only the types are compared. "
         f"{counts['unreachable']} expect more precision than their graphs can give, and get what "
         "the package's own evaluator computes. "
-        f"{counts['wrong']} give a wrong value, {counts['crashed']} crash, and the "
+        f"{counts['crashed']} crash, {counts['wrong']} miss the tolerance, and the "
         f"{counts['refused']} below are errors. `python test/python/onnx_cases.py` runs them."
     )
+    misses = [fill(f"`{name}` {note}.") for name, note in onnx_cases.KNOWN_MISSES.items()]
     items = [
         fill(f"- {cause}: {list_names(names)}", subsequent_indent="  ")
         for cause, names in sorted(refused.items())
     ]
-    return "\n\n".join([CASES_TITLE, summary, "\n".join(items)]) + "\n"
+    return "\n\n".join([CASES_TITLE, summary, *misses, "\n".join(items)]) + "\n"
 
 
 def read_cases_section():

@@ -19,19 +19,19 @@ _SECTIONS = {
 }
 
 
-def _spell_table(header: list[str], rows: Iterable[list[str]]) -> str:
+def spell_table(header: list[str], rows: Iterable[list[str]]) -> str:
     lines = [f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
-def _spell_number(value: float) -> str:
+def spell_number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def _spell_time(result: Result) -> str:
     low, high = result.quartiles
     spread = f"±{(high - low) / 2 / result.median:.0%}" if len(result.seconds) > 1 else "(once)"
-    return f"{_spell_number(1000 * result.median)} {spread}"
+    return f"{spell_number(1000 * result.median)} {spread}"
 
 
 def _spell_distance(result: Result | None) -> str:
@@ -88,11 +88,11 @@ def _spell_section(rows: list[tuple[Workload, Row]]) -> Iterator[str]:
             return ""
         share = "-" if engine == ONE_THREAD else f"{result.share:.0%}"
         seconds = result.compile_seconds
-        compiling = "-" if seconds is None else f"{_spell_number(seconds)} s"
+        compiling = "-" if seconds is None else f"{spell_number(seconds)} s"
         return f"{share}, {compiling}, {result.peak_bytes / 1e6:,.0f} MB"
 
     yield "Milliseconds a call: the median of the rounds, with half their interquartile range."
-    yield _spell_table(
+    yield spell_table(
         ["Workload", *engines, "Over the best peer", "Share of the limit"],
         (
             [w.title, *(spell_time(e, row.get(e)) for e in engines), *_spell_summary(w, row)]
@@ -102,13 +102,13 @@ def _spell_section(rows: list[tuple[Workload, Row]]) -> Iterator[str]:
     if remarks:
         yield "\n".join(f"{number}. {remark}" for remark, number in remarks.items())
     yield "The share of the limit, the time to compile, and the peak memory:"
-    yield _spell_table(
+    yield spell_table(
         ["Workload", *engines],
         ([w.title, *(spell_costs(e, get_timed(row, e)) for e in engines)] for w, row in rows),
     )
     if int8 := [(w, row) for w, row in rows if w.narrowing == "int8"]:
         yield "The distance from the result in f32, as a share of that result's Euclidean norm:"
-        yield _spell_table(
+        yield spell_table(
             ["Workload", *engines],
             ([w.title, *(_spell_distance(row.get(e)) for e in engines)] for w, row in int8),
         )
@@ -118,7 +118,7 @@ def _spell_op(name: str, row: Row) -> list[str]:
     if failure := row[FROZEN].failure:
         return [name, f"none: {failure}", "", ""]
     own, eager = row[FROZEN].median, row["eager"].median
-    return [name, _spell_number(1000 * own), _spell_number(1000 * eager), f"{eager / own:.2f}x"]
+    return [name, spell_number(1000 * own), spell_number(1000 * eager), f"{eager / own:.2f}x"]
 
 
 def _spell_limits(rows: list[tuple[Workload, Row]]) -> Iterator[str]:
@@ -131,7 +131,7 @@ def _spell_limits(rows: list[tuple[Workload, Row]]) -> Iterator[str]:
         results = [result for w, row in rows if w.limit == kind for result in row.values()]
         if values := sorted(limit / 1e9 for result in results for limit in result.limits):
             low, middle, high = map(
-                _spell_number, (values[0], statistics.median(values), values[-1])
+                spell_number, (values[0], statistics.median(values), values[-1])
             )
             yield f"The {name} was {middle} {unit}, ranging from {low} to {high}."
 
@@ -149,7 +149,7 @@ def spell(workloads: list[Workload], results: Results) -> str:
             parts += [f"## {heading}", *_spell_section(members)]
     if results.ops:
         header = ["Op", f"{FROZEN}, ms", "eager, ms", "Over eager"]
-        parts += ["## Single ops", _spell_table(header, starmap(_spell_op, results.ops.items()))]
+        parts += ["## Single ops", spell_table(header, starmap(_spell_op, results.ops.items()))]
     verdicts = map(_spell_target, targets.decide(workloads, results))
     parts += ["## Targets", "A ratio is the other's cost over Rushlight's, so more is better."]
-    return "\n\n".join([*parts, _spell_table(["Target", "Verdict", "Figures"], verdicts)]) + "\n"
+    return "\n\n".join([*parts, spell_table(["Target", "Verdict", "Figures"], verdicts)]) + "\n"

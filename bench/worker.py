@@ -5,6 +5,7 @@ import pkgutil
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from .case import Array, Case, Facts, Failure
@@ -38,12 +39,16 @@ def get_results() -> tuple[list[Array], float]:
     return _engine.convert(results), seconds
 
 
-def time_calls(seconds: float) -> float:
+def find_median_time(call: Callable[[], object], seconds: float) -> float:
     """The median of the calls that start within this time."""
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:
-        _engine.call()
+        call()
         times.append(time.perf_counter() - start)
     # The first finds the caches full of another engine's data.
     return statistics.median(times[1:] or times)
+
+
+def time_calls(seconds: float) -> float:
+    return find_median_time(_engine.call, seconds)

@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx.parser
 import pytest
 from conftest import BUILD
 from safetensors.numpy import load_file, save_file
@@ -230,3 +231,19 @@ def test_a_comparison_notices_other_kernels(tmp_path):
     changed = compare(other.parents[1])
     assert changed.returncode == 1 and "other kernels and plan" in changed.stdout
     assert "vector<16xf32>" in (tmp_path / "transformer.x86-64-v3.kernels.diff").read_text()
+
+
+def test_any_onnx_file_is_raced_and_checked(tmp_path):
+    graph = "g (float[batch, width] x) => (float[] y) { y = %s(x) }"
+    for op in ("Tanh", "RandomNormalLike"):
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph % op}')
+        onnx.save(model, tmp_path / f"{op}.onnx")
+    flags = [f"--cache={tmp_path}", f"--output={tmp_path}", "--rounds=1", "--size=width=64"]
+    files = [tmp_path / "Tanh.onnx", tmp_path / "RandomNormalLike.onnx"]
+    command = [sys.executable, "-m", "bench.onnx_files", *files, *flags]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 1, done.stderr
+    sound, wrong = json.loads((tmp_path / "onnx.json").read_text())["races"]
+    assert not sound["failure"] and len(sound["seconds"]) == len(sound["load_seconds"]) == 3
+    assert wrong["failure"].startswith("the results differ") and not wrong["seconds"]
+    assert "The geometric mean is" in done.stdout

@@ -1,0 +1,1 @@
+"""Races Rushlight beside ONNX Runtime on the same .onnx files."""

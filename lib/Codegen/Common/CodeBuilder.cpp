@@ -26,9 +26,23 @@ Type CodeBuilder::getTypeLike(Value like, Type element) {
   return vector ? vector.clone(element) : element;
 }
 
+/// A function has each of its constants once, at its start. They would be a third of its ops.
 static Value makeConstant(CodeBuilder &builder, Type type, mlir::TypedAttr element) {
   if (auto vector = mlir::dyn_cast<mlir::VectorType>(type))
     element = mlir::DenseElementsAttr::get(vector, mlir::Attribute(element));
+  mlir::Operation *function = builder.getInsertionBlock()->getParentOp();
+  while (!function->hasTrait<mlir::OpTrait::IsIsolatedFromAbove>())
+    function = function->getParentOp();
+  mlir::Block &entry = function->getRegion(0).front();
+  for (mlir::Operation &op : entry) {
+    auto known = mlir::dyn_cast<arith::ConstantOp>(op);
+    if (!known)
+      break;
+    if (known.getProperties().value == element)
+      return known;
+  }
+  CodeBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(&entry);
   return builder.make<arith::ConstantOp>(element);
 }
 

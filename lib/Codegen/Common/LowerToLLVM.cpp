@@ -46,7 +46,11 @@ static mlir::LogicalResult lower(mlir::ModuleOp module) {
   mlir::populateFuncToLLVMConversionPatterns(types, patterns);
   mlir::LLVMConversionTarget target(*module.getContext());
   target.addLegalOp<mlir::ModuleOp>();
-  return mlir::applyFullConversion(module, target, std::move(patterns));
+  // No pattern fails halfway, and LLVM folds for itself. Both would only cost time.
+  mlir::ConversionConfig config;
+  config.allowPatternRollback = false;
+  config.foldingMode = mlir::DialectConversionFoldingMode::Never;
+  return mlir::applyFullConversion(module, target, std::move(patterns), config);
 }
 
 std::unique_ptr<mlir::Pass> codegen::createLowerToLLVMPass(void (*prepare)(mlir::ModuleOp)) {

@@ -8,8 +8,8 @@ rushlight_mlir_library(RushlightCodegenCpu
   SOURCES
     CpuBackend.cpp EmitLoops.cpp HalfConversions.cpp IntegerConversions.cpp KernelEmitter.cpp
     Link.cpp LowerToLLVM.cpp MachineCode.cpp MatrixCopy.cpp Prefetch.cpp
-    Schedules.cpp Target.cpp
-    Accesses.cpp
+    Schedules.cpp ShareFunctions.cpp Target.cpp
+    Accesses.cpp BriefKernels.cpp
     Attention/AttentionKernel.cpp Attention/AttentionProblem.cpp Attention/AttentionSchedule.cpp
     Attention/BlockMasks.cpp Attention/BoxEvaluator.cpp Attention/FlashAttention.cpp
     Attention/FlashStep.cpp Attention/HiddenKeys.cpp Attention/KeyOperands.cpp

@@ -1,3 +1,4 @@
+#include "BriefKernels.h"
 #include "Convolution/ConvolutionKernel.h"
 #include "Convolution/Winograd.h"
 #include "Fourier/FourierKernel.h"
@@ -5,6 +6,7 @@
 #include "Ordered/Ordered.h"
 #include "Passes.h"
 #include "Quantized/Templates.h"
+#include "ShareFunctions.h"
 #include "rushlight/Codegen/Backend.h"
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Runtime/Cpu/Kernel.h"
@@ -46,25 +48,9 @@ static Workload emitTemplate(KernelEmitter &emitter, bool optimize) {
   }
 }
 
-/// How often loading launches each kernel that no call does.
-static llvm::DenseMap<llvm::StringRef, int64_t> countLoadTimeLaunches(mlir::ModuleOp program) {
-  llvm::DenseMap<llvm::StringRef, int64_t> counts;
-  llvm::SmallVector<llvm::StringRef> called;
-  for (auto function : program.getOps<mlir::func::FuncOp>())
-    for (LaunchOp launch : function.getOps<LaunchOp>())
-      if (function.getName() == loadFunctionName)
-        ++counts[launch.getKernel()];
-      else
-        called.push_back(launch.getKernel());
-  for (llvm::StringRef name : called)
-    counts.erase(name);
-  return counts;
-}
-
 static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimize) {
-  constexpr int64_t maxUnoptimizedCycles = 1'000'000;
-  llvm::DenseMap<llvm::StringRef, int64_t> loadTimeLaunches = countLoadTimeLaunches(program);
   program->setAttr(targetAttrName, mlir::StringAttr::get(program.getContext(), target.name));
+  llvm::StringMap<SymInt> cycles;
   for (KernelOp kernel : llvm::make_early_inc_range(program.getOps<KernelOp>())) {
     mlir::OpBuilder builder(kernel);
     auto module = mlir::ModuleOp::create(builder, kernel.getLoc(), kernel.getSymName());
@@ -76,12 +62,20 @@ static void emitLoops(mlir::ModuleOp program, const Target &target, bool optimiz
     configuration[CpuConfiguration::ScratchBytes] = emitter.getScratchBytes();
     module->setAttr(itemsAttrName, SizeAttr::get(module.getContext(), workload.items));
     module->setAttr(configurationAttrName, SizesAttr::get(module.getContext(), configuration));
-    int64_t launches = loadTimeLaunches.lookup(kernel.getSymName());
-    bool isBrief = launches > 0 && (workload.cycles <= maxUnoptimizedCycles / launches).isTrue();
-    if (isBrief || (!optimize && kernel.getForm() == KernelForm::Loop))
+    cycles[kernel.getSymName()] = workload.cycles;
+    if (!optimize && kernel.getForm() == KernelForm::Loop)
       module->setAttr(skipsOptimizationAttrName, builder.getUnitAttr());
     kernel.erase();
   }
+  llvm::StringSet<> brief = findBriefKernels(program, cycles);
+  llvm::SmallVector<mlir::ModuleOp> optimized;
+  for (auto module : program.getOps<mlir::ModuleOp>()) {
+    if (brief.contains(*module.getName()))
+      module->setAttr(skipsOptimizationAttrName, mlir::UnitAttr::get(module.getContext()));
+    if (!module->hasAttr(skipsOptimizationAttrName))
+      optimized.push_back(module);
+  }
+  shareFunctions(optimized);
 }
 
 std::unique_ptr<mlir::Pass> codegen::createEmitLoopsPass(const Target &target, bool optimize) {

@@ -44,8 +44,9 @@ static std::unique_ptr<llvm::Module> translate(mlir::ModuleOp kernel, llvm::LLVM
     function.setDoesNotThrow();
     // Some CPUs are tuned to split 512-bit vectors, which would spill the micro-kernel's tile.
     function.addFnAttr("prefer-vector-width", std::to_string(target.vectorBytes * 8));
+    // Other kernels may call it, but nothing outside the library does.
     if (function.getName() != kernel.getName())
-      function.setLinkage(llvm::GlobalValue::InternalLinkage);
+      function.setVisibility(llvm::GlobalValue::HiddenVisibility);
   }
   bool skipsOptimization = kernel->hasAttr(skipsOptimizationAttrName);
   if (!skipsOptimization)

@@ -43,22 +43,56 @@ void KernelBuilder::startBody(size_t number) {
   builder.setInsertionPointToEnd(&kernel.getBodies()[number].front());
 }
 
+namespace {
+/// Rebuilds an expression with what `replace` gives in place of its atoms. It looks inside those
+/// for which that is nothing.
+struct AtomReplacer {
+  SymInt constant(int64_t value) { return value; }
+  SymInt add(SymInt lhs, SymInt rhs) { return lhs + rhs; }
+  SymInt multiply(SymInt lhs, SymInt rhs) { return lhs * rhs; }
+
+  SymInt atom(const sym::Atom *atom) {
+    if (std::optional<SymInt> replaced = replace(sym::fromAtom(atom)))
+      return *replaced;
+    SymInt lhs = sym::fold(atom->lhs, *this), rhs = sym::fold(atom->rhs, *this);
+    return sym::makeAtom(atom->kind, lhs, rhs, atom->range);
+  }
+
+  llvm::function_ref<std::optional<SymInt>(SymInt)> replace;
+};
+} // namespace
+
+/// A quotient, a bound or a comparison of the caller's symbols is one integer of the launch. After
+/// each strided convolution an image's size is a quotient of the last, and a kernel that had them
+/// all would take long to compile, and serve no other layer.
 SymInt KernelBuilder::localize(SymInt expression, llvm::SmallVectorImpl<Value> *indices) {
-  return expression.substitute([&](SymInt symbol) {
-    if (auto variable = variables.find(symbol); variable != variables.end())
+  auto varies = [&](SymInt symbol) {
+    return variables.contains(symbol) || boundIndices.contains(symbol);
+  };
+  auto replace = [&](SymInt atom) -> std::optional<SymInt> {
+    if (auto variable = variables.find(atom); variable != variables.end())
       return variable->second;
-    if (auto bound = boundIndices.find(symbol); bound != boundIndices.end()) {
+    if (auto bound = boundIndices.find(atom); bound != boundIndices.end()) {
       RUSHLIGHT_ASSERT(indices != nullptr);
       return getIndexSymbol(findOrAppend(*indices, bound->second));
     }
-    auto [entry, isNew] = symbols.try_emplace(symbol);
+    if (llvm::any_of(atom.getSymbols(), varies))
+      return std::nullopt;
+    auto [entry, isNew] = symbols.try_emplace(atom);
     if (isNew) {
-      Range range = symbol.getRange();
-      entry->second = SymInt::symbol(format("p{}", integers.size()), range.min, range.max);
-      integers.push_back(symbol);
+      // A bound this large tells nothing, and would only keep equal kernels apart.
+      constexpr int64_t leastHuge = int64_t(1) << 32;
+      Range range = atom.getRange();
+      entry->second =
+          SymInt::symbol(format("p{}", integers.size()), range.min,
+                         range.max < leastHuge ? range.max : std::max(range.max, maxSize));
+      integers.push_back(atom);
     }
     return entry->second;
-  });
+  };
+  AtomReplacer replacer{replace};
+  // The substitution simplifies the atoms that were rebuilt.
+  return sym::fold(expression, replacer).substitute(std::identity());
 }
 
 Value KernelBuilder::constant(DType dtype, uint64_t bits) {

@@ -65,11 +65,12 @@ public:
         iterations(emitter.let(floorDiv(steps, unrolledSteps))),
         prefetcher(emitter, tile, shape, group, unrolledSteps, iterations) {}
 
-  void emit() {
+  /// `runs` is the value of `tile.left.runs`.
+  void emit(SymInt runs) {
     locateRows();
     prefetcher.fetchOldSums();
     Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), whole.width);
-    Values sums = emitter.loop(tile.left.runs, Values(bands * vectors, zero),
+    Values sums = emitter.loop(runs, Values(bands * vectors, zero),
                                [&](SymInt run, const Values &sums) { return addRun(run, sums); });
     prefetcher.fetchRestOfList();
     emitter.when(
@@ -232,6 +233,10 @@ void FmaTile::multiply(const Tile &tile) {
   other.epilogue = {};
   if (hasStaticRows)
     other.rows = heights.front();
+  // The functions of the other tiles know no sizes, so that all of a program's matmuls share them.
+  for (SymInt *size : {&other.depth.count, &other.left.matrix.rowStride})
+    if (size->isConstant() && *size != 0)
+      *size = emitter.name(emitter.evaluate(*size));
   emitter.when(
       takesEpilogue(tile),
       [&] {
@@ -245,7 +250,9 @@ void FmaTile::multiply(const Tile &tile) {
 
 void FmaTile::callByHeight(const Tile &tile) {
   int64_t lower = 0;
-  for (int64_t height : heights) {
+  // A convolution seldom has so few windows that lower tiles would repay their compile time.
+  bool takesHighest = !hasStaticRows && !tile.left.starts.empty();
+  for (int64_t height : llvm::ArrayRef(heights).take_back(takesHighest ? 1 : heights.size())) {
     SymBool isNeeded = lower == 0 ? SymBool(true) : tile.rows > lower;
     SymBool isEnough = height == shape.rows ? SymBool(true) : tile.rows <= height;
     emitter.when(isNeeded && isEnough,
@@ -268,10 +275,16 @@ void FmaTile::call(Tile tile, int64_t height, int64_t unrolledSteps, bool readsW
     *value = evaluate(*value);
   llvm::transform(tile.left.starts, tile.left.starts.begin(), evaluate);
   tile.accumulates = SymBool::fromBit(evaluate(tile.accumulates.asInt()));
+  // Convolutions that differ only in their taps or their dilation share a function.
+  SymInt runs = tile.left.runs, runStride = tile.left.runStart.substitute(getRunSymbol(), 1);
+  if (runs != 1 && (runStride >= 0).isTrue() && tile.left.runStart == getRunSymbol() * runStride) {
+    runs = emitter.name(emitter.evaluate(runs));
+    tile.left.runStart = getRunSymbol() * emitter.name(emitter.evaluate(runStride));
+  }
   // A function of its own keeps the kernel's other values out of the registers.
   emitOutlined(emitter, "tile", [&] {
     TileFunction(emitter, tile, own, {height, shape.columns},
                  /*mayLackRows=*/!tile.rows.isConstant(), unrolledSteps)
-        .emit();
+        .emit(runs);
   });
 }

@@ -26,6 +26,7 @@ rushlight_mlir_library(RushlightCore
     Transforms/GatherQuantized.cpp Transforms/GroupMatmuls.cpp Transforms/Guards.cpp
     Transforms/HoistWeights.cpp Transforms/JoinSources.cpp Transforms/MemoryOrder.cpp
     Transforms/Narrow.cpp Transforms/NoteUsage.cpp Transforms/PassSupport.cpp
+    Transforms/Positions.cpp
     Transforms/PruneControl.cpp Transforms/RecognizeQuantized.cpp Transforms/ReductionCuts.cpp
     Transforms/RowGroups.cpp Transforms/Simplify.cpp Transforms/SplitReductions.cpp
     Transforms/Tabulate.cpp Transforms/TiedGathers.cpp Transforms/UnjoinWeights.cpp

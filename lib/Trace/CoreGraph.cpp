@@ -22,7 +22,12 @@ core::MessageAttr CoreGraph::convert(const ops::Message &message) const {
 
 ops::Axes CoreGraph::getPermutation(Node node) const {
   auto permute = unwrap(node).getDefiningOp<core::PermuteOp>();
-  return permute ? permute.getOrder().vec() : ops::Axes();
+  ops::Axes order = permute ? permute.getOrder().vec() : ops::Axes();
+  // A program that moves the channels last itself, as for a norm, undoes the permutation below.
+  while (permute && (permute = permute.getInput().getDefiningOp<core::PermuteOp>()))
+    for (int64_t &axis : order)
+      axis = permute.getOrder()[axis];
+  return order;
 }
 
 bool CoreGraph::followsConvolution(Node node) const {

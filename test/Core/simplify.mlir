@@ -38,3 +38,24 @@ func.func @rounding_to_half_stays(%x: !m) -> !m {
   %1 = core.cast %0 : (!core.tensor<[4, 6], f16>) -> !m
   return %1 : !m
 }
+
+!part = !core.tensor<[1, 4], i64>
+!parts = !core.tensor<[2, 4], i64>
+
+// The second slice mixes the parts, and the third turns one around.
+// CHECK-LABEL: func @a_slice_of_one_whole_part_is_that_part
+// CHECK: %[[PART:.+]] = core.reshape %arg1
+// CHECK: %[[MIXED:.+]] = core.slice
+// CHECK: %[[TURNED:.+]] = core.slice
+// CHECK: return %[[PART]], %[[MIXED]], %[[TURNED]]
+func.func @a_slice_of_one_whole_part_is_that_part(%a: !part, %b: !part)
+    -> (!core.tensor<[4, 1], i64>, !core.tensor<[2, 2], i64>, !part) {
+  %0 = core.undefined : !parts
+  %1 = core.insert %a into %0 starts <[0, 0]> steps <[1, 1]> : (!parts, !part) -> !parts
+  %2 = core.insert %b into %1 starts <[1, 0]> steps <[1, 1]> : (!parts, !part) -> !parts
+  %3 = core.permute %2 [1, 0] : (!parts) -> !core.tensor<[4, 2], i64>
+  %4 = core.slice %3 starts <[0, 1]> steps <[1, 1]> : (!core.tensor<[4, 2], i64>) -> !core.tensor<[4, 1], i64>
+  %5 = core.slice %2 starts <[0, 0]> steps <[1, 1]> : (!parts) -> !core.tensor<[2, 2], i64>
+  %6 = core.slice %2 starts <[0, 3]> steps <[1, -1]> : (!parts) -> !part
+  return %4, %5, %6 : !core.tensor<[4, 1], i64>, !core.tensor<[2, 2], i64>, !part
+}

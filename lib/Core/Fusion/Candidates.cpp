@@ -67,12 +67,18 @@ AttentionCandidates core::findAttentionCandidates(mlir::Block &body) {
   return candidates;
 }
 
-/// Takes a size that is only known at run time to be large.
+/// Takes each symbol to be large. A reshape must not change the estimate, or it would seem to
+/// spread a little data over a large result.
 static double estimateElements(Value value) {
   constexpr int64_t largeSize = 1024;
+  auto guess = [&](SymInt symbol) {
+    Range range = symbol.getRange();
+    return std::clamp(largeSize, range.min, range.max);
+  };
   double elements = 1;
   for (SymInt size : getTensorType(value).getSizes())
-    elements *= size.getConstant().value_or(std::min(size.getRange().max, largeSize));
+    elements *= size.isConstant() ? size.getConstantTerm()
+                                  : std::max<int64_t>(size.substitute(guess).getConstantTerm(), 1);
   return elements;
 }
 
@@ -81,15 +87,24 @@ static Recipe read(Value tensor) {
   return {0, estimateElements(tensor), global && !global.getIsState()};
 }
 
+/// Whether `op` only scales a batch of transposed right operands, as PyTorch's exporters scale the
+/// keys of attention. The matmul can do that as it reads them, and a store would transpose them.
+static bool scalesKeys(MapOp op) {
+  auto matmul = op->hasOneUse() ? mlir::dyn_cast<MatmulOp>(*op->user_begin()) : nullptr;
+  return matmul && matmul.getRhs() == op && op.getKind() == MapKind::Mul &&
+         op.getType().getRank() > 2 && op.getOperand(0).getDefiningOp<PermuteOp>() &&
+         getTensorType(skipViews(op.getOperand(1))).getElementCount() == 1;
+}
+
 OpSet core::findCheapToRecompute(mlir::Block &body, const Limits::Fusion &limits) {
   OpSet cheap;
   llvm::DenseMap<Value, Recipe> recipes;
   for (Operation &op : body) {
-    if (op.hasAttr(recomputedAttrName)) {
+    auto map = mlir::dyn_cast<MapOp>(op);
+    if (op.hasAttr(recomputedAttrName) || (map && scalesKeys(map))) {
       cheap.insert(&op);
       continue;
     }
-    auto map = mlir::dyn_cast<MapOp>(op);
     if (map ? isCostly(map.getKind()) : !isFree(&op) && !mlir::isa<CastOp>(op))
       continue;
     Recipe own{.steps = !isFree(&op)};

@@ -56,3 +56,36 @@ bool Softmax::hasProbabilities(Value value) const {
   return dividesByTotal(reciprocal) && isConstant(reciprocal.getOperand(0), 1) &&
          skipViews(product.getOperand(0)) == exponentials;
 }
+
+/// Whether `value` has an element for each row of the reduction, and a size of 1 along the row.
+static bool keepsAxes(Value value, ReduceOp reduce) {
+  Shape sizes = reduce.getInput().getType().getShape();
+  for (int64_t axis : reduce.getAxes())
+    sizes[axis] = 1;
+  auto reshape = value.getDefiningOp<ReshapeOp>();
+  return reshape && reshape.getInput() == reduce && reshape.getType().getShape() == sizes;
+}
+
+Value core::findSoftmaxFactor(Value probabilities) {
+  auto skipBroadcast = [](Value value) -> Value {
+    auto broadcast = value.getDefiningOp<BroadcastOp>();
+    return broadcast ? broadcast.getInput() : value;
+  };
+  MapOp product = findMap(probabilities, MapKind::Mul);
+  MapOp reciprocal = product ? findMap(product.getOperand(1), MapKind::Div) : MapOp();
+  auto total = reciprocal ? skipViews(reciprocal.getOperand(1)).getDefiningOp<ReduceOp>() : nullptr;
+  std::optional<Softmax> softmax = total ? Softmax::match(total) : std::nullopt;
+  if (!softmax || !softmax->hasProbabilities(probabilities))
+    return {};
+  // No view on the way may move an element to another row.
+  auto max = softmax->max.getDefiningOp<ReduceOp>();
+  auto shifted = softmax->exponentials.getDefiningOp()->getOperand(0).getDefiningOp<MapOp>();
+  bool isInLine = product.getResult() == probabilities &&
+                  product.getOperand(0) == softmax->exponentials &&
+                  total.getInput() == softmax->exponentials && shifted &&
+                  shifted.getOperand(0) == max.getInput() && max.getAxes() == total.getAxes() &&
+                  keepsAxes(skipBroadcast(shifted.getOperand(1)), max) &&
+                  skipBroadcast(product.getOperand(1)) == reciprocal.getResult() &&
+                  keepsAxes(reciprocal.getOperand(1), total);
+  return isInLine ? product.getOperand(1) : Value();
+}

@@ -19,4 +19,8 @@ struct Softmax {
   bool hasProbabilities(mlir::Value value) const;
 };
 
+/// If `probabilities` is a softmax without a sink: the reciprocal of the total, spread over each
+/// row. It is NaN just where a probability is. Otherwise null.
+mlir::Value findSoftmaxFactor(mlir::Value probabilities);
+
 } // namespace rushlight::core

@@ -1,3 +1,5 @@
+#include "Fusion/Softmax.h"
+#include "Positions.h"
 #include "UniqueOps.h"
 #include "rushlight/Core/Analysis.h"
 #include "rushlight/Core/PassSupport.h"
@@ -64,10 +66,11 @@ private:
   Value visit(Operation *op) {
     mlir::OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPoint(op);
-    Value result = llvm::TypeSwitch<Operation *, Value>(op)
-                       .Case<ReshapeOp, BroadcastOp, PermuteOp, SliceOp, BitcastOp, CastOp,
-                             InsertOp, ReduceOp, MatmulOp>([&](auto typed) { return fold(typed); })
-                       .Default(Value());
+    Value result =
+        llvm::TypeSwitch<Operation *, Value>(op)
+            .Case<ReshapeOp, BroadcastOp, PermuteOp, SliceOp, BitcastOp, CastOp, InsertOp, ReduceOp,
+                  MatmulOp, MapOp, GuardOp>([&](auto typed) { return fold(typed); })
+            .Default(Value());
     if (!result && isView(op))
       result = widenAfterView(op);
     if (!result)
@@ -123,7 +126,26 @@ private:
       auto [starts, steps] = compose(inner, op);
       return make<SliceOp>(op, op.getType(), inner.getInput(), starts, steps);
     }
+    if (Value part = findSlicedPart(op))
+      return make<ReshapeOp>(op, op.getType(), part);
     return isWholeSlice(op.getStarts(), op.getSteps()) ? foldIdentity(op) : Value();
+  }
+
+  static Value fold(GuardOp op) {
+    return decideCondition(op.getValid()).value_or(false) ? op.getInput() : Value();
+  }
+
+  Value fold(MapOp op) {
+    Value first = op.getOperand(0);
+    if (op.getKind() == MapKind::Select)
+      if (std::optional<bool> condition = decideCondition(first))
+        return op.getOperand(*condition ? 1 : 2);
+    // PyTorch's exporters test each probability of attention for NaN. A test of the row leaves a
+    // softmax that can run block by block.
+    if (op.getKind() == MapKind::Equal && first == op.getOperand(1))
+      if (Value factor = findSoftmaxFactor(first))
+        return make<MapOp>(op, MapKind::Equal, mlir::ValueRange{factor, factor});
+    return {};
   }
 
   Value fold(CastOp op) {

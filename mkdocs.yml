@@ -18,6 +18,7 @@ nav:
       - quantization.md
       - debugging.md
       - exporting.md
+      - stablehlo.md
       - tosa.md
       - coming-from-torch-mlir-and-iree.md
       - deploying.md

@@ -4,7 +4,8 @@ rushlight_mlir_library(RushlightExport
           Common/KeepOps.cpp Common/Lowering.cpp Common/PrimitiveBuilder.cpp Common/Resources.cpp
           Common/ExpandFunctions.cpp Common/Pools.cpp Common/SourceOps.cpp Common/Term.cpp
           Linalg/LinalgBuilder.cpp Linalg/Scalars.cpp Linalg/ToLinalg.cpp
-          StableHLO/Movement.cpp StableHLO/StableHLOBuilder.cpp StableHLO/ToStableHLO.cpp
+          StableHLO/Movement.cpp StableHLO/Products.cpp StableHLO/StableHLOBuilder.cpp
+          StableHLO/ToStableHLO.cpp
           Torch/ToTorch.cpp Torch/TorchBuilder.cpp
           Tosa/Affine.cpp Tosa/Constants.cpp Tosa/Floats.cpp Tosa/Indexing.cpp Tosa/Narrowing.cpp
           Tosa/Pooling.cpp Tosa/Products.cpp Tosa/Quantization.cpp Tosa/Ranks.cpp

@@ -129,9 +129,13 @@ auto StableHLOBuilder::slice(Tensor input, const Shape &starts, const Shape &siz
                       {{"start_indices", getArray(starts)},
                        {"limit_indices", getArray(limits)},
                        {"strides", getArray(steps)}});
-  if (!areConstant(sizes) || steps != ones)
-    return makeTensor("real_dynamic_slice", type,
-                      {input.value, makeVector(starts), makeVector(limits), makeVector(steps)});
+  if (!areConstant(sizes) || steps != ones) {
+    // From such a sum XLA learns the sizes, even where the starts depend on data.
+    Value first = makeVector(starts);
+    Value end = steps == ones && !areConstant(starts) ? apply("add", {first, makeVector(sizes)})
+                                                      : makeVector(limits);
+    return makeTensor("real_dynamic_slice", type, {input.value, first, end, makeVector(steps)});
+  }
   Values operands{input.value};
   for (SymInt start : starts)
     operands.push_back(evaluate(start));

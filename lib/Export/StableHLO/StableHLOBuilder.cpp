@@ -2,11 +2,10 @@
 
 #include "Common/SourceOps.h"
 #include "rushlight/Support/Format.h"
+#include "rushlight/Support/Minifloats.h"
 #include "rushlight/Trace/Trace.h"
 
 #include "llvm/ADT/SetVector.h"
-
-#include <fmt/ranges.h>
 
 using namespace rushlight;
 using namespace rushlight::exporter;
@@ -14,11 +13,36 @@ using mlir::DenseElementsAttr;
 using mlir::RankedTensorType;
 
 std::string exporter::spellList(llvm::ArrayRef<int64_t> integers) {
-  return fmt::format("[{}]", fmt::join(integers, ", "));
+  return toString(integers.vec());
 }
 
 llvm::SmallVector<int64_t> exporter::listAxes(int64_t first, int64_t end) {
   return llvm::to_vector(llvm::seq(first, end));
+}
+
+std::string exporter::getStableHLOName(MapKind kind, DType dtype) {
+  using enum MapKind;
+  // clang-format off
+  switch (kind) {
+  case RoundEven:  return "round_nearest_even";
+  case Exp:        return "exponential";
+  case Expm1:      return "exponential_minus_one";
+  case Log1p:      return "log_plus_one";
+  case Sin:        return "sine";
+  case Cos:        return "cosine";
+  case Pow:        return "power";
+  case Neg:        return "negate";
+  case Sub:        return "subtract";
+  case Mul:        return "multiply";
+  case Div:        return "divide";
+  case Rem:        return "remainder";
+  case Min:        return dtype == DType::Bool ? "and" : "minimum";
+  case Max:        return dtype == DType::Bool ? "or" : "maximum";
+  case ShiftLeft:  return "shift_left";
+  case ShiftRight: return dtype == DType::U8 ? "shift_right_logical" : "shift_right_arithmetic";
+  default:         return toString(kind);
+  }
+  // clang-format on
 }
 
 Type StableHLOBuilder::getElementType(DType dtype) {
@@ -111,6 +135,20 @@ Value StableHLOBuilder::recast(Value tensor, Type type) {
   return tensor.getType() == type ? tensor : emit("convert", type, tensor);
 }
 
+auto StableHLOBuilder::cast(Tensor input, DType to) -> Tensor {
+  auto isNarrow = [](DType dtype) { return isHalf(dtype) || isFloat8(dtype); };
+  auto step = [&](DType dtype) {
+    TensorType type = input.type.with(dtype);
+    input = {recast(input, convert(type)), type};
+  };
+  if (input.getDType() != to && (isNarrow(input.getDType()) || isNarrow(to)))
+    step(DType::F32);
+  if (isFloat(input.getDType()) && isInteger(to) && getByteSize(to) < 4)
+    step(to == DType::U8 ? DType::I64 : DType::I32);
+  step(to);
+  return input;
+}
+
 Operation *StableHLOBuilder::makeLiteral(mlir::ElementsAttr data, TensorType) {
   return emitOp("constant", data.getType(), {}, {{"value", data}});
 }
@@ -125,7 +163,7 @@ Value StableHLOBuilder::loadState(core::StateOp state) {
                         {{"rng_distribution", spellAttribute("rng_distribution UNIFORM")}}));
 }
 
-//===--- Control flow -------------------------------------------------------------------------===//
+//===--- Regions ------------------------------------------------------------------------------===//
 
 void StableHLOBuilder::fillRegion(mlir::Region &region, mlir::TypeRange argumentTypes,
                                   BodyBuilder body) {
@@ -133,6 +171,18 @@ void StableHLOBuilder::fillRegion(mlir::Region &region, mlir::TypeRange argument
   llvm::SmallVector<mlir::Location> places(argumentTypes.size(), location);
   mlir::Block *block = builder.createBlock(&region, {}, argumentTypes, places);
   emitOp("return", {}, body(block->getArguments()));
+}
+
+auto StableHLOBuilder::makeCombining(llvm::StringRef name, Combiner combiner, TensorType type,
+                                     ValueRange operands, Attributes attributes) -> Tensor {
+  Operation *op = emitOp(name, convert(type), operands, attributes, /*regionCount=*/1);
+  Type scalar = getScalarType(type.getDType());
+  fillRegion(op->getRegion(0), {scalar, scalar}, [&](ValueRange pair) {
+    return Values{combiner == Combiner::Replace
+                      ? pair[1]
+                      : apply(getStableHLOName(getMapKind(combiner), type.getDType()), pair)};
+  });
+  return {op->getResult(0), type};
 }
 
 ValueRange StableHLOBuilder::makeBranch(Value condition, mlir::TypeRange types, BodyBuilder ifTrue,

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "Common/ForeignLowering.h"
+#include "Common/Pools.h"
 
 namespace rushlight::exporter {
 
-/// The part of the lowering to StableHLO that is not about primitives. A symbolic integer is an i64
-/// of rank 0.
+/// Makes StableHLO's ops, for sizes that may be symbolic. A symbolic integer is an i64 of rank 0.
 class StableHLOBuilder : public ForeignLowering {
 public:
   StableHLOBuilder(mlir::ModuleOp module, bool appendsWeights)
@@ -56,6 +56,11 @@ protected:
   /// `direction` is `EQ`, `LT` or the like.
   Value compare(llvm::StringRef direction, Value lhs, Value rhs);
   void fillRegion(mlir::Region &region, mlir::TypeRange argumentTypes, BodyBuilder body);
+  /// An op with a region that combines two elements.
+  Tensor makeCombining(llvm::StringRef name, Combiner combiner, TensorType type,
+                       ValueRange operands, Attributes attributes);
+  /// It takes PyTorch's steps: narrow floats go by way of f32, and narrow integers wrap.
+  Tensor cast(Tensor input, DType to);
 
   Tensor makeScalar(DType dtype, uint64_t bits);
   /// The integers as a tensor of rank 1.
@@ -68,7 +73,7 @@ protected:
     return getArray(getStaticSizes(integers, 0));
   }
 
-  // Movement.cpp has these. Each takes symbolic sizes.
+  // Movement.cpp has these.
 
   Tensor fill(TensorType type, uint64_t bits);
   /// Each element is its index along `axis`.
@@ -95,7 +100,23 @@ protected:
   /// One tensor with the indices side by side along a further axis, if there are several.
   Tensor stackIndices(llvm::ArrayRef<Tensor> indices);
 
+  // Products.cpp has these.
+
+  Tensor reduceWindows(const Pool &pool, Combiner combiner, Tensor neutral);
+  Tensor multiply(core::MatmulOp op);
+  Tensor convolve(core::ConvolutionOp op);
+
 private:
+  /// An operand of a product, as it was before any transpose. Its axis i is the tensor's `axes[i]`.
+  struct Factor {
+    Tensor tensor;
+    Axes axes;
+  };
+
+  Factor getFactor(Operation *product, Value operand);
+  Factor turnWeight(const Factor &weight, SymInt groups);
+  mlir::NamedAttribute getPrecision(const Factor &factor);
+
   Tensor combine(llvm::StringRef name, Tensor lhs, SymInt rhs);
   llvm::SmallVector<Tensor> splitPositions(Tensor positions, llvm::ArrayRef<SymInt> sizes);
   Tensor reshapeByGathering(Tensor input, const Shape &sizes);
@@ -105,6 +126,8 @@ inline bool areConstant(llvm::ArrayRef<SymInt> integers) {
   return llvm::all_of(integers, std::mem_fn(&SymInt::isConstant));
 }
 
+/// For all kinds but the comparisons.
+std::string getStableHLOName(MapKind kind, DType dtype);
 /// `[0, 1, 2]`.
 std::string spellList(llvm::ArrayRef<int64_t> integers);
 llvm::SmallVector<int64_t> listAxes(int64_t first, int64_t end);

@@ -1,6 +1,5 @@
 /// Each primitive as StableHLO, whose ops https://openxla.org/stablehlo/spec defines.
 #include "Common/ExpandFunctions.h"
-#include "Common/Pools.h"
 #include "Common/SourceOps.h"
 #include "Passes.h"
 #include "StableHLOBuilder.h"
@@ -9,37 +8,10 @@
 #include "rushlight/Core/PassSupport.h"
 #include "rushlight/Core/Passes.h"
 #include "rushlight/Support/Format.h"
-#include "rushlight/Support/Minifloats.h"
 
 using namespace rushlight;
 using namespace rushlight::core;
 using namespace rushlight::exporter;
-
-/// For all kinds but the comparisons.
-static std::string getOpName(MapKind kind, DType dtype) {
-  using enum MapKind;
-  // clang-format off
-  switch (kind) {
-  case RoundEven:  return "round_nearest_even";
-  case Exp:        return "exponential";
-  case Expm1:      return "exponential_minus_one";
-  case Log1p:      return "log_plus_one";
-  case Sin:        return "sine";
-  case Cos:        return "cosine";
-  case Pow:        return "power";
-  case Neg:        return "negate";
-  case Sub:        return "subtract";
-  case Mul:        return "multiply";
-  case Div:        return "divide";
-  case Rem:        return "remainder";
-  case Min:        return dtype == DType::Bool ? "and" : "minimum";
-  case Max:        return dtype == DType::Bool ? "or" : "maximum";
-  case ShiftLeft:  return "shift_left";
-  case ShiftRight: return dtype == DType::U8 ? "shift_right_logical" : "shift_right_arithmetic";
-  default:         return toString(kind);
-  }
-  // clang-format on
-}
 
 namespace {
 class StableHLODialect : public ForeignDialect {
@@ -90,22 +62,7 @@ private:
       return compare(kind == Equal ? "EQ" : kind == Less ? "LT" : "LE", inputs[0], inputs[1]);
     if (kind == Abs && dtype == DType::U8)
       return inputs[0];
-    return makeTensor(getOpName(kind, dtype), op.getType(), inputs);
-  }
-
-  /// It takes PyTorch's steps: narrow floats go by way of f32, and narrow integers wrap.
-  Tensor cast(Tensor input, DType to) {
-    auto isNarrow = [](DType dtype) { return isHalf(dtype) || isFloat8(dtype); };
-    auto step = [&](DType dtype) {
-      TensorType type = input.type.with(dtype);
-      input = {recast(input, convert(type)), type};
-    };
-    if (input.getDType() != to && (isNarrow(input.getDType()) || isNarrow(to)))
-      step(DType::F32);
-    if (isFloat(input.getDType()) && isInteger(to) && getByteSize(to) < 4)
-      step(to == DType::U8 ? DType::I64 : DType::I32);
-    step(to);
-    return input;
+    return makeTensor(getStableHLOName(kind, dtype), op.getType(), inputs);
   }
 
   Value lower(CastOp op) { return cast(getTensor(op.getInput()), op.getType().getDType()); }
@@ -179,19 +136,6 @@ private:
 
   Value lower(GatherOp op) { return gather(getTensor(op.getInput()), getTensors(op.getIndices())); }
 
-  /// An op with a region that combines two elements.
-  Tensor makeCombining(llvm::StringRef name, Combiner combiner, TensorType type,
-                       ValueRange operands, Attributes attributes) {
-    Operation *op = emitOp(name, convert(type), operands, attributes, /*regionCount=*/1);
-    Type scalar = getScalarType(type.getDType());
-    fillRegion(op->getRegion(0), {scalar, scalar}, [&](ValueRange pair) {
-      return Values{combiner == Combiner::Replace
-                        ? pair[1]
-                        : apply(getOpName(getMapKind(combiner), type.getDType()), pair)};
-    });
-    return {op->getResult(0), type};
-  }
-
   Tensor scatter(Combiner combiner, Tensor target, Tensor update, llvm::ArrayRef<Tensor> indices,
                  bool areUnique) {
     if (update.type.getElementCount() == 0)
@@ -228,47 +172,6 @@ private:
                          {{"dimensions", getArray(op.getAxes())}});
   }
 
-  /// [axes, 2], for `reduce_window` and `convolution`.
-  static Shape interleave(const Shape &before, const Shape &after) {
-    Shape pairs;
-    for (auto [low, high] : llvm::zip_equal(before, after))
-      pairs.insert(pairs.end(), {low, high});
-    return pairs;
-  }
-
-  mlir::Attribute getPadding(const Shape &before, const Shape &after) {
-    auto type = mlir::RankedTensorType::get({int64_t(before.size()), 2}, builder.getI64Type());
-    auto pairs = getStaticSizes(interleave(before, after), 0);
-    return mlir::DenseElementsAttr::get(type, llvm::ArrayRef(pairs));
-  }
-
-  Tensor reduceWindows(const Pool &pool, Combiner combiner, Tensor neutral) {
-    Tensor input = cast(getTensor(pool.input), neutral.getDType());
-    Shape before, after, counts, zeros(pool.axes.size(), 0);
-    Axes sizes, strides, dilations;
-    for (auto [axis, length] : llvm::zip(pool.axes, input.type.getSizes())) {
-      before.push_back(axis.before);
-      after.push_back(axis.after);
-      sizes.push_back(axis.size);
-      strides.push_back(axis.stride);
-      dilations.push_back(axis.dilation);
-      SymInt slack = axis.before + length + axis.after - (axis.size - 1) * axis.dilation - 1;
-      counts.push_back(floorDiv(slack, axis.stride) + 1);
-    }
-    // IREE takes the op's own padding only if all sizes are known.
-    if (!areConstant(input.type.getSizes()) || !areConstant(interleave(before, after))) {
-      input = pad(input, neutral, before, after);
-      before = after = zeros;
-    }
-    Tensor all = makeCombining("reduce_window", combiner, input.type.with(counts),
-                               {input.value, neutral.value},
-                               {{"window_dimensions", getArray(sizes)},
-                                {"window_strides", getArray(strides)},
-                                {"window_dilations", getArray(dilations)},
-                                {"padding", getPadding(before, after)}});
-    return slice(all, zeros, pool.getCounts(), Shape(zeros.size(), 1));
-  }
-
   Value lower(SortOp op) {
     Tensor keys = getTensor(op.getKeys());
     int64_t last = keys.getRank() - 1;
@@ -286,129 +189,8 @@ private:
 
   //===--- Products ---------------------------------------------------------------------------===//
 
-  /// An operand of a product, as it was before any transpose. Its axis i is the tensor's `axes[i]`.
-  struct Factor {
-    Tensor tensor;
-    Axes axes;
-  };
-
-  /// Halves and signed bytes stay narrow if both operands are alike.
-  Factor getFactor(Operation *product, Value operand) {
-    DType own = getTensorType(operand).getDType();
-    auto isAlike = [&](Value other) { return getTensorType(other).getDType() == own; };
-    bool staysNarrow = own != DType::U8 && llvm::all_of(product->getOperands(), isAlike);
-    auto view = operand.getDefiningOp<PermuteOp>();
-    Tensor tensor = getTensor(view ? view.getInput() : operand);
-    return {staysNarrow ? tensor : cast(tensor, getTensorType(product->getResult(0)).getDType()),
-            view ? Axes(view.getOrder()) : listAxes(0, tensor.getRank())};
-  }
-
-  /// By default XLA rounds the factors of f32 to 8 or 11 bits on an accelerator.
-  mlir::NamedAttribute getPrecision(const Factor &factor) {
-    mlir::Attribute level = spellAttribute(isHalf(factor.tensor.getDType()) ? "precision DEFAULT"
-                                                                            : "precision HIGHEST");
-    return {"precision_config", builder.getArrayAttr({level, level})};
-  }
-
-  Value lower(MatmulOp op) {
-    if (op.getLhs().getType().getElementCount() == 0)
-      return fill(op.getType(), 0);
-    Factor lhs = getFactor(op, op.getLhs()), rhs = getFactor(op, op.getRhs());
-    std::string numbers = format(
-        "dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
-        "lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>",
-        spellList(llvm::ArrayRef(lhs.axes).drop_back(2)),
-        spellList(llvm::ArrayRef(rhs.axes).drop_back(2)), lhs.axes.back(), rhs.axes.end()[-2]);
-    return makeTensor("dot_general", op.getType(), {lhs.tensor.value, rhs.tensor.value},
-                      {{"dot_dimension_numbers", spellAttribute(numbers)}, getPrecision(lhs)});
-  }
-
-  /// As in `[b, 0, 1, f]`: the letters of the first axis and of the channels, and spatial axes.
-  static std::string spellLayout(llvm::ArrayRef<int64_t> axes, const char *first,
-                                 const char *channels, size_t channelAxis) {
-    std::vector<std::string> names(axes.size());
-    for (int spatial = 0; auto [own, axis] : llvm::enumerate(axes))
-      names[axis] = own == 0 ? first : own == channelAxis ? channels : std::to_string(spatial++);
-    return "[" + llvm::join(names, ", ") + "]";
-  }
-
-  /// The weight of a transposed convolution as that of a forward one: [filters, reversed kernel...,
-  /// groups * channels].
-  Factor turnWeight(const Factor &weight, SymInt groups) {
-    Tensor tensor = weight.tensor;
-    int64_t rank = tensor.getRank();
-    tensor = reverse(tensor, llvm::ArrayRef(weight.axes).slice(1, rank - 2));
-    if (groups == 1)
-      return {tensor, weight.axes};
-    tensor = permute(tensor, weight.axes);
-    Shape turned = tensor.type.getShape();
-    turned.front() = floorDiv(turned.front(), groups);
-    Shape split = turned;
-    split.insert(split.begin(), groups);
-    turned.back() = turned.back() * groups;
-    Axes order = listAxes(1, rank);
-    order.append({0, rank});
-    return {reshape(permute(reshape(tensor, split), order), turned), listAxes(0, rank)};
-  }
-
-  /// All three kinds are one op, with other roles for the axes, the strides and the dilations.
-  Value lower(ConvolutionOp op) {
-    if (op.getLhs().getType().getElementCount() == 0 ||
-        op.getRhs().getType().getElementCount() == 0)
-      return fill(op.getType(), 0);
-    bool isTransposed = op.getKind() == ConvolutionKind::Transposed;
-    bool isGradient = op.getKind() == ConvolutionKind::WeightGradient;
-    Factor lhs = getFactor(op, op.getLhs()), rhs = getFactor(op, op.getRhs());
-    if (isTransposed)
-      rhs = turnWeight(rhs, op.getGroups());
-
-    size_t last = op.getType().getRank() - 1, channelAxis = op.getChannelsFirst() ? 1 : last;
-    Axes inOrder = listAxes(0, op.getType().getRank());
-    std::string layouts =
-        isGradient ? format("conv<{}x{}->{}>", spellLayout(lhs.axes, "f", "b", channelAxis),
-                            spellLayout(rhs.axes, "i", "o", channelAxis),
-                            spellLayout(inOrder, "f", "b", last))
-                   : format("conv<{}x{}->{}>", spellLayout(lhs.axes, "b", "f", channelAxis),
-                            isTransposed ? spellLayout(rhs.axes, "i", "o", last)
-                                         : spellLayout(rhs.axes, "o", "i", last),
-                            spellLayout(inOrder, "b", "f", channelAxis));
-
-    Shape strides = op.getStrides(), dilations = op.getDilations(), ones(strides.size(), 1);
-    Shape before = op.getBefore(), after = op.getAfter(), kernel = op.getKernelSizes();
-    for (size_t axis = 0; axis < kernel.size(); ++axis) {
-      size_t place = axis + (op.getChannelsFirst() ? 2 : 1);
-      SymInt length = getTensorType(op.getImage()).getSizes()[place];
-      SymInt lastStart = (getTensorType(op.getOutput()).getSizes()[place] - 1) * strides[axis];
-      SymInt span = (kernel[axis] - 1) * dilations[axis];
-      if (isTransposed) {
-        after[axis] = before[axis] + length - 1 - lastStart;
-        before[axis] = span - before[axis];
-      } else if (isGradient) {
-        after[axis] = lastStart + span + 1 - before[axis] - length;
-      }
-    }
-
-    auto groups = builder.getI64IntegerAttr(op.getGroups().getConstantTerm());
-    auto one = builder.getI64IntegerAttr(1);
-    llvm::SmallVector<mlir::NamedAttribute> attributes{
-        {"dimension_numbers", spellAttribute(layouts)},
-        {"window_strides", getArray(isTransposed ? ones
-                                    : isGradient ? dilations
-                                                 : strides)},
-        {"lhs_dilation", getArray(isTransposed ? strides : ones)},
-        {"rhs_dilation", getArray(isGradient ? strides : dilations)},
-        {"feature_group_count", isGradient ? one : groups},
-        {"batch_group_count", isGradient ? groups : one},
-        getPrecision(lhs)};
-    Values operands{lhs.tensor.value, rhs.tensor.value};
-    if (Shape pairs = interleave(before, after); !areConstant(pairs)) {
-      auto type = mlir::RankedTensorType::get({int64_t(kernel.size()), 2}, builder.getI64Type());
-      operands.push_back(emit("reshape", type, makeVector(pairs)));
-      return makeTensor("dynamic_conv", op.getType(), operands, attributes);
-    }
-    attributes.emplace_back("padding", getPadding(before, after));
-    return makeTensor("convolution", op.getType(), operands, attributes);
-  }
+  Value lower(MatmulOp op) { return multiply(op); }
+  Value lower(ConvolutionOp op) { return convolve(op); }
 };
 } // namespace
 

@@ -1,6 +1,10 @@
 // RUN: rushlight-opt %s --torch-backend-to-linalg-on-tensors-backend-pipeline | FileCheck %s
 // RUN: rushlight-opt %s --torch-backend-to-linalg-on-tensors-backend-pipeline=weights=arguments | FileCheck %s --check-prefix=LINALG
 // RUN: rushlight-opt %s --torch-function-to-torch-backend-pipeline=weights=arguments | FileCheck %s --check-prefix=TORCH
+// RUN: rushlight-opt %s --torch-backend-to-stablehlo-backend-pipeline=weights=arguments | FileCheck %s --check-prefix=LINALG
+// RUN: not rushlight-opt %s --torch-backend-to-stablehlo-backend-pipeline 2>&1 | FileCheck %s --check-prefix=PURE
+
+// PURE: error: {{.*}}'@total' is written and lasts from call to call, but StableHLO has no state
 
 // CHECK:      ml_program.global private mutable @state0(dense<3.000000e+00> : tensor<2xf32>)
 // CHECK:      func.func @step(%arg0: tensor<2xf32>) -> tensor<2xf32>

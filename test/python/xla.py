@@ -1,6 +1,7 @@
 """Runs StableHLO in XLA. It needs `jax`, which is large, and which scripts/setup.sh leaves out."""
 
 import io
+import re
 
 import jax
 import numpy as np
@@ -16,6 +17,10 @@ jax.config.update("jax_enable_x64", True)
 stablehlo.register_stablehlo_passes()
 
 
+class NotStatic(Exception):
+    """A size is still unknown, or XLA has no op for what it turned out to be."""
+
+
 def specialize(text, inputs):
     """Bytecode with the sizes of these inputs. It raises if they fail a check."""
     with make_ir_context(), ir.Location.unknown():
@@ -29,7 +34,12 @@ def specialize(text, inputs):
             PassManager.parse(pipeline).run(module.operation)
         stream = io.BytesIO()
         module.operation.write_bytecode(stream)
-    return refine_polymorphic_shapes(stream.getvalue())
+    try:
+        return refine_polymorphic_shapes(stream.getvalue())
+    except Exception as error:
+        if re.search(r"has dynamic shapes|operand dimension \(0\)", str(error)):
+            raise NotStatic(str(error)) from None
+        raise
 
 
 def run(text, *inputs):

@@ -78,7 +78,18 @@ private:
   //===--- Views ------------------------------------------------------------------------------===//
 
   Value lower(ReshapeOp op) { return reshape(getTensor(op.getInput()), op.getType().getShape()); }
-  Value lower(PermuteOp op) { return permute(getTensor(op.getInput()), op.getOrder()); }
+
+  /// A channels-last layer reads its bias so. It is cheaper to transpose that before it is
+  /// repeated.
+  Value lower(PermuteOp op) {
+    auto repeated = op.getInput().getDefiningOp<BroadcastOp>();
+    if (!repeated)
+      return permute(getTensor(op.getInput()), op.getOrder());
+    if (ConstantOp constant = findRepeatedConstant(repeated))
+      return broadcast(getTensor(constant), op.getType().getShape(), {});
+    return broadcast(permute(getTensor(repeated.getInput()), op.getOrder()),
+                     op.getType().getShape(), listAxes(0, op.getType().getRank()));
+  }
 
   Value lower(BroadcastOp op) {
     if (auto view = op.getInput().getDefiningOp<ReshapeOp>())

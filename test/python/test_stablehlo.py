@@ -46,6 +46,14 @@ def check_in_iree(program, **tolerances):
     return text
 
 
+def check_in_xla(xla, program, **tolerances):
+    try:
+        results = xla.run(export(program), *program.inputs)
+    except xla.NotStatic:
+        pytest.skip("XLA needs sizes that follow from those of the inputs")
+    assert not peers.list_export_faults(program, results, **tolerances)
+
+
 def record(name):
     function, sizes, _ = CASES[name]
     return Program(function, sizes=sizes)
@@ -63,15 +71,9 @@ def test_ops_verify(name):
 @slow
 @pytest.mark.parametrize("name", [name for name in CASES if name != "complex_numbers-static"])
 def test_ops_in_xla(xla, name):
-    program = record(name)
-    try:
-        results = xla.run(export(program), *program.inputs)
-    except xla.NotStatic:
-        pytest.skip("XLA needs sizes that follow from those of the inputs")
-    faults = peers.list_export_faults(program, results, **CASES[name][2])
-    if faults and name.startswith("bits_of_numbers"):
-        pytest.xfail("XLA flushes subnormal numbers to zero")
-    assert not faults
+    if name.startswith("bits_of_numbers"):
+        pytest.skip("XLA flushes subnormal numbers to zero")
+    check_in_xla(xla, record(name), **CASES[name][2])
 
 
 @pytest.mark.parametrize("name", list(sample(FLOWS, 4)))
@@ -79,12 +81,19 @@ def test_control_flow_verifies(name):
     export(script(FLOWS[name], control.POSITIVE, dynamic=1))
 
 
+@slow
+@pytest.mark.parametrize("name", FLOWS)
+def test_control_flow_in_xla(xla, name):
+    for x in (control.POSITIVE, control.NEGATIVE):
+        check_in_xla(xla, script(FLOWS[name], x))
+
+
 def repeats_and_branches(x: torch.Tensor, limit: int):
     steps = 0
     while bool(x.abs().max() > 1) and steps < limit:
-        x = x / 2 if steps % 2 == 0 else x - 1
+        x = x / 2
         steps += 1
-    return x, steps
+    return x - 1 if steps % 2 == 0 else x * 3, steps
 
 
 @slow
@@ -93,17 +102,21 @@ def test_iree_runs_branches_and_loops():
     assert count(text, "while") == 1 and count(text, "if") >= 1
 
 
-def test_iree_runs_dynamic_reshapes_scatters_and_sorts():
+@pytest.mark.parametrize("sizes", [pytest.param("static", marks=slow), "symbolic"])
+def test_iree_runs_reshapes_scatters_and_sorts(sizes):
     def function(x, rows):
         x.index_add_(0, rows, x * 2)
-        return F.pad(x.flip(0), [1, 0]).flatten().round().sort(stable=True)
+        flat = F.pad(x.flip(0), [1, 0]).flatten().round()
+        # IREE cannot sort an unknown number of elements.
+        return flat.sort(stable=True) if sizes == "static" else flat
 
     inputs = torch.randn(5, 3), torch.tensor([3, 0, 3, 1, 3])
-    text = check_in_iree(Program(function, *inputs, sizes="symbolic"))
-    assert [count(text, name) for name in ["scatter", "reverse", "pad", "sort"]] == [1, 1, 1, 1]
+    text = check_in_iree(Program(function, *inputs, sizes=sizes))
+    assert [count(text, name) for name in ["scatter", "reverse", "pad"]] == [1, 1, 1]
+    assert count(text, "sort") == (sizes == "static")
 
 
-@pytest.mark.parametrize("rank", [pytest.param(1, marks=slow), 2, pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("rank", [1, pytest.param(2, marks=slow), pytest.param(3, marks=slow)])
 def test_iree_runs_whole_convolutions_and_pools(rank):
     def get(name):
         return getattr(F, f"{name}{rank}d")
@@ -143,12 +156,15 @@ def export_model(name, is_dynamic):
 @slow
 @pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize("name", tiny_models.MAKERS)
-def test_iree_runs_models(name, is_dynamic):
+def test_iree_runs_models(request, name, is_dynamic):
     model, text = export_model(name, is_dynamic)
+    shapes = [(2, 9), (3, 5)][: 1 + is_dynamic]
     if is_dynamic and name == "mobilenet":
-        pytest.skip("IREE's depthwise convolutions need static sizes")
+        # IREE's depthwise convolutions need static sizes.
+        shapes = shapes[1:]
+        text = request.getfixturevalue("xla").specialize(text, model.make_inputs(*shapes[0]))
     main = peers.load_in_iree(text).main
-    for sizes in [(2, 9), (3, 5)][: 1 + is_dynamic]:
+    for sizes in shapes:
         inputs = model.make_inputs(*sizes)
         assert_close(peers.call_in_iree(main, *inputs)[0], model(*inputs), rtol=1e-4, atol=1e-4)
 

@@ -22,7 +22,7 @@ class NotStatic(Exception):
 
 
 def specialize(text, inputs):
-    """Bytecode with the sizes of these inputs. It raises if they fail a check."""
+    """The text with the sizes of these inputs. It raises if they fail a check."""
     with make_ir_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
         types = ",".join(
@@ -35,11 +35,13 @@ def specialize(text, inputs):
         stream = io.BytesIO()
         module.operation.write_bytecode(stream)
     try:
-        return refine_polymorphic_shapes(stream.getvalue())
+        bytecode = refine_polymorphic_shapes(stream.getvalue())
     except Exception as error:
         if re.search(r"has dynamic shapes|operand dimension \(0\)", str(error)):
             raise NotStatic(str(error)) from None
         raise
+    with make_ir_context():
+        return str(ir.Module.parse(bytecode))
 
 
 def run(text, *inputs):

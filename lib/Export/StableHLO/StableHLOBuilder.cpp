@@ -150,6 +150,10 @@ auto StableHLOBuilder::cast(Tensor input, DType to) -> Tensor {
 }
 
 Operation *StableHLOBuilder::makeLiteral(mlir::ElementsAttr data, TensorType) {
+  // XLA reads no resource.
+  if (auto resource = mlir::dyn_cast<mlir::DenseResourceElementsAttr>(data);
+      resource && resource.getRawHandle().getBlob())
+    data = DenseElementsAttr::getFromRawBuffer(resource.getType(), resource.getData());
   return emitOp("constant", data.getType(), {}, {{"value", data}});
 }
 

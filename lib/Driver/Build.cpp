@@ -7,6 +7,7 @@
 #include "rushlight/Support/Interning.h"
 #include "rushlight/Torch/TorchDialect.h"
 #include "rushlight/Trace/Debug.h"
+#include "rushlight/Trace/Marks.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -43,18 +44,6 @@ void rushlight::pointAtOrigins(mlir::ModuleOp module) {
       if (auto both = mlir::dyn_cast<mlir::FusedLoc>(op->getLoc()))
         op->setLoc(both.getLocations().back());
     });
-}
-
-static bool callsManualSeed(mlir::ModuleOp module) {
-  bool isFound = false;
-  module.walk([&](mlir::Operation *op) {
-    llvm::StringRef name = op->getName().getStringRef();
-    if (auto held =
-            name == "torch.operator" ? op->getAttrOfType<mlir::StringAttr>("name") : nullptr)
-      name = held.getValue();
-    isFound |= name.ends_with("aten.manual_seed");
-  });
-  return isFound;
 }
 
 static int32_t findRandomState(mlir::ModuleOp module) {
@@ -97,7 +86,6 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
       source, {.salvage = options.salvage,
                .keepResultNames = !options.returns.empty() || options.instruments != nullptr});
   ArgumentNames argumentNames = readArgumentNames(*module, compilation);
-  bool seedsItself = callsManualSeed(*module);
   if (options.pointsAtOrigins)
     pointAtOrigins(*module);
   std::optional<LaunchDescriber> describer;
@@ -144,7 +132,7 @@ ProgramFile rushlight::build(const Source &source, const CompileOptions &options
   built.compiled = {codegen::buildPlan(*module), backend->link(*module)};
   Plan &plan = built.compiled->plan;
   plan.randomState = findRandomState(*module);
-  plan.seedsItself = seedsItself;
+  plan.seedsItself = module.get()->hasAttr(seedsItselfAttrName);
   keepExpressions(plan);
   built.requirements = backend->getRequirements(*module);
   return built;

@@ -79,10 +79,12 @@ std::string explainLoweredText(StringRef text) {
     return {};
   for (auto [mark, name] : dialects)
     if (text.contains(mark))
-      return format("this program is in {}, not in the Torch dialect{}. Export the model with "
+      return format("this program is in {}, not in the Torch dialect. {} the model with "
                     "output_type=\"raw\" or \"torch\", or give this file to iree-compile",
                     name.str(),
-                    name == "Linalg" ? ", and Rushlight runs only a part of Linalg" : "");
+                    name == "Linalg" ? "Rushlight runs the Linalg that it writes. If this came "
+                                       "from elsewhere and does not run, export"
+                                     : "Export");
   return {};
 }
 

@@ -11,7 +11,7 @@ rushlight_mlir_library(RushlightTrace
     Entry/Literals.cpp Entry/SourceProgram.cpp Entry/State.cpp
     Inlined/Elementwise.cpp Inlined/FloatRules.cpp Inlined/IREERules.cpp
     Inlined/IntegerRules.cpp Inlined/LinalgExtRules.cpp Inlined/LinalgRules.cpp Inlined/LoopNest.cpp
-    Inlined/Slices.cpp Inlined/TensorRules.cpp
+    Inlined/ScfRules.cpp Inlined/Slices.cpp Inlined/TensorRules.cpp
     Onnx/Element.cpp Onnx/Folding.cpp Onnx/OnnxRules.cpp
     Script/ContainerRules.cpp Script/EnvironmentRules.cpp Script/NumberRules.cpp
     Script/ObjectRules.cpp Script/StringRules.cpp

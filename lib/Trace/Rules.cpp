@@ -1,6 +1,7 @@
 #include "Rules.h"
 
 #include "Control/FlexAttention.h"
+#include "Inlined/ScfRules.h"
 #include "Onnx/OnnxRules.h"
 
 namespace rushlight::trace {
@@ -32,6 +33,7 @@ Rules::Rules() {
   addTensorRules(*this);
   addLinalgRules(*this);
   addLinalgExtRules(*this);
+  addScfRules(*this);
 }
 
 void Rules::addNamedOp(llvm::StringRef name, Evaluator evaluate) {

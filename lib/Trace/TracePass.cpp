@@ -2,6 +2,7 @@
 #include "Unsupported.h"
 
 #include "rushlight/Torch/Reader.h"
+#include "rushlight/Trace/Marks.h"
 
 #include <mlir/Pass/Pass.h>
 
@@ -23,7 +24,21 @@ static std::vector<Entry> selectEntries(const ModuleTrace &moduleTrace) {
   return entries;
 }
 
+static bool callsManualSeed(mlir::ModuleOp module) {
+  bool isFound = false;
+  module.walk([&](mlir::Operation *op) {
+    llvm::StringRef name = op->getName().getStringRef();
+    if (auto held =
+            name == "torch.operator" ? op->getAttrOfType<mlir::StringAttr>("name") : nullptr)
+      name = held.getValue();
+    isFound |= name.ends_with("aten.manual_seed");
+  });
+  return isFound;
+}
+
 static void replaceContents(mlir::ModuleOp module, Functions functions) {
+  if (callsManualSeed(module))
+    module->setAttr(seedsItselfAttrName, mlir::UnitAttr::get(module.getContext()));
   module.getBody()->clear();
   module->removeAttr(torch::cutOffAttrName);
   for (mlir::OwningOpRef<FuncOp> &function : functions)

@@ -39,7 +39,8 @@ void UnsupportedOps::scan(Operation *op, bool isCertain) {
   }
   enqueue(moduleTrace.program.findCallee(op), isCertain && !mlir::isa<mlir::func::ConstantOp>(op));
   bool isCalculation = mlir::isa<torch::ShapeCalculateOp, torch::DtypeCalculateOp>(op);
-  bool isConditional = mlir::isa<torch::PrimIfOp, torch::PrimLoopOp>(op) || isOnnxNode(op);
+  bool isConditional = mlir::isa<torch::PrimIfOp, torch::PrimLoopOp>(op) || isOnnxNode(op) ||
+                       op->getName().getDialectNamespace() == "scf";
   for (mlir::Region &region : op->getRegions().take_front(isCalculation ? 1 : op->getNumRegions()))
     for (Operation &nested : region.getOps())
       scan(&nested, isCertain && !isConditional);

@@ -89,12 +89,7 @@ def call_in_iree(function, *inputs):
     ]
 
 
-def can_run_here(linalg):
-    """Rushlight reads the Linalg of inlined kernels, which has no loops or complex numbers."""
-    return not re.search(r"\b(scf\.|ml_program\.|complex<|arith\.m(in|ax)ui)", linalg)
-
-
-def list_linalg_faults(program, text, in_iree=False, **tolerances):
+def list_linalg_faults(program, text, in_iree=False, function=None, **tolerances):
     """Compares the Linalg of a harness.Program with PyTorch. Its bytes have no sign."""
     inputs = [
         each.view(torch.int8) if each.dtype == torch.uint8 else each for each in program.inputs
@@ -105,7 +100,8 @@ def list_linalg_faults(program, text, in_iree=False, **tolerances):
     else:
         lowered = with_text(program, text)
         lowered.inputs, lowered.weights = inputs, {}
-        results = [value for key, value in lowered.run_here().items() if key.isdigit()]
+        saved = lowered.run_here(function=function)
+        results = [value for key, value in saved.items() if key.isdigit()]
     return list_export_faults(program, results, **tolerances)
 
 

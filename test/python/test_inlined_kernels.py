@@ -1,4 +1,4 @@
-"""Programs of linalg, tensor, arith, math and IREE's ops, compared with NumPy."""
+"""Programs of linalg, tensor, scf, arith, math and IREE's ops, compared with NumPy."""
 
 import operator
 from pathlib import Path
@@ -290,3 +290,86 @@ def test_attention_with_shared_keys_a_mask_and_edited_scores(check):
       }} -> !r"""
     expected = np.einsum("hgmj,hnj->mhgn", weights / weights.sum(-1, keepdims=True), v)
     check(body, [q, k, v, mask], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_unsigned_reductions(check, dtype):
+    a, start = np.array([[-1, 5, -100], [3, 9, 4]], dtype), np.array([7, 7], dtype)
+    lines = [
+        f"linalg.reduce {{arith.{name}}} ins(%a : !a) outs(%b : !b) dimensions = [1]"
+        for name in ["maxui", "minui"]
+    ]
+    check(stack(lines, "!b"), [a, start], np.array([-1, 9, 5, 3], dtype))
+
+
+def test_a_while_loop_with_a_branch_carries_every_bit(check):
+    """The first region gives other values than it takes, and the hash passes 2^63."""
+    body = """%zero = arith.constant 0 : i64
+      %one = arith.constant 1 : i64
+      %factor = arith.constant 6364136223846793005 : i64
+      %limit = tensor.extract %a[] : !a
+      %last:2 = scf.while (%n = %zero, %hash = %one) : (i64, i64) -> (i64, i64) {
+        %next = arith.addi %n, %one : i64
+        %more = arith.cmpi sle, %next, %limit : i64
+        scf.condition(%more) %hash, %next : i64, i64
+      } do {
+      ^bb0(%hash: i64, %n: i64):
+        %negative = arith.cmpi slt, %hash, %zero : i64
+        %mixed = scf.if %negative -> i64 {
+          %sum = arith.addi %hash, %n : i64
+          scf.yield %sum : i64
+        } else {
+          scf.yield %hash : i64
+        }
+        %product = arith.muli %mixed, %factor : i64
+        scf.yield %n, %product : i64, i64
+      }
+      %r = tensor.from_elements %last#0, %last#1 : !r"""
+    value = np.int64([1])
+    for n in range(1, 10):
+        value = (value + n * (value < 0)) * 6364136223846793005
+    check(body, [np.array(9)], np.append(value, 10))
+
+
+def write_rows(combine, stride=1):
+    """For every other `i`, combines two elements of row `i` of %b into row `%c[i]` of %a."""
+    return f"""%first = arith.constant 1 : index
+      %two = arith.constant 2 : index
+      %axis = arith.constant 0 : index
+      %count = tensor.dim %c, %axis : !c
+      %r = scf.for %i = %first to %count step %two iter_args(%all = %a) -> !r {{
+        %raw = tensor.extract %c[%i] : !c
+        %row = arith.index_cast %raw : i64 to index
+        %new = tensor.extract_slice %b[%i, 1] [1, 2] [1, {stride}] : !b to tensor<2xf32>
+        %old = tensor.extract_slice %all[%row, 0] [1, 2] [1, 2] : !r to tensor<2xf32>
+        %both = linalg.generic {{indexing_maps = [{affine("j", "j", "j")}],
+            iterator_types = ["parallel"]}} ins(%new : tensor<2xf32>) outs(%old : tensor<2xf32>) {{
+        ^bb0(%x: f32, %y: f32):
+          %z = arith.{combine} %y, %x : f32
+          linalg.yield %z : f32
+        }} -> tensor<2xf32>
+        %next = tensor.insert_slice %both into %all[%row, 0] [1, 2] [1, 2] : tensor<2xf32> into !r
+        scf.yield %next : !r
+      }}"""
+
+
+ROWS = np.array([9, 2, 9, 0, 9, 2])
+
+
+@pytest.mark.parametrize(("combine", "function"), [("addf", np.add), ("subf", np.subtract)])
+def test_a_loop_of_slices_as_a_scatter_and_as_a_loop(check, combine, function):
+    a, b = normal(4, 3), normal(6, 4)
+    expected = a.copy()
+    function.at(expected[:, ::2], ROWS[1::2], b[1::2, 1::2])
+    check(write_rows(combine, stride=2), [a, b, ROWS], expected)
+
+
+@pytest.mark.parametrize("combine", ["addf", "subf"])
+def test_a_loop_checks_its_indices(run, combine):
+    a, b = normal(2, 3), normal(6, 4)
+    assert "size 2 has no index 2" in run(write_rows(combine), [a, b, ROWS], a, status=1)
+
+
+def test_an_index_into_nothing_is_an_error(run):
+    a, b = normal(0, 3), normal(6, 4)
+    assert "size 0 cannot be indexed" in run(write_rows("addf"), [a, b, ROWS], a, status=1)

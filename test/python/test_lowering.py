@@ -6,12 +6,17 @@ import peers
 import pytest
 import random_programs
 import test_control_flow as control
+import test_random_control_flow as random_control
 import torch
 import torch.nn.functional as F
-from harness import Program, op
+from harness import Program, load_together, op
+from kernel_listing import lower
 from scripted import Script
 from test_ops import CASES
+from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+
+import rushlight
 
 
 @pytest.fixture(autouse=True)
@@ -37,8 +42,9 @@ def check_contract(program, *legal_ops, **tolerances):
 def check_linalg(program, in_iree=False, **tolerances):
     text = peers.export(program, "linalg")
     peers.pipe(text, peers.MLIR_OPT, "-o", "/dev/null")
-    if in_iree or peers.can_run_here(text):
-        assert not peers.list_linalg_faults(program, text, in_iree, **tolerances)
+    assert not peers.list_linalg_faults(program, text, **tolerances)
+    if in_iree:
+        assert not peers.list_linalg_faults(program, text, in_iree=True, **tolerances)
     return text
 
 
@@ -75,8 +81,8 @@ def test_random_programs(number):
     check_linalg(program, rtol=1e-4, atol=2e-3)
 
 
-def script(function, *inputs, dynamic=0):
-    program = Script(function, *inputs, dynamic=dynamic)
+def script(function, *inputs, **options):
+    program = Script(function, *inputs, **options)
     live = [each.clone() if torch.is_tensor(each) else each for each in inputs]
     program.results = tree_leaves(function(*live))
     program.live_inputs = [
@@ -86,17 +92,106 @@ def script(function, *inputs, dynamic=0):
     return program
 
 
+def check_calls(calls, **tolerances):
+    """The calls are of one program, so each export is compiled only once."""
+    contract, linalg = (peers.export(calls[0], dialect) for dialect in ("torch", "linalg"))
+    peers.check_contract(contract)
+    peers.pipe(linalg, peers.MLIR_OPT, "-o", "/dev/null")
+    (in_contract,), (in_linalg,) = (
+        load_together([peers.with_text(calls[0], text)]) for text in (contract, linalg)
+    )
+    for call in calls:
+        assert not call.list_faults(call.run_here(function=in_contract), **tolerances)
+        assert not peers.list_linalg_faults(call, linalg, function=in_linalg, **tolerances)
+
+
 FLOWS = {function.__name__: function for function in control.FUNCTIONS}
 
 
 @pytest.mark.parametrize("name", list(sample(FLOWS, 4)))
 def test_control_flow(name):
-    for x in (control.POSITIVE, control.NEGATIVE, control.EMPTY):
-        program = script(FLOWS[name], x, dynamic=1)
-        text = peers.export(program, "torch")
-        peers.with_text(program, text).compare()
-    peers.check_contract(text)
-    peers.pipe(peers.export(program, "linalg"), peers.MLIR_OPT)
+    inputs = control.POSITIVE, control.NEGATIVE, control.EMPTY
+    check_calls([script(FLOWS[name], x, dynamic=1) for x in inputs])
+
+
+@pytest.mark.parametrize("number", list(sample(range(20), 12)))
+def test_random_control_flow(number):
+    function, scripted, calls = random_control.make_calls(number)
+    check_calls([script(function, *call, scripted=scripted) for call in calls], rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_ints_stay_exact():
+    check_calls([script(control.collatz, 27)])
+    large = torch.tensor([2**63 - 2, 2**63 - 5, 2**63 - 3])
+    check_calls([script(control.least_of, large, dynamic=1)])
+
+
+def load_linalg(tmp_path, text, *weights, **flags):
+    (tmp_path / "linalg.mlir").write_text(text)
+    return rushlight.load(tmp_path / "linalg.mlir", *weights, **flags)
+
+
+class Counts(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("peaks", torch.tensor([200, 3, 90], dtype=torch.uint8))
+        self.register_buffer("turn", torch.tensor([1 + 2j, -1j]))
+
+    def forward(self, x):
+        self.peaks.copy_(torch.maximum(self.peaks, x.to(torch.uint8)))
+        self.turn.mul_(self.turn.flip(0))
+        return self.peaks + x, self.turn * x[0]
+
+
+@pytest.mark.parametrize("weights", ["inline", "external"])
+def test_state_lasts_from_call_to_call(tmp_path, weights):
+    model = Counts()
+    text = rushlight.export(
+        model, (torch.ones(3),), output_type="linalg-on-tensors", weights=weights
+    )
+    assert "ml_program.global_store" in text
+    program = load_linalg(tmp_path, text, Counts().state_dict() if weights == "external" else None)
+    for x in torch.tensor([[1.0, 130, 5], [250, 4, 100], [2, 2, 2]]):
+        assert_close(tuple(program(x)), model(x))
+
+
+def test_a_seed_gives_the_numbers_of_the_source(tmp_path):
+    program = Program(lambda x: x + torch.rand(5), torch.zeros(5))
+    texts = program.text, peers.export(program, "linalg")
+    source, linalg = (load_linalg(tmp_path, text, seed=7) for text in texts)
+    draws = [[each(torch.zeros(5)).tolist() for _ in range(2)] for each in (source, linalg)]
+    assert draws[0] == draws[1] and draws[0][0] != draws[0][1]
+
+
+def test_a_program_that_seeds_itself_keeps_its_state(tmp_path):
+    program = Program(lambda: torch.rand(5))
+    program.text += """func.func @seed(%n: !torch.int) {
+      torch.operator "torch.aten.manual_seed"(%n) : (!torch.int) -> ()
+      return
+    }"""
+    draws = []
+    for text in program.text, peers.export(program, "linalg"):
+        loaded = load_linalg(tmp_path, text, function=["main", "seed"])
+        loaded["seed"](11)
+        draws.append([loaded["main"]().tolist() for _ in range(2)])
+    assert draws[0] == draws[1]
+
+
+def test_scatters_are_read_back_without_a_loop():
+    def function(x, rows, pixels):
+        places = rows[:, None].expand(5, 7)
+        return (
+            x.index_add(0, rows, x),
+            x.index_copy(0, rows, x.flip(0))[:2],
+            pixels.scatter_reduce(0, places, pixels.flip(1), "amax"),
+        )
+
+    pixels = torch.randint(256, (5, 7), dtype=torch.uint8)
+    program = Program(function, torch.randn(5, 7), torch.tensor([3, 0, 3, 1, 3]), pixels)
+    text = check_linalg(program)
+    assert text.count("scf.for") == 3
+    assert "core.loop" not in lower(peers.with_text(program, text))
 
 
 def halves_until_small(x: torch.Tensor, limit: int):
@@ -160,7 +255,6 @@ def test_convolutions_and_pools_keep_their_names():
     contract = check_contract(program, **tolerances)
     assert contract.count("torch.aten.convolution ") == 3 and "torch.aten.max_pool2d " in contract
     peers.pipe(contract, peers.TORCH_MLIR, peers.TO_LINALG)
-    check_linalg(program, **tolerances)
     linalg = check_linalg(program, in_iree=True, **tolerances)
     for name in [
         "conv_2d_nchw_fchw",

@@ -50,13 +50,18 @@ def write_function(seed):
     return "\n    ".join(lines) + "\n"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RUSHLIGHT_CONTROL_SEEDS", "20"))))
-def test_agrees_with_pytorch(seed):
+def make_calls(seed):
+    """A function, its TorchScript, and the inputs of some calls."""
     source, names = write_function(seed), {"torch": torch}
     print(source)
     exec(source, names)
-    scripted = torch.jit.CompilationUnit(source).function
     generator = torch.Generator().manual_seed(seed)
-    for n in (0, 3):
-        a, b = torch.randint(0, 20, (2, 3, 3), generator=generator).float()
-        Script(names["function"], a, b, n, scripted=scripted).check(rtol=0, atol=0)
+    calls = [(*torch.randint(0, 20, (2, 3, 3), generator=generator).float(), n) for n in (0, 3)]
+    return names["function"], torch.jit.CompilationUnit(source).function, calls
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RUSHLIGHT_CONTROL_SEEDS", "20"))))
+def test_agrees_with_pytorch(seed):
+    function, scripted, calls = make_calls(seed)
+    for inputs in calls:
+        Script(function, *inputs, scripted=scripted).check(rtol=0, atol=0)

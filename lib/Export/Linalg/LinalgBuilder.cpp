@@ -2,6 +2,8 @@
 
 #include "rushlight/Support/Format.h"
 #include "rushlight/Torch/TorchDialect.h"
+#include "rushlight/Trace/Marks.h"
+#include "rushlight/Trace/Trace.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -85,6 +87,8 @@ mlir::SymbolRefAttr LinalgBuilder::declareGlobal(core::StateOp state) {
                                                  getData(state.getInitial()),
                                                  builder.getStringAttr("private"));
   describeWeight(global, state.getInitial());
+  if (state.getName() == randomStateName && !module->hasAttr(seedsItselfAttrName))
+    global->setAttr(randomAttrName, builder.getUnitAttr());
   return symbol = mlir::SymbolRefAttr::get(global);
 }
 

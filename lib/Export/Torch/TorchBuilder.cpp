@@ -2,6 +2,7 @@
 
 #include "rushlight/Ops/Call.h"
 #include "rushlight/Support/Error.h"
+#include "rushlight/Trace/Marks.h"
 #include "rushlight/Trace/Trace.h"
 
 using namespace rushlight;
@@ -209,6 +210,7 @@ ValueRange TorchBuilder::makeLoop(ValueRange initial, llvm::function_ref<Value(V
   hasStrictShapes = false;
   Value limit = makeInteger(INT64_MAX);
   auto op = make<PrimLoopOp>(initial.getTypes(), limit, goesOn(initial), initial);
+  op->setAttr(rolledAttrName, builder.getUnitAttr());
   mlir::OpBuilder::InsertionGuard guard(builder);
   mlir::Block *block = builder.createBlock(&op.getRegion(), {}, limit.getType(), location);
   for (Type type : initial.getTypes())

@@ -4,10 +4,18 @@
 
 namespace rushlight::trace {
 
+static bool isImmutable(mlir::Type type) {
+  if (auto tensor = mlir::dyn_cast<torch::TensorType>(type))
+    return tensor.isValue();
+  return mlir::isa<mlir::TensorType>(type) || type.isIntOrIndexOrFloat() ||
+         torch::hasKind(type, "int") || torch::hasKind(type, "float") ||
+         torch::hasKind(type, "bool");
+}
+
 Join::Join(Interpreter &interpreter, Operation *op, Kind kind, const Values &more)
     : interpreter(interpreter),
       context{interpreter.graph, interpreter.aliases, {}, interpreter.graph.getSymbolCount()},
-      isLoop(kind == OfLoop) {
+      isLoop(kind == OfLoop), yieldsImmutables(llvm::all_of(op->getResultTypes(), isImmutable)) {
   interpreter.initializeGlobals();
   watchState(/*isAtStart=*/true);
   llvm::SetVector<mlir::Value> used;
@@ -167,6 +175,8 @@ Handover Join::flattenValues(const Path &path) {
   Handover handover;
   for (auto [form, value] : llvm::zip(forms, path.values))
     form.flatten(value, context, handover);
+  if (yieldsImmutables)
+    llvm::fill(handover.tensors, std::nullopt);
   for (auto [index, place] : llvm::enumerate(places))
     place.form.flatten(getHeld(path, index), context, handover);
   return handover;

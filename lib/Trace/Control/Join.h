@@ -85,6 +85,8 @@ private:
   Interpreter &interpreter;
   Form::Context context;
   bool isLoop;
+  /// Whether the op's results have value semantics, so that what they alias does not matter.
+  bool yieldsImmutables;
   Values watched;
   std::vector<Storage> storages;
   llvm::DenseSet<const void *> watchedStorages, watchedSlots;

@@ -2,14 +2,14 @@
 
 #include "Join.h"
 
+#include "rushlight/Trace/Marks.h"
+
 #include <llvm/Support/SaveAndRestore.h>
 
 namespace rushlight::trace {
 
 /// A longer loop is left to run time, even if its trips are known.
 static constexpr int64_t maxUnrolledTrips = 1024;
-/// On a loop of which no trip is to be unrolled.
-static constexpr llvm::StringLiteral rolledAttrName = "rushlight.rolled";
 
 ops::Message quote(llvm::StringRef text) {
   llvm::SmallVector<llvm::StringRef> pieces;

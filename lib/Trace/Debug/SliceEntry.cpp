@@ -5,6 +5,7 @@
 
 #include "rushlight/Torch/IREEDialects.h"
 
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Transforms/RegionUtils.h>
 
 namespace rushlight::trace {
@@ -52,6 +53,7 @@ private:
     current->written.insert(address);
   }
   void accessSlot(const Step &step, llvm::StringRef name);
+  void accessGlobal(Operation *op);
 
   Operation *terminator = nullptr;
   Effects *current = nullptr;
@@ -113,10 +115,18 @@ void EffectLog::enter(Interpreter &interpreter, const Step &step) {
 
   if (mlir::isa<PrimGetAttrOp, PrimSetAttrOp>(op))
     accessSlot(step, op->getAttrOfType<mlir::StringAttr>("name"));
+  // The ops inside one that is not compound are no steps of their own.
+  if (step.isCompound())
+    accessGlobal(op);
+  else
+    op->walk([&](Operation *nested) { accessGlobal(nested); });
+}
+
+void EffectLog::accessGlobal(Operation *op) {
   for (llvm::StringRef name : {"slot", "global"})
     if (auto global = op->getAttrOfType<mlir::FlatSymbolRefAttr>(name)) {
       current->touched.insert(global.getAsOpaquePointer());
-      if (mlir::isa<GlobalSlotSetOp, iree::GlobalStoreOp>(op))
+      if (mlir::isa<GlobalSlotSetOp, iree::GlobalStoreOp, mlir::ml_program::GlobalStoreOp>(op))
         write(global.getAsOpaquePointer());
     }
 }

@@ -1,5 +1,6 @@
 #include "Elementwise.h"
 
+#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Utils/IndexingUtils.h>
 #include <mlir/IR/TypeUtilities.h>
 
@@ -77,6 +78,30 @@ Node apply(CoreGraph &graph, MapKind kind, Nodes operands) {
   return resultType == computeType ? graph.cast(result, dtype) : result;
 }
 
+std::optional<Combiner> getCombiner(Operation *op) {
+  using namespace mlir::arith;
+  if (!op || op->getNumResults() != 1 || op->getResult(0).getType().isInteger(4))
+    return std::nullopt;
+  bool isBool = op->getResult(0).getType().isInteger(1);
+  if (isBool ? mlir::isa<OrIOp>(op) : mlir::isa<MaximumFOp, MaxNumFOp, MaxSIOp, MaxUIOp>(op))
+    return Combiner::Max;
+  if (isBool ? mlir::isa<AndIOp>(op) : mlir::isa<MinimumFOp, MinNumFOp, MinSIOp, MinUIOp>(op))
+    return Combiner::Min;
+  if (mlir::isa<AddFOp, AddIOp>(op))
+    return Combiner::Sum;
+  if (mlir::isa<MulFOp, MulIOp>(op))
+    return Combiner::Product;
+  return std::nullopt;
+}
+
+Node flipIfUnsigned(CoreGraph &graph, Operation *op, Node value) {
+  if (!mlir::isa_and_present<mlir::arith::MaxUIOp, mlir::arith::MinUIOp>(op))
+    return value;
+  DType dtype = graph.getDType(value);
+  return apply(graph, MapKind::Xor,
+               {value, makeInteger(graph, llvm::minIntN(8 * getByteSize(dtype)), dtype)});
+}
+
 Node makeIota(CoreGraph &graph, SymInt count, size_t axis, size_t rank) {
   Shape sizes(rank, 1);
   sizes[axis] = count;
@@ -86,6 +111,9 @@ Node makeIota(CoreGraph &graph, SymInt count, size_t axis, size_t rank) {
 Node guardIndex(CoreGraph &graph, Node index, SymInt size) {
   if (!isInteger(graph.getDType(index)))
     fail("expected integer indices, got {}", graph.getDType(index));
+  // A guard that fails gives 0, which must itself be in range.
+  graph.check(size > 0 || eq(graph.getType(index).getElementCount(), 0),
+              {"a dimension of size 0 cannot be indexed"});
   index = graph.cast(index, DType::I64);
   Node isValid = apply(graph, MapKind::And,
                        {apply(graph, MapKind::LessEqual, {makeInteger(graph, 0), index}),

@@ -24,6 +24,12 @@ Nodes broadcastTogether(CoreGraph &graph, Nodes nodes);
 /// Like `Graph::map`, but broadcasts, and computes half precision in f32 and rounds the result.
 Node apply(CoreGraph &graph, MapKind kind, Nodes operands);
 
+/// The combiner that does what an op of `arith` does, if there is one. `op` may be null.
+std::optional<Combiner> getCombiner(Operation *op);
+/// Combiners order integers as signed. If `op` does not, this flips their highest bit, which turns
+/// either order into the other.
+Node flipIfUnsigned(CoreGraph &graph, Operation *op, Node value);
+
 Node makeInteger(CoreGraph &graph, SymInt value, DType dtype = DType::I64);
 Node makeFloat(CoreGraph &graph, double value, DType dtype);
 

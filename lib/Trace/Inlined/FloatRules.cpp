@@ -1,4 +1,5 @@
-/// The constants and float ops of `arith`, and the ops of `math`.
+/// The constants and float ops of `arith`, the ops of `math`, and those of `complex` that
+/// join and split numbers.
 #include "Elementwise.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -23,9 +24,18 @@ static constexpr std::pair<const char *, MapKind> directOps[] = {
     {"math.cosh", Cosh},     {"math.tanh", Tanh},     {"math.erf", Erf},
     {"math.powf", Pow},      {"math.atan2", Atan2}};
 
+/// These only move their operands, so half precision stays as it is.
+static constexpr std::pair<const char *, MapKind> complexOps[] = {
+    {"complex.create", Complex}, {"complex.re", Real}, {"complex.im", Imag}};
+
 Value evaluateBuiltinConstant(Interpreter &interpreter, Operation *op, mlir::TypedAttr value) {
-  if (auto real = mlir::dyn_cast<mlir::FloatAttr>(value))
-    return real.getValueAsDouble();
+  if (auto real = mlir::dyn_cast<mlir::FloatAttr>(value)) {
+    DType dtype = convertDType(real.getType());
+    if (!isMinifloat(dtype))
+      return real.getValueAsDouble();
+    return Tensor::fromNode(
+        interpreter.graph.constant(dtype, real.getValue().bitcastToAPInt().getZExtValue()));
+  }
   auto integer = mlir::dyn_cast<mlir::IntegerAttr>(value);
   if (!integer)
     return evaluateLiteral(interpreter, op, value, value.getType());
@@ -131,6 +141,14 @@ void addFloatRules(Rules &rules) {
     rules.addNamedOp(name, [kind](Interpreter &interpreter, Operation *op) {
       Nodes operands = readAll(interpreter, op->getOperands());
       return Values{Tensor::fromNode(apply(interpreter.graph, kind, operands))};
+    });
+  for (auto [name, kind] : complexOps)
+    rules.addNamedOp(name, [kind](Interpreter &interpreter, Operation *op) {
+      CoreGraph &graph = interpreter.graph;
+      Nodes operands = broadcastTogether(graph, readAll(interpreter, op->getOperands()));
+      // Rejects the element types that no complex dtype has.
+      (void)getStorageType(op->getResult(0).getType());
+      return Values{Tensor::fromNode(graph.map(kind, operands))};
     });
   addComposites(rules);
   rules.addOp<CmpFOp>(compare);

@@ -1,26 +1,40 @@
-/// The ops of `util`, `torch_c` and `flow`.
+/// The ops of `util`, `torch_c` and `flow`, and the globals of `ml_program`, which are like
+/// `util`'s.
 #include "Slices.h"
 
 #include "rushlight/Torch/IREEDialects.h"
+#include "rushlight/Torch/Reader.h"
+#include "rushlight/Trace/Marks.h"
 
 #include <llvm/Support/SaveAndRestore.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 
 namespace rushlight::trace {
 
 using namespace iree;
+namespace ml_program = mlir::ml_program;
 
 static bool isUninitialized(mlir::Attribute value) {
   auto text = mlir::dyn_cast<mlir::OpaqueAttr>(value);
   return text && text.getDialectNamespace() == "util" && text.getAttrData() == "uninitialized";
 }
 
-static Value getInitialValue(Interpreter &interpreter, llvm::StringRef name) {
-  auto global =
-      mlir::dyn_cast_if_present<GlobalOp>(interpreter.moduleTrace.program.findSymbol(name));
+template <typename Global>
+static Global findGlobal(Interpreter &interpreter, llvm::StringRef name) {
+  auto global = mlir::dyn_cast_if_present<Global>(interpreter.moduleTrace.program.findSymbol(name));
   if (!global)
     fail("there is no global @{}", name.str());
+  return global;
+}
+
+template <typename Global>
+static Value getInitialValue(Interpreter &interpreter, llvm::StringRef name) {
+  auto global = findGlobal<Global>(interpreter, name);
   llvm::SaveAndRestore place(interpreter.graph.source.location, global.getLoc());
-  mlir::TypedAttr value = global.getInitialValueAttr();
+  mlir::Attribute payload = torch::getPayload(global);
+  auto value = mlir::dyn_cast_if_present<mlir::TypedAttr>(payload);
+  if (payload && !value)
+    fail("the value {} is not supported", print(payload));
   if (auto parameter = mlir::dyn_cast_if_present<ParameterAttr>(value)) {
     auto offset =
         parameter.getConfig() ? parameter.getConfig().getAs<mlir::IntegerAttr>("offset") : nullptr;
@@ -45,19 +59,55 @@ static Value readNumber(Interpreter &interpreter, mlir::Value value) {
   return toNumber(interpreter.get(value), value.getType());
 }
 
+template <typename Global>
+static Value loadGlobal(Interpreter &interpreter, llvm::StringRef name) {
+  interpreter.initializeGlobals();
+  return interpreter.state.getSlot("@" + name.str(),
+                                   [&] { return getInitialValue<Global>(interpreter, name); });
+}
+
+template <typename Global>
+static void storeGlobal(Interpreter &interpreter, llvm::StringRef name, mlir::Value value) {
+  interpreter.initializeGlobals();
+  interpreter.state.setSlot("@" + name.str(), readNumber(interpreter, value),
+                            [&] { return getInitialValue<Global>(interpreter, name); });
+}
+
 static void addUtilRules(Rules &rules) {
   rules.addOp<GlobalLoadOp>([](Interpreter &interpreter, GlobalLoadOp op) {
-    interpreter.initializeGlobals();
-    return interpreter.state.getSlot("@" + op.getGlobal().str(),
-                                     [&] { return getInitialValue(interpreter, op.getGlobal()); });
+    return loadGlobal<GlobalOp>(interpreter, op.getGlobal());
   });
   rules.addOp<GlobalStoreOp>([](Interpreter &interpreter, GlobalStoreOp op) {
-    interpreter.initializeGlobals();
-    interpreter.state.setSlot("@" + op.getGlobal().str(), readNumber(interpreter, op.getValue()),
-                              [&] { return getInitialValue(interpreter, op.getGlobal()); });
+    storeGlobal<GlobalOp>(interpreter, op.getGlobal(), op.getValue());
   });
   rules.addOp<OptimizationBarrierOp>(
       [](Interpreter &interpreter, Operation *op) { return interpreter.get(op->getOperands()); });
+}
+
+static bool isRandomState(Interpreter &interpreter, llvm::StringRef name) {
+  auto global = findGlobal<ml_program::GlobalOp>(interpreter, name);
+  if (!global->hasAttr(randomAttrName))
+    return false;
+  if (global.getType() != mlir::RankedTensorType::get({}, mlir::Builder(global).getI64Type()))
+    fail("@{} is marked {}, so it must be a tensor<i64>", name.str(), randomAttrName);
+  return true;
+}
+
+static void addMLProgramRules(Rules &rules) {
+  using ml_program::GlobalOp;
+  rules.addOp<ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp>(
+      [](Interpreter &interpreter, auto op) -> Value {
+        llvm::StringRef name = op.getGlobal().getRootReference();
+        return isRandomState(interpreter, name) ? interpreter.graph.getRandomState().copy()
+                                                : loadGlobal<GlobalOp>(interpreter, name);
+      });
+  rules.addOp<ml_program::GlobalStoreOp>([](Interpreter &interpreter, auto op) {
+    llvm::StringRef name = op.getGlobal().getRootReference();
+    if (isRandomState(interpreter, name))
+      interpreter.graph.getRandomState().write(readBuiltin(interpreter, op.getValue()));
+    else
+      storeGlobal<GlobalOp>(interpreter, name, op.getValue());
+  });
 }
 
 /// A bitcast keeps the bytes, of which each holds two i4s, the low half first.
@@ -148,6 +198,7 @@ static void addFlowRules(Rules &rules) {
 
 void addIREERules(Rules &rules) {
   addUtilRules(rules);
+  addMLProgramRules(rules);
   addFlowRules(rules);
   rules.addOp<ToBuiltinTensorOp, FromBuiltinTensorOp>([](Interpreter &interpreter, auto op) {
     return castTensor(interpreter.graph, as<Tensor>(interpreter.get(op.getOperand())),

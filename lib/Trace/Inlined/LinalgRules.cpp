@@ -48,30 +48,15 @@ private:
 };
 } // namespace
 
-static std::optional<Combiner> getCombiner(Operation *op) {
-  bool isBool = op->getResult(0).getType().isInteger(1);
-  if (isBool ? mlir::isa<arith::OrIOp>(op)
-             : mlir::isa<arith::MaximumFOp, arith::MaxNumFOp, arith::MaxSIOp>(op))
-    return Combiner::Max;
-  if (isBool ? mlir::isa<arith::AndIOp>(op)
-             : mlir::isa<arith::MinimumFOp, arith::MinNumFOp, arith::MinSIOp>(op))
-    return Combiner::Min;
-  if (mlir::isa<arith::AddFOp, arith::AddIOp>(op))
-    return Combiner::Sum;
-  if (mlir::isa<arith::MulFOp, arith::MulIOp>(op))
-    return Combiner::Product;
-  return std::nullopt;
-}
-
 Accumulation StructuredOp::matchAccumulation(mlir::OpOperand &output) {
   mlir::Value accumulator = op.getMatchingBlockArgument(&output);
   mlir::Value yielded = op.getMatchingYieldValue(&output)->get();
   Operation *combine = yielded.getDefiningOp();
-  std::optional<Combiner> combiner = combine ? getCombiner(combine) : std::nullopt;
+  std::optional<Combiner> combiner = getCombiner(combine);
   if (!combiner || !yielded.hasOneUse() || !accumulator.hasOneUse() ||
-      *accumulator.user_begin() != combine || yielded.getType().isInteger(4))
+      *accumulator.user_begin() != combine)
     fail("this reduction is not supported; each output must be only added to, multiplied, or "
-         "replaced by a signed minimum or maximum");
+         "replaced by a minimum or maximum");
   return {combine, *combiner, combine->getOperand(combine->getOperand(0) == accumulator)};
 }
 
@@ -111,7 +96,9 @@ Node StructuredOp::reduce(const Accumulation &accumulation) {
                  {apply(graph, MapKind::Equal, {term, term}), term,
                   makeFloat(graph, neutral, graph.getDType(term))});
   }
-  return nest.reduce(accumulation.combiner, term, reducedLoops);
+  term = flipIfUnsigned(graph, accumulation.combine, term);
+  return flipIfUnsigned(graph, accumulation.combine,
+                        nest.reduce(accumulation.combiner, term, reducedLoops));
 }
 
 static bool isZero(mlir::Value value) {

@@ -9,6 +9,35 @@ Slice Slice::at(Values indices) {
   return {std::move(indices), ones, ones};
 }
 
+static Values readMixed(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
+  Values values;
+  for (mlir::OpFoldResult item : items) {
+    auto value = mlir::dyn_cast<mlir::Value>(item);
+    values.push_back(value ? interpreter.get(value) : SymInt(*mlir::getConstantIntValue(item)));
+  }
+  return values;
+}
+
+static Shape readMixedInts(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
+  Shape integers;
+  for (const Value &value : readMixed(interpreter, items))
+    integers.push_back(toSymbolic(value));
+  return integers;
+}
+
+Shape readMixedSizes(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
+  Shape sizes = readMixedInts(interpreter, items);
+  for (SymInt size : sizes)
+    interpreter.graph.check(size >= 0, {"expected a size, got {}", {size}});
+  return sizes;
+}
+
+Slice getSlice(Interpreter &interpreter, mlir::OffsetSizeAndStrideOpInterface op) {
+  return {readMixed(interpreter, op.getMixedOffsets()),
+          readMixedSizes(interpreter, op.getMixedSizes()),
+          readMixedInts(interpreter, op.getMixedStrides())};
+}
+
 namespace {
 /// A slice in two stages: indices for the axes up to the last start that depends on data, then a
 /// plain slice of what they gather.
@@ -27,6 +56,14 @@ static void checkBounds(CoreGraph &graph, SymInt start, SymInt count, SymInt ste
       {"indices {} to {} are out of range for a dimension of size {}", {start, last, size}});
 }
 
+/// The guarded indices that a slice has along one axis. They lie along `place` of `rank` axes.
+static Node listIndices(CoreGraph &graph, Node first, SymInt count, SymInt step, SymInt size,
+                        size_t place, size_t rank) {
+  Node offsets =
+      apply(graph, MapKind::Mul, {makeIota(graph, count, place, rank), makeInteger(graph, step)});
+  return guardIndex(graph, apply(graph, MapKind::Add, {first, offsets}), size);
+}
+
 static Selection select(CoreGraph &graph, Node whole, const Slice &slice) {
   Shape sizes = graph.getSizes(whole);
   size_t gathered = sizes.size();
@@ -43,10 +80,8 @@ static Selection select(CoreGraph &graph, Node whole, const Slice &slice) {
     Node first = graph.cast(toTensor(start).read(), DType::I64);
     if (!graph.getSizes(first).empty())
       fail("a slice that varies within a kernel is not supported");
-    Node offsets = apply(graph, MapKind::Mul,
-                         {makeIota(graph, count, axis, gathered), makeInteger(graph, step)});
     selection.indices.push_back(
-        guardIndex(graph, apply(graph, MapKind::Add, {first, offsets}), sizes[axis]));
+        listIndices(graph, first, count, step, sizes[axis], axis, gathered));
   }
   selection.indices = broadcastTogether(graph, selection.indices);
   return selection;
@@ -68,6 +103,27 @@ Node writeSlice(CoreGraph &graph, Node target, Node update, const Slice &slice) 
   if (graph.getSizes(rows) != slice.sizes || selection.steps != Shape(slice.sizes.size(), 1))
     update = graph.insert(rows, update, selection.starts, selection.steps);
   return graph.scatter(Combiner::Replace, target, update, selection.indices);
+}
+
+Nodes locateSlices(CoreGraph &graph, Node whole, const Slice &slice, SymInt trips) {
+  Shape sizes = graph.getSizes(whole);
+  auto isWhole = [&](size_t axis) {
+    return isSame(slice.starts[axis], SymInt(0)) && slice.sizes[axis] == sizes[axis] &&
+           slice.steps[axis] == 1;
+  };
+  size_t gathered = sizes.size();
+  while (gathered > 1 && isWhole(gathered - 1))
+    --gathered;
+  Shape column(gathered + 1, 1);
+  column[0] = trips;
+  Nodes indices;
+  for (size_t axis = 0; axis < gathered; ++axis) {
+    Node starts =
+        graph.expand(graph.cast(toTensor(slice.starts[axis]).read(), DType::I64), {trips});
+    indices.push_back(listIndices(graph, graph.reshape(starts, column), slice.sizes[axis],
+                                  slice.steps[axis], sizes[axis], axis + 1, gathered + 1));
+  }
+  return broadcastTogether(graph, indices);
 }
 
 Value readElement(Interpreter &interpreter, mlir::Value tensor, mlir::ValueRange indices) {

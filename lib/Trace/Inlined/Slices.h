@@ -3,6 +3,8 @@
 
 #include "Elementwise.h"
 
+#include <mlir/Interfaces/ViewLikeInterface.h>
+
 namespace rushlight::trace {
 
 /// A strided box in a tensor. A start may depend on data; sizes and steps may not.
@@ -14,9 +16,15 @@ struct Slice {
   static Slice at(Values indices);
 };
 
+Slice getSlice(Interpreter &interpreter, mlir::OffsetSizeAndStrideOpInterface op);
+
 /// These check that the slice lies within the tensor. `update` need only have as many elements.
 Node readSlice(CoreGraph &graph, Node input, const Slice &slice);
 Node writeSlice(CoreGraph &graph, Node target, Node update, const Slice &slice);
+
+/// What a gather or a scatter takes, to reach a slice on each of `trips`. Each start is a scalar,
+/// or has an element for each trip. The result of that gather is [trips, sizes...].
+Nodes locateSlices(CoreGraph &graph, Node whole, const Slice &slice, SymInt trips);
 
 /// The element at `indices`, which in a kernel's body may vary over its loops.
 Value readElement(Interpreter &interpreter, mlir::Value tensor, mlir::ValueRange indices);
@@ -26,6 +34,7 @@ SymInt toSymbolic(const Value &value);
 
 /// Values that serve as sizes, checked not to be negative.
 Shape readSizes(Interpreter &interpreter, mlir::ValueRange values);
+Shape readMixedSizes(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items);
 /// The sizes of a ranked type, with one of `dynamicSizes` for each `?`.
 Shape readSizes(Interpreter &interpreter, mlir::Type type, mlir::ValueRange dynamicSizes);
 

@@ -7,35 +7,6 @@ namespace rushlight::trace {
 
 using namespace mlir::tensor;
 
-static Values readMixed(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
-  Values values;
-  for (mlir::OpFoldResult item : items) {
-    auto value = mlir::dyn_cast<mlir::Value>(item);
-    values.push_back(value ? interpreter.get(value) : SymInt(*mlir::getConstantIntValue(item)));
-  }
-  return values;
-}
-
-static Shape readMixedInts(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
-  Shape integers;
-  for (const Value &value : readMixed(interpreter, items))
-    integers.push_back(toSymbolic(value));
-  return integers;
-}
-
-static Shape readMixedSizes(Interpreter &interpreter, llvm::ArrayRef<mlir::OpFoldResult> items) {
-  Shape sizes = readMixedInts(interpreter, items);
-  for (SymInt size : sizes)
-    interpreter.graph.check(size >= 0, {"expected a size, got {}", {size}});
-  return sizes;
-}
-
-static Slice getSlice(Interpreter &interpreter, mlir::OffsetSizeAndStrideOpInterface op) {
-  return {readMixed(interpreter, op.getMixedOffsets()),
-          readMixedSizes(interpreter, op.getMixedSizes()),
-          readMixedInts(interpreter, op.getMixedStrides())};
-}
-
 static SymInt getDimension(Interpreter &interpreter, DimOp op) {
   auto tensor = as<Tensor>(interpreter.get(op.getSource()));
   auto axis = as<int64_t>(interpreter.get(op.getIndex()));

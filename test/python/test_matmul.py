@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from harness import Program, argument, check
 from kernel_listing import get_forms, lower
 
+import rushlight
+
 # Around the edges of a tile, a vector and a panel, and past a block of depth and a block of rows.
 SHAPES = [(1, 1, 1), (1, 70, 130), (5, 3, 17), (7, 65, 63), (13, 2500, 66), (700, 300, 35)]
 SHAPES += [(3, 50, 700), (90, 41, 2)]
@@ -79,6 +81,26 @@ def test_empty_axes(sizes):
             yield argument(whole, m, k) @ argument(whole, k, n) + 1
 
     check(products, sizes=sizes, **EXACT)
+
+
+def test_a_depth_of_whole_blocks_may_be_zero(tmp_path):
+    """A few rows stream the right operand in blocks of 8, which here divide any depth."""
+    (tmp_path / "program.mlir").write_text("""
+      !l = !torch.vtensor<[2,?],f32>
+      !r = !torch.vtensor<[?,512],f32>
+      func.func @main(%l: !l, %r: !r) -> !torch.vtensor {
+        %n = torch.symbolic_int "n" {min_val = 0, max_val = 64} : !torch.int
+        torch.bind_symbolic_shape %l, [%n], affine_map<()[n] -> (2, n * 8)> : !l
+        torch.bind_symbolic_shape %r, [%n], affine_map<()[n] -> (n * 8, 512)> : !r
+        %0 = torch.aten.mm %l, %r : !l, !r -> !torch.vtensor
+        return %0 : !torch.vtensor
+      }
+    """)
+    program = rushlight.load(tmp_path / "program.mlir")
+    left, right = whole(2 * 24), whole(24, 512)
+    for count in 24, 0:
+        operands = left[: 2 * count].view(2, count), right[:count]
+        assert torch.equal(program(*operands), torch.mm(*operands))
 
 
 def test_many_groups_of_panels():

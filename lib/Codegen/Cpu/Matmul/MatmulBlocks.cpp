@@ -41,8 +41,12 @@ SymInt MatmulBlocks::getEvenBlockRows() {
 }
 
 Span MatmulBlocks::getDepthSpan(SymInt depthBlock) {
-  return getBlock(emitter, emitter.kernel.getInnerVariables()[0], problem.depth, depthBlock,
-                  schedule.blockDepth);
+  Span span = getBlock(emitter, emitter.kernel.getInnerVariables()[0], problem.depth, depthBlock,
+                       schedule.blockDepth);
+  // A depth of 0 has one block too, even if it is known to be a multiple of the blocks' size.
+  if (span.count.isConstant() && !(span.count <= problem.depth).isTrue())
+    span.count = emitter.let(min(span.count, problem.depth), span.count);
+  return span;
 }
 
 Span MatmulBlocks::getColumnSpan(SymInt panel) {

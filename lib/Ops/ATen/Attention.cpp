@@ -101,18 +101,26 @@ static Attention::Derivatives differentiateInBlocks(SymInt queries,
   Attention::Derivatives whole = differentiate(0, queries);
   if ((queries <= blockSize).isTrue())
     return whole;
-  Tensors zeros;
-  for (const Tensor &each : {whole.query, whole.key, whole.value})
-    zeros.push_back(full(each.getSizes(), 0, each.getDType()));
-  Tensors sums =
-      runLoop(ceilDiv(queries, blockSize), zeros, [&](SymInt block, const Tensors &carried) {
-        SymInt first = block * blockSize, count = max(min(queries - first, blockSize), 0);
-        Attention::Derivatives own = differentiate(first, count);
-        Tensor all = carried[0].copy(), rows = slice(all, 2, first, count);
-        rows.write(matchSizes(own.query, rows.getSizes(), "the gradient"));
-        return Tensors{all, carried[1] + own.key, carried[2] + own.value};
-      });
-  return {sums[0], sums[1], sums[2], whole.scores};
+  // The first block comes before the loop, so a length that turns out to be short pays for no trip.
+  // The loop carries the heads within the tokens, as models go on to read them.
+  auto turn = [](const Tensor &tensor) { return transpose(tensor, 1, 2); };
+  auto withRows = [&](const Tensor &all, SymInt first, const Tensor &rows) {
+    Tensor result = all.copy(), place = slice(turn(result), 2, first, rows.getSize(2));
+    place.write(matchSizes(rows, place.getSizes(), "the gradient"));
+    return result;
+  };
+  Attention::Derivatives start = differentiate(0, min(queries, blockSize));
+  Tensor zeros = full(turn(whole.query).getSizes(), 0, whole.query.getDType());
+  Tensors sums = runLoop(ceilDiv(queries, blockSize) - 1,
+                         {withRows(zeros, 0, start.query), turn(start.key), turn(start.value)},
+                         [&](SymInt trip, const Tensors &carried) -> Tensors {
+                           SymInt first = (trip + 1) * blockSize;
+                           Attention::Derivatives own =
+                               differentiate(first, max(min(queries - first, blockSize), 0));
+                           return {withRows(carried[0], first, own.query),
+                                   carried[1] + turn(own.key), carried[2] + turn(own.value)};
+                         });
+  return {turn(sums[0]), turn(sums[1]), turn(sums[2]), whole.scores};
 }
 
 Attention::Derivatives Attention::differentiate(const Tensor &given, const Tensor &output,

@@ -9,14 +9,16 @@ using namespace rushlight::ops;
 
 /// Taylor's series of a scaled matrix, which is then squared.
 static Tensor matrixExponential(const Tensor &self) {
-  constexpr int64_t terms = 18; // Enough for a norm of 1.
+  constexpr int64_t terms = 18; // Even, and enough for a norm of 1.
   Tensor a = widenSquareMatrices(widen(self));
   Tensor norm = amax(sum(abs(a), a.getAxes({-2}), KeepDim), a.getAxes({-1}), KeepDim);
   Tensor halvings =
       where((norm > 1) & (norm < infinity), -floor(-log(norm) * std::numbers::log2e), 0);
   Tensor x = scaleParts(a, pow(0.5, halvings)), one = getIdentity(a, a.getSize(-1), a.getSize(-1));
-  Tensors series = runLoop(terms, {one}, [&](SymInt trip, const Tensors &carried) -> Tensors {
-    return {one + multiplyMatrices(x, carried[0]) / (terms - trip)};
+  Tensor square = multiplyMatrices(x, x); // With it, one matmul serves for two terms.
+  Tensors series = runLoop(terms / 2, {one}, [&](SymInt trip, const Tensors &carried) -> Tensors {
+    SymInt degree = terms - 2 * trip;
+    return {one + (x + multiplyMatrices(square, carried[0]) / degree) / (degree - 1)};
   });
   SymInt most = readInteger(maximum(amax(halvings.to(DType::I64), getAxisRange(a.getRank())), 0));
   Tensors squares = runLoop(most, series, [&](SymInt trip, const Tensors &carried) -> Tensors {

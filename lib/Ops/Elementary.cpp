@@ -59,8 +59,8 @@ Tensor ops::evaluatePolynomial(const Tensor &x, const std::vector<double> &coeff
   return result;
 }
 
-/// The coefficients of Chebyshev's polynomials, as far as they matter in f64.
-static std::vector<double> fitChebyshev(double low, double high,
+/// The coefficients of Chebyshev's polynomials, as far as they matter in `dtype`.
+static std::vector<double> fitChebyshev(DType dtype, double low, double high,
                                         const std::function<long double(long double)> &function) {
   constexpr int nodeCount = 80;
   std::vector<long double> sums(nodeCount);
@@ -76,14 +76,14 @@ static std::vector<double> fitChebyshev(double low, double high,
     }
   }
   sums[0] /= 2;
-  while (sums.size() > 1 && std::abs(sums.back()) < largest * 0x1p-55)
+  while (sums.size() > 1 && std::abs(sums.back()) < largest * getEpsilon(dtype) / 8)
     sums.pop_back();
   return {sums.begin(), sums.end()};
 }
 
 Tensor ops::approximate(const Tensor &x, double low, double high,
                         const std::function<long double(long double)> &function) {
-  std::vector<double> coefficients = fitChebyshev(low, high, function);
+  std::vector<double> coefficients = fitChebyshev(x.getDType(), low, high, function);
   // Clenshaw's recurrence.
   Tensor t = (x - (low + high) / 2) * (2 / (high - low)), twice = t + t;
   Tensor current = full({}, 0, x.getDType()), previous = current;

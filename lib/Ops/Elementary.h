@@ -28,7 +28,7 @@ double getEpsilon(DType dtype);
 
 /// The sum of `coefficients[k] * x^k`.
 Tensor evaluatePolynomial(const Tensor &x, const std::vector<double> &coefficients);
-/// A smooth function between `low` and `high`, to the precision of f64. The compiler evaluates it
+/// A smooth function between `low` and `high`, to the precision of `x`. The compiler evaluates it
 /// at Chebyshev's nodes, and the program evaluates the polynomial through those.
 Tensor approximate(const Tensor &x, double low, double high,
                    const std::function<long double(long double)> &function);

@@ -105,3 +105,10 @@ def test_agrees_with_mpmath(name, results):
     with mp.workdps(30):
         exact = [float(reference(*map(mp.mpf, point))) for point in torch.stack(inputs, 1).tolist()]
     torch.testing.assert_close(results[name].tolist(), exact, rtol=relative, atol=absolute)
+
+
+def test_erfinv_in_single_precision():
+    ends = 1 - torch.arange(20_000) * 2.0**-24
+    x = torch.cat([torch.linspace(-1, 1, 200_001), ends, torch.logspace(-37, 0, 1000)])
+    actual = Program(torch.erfinv, x).run_here()["0"]
+    torch.testing.assert_close(actual.double(), x.double().erfinv(), rtol=1e-6, atol=0)

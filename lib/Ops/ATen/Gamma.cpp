@@ -112,8 +112,11 @@ static Tensor zeta(const Tensor &s, const Tensor &q) {
 }
 
 static Tensor trigamma(const Tensor &x) {
-  Tensor result = sumPowers(full({}, 2, DType::F64), where(x < 0, 1 - x, x),
-                            [](const Tensor &base) { return 1 / base; });
+  Tensor y = where(x < 0, 1 - x, x), inverse = 1 / (y + largeArgument);
+  Tensor series = 0.5 + inverse * sumBernoulliTerms(inverse, [](double) { return 1.0; });
+  Tensor result = inverse * (1 + inverse * series);
+  for (int step = largeArgument - 1; step >= 0; --step)
+    result = result + 1 / ((y + step) * (y + step));
   return where(equal(x, 0), infinity,
                where(x < 0, pow(pi / sin(getReducedAngle(x)), 2) - result, result));
 }

@@ -61,7 +61,14 @@ static Tensor invertErf(const Tensor &y, const Tensor &complement) {
   return y * where(equal(complement, 0), infinity, ratio);
 }
 
-static Tensor inverseErf(const Tensor &y) { return invertErf(y, (1 - y) * (1 + y)); }
+/// Nothing cancels, so f32 needs no wider type, and gets shorter polynomials.
+static Tensor inverseErf(const Tensor &self) {
+  DType dtype = getFloatType(self.getDType());
+  require(isFloat(dtype), "expected real numbers, got {}", dtype);
+  Tensor y = widen(self.to(dtype));
+  return invertErf(y, (1 - y) * (1 + y)).to(dtype);
+}
+
 static Tensor normalQuantile(const Tensor &p) {
   return sqrt2 * invertErf(2 * p - 1, 4 * p * (1 - p));
 }
@@ -162,7 +169,7 @@ static Tensor incompleteGamma(const Tensor &a, const Tensor &x) {
 
 template <>
 void ops::registerFamily<"Probability">(OpRegistry &ops) {
-  ops.addPointwise("aten::erfinv(Tensor self) -> Tensor", unaryInDouble<inverseErf>);
+  ops.addPointwise("aten::erfinv(Tensor self) -> Tensor", inverseErf);
   ops.addPointwise("aten::special_erfcx(Tensor self) -> Tensor", unaryInDouble<scaledErfc>);
   ops.addPointwise("aten::special_ndtr(Tensor self) -> Tensor", unaryInDouble<normalCdf>);
   ops.addPointwise("aten::special_log_ndtr(Tensor self) -> Tensor", unaryInDouble<logNormalCdf>);

@@ -34,6 +34,7 @@ rushlight_library(RushlightOps
     ATen/Loss.cpp
     ATen/Matmul.cpp
     ATen/Matrices.cpp
+    ATen/MatrixBlocks.cpp
     ATen/MatrixFunctions.cpp
     ATen/Normalization.cpp
     ATen/Orthogonal.cpp

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import Program, op, unchecked_op
+from harness import Program, load_together, op, unchecked_op
 from torch import linalg
 from torch.testing import assert_close
 
@@ -80,3 +80,20 @@ def test_factors_of_hard_matrices_are_orthogonal_and_give_them_back(dtype):
         assert_close(actual / scale, expected / scale, rtol=0, atol=5e-13)
     for basis in q, u, vh, v:
         assert_close(basis.mH @ basis, torch.eye(19, dtype=dtype).expand_as(a), rtol=0, atol=1e-13)
+
+
+@pytest.mark.slow
+def test_blocks_of_any_count_and_a_last_one_that_is_short():
+    def function(a, b):
+        yield op("linalg_lu_factor_ex", b), op("linalg_lu_factor_ex", b.mT), op("linalg_qr", b)
+        yield op("linalg_solve", a, b), op("linalg_cholesky", a)
+
+    def record(size, columns):
+        x, b = (torch.randn(2, size, each, dtype=torch.float64) for each in (size, columns))
+        return Program(function, x @ x.mT + torch.eye(size), b, sizes="symbolic")
+
+    torch.manual_seed(0)
+    (compiled,) = load_together([record(5, 3)])
+    for sizes in (5, 3), (16, 17), (33, 32), (100, 70):
+        call = record(*sizes)
+        assert not call.list_faults(call.run_here(function=compiled), rtol=1e-9, atol=1e-9)

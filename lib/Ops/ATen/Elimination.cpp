@@ -1,6 +1,7 @@
 /// The LU factorization with partial pivoting, and the solutions, inverses and determinants that
 /// follow from it.
 #include "Matrices.h"
+#include "MatrixBlocks.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
@@ -19,26 +20,74 @@ static Tensor swapIndices(const Tensor &indices, SymInt k, const Tensor &other) 
   return where(equal(indices, k), other, where(equal(indices, other), k, indices));
 }
 
-/// Subtracts multiples of row `k` from those below it, and stores the multipliers in column `k`.
-static Tensor eliminate(const Tensor &a, SymInt k) {
-  Tensor row = slice(a, -2, k, 1), pivot = slice(row, -1, k, 1), column = slice(a, -1, k, 1);
-  Tensor multipliers = where(equal(pivot, 0), column, column / pivot), j = getColumnIndices(a);
-  return where((getRowIndices(a) > k) & (j >= k), where(j > k, a - multipliers * row, multipliers),
-               a);
+/// Swaps row `k` with the row `pivot`, subtracts multiples of it from those below, and stores the
+/// multipliers in column `k`. It takes and gives the transposes of the matrices.
+static Tensor eliminate(const Tensor &columns, SymInt k, const Tensor &pivot) {
+  Tensor i = getColumnIndices(columns), j = getRowIndices(columns), other = unsqueeze(pivot, -1);
+  Tensor row = takeElements(columns, broadcastTo(other, slice(columns, -1, 0, 1).getSizes()));
+  auto swap = [&](const Tensor &x) { return where(equal(i, other), slice(x, -1, k, 1), x); };
+  Tensor divisor = slice(row, -2, k, 1), column = swap(slice(columns, -2, k, 1));
+  Tensor multipliers = where(equal(divisor, 0), column, column / divisor), x = swap(columns);
+  Tensor below = where(j > k, x - multipliers * row, where(j < k, x, multipliers));
+  return where(i > k, below, where(i < k, columns, row));
+}
+
+/// Swaps each of the rows with the one that `swaps` names for it, in turn and in place.
+static Tensor swapRows(const Tensor &matrices, Span rows, const Tensor &swaps) {
+  return runLoop(rows.count, {matrices}, [&](SymInt k, const Tensors &carried) -> Tensors {
+    Tensor other = slice(swaps, -1, k, 1), isFirst = equal(iota(2), 0);
+    Tensor targets = where(isFirst, rows.first + k, other);
+    Tensors places;
+    for (int64_t axis = 0; axis + 1 < targets.getRank(); ++axis)
+      places.push_back(getIndexAlong(targets.getSizes(), axis));
+    places.push_back(targets);
+    Tensor moved = takeRows(carried[0], where(isFirst, other, rows.first + k));
+    return {scatter(Combiner::Replace, carried[0], moved, places)};
+  })[0];
 }
 
 namespace {
 struct Factorization {
-  static Factorization of(const Tensor &a, bool swapsRows = true) {
-    SymInt rows = a.getSize(-2), steps = min(rows, a.getSize(-1));
+  /// A column at a time, which rewrites all of the matrices.
+  static Factorization ofPanel(const Tensor &a, SymInt steps, bool swapsRows) {
     Tensor unmoved = broadcastTo(iota(steps), concat(getBatchSizes(a), {steps}));
-    Tensors last = runLoop(steps, {a, unmoved}, [&](SymInt k, const Tensors &carried) -> Tensors {
-      if (!swapsRows)
-        return {eliminate(carried[0], k), carried[1]};
-      Tensor pivot = choosePivot(getRow(carried[0], k, -1), k);
-      return {eliminate(takeRows(carried[0], swapIndices(iota(rows), k, pivot)), k),
-              where(equal(iota(steps), k), pivot, carried[1])};
-    });
+    // A column is contiguous in memory, unless it is too short to fill vectors. The search for
+    // pivots then runs across the batch.
+    constexpr int64_t shortColumn = 8;
+    auto turn = [isShort = (a.getSize(-2) <= shortColumn).isTrue()](const Tensor &x) {
+      return isShort ? transposeMatrices(x) : x;
+    };
+    auto step = [&](SymInt k, const Tensors &carried) -> Tensors {
+      Tensor columns = turn(carried[0]);
+      Tensor pivot = swapsRows ? choosePivot(getRow(columns, k, -2), k) : slice(unmoved, -1, k, 1);
+      return {turn(eliminate(columns, k, pivot)), where(equal(iota(steps), k), pivot, carried[1])};
+    };
+    Tensors last = runLoop(steps, {turn(transposeMatrices(a)), unmoved}, step);
+    return {transposeMatrices(turn(last[0])), last[1]};
+  }
+
+  /// Crout's order: a block's columns and rows are brought up to date only when their turn comes.
+  static Factorization of(const Tensor &matrices, bool swapsRows = true) {
+    SymInt rows = matrices.getSize(-2), columns = matrices.getSize(-1), steps = min(rows, columns);
+    if (fitsOneBlock(steps))
+      return ofPanel(matrices, steps, swapsRows);
+    auto step = [&](Span own, const Tensors &carried) -> Tensors {
+      Tensor a = carried[0], swaps = carried[1].copy();
+      auto update = [&](Span i, Span j) {
+        Span done{0, own.first};
+        return subtractProduct(getBlock(a, i, j), getBlock(a, i, done), getBlock(a, done, j));
+      };
+      Factorization panel =
+          ofPanel(update(Span::between(own.first, rows), own), own.count, swapsRows);
+      getSpan(swaps, -1, own).write(panel.swaps + own.first);
+      a = withBlock(swapRows(a, own, getSpan(swaps, -1, own)), own.first, own.first, panel.packed);
+      Tensor right =
+          solveTriangular(getBlock(a, own, own), update(own, Span::between(own.getEnd(), columns)),
+                          Triangle::Lower, Diagonal::Unit);
+      return {withBlock(a, own.first, own.getEnd(), right), swaps};
+    };
+    Tensor unset = full(concat(getBatchSizes(matrices), {steps}), 0, DType::I64);
+    Tensors last = runInBlocks(steps, {matrices, unset}, step);
     return {last[0], last[1]};
   }
 

@@ -1,5 +1,5 @@
 /// What the files of linear algebra share. They work on batches of matrices [batch..., rows,
-/// columns] in f64 or c128, and round once. A factorization is a loop with a trip for each column.
+/// columns] in f64 or c128, and round once. A factorization is a loop over blocks of columns.
 #pragma once
 
 #include "../Complex.h"

@@ -1,13 +1,31 @@
 /// Triangular systems, and Cholesky's factorization.
 #include "Matrices.h"
+#include "MatrixBlocks.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
 
-/// The sum of the first `count` rows, each times its weight.
-static Tensor combineRows(const Tensor &rows, const Tensor &weights, SymInt count) {
-  return sum(slice(rows, -2, 0, count) * unsqueeze(slice(weights, -1, 0, count), -1),
+/// The sum of the rows in a span, each times its weight.
+static Tensor combineRows(const Tensor &rows, const Tensor &weights, Span span) {
+  return sum(getSpan(rows, -2, span) * unsqueeze(getSpan(weights, -1, span), -1),
              rows.getAxes({-2}));
+}
+
+/// The unknowns that substitution has found when it comes to `own`.
+static Span getSolved(Span own, SymInt size, Triangle triangle) {
+  return triangle == Triangle::Lower ? Span{0, own.first} : Span::between(own.getEnd(), size);
+}
+
+/// Solves a row at a time.
+static Tensor substitute(const Tensor &a, const Tensor &b, Triangle triangle, Diagonal diagonal) {
+  SymInt size = a.getSize(-1);
+  return runLoop(size, {b}, [&](SymInt trip, const Tensors &carried) -> Tensors {
+    const Tensor &x = carried[0];
+    SymInt k = triangle == Triangle::Lower ? trip : size - 1 - trip;
+    Tensor weights = getRow(a, k, -2);
+    Tensor row = getRow(x, k, -2) - combineRows(x, weights, getSolved({k, 1}, size, triangle));
+    return {withRow(x, k, diagonal == Diagonal::Unit ? row : row / slice(weights, -1, k, 1), -2)};
+  })[0];
 }
 
 Tensor ops::solveTriangular(const Tensor &a, const Tensor &b, Triangle triangle,
@@ -15,17 +33,18 @@ Tensor ops::solveTriangular(const Tensor &a, const Tensor &b, Triangle triangle,
   SymInt size = a.getSize(-1);
   require(eq(b.getSize(-2), size), "the right-hand sides {} do not fit the matrices {}",
           b.getSizes(), a.getSizes());
-  if (triangle == Triangle::Upper)
-    return reverse(
-        solveTriangular(reverse(reverse(a, -1), -2), reverse(b, -2), Triangle::Lower, diagonal),
-        -2);
   Tensor sides =
       broadcastBatch(slice(b, -2, 0, size), broadcastSizes(getBatchSizes(a), getBatchSizes(b)));
-  return runLoop(size, {sides}, [&](SymInt k, const Tensors &carried) -> Tensors {
+  auto step = [&](Span own, const Tensors &carried) -> Tensors {
     const Tensor &x = carried[0];
-    Tensor weights = getRow(a, k, -2), row = getRow(x, k, -2) - combineRows(x, weights, k);
-    return {withRow(x, k, diagonal == Diagonal::Unit ? row : row / slice(weights, -1, k, 1), -2)};
-  })[0];
+    Span solved = getSolved(own, size, triangle);
+    Tensor rest =
+        subtractProduct(getSpan(x, -2, own), getBlock(a, own, solved), getSpan(x, -2, solved));
+    return {
+        withBlock(x, own.first, 0, substitute(getBlock(a, own, own), rest, triangle, diagonal))};
+  };
+  return runInBlocks(size, {sides}, step,
+                     triangle == Triangle::Lower ? Direction::Forward : Direction::Backward)[0];
 }
 
 static Tensor solveTriangularOp(const Tensor &self, const Tensor &sides, bool isUpper, bool isLeft,
@@ -48,15 +67,27 @@ static void requirePositiveDefinite(const Tensor &info) {
   requireNoFault(info, "the matrix is not positive-definite: its leading minor of order {} is not");
 }
 
-/// The U of `A = U^H U`, from the upper triangle of A. A pivot that is not positive stays as it is.
+/// The first rows of Cholesky's U, from those of A. A pivot that is not positive stays as it is.
+static Tensor factorizeRows(const Tensor &a) {
+  return runLoop(a.getSize(-2), {a}, [&](SymInt k, const Tensors &carried) -> Tensors {
+    const Tensor &u = carried[0];
+    Tensor row = getRow(u, k, -2) - combineRows(u, conjugate(getRow(u, k, -1)), {0, k});
+    Tensor pivot = getParts(slice(row, -1, k, 1)).real, root = where(pivot > 0, sqrt(pivot), pivot);
+    return {withRow(u, k, where(getColumnIndices(u) > k, row / root, root), -2)};
+  })[0];
+}
+
+/// The U of `A = U^H U`, from the upper triangle of A.
 static Tensor factorizeCholesky(const Tensor &a) {
   SymInt size = a.getSize(-1);
-  return keepUpperTriangle(runLoop(size, {a}, [&](SymInt k, const Tensors &carried) -> Tensors {
+  auto step = [&](Span own, const Tensors &carried) -> Tensors {
     const Tensor &u = carried[0];
-    Tensor row = getRow(u, k, -2) - combineRows(u, conjugate(getRow(u, k, -1)), k);
-    Tensor pivot = getParts(slice(row, -1, k, 1)).real, root = where(pivot > 0, sqrt(pivot), pivot);
-    return {withRow(u, k, where(iota(size) > k, row / root, root), -2)};
-  })[0]);
+    Span done{0, own.first}, right = Span::between(own.first, size);
+    Tensor rest = subtractProduct(getBlock(u, own, right), getAdjoint(getBlock(u, done, own)),
+                                  getBlock(u, done, right));
+    return {withBlock(u, own.first, own.first, factorizeRows(rest))};
+  };
+  return keepUpperTriangle(runInBlocks(size, {a}, step)[0]);
 }
 
 static TensorPair choleskyWithInfo(const Tensor &self, bool isUpper, bool checksErrors) {

@@ -53,6 +53,16 @@ def reflections(dtype):
     yield op("ormqr", vectors, factors, a.mT, False, True)
 
 
+@case(DTYPES, SIZES, **CLOSE)
+def several_blocks(dtype):
+    a, b = positive_definite(2, 35, 35, dtype=dtype), normal(2, 35, 18, dtype=dtype)
+    # The column of zeros makes it singular in the second block.
+    yield op("linalg_lu_factor_ex", b.mT * (torch.arange(35) != 16)), op("linalg_cholesky", a)
+    vectors, factors = op("geqrf", b)
+    yield vectors, factors, op("linalg_householder_product", vectors, factors)
+    yield op("linalg_solve_triangular", a, b, upper=True)
+
+
 @case(DTYPES[:1], SIZES, **CLOSE)
 def spectra(dtype):
     a, square = normal(2, 4, 3, dtype=dtype), normal(3, 3, dtype=dtype)

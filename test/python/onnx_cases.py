@@ -3,8 +3,8 @@
     python test/python/onnx_cases.py --match 'test_(slice|pad)'
 
 A case passes, is refused with a clear error, gives a wrong value, or crashes. One whose values are
-random counts as none of these if its types are right. Nor does one whose graph cannot give what is
-expected, if Rushlight gives what the package's own evaluator does.
+random counts as none of these if its types are right. Nor does an expanded one whose graph cannot
+give what is expected, if Rushlight gives what the package's own evaluator does.
 """
 
 import argparse
@@ -177,7 +177,8 @@ def run_case(case, folder, as_text=False, optimize=True):
     try:
         compare(case, results)
     except AssertionError as error:
-        return "unreachable" if agrees_with_evaluator(case, results) else "wrong", str(error)
+        is_unreachable = "_expanded" in case.name and agrees_with_evaluator(case, results)
+        return "unreachable" if is_unreachable else "wrong", str(error)
     return "random" if RANDOM.match(case.name) else "passed", ""
 
 

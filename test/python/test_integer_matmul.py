@@ -44,3 +44,24 @@ def test_extreme_bytes_do_not_saturate(left):
     # PyTorch's own products saturate on CPUs without VNNI.
     program.results = [(x.double() @ weight.double()).int()] * 2
     program.compare()
+
+
+@pytest.mark.parametrize(
+    ("left", "sizes"), [(torch.uint8, "symbolic"), (torch.int8, "static")], ids=str
+)
+def test_crossed_products(left, sizes):
+    """The last tile and the last panel are partial, and the second depth spans several blocks."""
+    torch.manual_seed(0)
+    weights = [torch.randint(-128, 128, (k, 29), dtype=torch.int8) for k in (144, 9008)]
+    x = torch.randint(0, 256, (103, 9008)).to(left)
+    program = Program(
+        lambda x, y: (torch._int_mm(x, weights[0]), torch._int_mm(y, weights[1])),
+        x[:, :144].contiguous(),
+        x,
+        sizes=sizes,
+    )
+    assert list_schedules(program, "znver1").count("right=crossed") == 2
+    if not {"avx2", "sse4a"} <= FLAGS:
+        pytest.skip("this machine cannot run code for znver1")
+    program.results = [(x[:, : len(w)].double() @ w.double()).int() for w in weights]
+    program.compare("--cpu=znver1")

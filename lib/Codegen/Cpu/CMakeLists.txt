@@ -21,7 +21,8 @@ rushlight_mlir_library(RushlightCodegenCpu
     Convolution/WinogradKernel.cpp Convolution/WinogradWeights.cpp
     Fourier/Bluestein.cpp Fourier/Butterfly.cpp Fourier/FourierKernel.cpp Fourier/Stockham.cpp
     Loop/LoopKernel.cpp Loop/Sweeps.cpp
-    Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp Matmul/DotProducts.cpp
+    Matmul/AmxTile.cpp Matmul/BlockProducts.cpp Matmul/ChooseSchedules.cpp
+    Matmul/CrossedProducts.cpp Matmul/DotProducts.cpp
     Matmul/Epilogue.cpp Matmul/FmaPrefetcher.cpp Matmul/FmaTile.cpp Matmul/LeftOperand.cpp
     Matmul/MatmulBlocks.cpp Matmul/MatmulKernel.cpp Matmul/MatmulProblem.cpp
     Matmul/MatmulSchedule.cpp Matmul/MatmulWorkload.cpp Matmul/MultiplyInstruction.cpp

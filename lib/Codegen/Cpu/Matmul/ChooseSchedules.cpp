@@ -1,6 +1,7 @@
 /// The heuristics for matmuls. They are pure functions of a `MatmulProblem` and a `Target`.
 #include "AmxTile.h"
 #include "BlockProducts.h"
+#include "CrossedProducts.h"
 #include "DotProducts.h"
 #include "FmaTile.h"
 #include "MatmulSchedule.h"
@@ -91,7 +92,10 @@ public:
         elementBytes(getByteSize(instruction.types.left)),
         mostRows(std::clamp<int64_t>(problem.rows.getRange().max, 1, target.cacheBytes)),
         tile(chooseFmaTileShape(target, problem.sumType, problem.rows,
-                                getVectorPanelWidth(problem, target))) {}
+                                getVectorPanelWidth(problem, target))) {
+    if (crossesProducts())
+      tile.rows = CrossedProducts::tileRows;
+  }
 
   MatmulSchedule choose() const {
     int64_t blockDepth = chooseBlockDepth(), blockRows = chooseBlockRows(blockDepth);
@@ -111,6 +115,15 @@ public:
   }
 
 private:
+  bool crossesProducts() const {
+    // The terms of a shallower product cost more than they save.
+    constexpr int64_t minDepth = 128;
+    return CrossedProducts::suits(target, instruction) && problem.isPacked() &&
+           tile.columns == 2 * lanes && floorMod(problem.depth, depthUnit) == 0 &&
+           (problem.depth >= minDepth).isTrue() &&
+           mostRows >= CrossedProducts::minTiles * CrossedProducts::tileRows;
+  }
+
   /// Tiles can follow any `RowLayout`, such as the windows of a convolution.
   bool readsLeftInPlace() const {
     // A panel that is copied on each call should serve more rows than the cache holds of long
@@ -159,6 +172,8 @@ private:
 
   RightAccess chooseRightAccess(int64_t blockRows) const {
     const OperandLayout &right = problem.right;
+    if (crossesProducts())
+      return RightAccess::Crossed;
     if (problem.isPacked())
       return isHalf(right.dtype) && instruction.getGroup() == 1 &&
                      blockRows / tile.rows >= minTilesToWiden
@@ -224,7 +239,8 @@ private:
 
   /// With few panels, only blocks of rows give the threads something to share.
   int64_t getRowsThatThreadsShare() const {
-    constexpr int64_t tallBlockTiles = 8;
+    // Each block of crossed products widens the panels again.
+    int64_t tallBlockTiles = crossesProducts() ? 24 : 8;
     if (isTall(problem, target))
       return cutRows(tallBlockTiles * tile.rows);
     bool hasFewPanels = problem.isPacked()

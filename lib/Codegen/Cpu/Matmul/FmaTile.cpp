@@ -1,6 +1,7 @@
 #include "FmaTile.h"
 
 #include "Common/Arithmetic.h"
+#include "CrossedProducts.h"
 #include "FmaPrefetcher.h"
 #include "NarrowOperands.h"
 #include "Outline.h"
@@ -55,8 +56,9 @@ class TileFunction {
 public:
   /// With `mayLackRows`, `tile.rows` may be less than the rows of `shape`.
   TileFunction(KernelEmitter &emitter, const Tile &tile, const MultiplyInstruction &instruction,
-               TileShape shape, bool mayLackRows, int64_t unrolledSteps)
-      : emitter(emitter), tile(tile), instruction(instruction), shape(shape),
+               TileShape shape, bool mayLackRows, int64_t unrolledSteps,
+               const CrossedProducts *crossed)
+      : emitter(emitter), tile(tile), instruction(instruction), crossed(crossed), shape(shape),
         mayLackRows(mayLackRows), unrolledSteps(unrolledSteps), dtype(tile.sums.dtype),
         whole{instruction.lanes}, group(instruction.getGroup()), bandRows(instruction.getRows()),
         bands(llvm::divideCeil(shape.rows, bandRows)),
@@ -70,8 +72,9 @@ public:
     locateRows();
     prefetcher.fetchOldSums();
     Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), whole.width);
-    Values sums = emitter.loop(runs, Values(bands * vectors, zero),
-                               [&](SymInt run, const Values &sums) { return addRun(run, sums); });
+    Values sums = emitter.loop(
+        runs, crossed ? crossed->startSums(tile, shape) : Values(bands * vectors, zero),
+        [&](SymInt run, const Values &sums) { return addRun(run, sums); });
     prefetcher.fetchRestOfList();
     emitter.when(
         tile.accumulates, [&] { finish(sums, /*addsOld=*/true); },
@@ -100,11 +103,15 @@ private:
       prefetcher.fetchInIteration(iteration);
       for (int64_t offset = 0; offset < unrolledSteps; ++offset) {
         prefetcher.fetchInStep(panel, iteration, offset);
-        carried = addStep(left, panel, iteration * unrolledSteps + offset, carried);
+        SymInt step = iteration * unrolledSteps + offset;
+        if (!crossed)
+          carried = addStep(left, panel, step, carried);
+        else if (offset % 2 == 0)
+          carried = crossed->addTwoSteps(tile, shape, step, carried);
       }
       return carried;
     });
-    if (unrolledSteps == 1 || tile.depth.multiple % (unrolledSteps * group) == 0)
+    if (crossed || unrolledSteps == 1 || tile.depth.multiple % (unrolledSteps * group) == 0)
       return sums;
     SymInt done = iterations * unrolledSteps;
     return emitter.loop(steps - done, sums, [&](SymInt offset, const Values &carried) {
@@ -155,6 +162,8 @@ private:
   KernelEmitter &emitter;
   const Tile &tile;
   const MultiplyInstruction &instruction;
+  /// Null for plain products.
+  const CrossedProducts *crossed;
   TileShape shape;
   bool mayLackRows;
   int64_t unrolledSteps;
@@ -171,9 +180,10 @@ private:
 } // namespace
 
 FmaTile::FmaTile(KernelEmitter &emitter, TileShape shape, const MultiplyInstruction &instruction,
-                 SymInt allRows)
+                 SymInt allRows, bool crossesProducts)
     : TileKernel(shape, instruction.types, instruction.getGroup()), emitter(emitter),
-      instruction(instruction), hasStaticRows(allRows.isConstant()) {
+      instruction(instruction), hasStaticRows(allRows.isConstant()),
+      crossesProducts(crossesProducts) {
   if (!hasStaticRows)
     for (int64_t height = 1; height < shape.rows; height *= 2)
       heights.push_back(height);
@@ -189,7 +199,7 @@ int64_t FmaTile::getDepthUnit(const MultiplyInstruction &instruction) {
 int64_t FmaTile::getLeftStride(int64_t blockDepth) const {
   // An odd number of vectors keeps the rows of a tile in different cache sets.
   int64_t unit = getDepthUnit(instruction);
-  return (blockDepth / unit | 1) * unit;
+  return ((blockDepth / unit + crossesProducts) | 1) * unit;
 }
 
 void FmaTile::copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
@@ -199,6 +209,8 @@ void FmaTile::copyLeft(mlir::Block &body, const Point &point, const Span &rows, 
   else
     copyNarrowRows(emitter, body, point, rows, depth, destination, stepDepth,
                    getDepthUnit(instruction));
+  if (crossesProducts)
+    CrossedProducts(emitter, instruction).noteRowTerms(destination, rows.count, depth.count);
 }
 
 void FmaTile::copyPanel(mlir::Block &body, const Point &point, const Span &depth,
@@ -255,15 +267,20 @@ void FmaTile::callByHeight(const Tile &tile) {
   for (int64_t height : llvm::ArrayRef(heights).take_back(takesHighest ? 1 : heights.size())) {
     SymBool isNeeded = lower == 0 ? SymBool(true) : tile.rows > lower;
     SymBool isEnough = height == shape.rows ? SymBool(true) : tile.rows <= height;
-    emitter.when(isNeeded && isEnough,
-                 [&] { call(tile, height, /*unrolledSteps=*/1, tile.isWidened.isTrue()); });
+    emitter.when(isNeeded && isEnough, [&] {
+      call(tile, height, /*unrolledSteps=*/1, tile.isWidened.isTrue() && !crossesProducts);
+    });
     lower = height;
   }
 }
 
 void FmaTile::call(Tile tile, int64_t height, int64_t unrolledSteps, bool readsWidened) {
   MultiplyInstruction own = instruction;
-  if (readsWidened) {
+  std::optional<CrossedProducts> crossed;
+  if (readsWidened && crossesProducts) {
+    crossed.emplace(emitter, instruction);
+    tile.panel = crossed->getElements(tile.widenedPanel, shape.columns);
+  } else if (readsWidened) {
     tile.panel = {tile.widenedPanel, types.accumulator, shape.columns};
     own.types.panel = types.accumulator;
   }
@@ -284,7 +301,8 @@ void FmaTile::call(Tile tile, int64_t height, int64_t unrolledSteps, bool readsW
   // A function of its own keeps the kernel's other values out of the registers.
   emitOutlined(emitter, "tile", [&] {
     TileFunction(emitter, tile, own, {height, shape.columns},
-                 /*mayLackRows=*/!tile.rows.isConstant(), unrolledSteps)
+                 /*mayLackRows=*/!tile.rows.isConstant(), unrolledSteps,
+                 crossed ? &*crossed : nullptr)
         .emit(runs);
   });
 }

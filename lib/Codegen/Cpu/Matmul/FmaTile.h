@@ -22,9 +22,10 @@ TileShape chooseFmaTileShape(const Target &target, DType dtype, SymInt rows, int
 /// the left one always is, so they can also be read in place.
 class FmaTile : public TileKernel {
 public:
-  /// `allRows` is the extent of the matmul's m axis.
+  /// `allRows` is the extent of the matmul's m axis. With `crossesProducts`, the whole tiles of a
+  /// widened panel are `CrossedProducts`.
   FmaTile(KernelEmitter &emitter, TileShape shape, const MultiplyInstruction &instruction,
-          SymInt allRows);
+          SymInt allRows, bool crossesProducts = false);
 
   int64_t getLeftStride(int64_t blockDepth) const override;
   void copyLeft(mlir::Block &body, const Point &point, const Span &rows, const Span &depth,
@@ -45,7 +46,7 @@ private:
 
   KernelEmitter &emitter;
   MultiplyInstruction instruction;
-  bool hasStaticRows;
+  bool hasStaticRows, crossesProducts;
   /// The numbers of rows that have a function, in ascending order. With static rows these are all
   /// that occur. Otherwise a function may be given fewer rows than it has.
   llvm::SmallVector<int64_t> heights;

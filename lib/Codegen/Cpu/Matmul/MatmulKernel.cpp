@@ -17,7 +17,8 @@ static std::unique_ptr<TileKernel> createTileKernel(KernelEmitter &emitter,
                                                     const MatmulSchedule &schedule) {
   if (schedule.method == MatmulMethod::AmxTiles)
     return std::make_unique<AmxTile>(emitter, schedule.tile, problem.getTypes());
-  return std::make_unique<FmaTile>(emitter, schedule.tile, schedule.instruction, schedule.rows);
+  return std::make_unique<FmaTile>(emitter, schedule.tile, schedule.instruction, schedule.rows,
+                                   /*crossesProducts=*/schedule.right == RightAccess::Crossed);
 }
 
 namespace {

@@ -10,7 +10,8 @@ std::string codegen::toString(const MatmulSchedule &schedule) {
   const std::array<std::string, 4> methods = {schedule.instruction.getName().str() + "-tiles",
                                               "amx-tiles", "dot-products", "block-products"};
   constexpr std::array lefts = {"in-place", "down-columns", "copied", "transposed"};
-  constexpr std::array rights = {"packed", "widened", "in-place", "copied", "copied-ahead"};
+  constexpr std::array rights = {"packed",   "widened", "crossed",
+                                 "in-place", "copied",  "copied-ahead"};
   constexpr std::array prefetches = {"none", "panel", "panel+result", "list"};
   std::string condition = schedule.condition.isTrue()
                               ? ""

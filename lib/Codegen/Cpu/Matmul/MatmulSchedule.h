@@ -32,6 +32,8 @@ enum class RightAccess {
   Packed,
   /// The same, but each panel of halves is widened into scratch memory before the tiles read it.
   Widened,
+  /// Packed bytes, which are widened for `CrossedProducts` if enough tiles read them.
+  Crossed,
   InPlace,
   /// Each panel is copied to scratch memory before the tiles read it.
   Copied,

@@ -103,6 +103,16 @@ std::string MultiplyInstruction::getIntrinsic() const {
   }
 }
 
+/// LLVM would otherwise regroup the integer sums of several steps, which spills a tile's registers.
+static Value keepInRegister(CodeBuilder &builder, Value vector) {
+  return mlir::LLVM::InlineAsmOp::create(builder, vector.getType(), vector, /*asm_string=*/"",
+                                         /*constraints=*/"=v,0",
+                                         /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                         mlir::LLVM::tailcallkind::TailCallKind::None,
+                                         mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr())
+      .getResult(0);
+}
+
 Value MultiplyInstruction::multiply(CodeBuilder &builder, Value left, Value right,
                                     Value sums) const {
   if (kind == MultiplyAdd)
@@ -119,8 +129,10 @@ Value MultiplyInstruction::multiply(CodeBuilder &builder, Value left, Value righ
       mlir::LLVM::CallIntrinsicOp::create(builder, sums.getType(),
                                           builder.getStringAttr("llvm." + getIntrinsic()), operands)
           .getResult(0);
-  return kind == ShortDot ? emitCombine(builder, Combiner::Sum, types.accumulator, sums, result)
-                          : result;
+  if (kind != ShortDot)
+    return result;
+  return keepInRegister(builder,
+                        emitCombine(builder, Combiner::Sum, types.accumulator, sums, result));
 }
 
 Value MultiplyInstruction::pickSums(CodeBuilder &builder, llvm::ArrayRef<Value> shared, int64_t row,

@@ -1,6 +1,7 @@
 #include "RightOperand.h"
 
 #include "Common/Arithmetic.h"
+#include "CrossedProducts.h"
 #include "FmaTile.h"
 
 using namespace rushlight;
@@ -14,7 +15,7 @@ RightOperand::RightOperand(KernelEmitter &emitter, const MatmulProblem &problem,
     return emitter.reserveScratch(count * schedule.blockDepth * schedule.tile.columns *
                                   getByteSize(dtype));
   };
-  if (schedule.right == RightAccess::Widened)
+  if (schedule.right == RightAccess::Widened || schedule.right == RightAccess::Crossed)
     widened = reservePanels(1, kernel.types.accumulator);
   else if (schedule.right == RightAccess::Copied || copiesAhead())
     copies = {reservePanels(copiesAhead() ? 2 : 1, kernel.types.panel), kernel.types.panel,
@@ -24,10 +25,15 @@ RightOperand::RightOperand(KernelEmitter &emitter, const MatmulProblem &problem,
 SymBool RightOperand::isWidened() const {
   if (!widened)
     return false;
-  return schedule.rows.isConstant() ? SymBool(true) : pass.tiles >= minTilesToWiden;
+  int64_t minTiles =
+      schedule.right == RightAccess::Crossed ? CrossedProducts::minTiles : minTilesToWiden;
+  return schedule.rows.isConstant() ? SymBool(true) : pass.tiles >= minTiles;
 }
 
 void RightOperand::emitWidening() {
+  if (schedule.right == RightAccess::Crossed)
+    return CrossedProducts(emitter, schedule.instruction)
+        .widenPanel(current, pass.own.depth.count, widened);
   DType wide = kernel.types.accumulator;
   Lanes whole{countLanes(emitter.target, wide)};
   emitter.loop(pass.own.depth.count, [&](SymInt step) {

@@ -87,12 +87,13 @@ static void rejectRotaryAndSharing(bool rotates, bool sharesBuffer) {
   require(!sharesBuffer, "a buffer that the past and the present state share is not supported");
 }
 
-static TensorPair attention(const Tensor &input, const Tensor &weights, const OptionalTensor &bias,
-                            const OptionalTensor &mask, const OptionalTensor &past,
-                            const OptionalTensor &scoreBias, const OptionalTensor &pastLength,
-                            bool rotates, double filter, int64_t heads, bool sharesBuffer,
-                            const std::optional<Shape> &widths, int64_t /*turnedSize*/,
-                            double scale, bool isCausal) {
+static TensorPair projectAndAttend(const Tensor &input, const Tensor &weights,
+                                   const OptionalTensor &bias, const OptionalTensor &mask,
+                                   const OptionalTensor &past, const OptionalTensor &scoreBias,
+                                   const OptionalTensor &pastLength, bool rotates, double filter,
+                                   int64_t heads, bool sharesBuffer,
+                                   const std::optional<Shape> &widths, int64_t /*turnedSize*/,
+                                   double scale, bool isCausal) {
   rejectRotaryAndSharing(rotates, sharesBuffer || pastLength);
   requireRank(weights, 2, "the weights");
   Tensor projected = aten("linear", input, transpose(weights, 0, 1), bias);
@@ -227,8 +228,12 @@ static Outputs groupQueryAttention(const Tensor &query, const OptionalTensor &ke
   if (rotates) {
     require(cos && sin, "do_rotary needs cos_cache and sin_cache");
     Tensor positions = rows.positions;
-    if (givenPositions)
-      positions = matchSizes(*givenPositions, positions.getSizes(), "position_ids");
+    if (givenPositions) {
+      // A prompt counts on from the very first of them.
+      Tensor given = matchSizes(*givenPositions, positions.getSizes(), "position_ids");
+      positions = where(Operand(eq(queries.getSize(2), total)),
+                        positions + select(flatten(given), 0, 0), given);
+    }
     queries = rotateByTables(queries, *cos, *sin, positions, isInterleaved);
     keys = rotateByTables(keys, *cos, *sin, positions, isInterleaved);
   }
@@ -260,7 +265,7 @@ void registerFamily<"FusedAttention">(Registry &ops) {
       "float mask_filter_value=-10000.0, int num_heads, bool past_present_share_buffer=0, "
       "SymInt[]? qkv_hidden_sizes, int rotary_embedding_dim=0, float scale=0.0, bool "
       "unidirectional=0)",
-      attention);
+      projectAndAttend);
   ops.add(1,
           "com.microsoft::GroupQueryAttention(Tensor query, Tensor? key, Tensor? value, Tensor? "
           "past_key, Tensor? past_value, Tensor seqlens_k, Tensor total_sequence_length, Tensor? "

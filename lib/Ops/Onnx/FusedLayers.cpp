@@ -30,8 +30,8 @@ static Tensor biasSplitGelu(const Tensor &input, const Tensor &bias) {
 }
 
 /// Of a widened tensor along its last axis: the result, the mean and the inverse deviation.
-static TensorTriple normalizeRows(const Tensor &x, const Tensor &gamma, const OptionalTensor &beta,
-                                  double epsilon) {
+static TensorTriple applyLayerNorm(const Tensor &x, const Tensor &gamma, const OptionalTensor &beta,
+                                   double epsilon) {
   std::vector<Value> results =
       callAtenForAll("native_layer_norm", x, Shape{x.getSize(-1)}, gamma.to(x.getDType()),
                      beta ? OptionalTensor(beta->to(x.getDType())) : beta, epsilon);
@@ -58,7 +58,7 @@ static SkipNorm skipLayerNorm(const Tensor &input, const Tensor &skip, const Ten
                               const OptionalTensor &beta, const OptionalTensor &bias,
                               double epsilon) {
   Tensor sum = addSkip(input, skip, bias);
-  auto [result, mean, inverse] = normalizeRows(sum, gamma, beta, epsilon);
+  auto [result, mean, inverse] = applyLayerNorm(sum, gamma, beta, epsilon);
   return {result.to(input.getDType()), mean, inverse, sum.to(input.getDType())};
 }
 
@@ -90,7 +90,7 @@ static TensorTriple embedLayerNorm(const Tensor &ids, const OptionalTensor &segm
   Tensor lengths = full({ids.getSize(0)}, 0, DType::I32);
   if (mask)
     lengths = ops::sum(equal(matchSizes(*mask, ids.getSizes(), "the mask"), 1).to(DType::I32), {1});
-  return {std::get<0>(normalizeRows(sum, gamma, beta, epsilon)).to(words.getDType()), lengths,
+  return {std::get<0>(applyLayerNorm(sum, gamma, beta, epsilon)).to(words.getDType()), lengths,
           sum.to(words.getDType())};
 }
 
@@ -116,8 +116,8 @@ quantizedEmbedLayerNorm(const Tensor &ids, const OptionalTensor &segmentIds, con
                         mask, std::nullopt, epsilon, maskIndexType);
 }
 
-static Tensor groupNorm(const Tensor &x, const Tensor &gamma, const Tensor &beta, bool hasSilu,
-                        bool hasChannelsLast, double epsilon, int64_t groups) {
+static Tensor fusedGroupNorm(const Tensor &x, const Tensor &gamma, const Tensor &beta, bool hasSilu,
+                             bool hasChannelsLast, double epsilon, int64_t groups) {
   int64_t channels = hasChannelsLast ? -1 : 1;
   Tensor wide = moveAxis(widenFloat(x), channels, 1);
   Tensor result = aten("group_norm", wide, groups, gamma.to(wide.getDType()),
@@ -133,8 +133,9 @@ static TensorPair skipGroupNorm(const Tensor &x, const Tensor &gamma, const Tens
   Tensor added =
       skip.getRank() == 2 ? unsqueeze(unsqueeze(skip, 1), 1) : moveAxis(skip, channels, 3);
   Tensor sum = moveAxis(addSkip(moveAxis(x, channels, 3), added, bias), 3, channels);
-  return {groupNorm(sum, gamma, beta, hasSilu, hasChannelsLast, epsilon, groups).to(x.getDType()),
-          sum.to(x.getDType())};
+  return {
+      fusedGroupNorm(sum, gamma, beta, hasSilu, hasChannelsLast, epsilon, groups).to(x.getDType()),
+      sum.to(x.getDType())};
 }
 
 static Tensor fusedMatMul(const Tensor &a, const Tensor &b, double alpha, bool transposesA,
@@ -246,7 +247,7 @@ void registerFamily<"FusedLayers">(Registry &ops) {
   ops.add(1,
           "com.microsoft::GroupNorm(Tensor X, Tensor gamma, Tensor beta, *, bool activation, bool "
           "channels_last=1, float epsilon=1e-5, int groups)",
-          groupNorm);
+          fusedGroupNorm);
   ops.add(
       1,
       "com.microsoft::NhwcConv(Tensor X, Tensor W, Tensor? B, *, str auto_pad=\"NOTSET\", int[] "

@@ -70,14 +70,14 @@ def with_text(program, text):
     return other
 
 
-def load_in_iree(text):
+def load_in_iree(text, driver="local-task"):
     """The module, whose functions take and give NumPy arrays."""
     from iree import runtime
 
     with tempfile.TemporaryDirectory() as folder:
         pipe(text, IREE_COMPILE, "-", *IREE_FLAGS, "-o", f"{folder}/module.vmfb")
         data = Path(folder, "module.vmfb").read_bytes()
-    config = runtime.Config("local-task")
+    config = runtime.Config(driver)
     return runtime.load_vm_module(runtime.VmModule.copy_buffer(config.vm_instance, data), config)
 
 

@@ -3,13 +3,16 @@
 import re
 import subprocess
 
+import numpy as np
+import onnx
+import onnxruntime
 import peers
 import pytest
 import test_control_flow as control
 import tiny_models
 import torch
 import torch.nn.functional as F
-from harness import Program
+from harness import EXECUTABLE, Program
 from test_integer_products import I8, dequantize, make_codes, quantize
 from test_lowering import FLOWS, sample, script, seed  # noqa: F401
 from test_ops import CASES
@@ -123,19 +126,23 @@ def test_control_flow_is_valid(name):
     validate(text, EXTENSIONS)
 
 
-def halves_until_small(x: torch.Tensor, weights: torch.Tensor, limit: int):
-    steps = 0
-    while bool(x.abs().max() > 1) and steps < limit:
-        x = x * weights[steps % 3] if steps % 2 == 0 else x - 1
-        steps += 1
-    return x, steps
+def takes_a_branch(x: torch.Tensor, y: torch.Tensor):
+    return x * y if bool(x.sum() > 0) else x - y
+
+
+def halves_until_small(x: torch.Tensor, y: torch.Tensor):
+    while bool(x.abs().sum() > 1):
+        x = x * y
+    return x
 
 
 @slow
-def test_iree_runs_branches_and_loops():
-    program = script(halves_until_small, torch.arange(24.0).view(8, 3), torch.rand(3), 9)
+@pytest.mark.parametrize("function", [takes_a_branch, halves_until_small])
+def test_iree_runs_branches_and_loops(function):
+    """Apart, as IREE 3.14 crashes on a loop with a branch inside."""
+    program = script(function, torch.arange(6.0), torch.rand(6) / 2)
     text = peers.export(program, "tosa")
-    validate(text, "int64,controlflow")
+    validate(text, "controlflow")
     results = peers.call_in_iree(peers.load_in_iree(text).main, *program.inputs)
     assert not peers.list_export_faults(program, results)
 
@@ -266,6 +273,33 @@ def test_quantised_layers_agree_to_within_one_code():
         assert difference.max() <= 1 and difference.float().mean() < 0.02
 
 
+def test_an_onnx_file_with_quantisations_gives_integers(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        main (uint8[1, 2, 6, 6] codes) => (uint8[1, 2, 3, 3] result)
+        <float scale = {0.03}, uint8 zero = {120}, float[2] scales = {0.0011, 0.0007},
+         int8[2, 2, 1, 2] weight = {90, -7, 31, -128, 5, 127, -60, 44},
+         int32[2] bias = {900, -4000}, float[2] units = {0.000033, 0.000021},
+         float last = {0.007}, uint8 lowest = {0}> {
+            x = DequantizeLinear(codes, scale, zero)
+            w = DequantizeLinear<axis = 0>(weight, scales)
+            b = DequantizeLinear<axis = 0>(bias, units)
+            sums = Conv<pads = [0, 1, 0, 0], strides = [2, 2]>(x, w, b)
+            result = QuantizeLinear(sums, last, lowest)
+        }""")
+    onnx.save(model, path := str(tmp_path / "model.onnx"))
+    text = peers.pipe("", EXECUTABLE, "compile", path, "--emit=tosa", "--weights=inline", "-o", "-")
+    validate(text, profiles="pro_int")
+    assert count(text, "conv2d") == count(text, "rescale") == 1
+    (tmp_path / "lowered.mlir").write_text(peers.pipe(text, peers.MLIR_OPT, TO_LINALG))
+    codes = make_codes(1, 2, 6, 6, dtype=torch.uint8).numpy()
+    result = rushlight.load(tmp_path / "lowered.mlir")(codes.view(np.int8)).view(np.uint8)
+    options = onnxruntime.SessionOptions()
+    # Its fused kernels saturate on CPUs without VNNI.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (wanted,) = onnxruntime.InferenceSession(path, options).run(None, {"codes": codes})
+    assert wanted.any() and np.abs(result.astype(int) - wanted).max() <= 1
+
+
 def test_exact_ties_of_bytes_round_to_even():
     def function(x, y):
         return [(each / 2).round().clamp(0, 255).byte() for each in (x.float(), x.float() + y)]
@@ -304,7 +338,6 @@ def test_iree_runs_models_from_pt2e(name, scheme):
     assert all(re.search(r"\(tensor<\w+xi8>, tensor<\w+xi8>,.*xi32>$", line) for line in products)
     # A few codes differ by one in each layer, which does less harm than the quantisation itself.
     result, wanted = peers.call_in_iree(peers.load_in_iree(text).main, *inputs)[0], model(*inputs)
-    print("ERR", (result - wanted).norm(), (original(*inputs) - wanted).norm(), wanted.norm())
     assert (result - wanted).norm() < (original(*inputs) - wanted).norm()
     # Floats remain only where the input is quantised and the output is dequantised.
     assert len(re.findall(r'"tosa.cast".*xf32', text)) == 2
@@ -322,7 +355,8 @@ def test_iree_runs_models(name, is_dynamic):
     assert count(text, "conv2d") + count(text, "depthwise_conv2d") == convolutions
     assert count(text, "avg_pool2d") == bool(convolutions)
     assert count(text, "matmul") == {"bert": 8, "llama": 10}.get(name, 1)
-    main = peers.load_in_iree(text).main
+    # With threads, IREE 3.14 fails to load the dynamic BERT.
+    main = peers.load_in_iree(text, "local-sync").main
     for batch in [2, 3][: 1 + is_dynamic]:
         inputs = model.make_inputs(batch)
         assert_close(peers.call_in_iree(main, *inputs)[0], model(*inputs), rtol=1e-4, atol=1e-4)

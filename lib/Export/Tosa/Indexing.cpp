@@ -109,6 +109,8 @@ public:
     Combiner combiner = op.getCombiner();
     bool mayRepeat = !areDistinct(indices);
     SymInt count = getShape(indices).front(), rows = getShape(target).front();
+    // Indices are in range, which their bounds may not show.
+    indices = b.cast(b.cast(indices, DType::I32), DType::I64);
     // The last update of each row counts, once the others are combined into it.
     Value isOverridden;
     if (mayRepeat && isLong(count)) {

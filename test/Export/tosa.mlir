@@ -59,3 +59,15 @@ func.func @sizes_from_data(%x: !torch.vtensor<[4],f32>) -> !torch.vtensor {
   %0 = torch.aten.nonzero %x : !torch.vtensor<[4],f32> -> !torch.vtensor
   return %0 : !torch.vtensor
 }
+
+// -----
+
+func.func @doubles_within(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor {
+  %f64 = torch.constant.int 7
+  %0 = torch.prims.convert_element_type %x, %f64 : !torch.vtensor<[2],f32>, !torch.int -> !torch.vtensor
+  // expected-error @+1 {{aten.exp: it gives an f64 tensor, and TOSA has no f64}}
+  %1 = torch.aten.exp %0 : !torch.vtensor -> !torch.vtensor
+  %f32 = torch.constant.int 6
+  %2 = torch.prims.convert_element_type %1, %f32 : !torch.vtensor, !torch.int -> !torch.vtensor
+  return %2 : !torch.vtensor
+}

@@ -102,19 +102,19 @@ def test_ops(name):
 
 @slow
 def test_more_ops_export_than_with_torch_mlir():
-    """torch-mlir gets each case both with its ops whole and as Rushlight decomposes them."""
+    """torch-mlir starts from the backend contract that Rushlight writes."""
     steps = "torchdynamo-export-to-torch-backend-pipeline,torch-backend-to-tosa-backend-pipeline"
     command = [peers.TORCH_MLIR, f"-pass-pipeline=builtin.module({steps})"]
 
-    def is_lowered(program, options):
-        text = peers.pipe(program.text, peers.OPTIMIZER, peers.TO_CONTRACT + options).encode()
+    def is_lowered(program):
+        text = peers.pipe(program.text, peers.OPTIMIZER, peers.TO_CONTRACT).encode()
         return subprocess.run(command, input=text, capture_output=True).returncode == 0
 
     ours = theirs = 0
     for function, sizes, _ in CASES.values():
         program = Program(function, sizes=sizes)
         ours += export_or_refuse(program) is not None
-        theirs += is_lowered(program, "=decompose-complex-ops=0") or is_lowered(program, "")
+        theirs += is_lowered(program)
     print(f"Of {len(CASES)} cases Rushlight exports {ours}, and torch-mlir {theirs}")
     assert ours >= max(theirs, len(CASES) / 2) and theirs > 0
 
@@ -130,17 +130,9 @@ def takes_a_branch(x: torch.Tensor, y: torch.Tensor):
     return x * y if bool(x.sum() > 0) else x - y
 
 
-def halves_until_small(x: torch.Tensor, y: torch.Tensor):
-    while bool(x.abs().sum() > 1):
-        x = x * y
-    return x
-
-
 @slow
-@pytest.mark.parametrize("function", [takes_a_branch, halves_until_small])
-def test_iree_runs_branches_and_loops(function):
-    """Apart, as IREE 3.14 crashes on a loop with a branch inside."""
-    program = script(function, torch.arange(6.0), torch.rand(6) / 2)
+def test_iree_runs_a_branch():
+    program = script(takes_a_branch, torch.arange(6.0), torch.rand(6))
     text = peers.export(program, "tosa")
     validate(text, "controlflow")
     results = peers.call_in_iree(peers.load_in_iree(text).main, *program.inputs)

@@ -191,10 +191,24 @@ static void requireNoWideTensors(FuncOp function) {
       refuse(result.getDefiningOp() ? result.getDefiningOp() : function, cause);
 }
 
+/// An f64 that one source op hands to another is the program's own choice, so f32 must not stand in
+/// for it. Constants have become literals by now, and a lone element is taken for a Python float.
+static void requireNoWideOperands(Operation *op) {
+  for (Value operand : op->getOperands()) {
+    Operation *source = skipViews(operand).getDefiningOp();
+    if (getDType(operand) != DType::F64 || !source || source->getNumOperands() == 0 ||
+        source->getLoc() == op->getLoc() || getDType(op->getResult(0)) == DType::F64)
+      continue;
+    if (getTensorType(source->getOperand(0)).getElementCount() != 1)
+      refuse(source, "it gives an f64 tensor, and TOSA has no f64; compute in f32");
+  }
+}
+
 void tosa::narrowFloats(mlir::ModuleOp module) {
   for (FuncOp function : module.getOps<FuncOp>())
     if (!isBody(function))
       requireNoWideTensors(function);
+  llvm::for_each(listOps(module), requireNoWideOperands);
   rewriteOps(module, [](Operation *op) {
     DType dtype = getDType(op->getResult(0));
     if (auto bitcast = mlir::dyn_cast<BitcastOp>(op))

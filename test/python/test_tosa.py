@@ -82,8 +82,8 @@ def export_or_refuse(program):
         return None
 
 
-# MLIR folds a product with 0, even of a NaN. Python's floats are f32.
-OTHER_VALUES = {"normal_and_bessel_functions-float32-static", "queries-static"}
+# Python's floats are f32.
+OTHER_VALUES = {"queries-static"}
 # More than six of their axes cannot be merged, as two or more are symbolic.
 HIGH_RANKS = {"convolution_spellings-unknown", "fractional_pooling-symbolic"}
 

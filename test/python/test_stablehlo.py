@@ -92,18 +92,21 @@ def test_control_flow_in_xla(xla, name):
         check_in_xla(xla, script(FLOWS[name], x))
 
 
-def repeats_and_branches(x: torch.Tensor, limit: int):
-    steps = 0
-    while bool(x.abs().max() > limit):
-        x = x / 2
-        steps += 1
-    return x - 1 if steps % 2 == 0 else x * 3, steps
+def repeats(x: torch.Tensor, count: int):
+    for _ in range(count):
+        x = x.sin() + 1
+    return x
+
+
+def branches(x: torch.Tensor, limit: int):
+    return x - 1 if bool(x.max() > limit) else x * 3
 
 
 @slow
-def test_iree_runs_branches_and_loops():
-    text = check_in_iree(script(repeats_and_branches, torch.arange(24.0).view(8, 3), 2))
-    assert count(text, "while") == 1 and count(text, "if") >= 1
+@pytest.mark.parametrize(("function", "name"), [(repeats, "while"), (branches, "if")])
+def test_iree_runs_branches_and_loops(function, name):
+    text = check_in_iree(script(function, torch.arange(24.0).view(8, 3), 3))
+    assert count(text, name) == 1
 
 
 @pytest.mark.parametrize("sizes", [pytest.param("static", marks=slow), "symbolic"])

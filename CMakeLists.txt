@@ -9,6 +9,7 @@ option(RUSHLIGHT_BUILD_TESTS "Build the unit tests and configure lit" ON)
 option(RUSHLIGHT_BUILD_PYTHON "Build the Python package, for the Python in Python_EXECUTABLE" OFF)
 option(RUSHLIGHT_BUILD_MPI "Build the support for mpirun, if MPI is installed" ON)
 option(RUSHLIGHT_BUILD_FUZZERS "Build the libFuzzer targets. It needs clang" OFF)
+option(RUSHLIGHT_UNITY_BUILD "Compile the files of a folder together, which halves a full build" ON)
 option(RUSHLIGHT_RELEASE_WHEEL "Make the wheel fit for other machines, as scripts/wheel does" OFF)
 set(RUSHLIGHT_SANITIZE "" CACHE STRING "The value for -fsanitize, if any")
 

@@ -4,7 +4,7 @@ Run it from the root of the checkout, after a build: the precompiled header and 
 included files come from there. The cache does not depend on where the checkout is.
 
 Most of the time for a file goes to the headers of MLIR, so neighbours are checked as one text. If
-that is not clean, perhaps only because two of their private names collide, its halves are checked.
+that is not clean, its halves are checked, so that a message has its own file and line.
 """
 
 import argparse
@@ -12,26 +12,41 @@ import functools
 import hashlib
 import json
 import math
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 TIDY = "clang-tidy-22"
 ROOT = Path.cwd()
 BUILD = ROOT / "build"
-MAX_BATCH = 8
+MAX_BATCH = 24
 
 
 def capture(*command: str | Path) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
+class Command(NamedTuple):
+    flags: str
+    is_unity: bool
+    """Whether the source is compiled as one with its neighbours."""
+
+
 @functools.cache
-def read_commands() -> dict[Path, str]:
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    return {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+def read_commands() -> dict[Path, Command]:
+    commands = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        file = Path(entry["file"])
+        is_unity = file.parent.name == "Unity"
+        names = re.findall(r'#include "(.+)"', file.read_text()) if is_unity else [file]
+        flags = entry["command"].partition(" -o ")[0].partition(" ")[2]
+        commands |= {Path(name).resolve(): Command(flags, is_unity) for name in names}
+    return commands
 
 
 @functools.cache
@@ -54,7 +69,7 @@ def describe_tool() -> str:
 def compute_key(source: Path) -> str:
     configs = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
     files = [path for path in read_dependencies()[source] + configs if path.exists()]
-    parts = [describe_tool(), read_commands()[source], *(path.read_text() for path in files)]
+    parts = [describe_tool(), read_commands()[source].flags, *(path.read_text() for path in files)]
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
@@ -62,8 +77,8 @@ def split_into_batches(sources: list[Path]) -> list[list[Path]]:
     """The files of a batch share their folder, and so their checks, and their compiler flags."""
     groups: dict[tuple[Path, str], list[Path]] = {}
     for source in sources:
-        flags = read_commands()[source].partition(" -o ")[0]
-        groups.setdefault((source.parent, flags), []).append(source)
+        flags, is_unity = read_commands()[source]
+        groups.setdefault((source.parent if is_unity else source, flags), []).append(source)
     batches = []
     for group in groups.values():
         count = math.ceil(len(group) / MAX_BATCH)
@@ -80,7 +95,8 @@ def run_tidy(batch: list[Path]) -> subprocess.CompletedProcess[str]:
         overlay.write_text(
             json.dumps({"version": 0, "use-external-names": False, "roots": [entry]})
         )
-        command = [TIDY, "-p", str(BUILD), "--quiet", f"--vfsoverlay={overlay}", str(batch[0])]
+        flags = shlex.split(read_commands()[batch[0]].flags)
+        command = [TIDY, "--quiet", f"--vfsoverlay={overlay}", str(batch[0]), "--", *flags]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

@@ -10,6 +10,31 @@ add_library(RushlightStandardHeaders OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cp
 target_link_libraries(RushlightStandardHeaders PRIVATE fmt::fmt Threads::Threads)
 target_precompile_headers(RushlightStandardHeaders PRIVATE ${standard_headers})
 
+# Most of the time for a file goes to the templates of its headers, so up to ten files of a folder are
+# compiled as one. Their private names must differ. A file that takes names from LLVM, or a whole
+# namespace from MLIR, stays alone, as those would clash with the names of its neighbours.
+function(rushlight_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    if(EXISTS ${source})
+      file(STRINGS ${source} borrowed REGEX "^using (namespace mlir|namespace llvm|llvm::Value)")
+    endif()
+    if(NOT EXISTS ${source} OR borrowed)
+      continue()
+    endif()
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    list(LENGTH files_in_${folder} count)
+    list(APPEND files_in_${folder} ${source})
+    math(EXPR part "${count} / 10")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}${part})
+  endforeach()
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${RUSHLIGHT_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # A library that sees no LLVM or MLIR header, so it cannot come to depend on them. HEADERS is the
 # target whose precompiled header it uses, unless it has its own, of the headers in PRECOMPILE.
 function(rushlight_library name)
@@ -18,6 +43,7 @@ function(rushlight_library name)
     set(ARG_HEADERS RushlightStandardHeaders)
   endif()
   add_library(${name} STATIC ${ARG_SOURCES})
+  rushlight_compile_by_folder(${name})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
   if(ARG_PRECOMPILE)
@@ -30,6 +56,7 @@ endfunction()
 # A program of GoogleTest cases. Optimising those would take far longer than running them.
 function(rushlight_test_program name)
   add_executable(${name} ${ARGN})
+  rushlight_compile_by_folder(${name})
   target_link_libraries(${name} PRIVATE GTest::gtest_main fmt::fmt)
   target_compile_options(${name} PRIVATE -O0)
   target_precompile_headers(${name} PRIVATE ${standard_headers} <gtest/gtest.h>)

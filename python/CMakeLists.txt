@@ -16,6 +16,7 @@ function(rushlight_extension name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
   nanobind_add_module(rushlight-${name} ${binding} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
     NB_DOMAIN rushlight ${ARG_SOURCES})
+  rushlight_compile_by_folder(rushlight-${name})
   target_link_libraries(rushlight-${name} PRIVATE RushlightBase ${ARG_LINKS})
   set_target_properties(rushlight-${name} PROPERTIES
     OUTPUT_NAME _${name} LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -1,6 +1,7 @@
 find_package(dlpack REQUIRED)
 
 add_library(rushlight_runtime SHARED Descriptions.cpp Errors.cpp Program.cpp Tensors.cpp)
+rushlight_compile_by_folder(rushlight_runtime)
 add_library(Rushlight::runtime ALIAS rushlight_runtime)
 target_include_directories(rushlight_runtime PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(rushlight_runtime PRIVATE RushlightSession PUBLIC dlpack::dlpack)

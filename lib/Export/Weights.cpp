@@ -25,7 +25,7 @@ static WeightSpec getSpec(core::WeightOp op) {
           .isSignless = op->hasAttr(core::signlessAttrName)};
 }
 
-static std::string identify(const WeightSpec &weight) {
+static std::string identifyWeight(const WeightSpec &weight) {
   return format("{}::{}: {}", weight.scope, weight.key, weight.type);
 }
 
@@ -33,7 +33,7 @@ std::vector<WeightSpec> exporter::listWeights(mlir::ModuleOp module) {
   std::vector<WeightSpec> weights;
   llvm::StringSet<> listed;
   module.walk([&](core::WeightOp op) {
-    if (listed.insert(identify(getSpec(op))).second)
+    if (listed.insert(identifyWeight(getSpec(op))).second)
       weights.push_back(getSpec(op));
   });
   return weights;
@@ -45,7 +45,7 @@ void exporter::embedWeights(mlir::ModuleOp module, const WeightSource &source) {
   module.walk([&](core::WeightOp op) {
     mlir::OpBuilder builder(op);
     WeightSpec weight = getSpec(op);
-    mlir::ElementsAttr &data = embedded[identify(weight)];
+    mlir::ElementsAttr &data = embedded[identifyWeight(weight)];
     if (!data)
       data = resources.hold(
           mlir::RankedTensorType::get({weight.type.getByteCount()}, builder.getI8Type()),

@@ -94,3 +94,5 @@ rushlight_library(RushlightOps
     Onnx/Signal.cpp
     Onnx/Training.cpp
   LINKS RushlightSupport)
+# It names each family before that is defined.
+set_source_files_properties(Onnx/Registry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -9,7 +9,7 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-using Function = Parts (*)(const Parts &);
+using ComplexFunction = Parts (*)(const Parts &);
 
 static Parts choose(const Tensor &condition, const Parts &ifTrue, const Parts &ifFalse) {
   return {where(condition, ifTrue.real, ifFalse.real), where(condition, ifTrue.imag, ifFalse.imag)};
@@ -18,7 +18,7 @@ static Parts choose(const Tensor &condition, const Parts &ifTrue, const Parts &i
 static Tensor hasInfinity(const Parts &z) { return isInfinite(z.real) | isInfinite(z.imag); }
 
 /// `-i f(i z)`, which turns a hyperbolic function into a circular one, and the other way round.
-template <Function Other>
+template <ComplexFunction Other>
 static Parts turned(const Parts &z) {
   auto [real, imag] = Other({-z.imag, z.real});
   return {imag, -real};
@@ -85,8 +85,8 @@ static Parts hyperbolic(const Parts &z) {
           multiplyKeepingZero(map(Second, {x}), sin(y))};
 }
 
-static constexpr Function hyperbolicSine = hyperbolic<MapKind::Sinh, MapKind::Cosh>;
-static constexpr Function hyperbolicCosine = hyperbolic<MapKind::Cosh, MapKind::Sinh>;
+static constexpr ComplexFunction hyperbolicSine = hyperbolic<MapKind::Sinh, MapKind::Cosh>;
+static constexpr ComplexFunction hyperbolicCosine = hyperbolic<MapKind::Cosh, MapKind::Sinh>;
 
 static Parts cosine(const Parts &z) { return hyperbolicCosine({-z.imag, z.real}); }
 
@@ -136,8 +136,8 @@ static Parts inverseHyperbolicTangent(const Parts &z) {
           where((distance > 0x1p500) & ~isNaN(y), rightAngle, imag)};
 }
 
-static Function findFunction(MapKind kind) {
-  static constexpr std::pair<MapKind, Function> functions[] = {
+static ComplexFunction findFunction(MapKind kind) {
+  static constexpr std::pair<MapKind, ComplexFunction> functions[] = {
       {MapKind::Sqrt, squareRoot},
       {MapKind::Exp, exponential},
       {MapKind::Expm1, exponentialLessOne},
@@ -154,7 +154,8 @@ static Function findFunction(MapKind kind) {
       {MapKind::Cosh, hyperbolicCosine},
       {MapKind::Tanh, hyperbolicTangent},
   };
-  const auto *found = std::ranges::find(functions, kind, &std::pair<MapKind, Function>::first);
+  const auto *found =
+      std::ranges::find(functions, kind, &std::pair<MapKind, ComplexFunction>::first);
   return found == std::end(functions) ? nullptr : found->second;
 }
 
@@ -181,7 +182,7 @@ OptionalTensor ops::applyToComplex(DType dtype, MapKind kind, const std::vector<
   // Rotary embeddings take this one, and single precision is enough for it.
   if (kind == MapKind::Exp)
     return roundParts(exponential(getParts(widen(operands[0]))), dtype);
-  Function function = findFunction(kind);
+  ComplexFunction function = findFunction(kind);
   return function ? OptionalTensor(roundParts(function(getWideParts(operands[0])), dtype))
                   : std::nullopt;
 }

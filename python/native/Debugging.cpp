@@ -1,5 +1,6 @@
 #include "Debugging.h"
 
+#include "Errors.h"
 #include "Interruptible.h"
 #include "rushlight/Driver/Instruments.h"
 #include "rushlight/Session/Session.h"
@@ -60,11 +61,6 @@ static SymbolValues chooseSizes(const Signature &signature, NamedSizes given) {
     fail(ErrorKind::Usage, "there is no size '{}'; the sizes are ({})", given.begin()->first,
          join(signature.getSymbols(), ", "));
   return values;
-}
-
-/// Names and paths in a program may hold any bytes.
-static nb::object decode(const std::string &text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
 static nb::tuple describe(const std::string &op, const ModelPlace &place) {

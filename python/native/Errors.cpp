@@ -2,9 +2,8 @@
 
 #include "rushlight/Support/Diagnostic.h"
 
-#include <nanobind/nanobind.h>
-
 using namespace rushlight;
+using namespace rushlight::python;
 namespace nb = nanobind;
 
 /// As `ErrorKind` in python/rushlight/_errors.py spells it.
@@ -32,11 +31,6 @@ static const char *getPythonName(ErrorKind kind) {
     return "internal";
   }
   return "other";
-}
-
-/// A message may quote bytes from a corrupt file.
-static nb::object decode(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
 static void setPythonError(const Error &error, nb::handle errorsModule) {

@@ -106,7 +106,7 @@ static void saveArrays(const std::string &path, const nb::dict &arrays) {
   files.commit();
 }
 
-static nb::list describe(const std::vector<InputSpec> &specs) {
+static nb::list describeInputs(const std::vector<InputSpec> &specs) {
   nb::list described;
   for (const InputSpec &spec : specs) {
     nb::list sizes, bounds;
@@ -127,7 +127,7 @@ static nb::list describe(const std::vector<InputSpec> &specs) {
 
 static std::pair<nb::list, nb::list> describeFunction(const Session &session, size_t number) {
   const Function &function = session.getPlan().functions.at(number);
-  return {describe(function.signature.inputs), describe(describeResults(function))};
+  return {describeInputs(function.signature.inputs), describeInputs(describeResults(function))};
 }
 
 static void defineOptions(nb::module_ &module) {

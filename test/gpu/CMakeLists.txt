@@ -23,6 +23,7 @@ endif()
 
 function(stand_in target name version)
   add_library(${target} SHARED ${ARGN})
+  rushlight_compile_by_folder(${target})
   target_include_directories(${target} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(${target} SYSTEM PUBLIC ${RUSHLIGHT_CUDA_INCLUDE})
   target_compile_options(${target} PRIVATE ${vector_flags} -fwrapv -fno-strict-aliasing

@@ -22,6 +22,8 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *Test.cpp)
 rushlight_test_program(rushlight-runtime-tests DeferredDevice.cpp ${sources} ${programs})
+# It must see only the public header.
+set_source_files_properties(ReleasedApiTest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(rushlight-runtime-tests
   PRIVATE PROGRAM_FOLDER="${CMAKE_CURRENT_BINARY_DIR}" FROZEN_FOLDER="${frozen}")
 target_link_libraries(rushlight-runtime-tests

@@ -5,13 +5,13 @@
 using namespace rushlight;
 using namespace rushlight::tool;
 
-static HostTensor parseTensor(const std::string &spec) {
+static HostTensor parse(const std::string &spec) {
   return parseValues("", {spec}).byNumber.at(0).tensor;
 }
 
 static std::string differ(const std::string &got, const std::string &want,
                           const Tolerances &tolerances = {}) {
-  return findDifference(parseTensor(got), parseTensor(want), tolerances);
+  return findDifference(parse(got), parse(want), tolerances);
 }
 
 TEST(Comparison, FloatsMatchWithinTheirTolerance) {
@@ -33,7 +33,7 @@ TEST(Comparison, IntegersAndTypesMatchExactly) {
 
 TEST(Comparison, EveryResultNeedsAnExpectedValue) {
   Signature signature{.results = {ValueKind::Tensor, ValueKind::None, ValueKind::Scalar}};
-  Outcome outcome{signature, {}, {parseTensor("2xf32=1"), {}, parseTensor("i64=3")}};
+  Outcome outcome{signature, {}, {parse("2xf32=1"), {}, parse("i64=3")}};
   auto check = [&](const std::vector<std::string> &specs) {
     return listFailures(outcome, parseValues("", specs), {});
   };

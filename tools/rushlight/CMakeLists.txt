@@ -12,6 +12,7 @@ target_link_libraries(RushlightTool PRIVATE CLI11::CLI11 PUBLIC nlohmann_json::n
 target_compile_definitions(RushlightTool PRIVATE RUSHLIGHT_VERSION="${PROJECT_VERSION}")
 
 add_executable(rushlight Commands.cpp CompileCommand.cpp Invocation.cpp KeptValues.cpp Main.cpp)
+rushlight_compile_by_folder(rushlight)
 target_link_libraries(rushlight PRIVATE RushlightBase RushlightTool RushlightReports)
 set_target_properties(rushlight PROPERTIES INSTALL_RPATH $ORIGIN/../lib/rushlight)
 # It loads the compiler only when it has something to compile.

@@ -53,7 +53,7 @@ static bool isBareScalar(std::string_view text) {
 
 namespace {
 /// An open file, and how far the values so far have read it.
-struct Source {
+struct ValueFile {
   InputFile file;
   std::optional<std::vector<StoredTensor>> tensors;
   size_t nextTensor = 0;
@@ -79,9 +79,9 @@ private:
   bool parseMany(std::string_view spec);
   void addKeyed(const StoredTensor &stored);
   void addNext(Value value);
-  Source &open(std::string_view path);
+  ValueFile &open(std::string_view path);
 
-  std::map<std::string, Source> sources;
+  std::map<std::string, ValueFile> sources;
   /// The numbers that some `N:` names, and the values of those seen so far.
   std::set<int> reserved;
   std::map<int, Value> numbered;
@@ -89,7 +89,7 @@ private:
 };
 } // namespace
 
-HostTensor Source::takeTensor(bool restarts) {
+HostTensor ValueFile::takeTensor(bool restarts) {
   if (file.getKind() != FileKind::Npy && getTensors().size() != 1)
     file.reject("it holds {} where one is wanted", countOf(getTensors().size(), "tensor"));
   nextTensor = restarts ? 0 : nextTensor;
@@ -98,7 +98,7 @@ HostTensor Source::takeTensor(bool restarts) {
   return getTensors()[nextTensor++].load();
 }
 
-HostTensor Source::takeBytes(const HostType &type, bool restarts) {
+HostTensor ValueFile::takeBytes(const HostType &type, bool restarts) {
   nextByte = restarts ? 0 : nextByte;
   std::string_view data = file.slice(nextByte, type.getByteCount(), formatType(type));
   nextByte += data.size();
@@ -112,12 +112,12 @@ Parser::Parser(const std::vector<std::string> &specs) {
       fail(ErrorKind::Usage, "value {} is given twice", *number);
 }
 
-Source &Parser::open(std::string_view path) {
+ValueFile &Parser::open(std::string_view path) {
   if (path.empty())
     fail(ErrorKind::Usage, "the file's name is missing");
   std::string name(path);
   if (!sources.contains(name))
-    sources.emplace(name, Source{InputFile(name)});
+    sources.emplace(name, ValueFile{InputFile(name)});
   return sources.at(name);
 }
 
@@ -133,7 +133,7 @@ Value Parser::parseTyped(std::string_view spec) {
     value.form = Value::Random;
   } else if (restarts || (contents.starts_with('+') &&
                           !isBareScalar(contents.substr(0, contents.find_first_of(" ,"))))) {
-    Source &source = open(contents.substr(1));
+    ValueFile &source = open(contents.substr(1));
     value.tensor = source.file.getKind() == FileKind::Npy ? source.takeTensor(restarts)
                                                           : source.takeBytes(type, restarts);
     if (value.tensor.type != type)
@@ -179,7 +179,7 @@ void Parser::addKeyed(const StoredTensor &stored) {
 /// Handles the forms that stand for several values.
 bool Parser::parseMany(std::string_view spec) {
   if (consumePrefix(spec, "*")) {
-    for (Source &source = open(spec); source.nextTensor < source.getTensors().size();)
+    for (ValueFile &source = open(spec); source.nextTensor < source.getTensors().size();)
       addNext({.tensor = source.takeTensor(false)});
     return true;
   }

@@ -10,6 +10,7 @@ enum class FileKind {
   /// Anything else. Torch-dialect text and bytecode are among these, and their reader decides.
   Other,
   Rush,
+  Onnx,
 
   Safetensors,
   /// The index of several safetensors files is one.
@@ -23,7 +24,6 @@ enum class FileKind {
   // These are not read. They are known so that an error can say what to do with them.
   Gzip,
   LfsPointer,
-  Onnx,
   Pickle,
 };
 

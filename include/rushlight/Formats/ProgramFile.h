@@ -10,7 +10,7 @@
 
 namespace rushlight {
 
-/// Torch-dialect text or bytecode.
+/// Torch-dialect text or bytecode, or an ONNX model.
 struct Source {
   /// What diagnostics call it.
   std::string name;
@@ -87,9 +87,9 @@ struct ProgramFile {
   std::map<std::string, StoredTensor> attachments;
 };
 
-/// Reads Torch-dialect text, bytecode or a `.rush` file; `-` is standard input. Machine code is
-/// taken only from a file whose name ends in `.rush`, as no one expects any in another. Throws
-/// Error.
+/// Reads Torch-dialect text, bytecode, an ONNX model or a `.rush` file; `-` is standard input.
+/// Machine code is taken only from a file whose name ends in `.rush`, as no one expects any in
+/// another. See `onnx::needsOpening` for what follows. Throws Error.
 ProgramFile openProgram(const std::string &path);
 
 /// Whether the program needs no compiling for these options. With `runsHere`, throws Error if its

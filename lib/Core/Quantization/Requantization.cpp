@@ -9,7 +9,7 @@ using enum MapKind;
 using mlir::Value;
 
 /// Enough for zero points, scales, a bias and a residual.
-static constexpr int maxDepth = 8;
+static constexpr int maxTermDepth = 8;
 
 /// The sum, difference or product that is behind `value`, and that nothing else needs.
 static MapOp findOwnMap(Value value) {
@@ -86,6 +86,6 @@ static Value scale(TensorBuilder &builder, Value value, double factor, int depth
 }
 
 Value core::foldIntoScales(TensorBuilder &builder, Value value, double factor) {
-  return followsFromByteProduct(value, maxDepth) ? scale(builder, value, factor, maxDepth)
-                                                 : Value();
+  return followsFromByteProduct(value, maxTermDepth) ? scale(builder, value, factor, maxTermDepth)
+                                                     : Value();
 }

@@ -14,9 +14,10 @@ Type TorchBuilder::getNamedType(llvm::StringRef kind, llvm::ArrayRef<Type> conta
 }
 
 Type TorchBuilder::convert(core::TensorType type) {
-  llvm::SmallVector<int64_t> sizes = getStaticSizes(type.getSizes(), TensorType::unknownSize);
-  return TensorType::get(builder.getContext(), /*isValue=*/true, llvm::ArrayRef(sizes),
-                         getElementType(type.getDType()));
+  llvm::SmallVector<int64_t> sizes =
+      getStaticSizes(type.getSizes(), torch::TensorType::unknownSize);
+  return torch::TensorType::get(builder.getContext(), /*isValue=*/true, llvm::ArrayRef(sizes),
+                                getElementType(type.getDType()));
 }
 
 Type TorchBuilder::getElementType(DType dtype) {
@@ -58,10 +59,11 @@ Value TorchBuilder::makeConstant(mlir::Attribute value) {
 
 Type TorchBuilder::getListType(mlir::TypeRange items) {
   Type item = items.empty() ? getNamedType("int") : items.front();
-  Type tensor = TensorType::get(builder.getContext(), /*isValue=*/true, std::nullopt, Type());
+  Type tensor =
+      torch::TensorType::get(builder.getContext(), /*isValue=*/true, std::nullopt, Type());
   if (llvm::any_of(items, [](Type type) { return hasKind(type, "none"); }))
     item = getNamedType("optional", tensor);
-  return getNamedType("list", mlir::isa<TensorType>(item) ? tensor : item);
+  return getNamedType("list", mlir::isa<torch::TensorType>(item) ? tensor : item);
 }
 
 Value TorchBuilder::makeList(ValueRange items) {

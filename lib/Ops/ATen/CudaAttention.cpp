@@ -41,14 +41,14 @@ static Attention::Derivatives runBackward(const Attention &attention, const Tens
   return grads;
 }
 
-static Tensor withStridesOf(const Tensor &result, const Tensor &original) {
+static Tensor copyWithStridesOf(const Tensor &result, const Tensor &original) {
   return result.copy(getStridesOfCopy(original, MemoryFormat::Preserve));
 }
 
-static TensorTriple withStridesOf(const Attention::Derivatives &grads, const Tensor &query,
-                                  const Tensor &key, const Tensor &value) {
-  return {withStridesOf(grads.query, query), withStridesOf(grads.key, key),
-          withStridesOf(grads.value, value)};
+static TensorTriple copyWithStridesOf(const Attention::Derivatives &grads, const Tensor &query,
+                                      const Tensor &key, const Tensor &value) {
+  return {copyWithStridesOf(grads.query, query), copyWithStridesOf(grads.key, key),
+          copyWithStridesOf(grads.value, value)};
 }
 
 /// The memory-efficient kernel stores the heads of each position together.
@@ -62,9 +62,9 @@ static void requireSquareIfCausal(const Tensor &query, const Tensor &key, bool i
           "a causal mask needs as many queries as keys");
 }
 
-static auto flashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
-                           double dropout, bool isCausal, bool returnsDebugMask,
-                           const Factor &factor) {
+static auto cudaFlashAttention(const Tensor &query, const Tensor &key, const Tensor &value,
+                               double dropout, bool isCausal, bool returnsDebugMask,
+                               const Factor &factor) {
   require(!returnsDebugMask, "the debug mask is not supported");
   requireSquareIfCausal(query, key, isCausal);
   Forward forward(Attention(query, key, value, dropout, factor, true), {}, isCausal);
@@ -82,8 +82,8 @@ static TensorTriple flashBackward(const Tensor &grad, const Tensor &query, const
                                   const Factor &factor) {
   requireSquareIfCausal(query, key, isCausal);
   Attention attention(query, key, value, dropout, factor, true);
-  return withStridesOf(runBackward(attention, grad, output, logSum, {}, isCausal, seed), query, key,
-                       value);
+  return copyWithStridesOf(runBackward(attention, grad, output, logSum, {}, isCausal, seed), query,
+                           key, value);
 }
 
 static auto efficientAttention(const Tensor &query, const Tensor &key, const Tensor &value,
@@ -147,9 +147,9 @@ static TensorTriple cudnnBackward(const Tensor &grad, const Tensor &query, const
                                   SymInt /*keys*/, double dropout, bool isCausal,
                                   const Factor &factor) {
   Tensor rows = logSum.getRank() == 4 ? squeeze(logSum, {3}) : logSum;
-  return withStridesOf(runBackward(Attention(query, key, value, dropout, factor, true), grad,
-                                   output, rows, bias, isCausal, seed),
-                       query, key, value);
+  return copyWithStridesOf(runBackward(Attention(query, key, value, dropout, factor, true), grad,
+                                       output, rows, bias, isCausal, seed),
+                           query, key, value);
 }
 
 template <>
@@ -159,7 +159,7 @@ void ops::registerFamily<"CudaAttention">(OpRegistry &ops) {
           "dropout_p=0., bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) "
           "-> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, "
           "SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
-          flashAttention);
+          cudaFlashAttention);
   ops.add("aten::_scaled_dot_product_flash_attention_backward(Tensor grad_out, Tensor query, "
           "Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? cum_seq_q, Tensor? "
           "cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor? "

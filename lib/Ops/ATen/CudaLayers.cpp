@@ -11,7 +11,7 @@ static Value makeList(std::vector<Value> items) {
   return std::make_shared<std::vector<Value>>(std::move(items));
 }
 
-static Value toNumber(const Operand &number) {
+static Value toFloatValue(const Operand &number) {
   std::optional<double> known = number.getKnownFloat();
   return known ? Value(*known) : Value(RuntimeNumber{number.to(DType::F64)});
 }
@@ -29,7 +29,7 @@ static auto cudnnBatchNorm(const Tensor &input, const Tensor &weight, const Opti
                            const OptionalTensor &runningMean, const OptionalTensor &runningVar,
                            bool training, double momentum, const Operand &eps) {
   Tensors results = callWith("aten.native_batch_norm", input, weight, bias, runningMean, runningVar,
-                             SymBool(training), Value(momentum), toNumber(eps));
+                             SymBool(training), Value(momentum), toFloatValue(eps));
   return std::tuple(results[0], results[1], results[2], full({0}, 0, DType::U8));
 }
 
@@ -43,7 +43,7 @@ static TensorTriple cudnnBatchNormBackward(const Tensor &input, const Tensor &gr
   SymBool yes = true;
   Tensors grads =
       callWith("aten.native_batch_norm_backward", grad, input, weight, runningMean, runningVar,
-               savedMean, savedRstd, yes, toNumber(eps), makeList({yes, yes, yes}));
+               savedMean, savedRstd, yes, toFloatValue(eps), makeList({yes, yes, yes}));
   return {grads[0], grads[1], grads[2]};
 }
 
@@ -51,7 +51,7 @@ static TensorTriple cudnnBatchNormBackward(const Tensor &input, const Tensor &gr
 static TensorPair fusedRmsNorm(const Tensor &input, const Shape &shape,
                                const OptionalTensor &weight, const std::optional<Operand> &eps) {
   Tensor output =
-      callWith("aten.rms_norm", input, shape, weight, eps ? toNumber(*eps) : Value())[0];
+      callWith("aten.rms_norm", input, shape, weight, eps ? toFloatValue(*eps) : Value())[0];
   Axes axes = getAxisRange(input.getRank() - int64_t(shape.size()), input.getRank());
   return {output, getInverseRootMeanSquare(widenFloat(input), axes, eps)};
 }
@@ -107,8 +107,8 @@ template <bool IsBatched>
 static Tensor addProductAs(const Tensor &self, const Tensor &lhs, const Tensor &rhs, DType dtype,
                            const Operand &beta, const Operand &alpha) {
   return callWith(IsBatched ? "aten.baddbmm" : "aten.addmm", self.to(dtype),
-                  asFactor(lhs, rhs, dtype), asFactor(rhs, lhs, dtype), toNumber(beta),
-                  toNumber(alpha))[0];
+                  asFactor(lhs, rhs, dtype), asFactor(rhs, lhs, dtype), toFloatValue(beta),
+                  toFloatValue(alpha))[0];
 }
 
 /// Cuts rows into `count` parts that each have the sizes of `state`, in the compute type.

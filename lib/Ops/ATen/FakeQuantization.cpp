@@ -1,4 +1,5 @@
 /// Rounding to the values that a quantised tensor could hold, as in quantisation-aware training.
+#include "Elementary.h"
 #include "QuantizedTensor.h"
 
 using namespace rushlight;
@@ -17,8 +18,6 @@ static Tensor checkZeroPoints(const Tensor &zeros, SymInt least, SymInt greatest
       zeros, (zeros >= least) & (zeros <= greatest),
       makeMessage("the range is from {} to {}, so the zero point cannot be {}", least, greatest));
 }
-
-static Tensor roundEven(const Tensor &x) { return apply(MapKind::RoundEven, {x}); }
 
 static TensorPair roundTensor(const Tensor &self, const Operand &scale, const Operand &zero,
                               SymInt least, SymInt greatest) {

@@ -13,7 +13,7 @@ using std::numbers::pi;
 static constexpr std::array bernoulliNumbers = {1. / 6,  -1. / 30,     1. / 42, -1. / 30,
                                                 5. / 66, -691. / 2730, 7. / 6,  -3617. / 510};
 /// From here on, the asymptotic series with those numbers reach the precision of f64.
-static constexpr int largeArgument = 10;
+static constexpr int asymptoticArgument = 10;
 
 /// The sum of `B(n) / divisor(n) * x^(2 - n)` over the even n.
 static Tensor sumBernoulliTerms(const Tensor &inverse, double (*divisor)(double)) {
@@ -38,10 +38,10 @@ static Tensor logGammaNearTwo(const Tensor &t) {
 }
 
 Tensor ops::logGamma(const Tensor &x) {
-  Tensor isReflected = x < -0.5, y = where(isReflected, -x, x), isLarge = y >= largeArgument;
+  Tensor isReflected = x < -0.5, y = where(isReflected, -x, x), isLarge = y >= asymptoticArgument;
   Tensor whole = roundEven(y), t = y - whole, isLow = whole < 2;
   Tensor factors = where(whole < 1, abs(y) * (1 + y), where(isLow, y, 1));
-  for (int step = 2; step < largeArgument; ++step)
+  for (int step = 2; step < asymptoticArgument; ++step)
     factors = where(whole > step, factors * (t + step), factors);
   Tensor logarithm = log(where(isLarge, y, factors)), inverse = 1 / y;
   Tensor stirling = (y - 0.5) * (logarithm - 1) + (std::log(2 * pi) - 1) / 2 +
@@ -69,9 +69,9 @@ static Tensor multivariateLogGamma(const Tensor &self, int64_t dimension) {
 
 static Tensor digamma(const Tensor &x) {
   Tensor y = where(x < 0, 1 - x, x), steps = 1 / y;
-  for (int step = 1; step < largeArgument; ++step)
+  for (int step = 1; step < asymptoticArgument; ++step)
     steps = steps + 1 / (y + step);
-  Tensor far = y + largeArgument, inverse = 1 / far;
+  Tensor far = y + asymptoticArgument, inverse = 1 / far;
   Tensor series = 0.5 + inverse * sumBernoulliTerms(inverse, [](double n) { return n; });
   Tensor result = log(far) - inverse * series - steps, angle = getReducedAngle(x);
   return where(x < 0, where(equal(angle, 0), notANumber, result - pi / map(MapKind::Tan, {angle})),
@@ -83,8 +83,8 @@ using Power = std::function<Tensor(const Tensor &base)>;
 
 /// The sum of `(q + k)^-s` over all k from 0, for a positive `q`, by Euler and Maclaurin's formula.
 static Tensor sumPowers(const Tensor &s, const Tensor &q, const Power &power) {
-  Tensor bases = unsqueeze(q, 0) + getIndexAlong(concat({largeArgument}, q.getSizes()), 0);
-  Tensor far = q + largeArgument, inverse = 1 / far, corrections = full({}, 0, DType::F64);
+  Tensor bases = unsqueeze(q, 0) + getIndexAlong(concat({asymptoticArgument}, q.getSizes()), 0);
+  Tensor far = q + asymptoticArgument, inverse = 1 / far, corrections = full({}, 0, DType::F64);
   for (int k = bernoulliNumbers.size(); k > 0; --k)
     corrections = (corrections * (s + (2 * k - 1)) * (s + 2 * k) * inverse * inverse +
                    bernoulliNumbers[k - 1]) *
@@ -112,10 +112,10 @@ static Tensor zeta(const Tensor &s, const Tensor &q) {
 }
 
 static Tensor trigamma(const Tensor &x) {
-  Tensor y = where(x < 0, 1 - x, x), inverse = 1 / (y + largeArgument);
+  Tensor y = where(x < 0, 1 - x, x), inverse = 1 / (y + asymptoticArgument);
   Tensor series = 0.5 + inverse * sumBernoulliTerms(inverse, [](double) { return 1.0; });
   Tensor result = inverse * (1 + inverse * series);
-  for (int step = largeArgument - 1; step >= 0; --step)
+  for (int step = asymptoticArgument - 1; step >= 0; --step)
     result = result + 1 / ((y + step) * (y + step));
   return where(equal(x, 0), infinity,
                where(x < 0, pow(pi / sin(getReducedAngle(x)), 2) - result, result));

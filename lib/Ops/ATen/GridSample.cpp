@@ -4,7 +4,7 @@
 using namespace rushlight;
 using namespace rushlight::ops;
 
-enum class Method : uint8_t { Linear, Nearest, Cubic };
+enum class Sampling : uint8_t { Linear, Nearest, Cubic };
 enum class Outside : uint8_t { Zeros, Border, Reflection };
 
 namespace {
@@ -27,13 +27,13 @@ struct Ruler {
   }
 
   /// The pixels around `x`, and their weights. `taps` numbers them.
-  TensorPair getTaps(Method method, Tensor x, const Tensor &taps) const {
-    if (method == Method::Cubic) {
+  TensorPair getTaps(Sampling method, Tensor x, const Tensor &taps) const {
+    if (method == Sampling::Cubic) {
       Tensor pixels = floor(x) - 1 + taps;
       return {bringInside(pixels), getCubicWeight(x - pixels, -0.75)};
     }
     x = bringInside(x);
-    if (method == Method::Nearest)
+    if (method == Sampling::Nearest)
       return {apply(MapKind::RoundEven, {x}), full({}, 1, x.getDType())};
     Tensor pixels = floor(x) + taps;
     return {pixels, 1 - abs(x - pixels)};
@@ -55,10 +55,10 @@ struct Ruler {
   }
 
   /// The derivatives of the weights that `getTaps` gives, by the coordinate that `x` was made of.
-  Tensor getSlopes(Method method, const Tensor &x, const Tensor &taps) const {
+  Tensor getSlopes(Sampling method, const Tensor &x, const Tensor &taps) const {
     Tensor stretch = Tensor::fromInteger(length - alignsCorners, x.getDType()) / 2;
-    if (method != Method::Cubic)
-      return (method == Method::Linear ? 2 * taps - 1 : taps * 0) * getSlopeInside(x) * stretch;
+    if (method != Sampling::Cubic)
+      return (method == Sampling::Linear ? 2 * taps - 1 : taps * 0) * getSlopeInside(x) * stretch;
     constexpr double a = -0.75;
     Tensor distance = abs(x - (floor(x) - 1 + taps)), isNear = (taps > 0) & (taps < 3);
     Tensor slopes = where(isNear, (3 * (a + 2) * distance - 2 * (a + 3)) * distance,
@@ -93,8 +93,8 @@ static Tensor checkGrid(const Tensor &input, const Tensor &given, int64_t method
   return widenFloat(matchSizes(given, concat(points, {dims}), "the grid"));
 }
 
-static SymInt countTaps(Method method) {
-  return method == Method::Cubic ? 4 : method == Method::Linear ? 2 : 1;
+static SymInt countTaps(Sampling method) {
+  return method == Sampling::Cubic ? 4 : method == Sampling::Linear ? 2 : 1;
 }
 
 static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t method, int64_t outside,
@@ -102,7 +102,7 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
   Tensor grid = checkGrid(input, given, method, outside);
   int64_t dims = input.getRank() - 2;
   Shape points = getSizeRange(grid, 0, dims + 1);
-  SymInt tapCount = countTaps(Method(method));
+  SymInt tapCount = countTaps(Sampling(method));
   SymInt tapsPerImage = product(concat(getSizeRange(grid, 1, dims + 1), Shape(dims, tapCount)));
   bool channelsLast = isStoredChannelsLast(input);
   Tensor image = moveAxis(input, 1, -1);
@@ -125,7 +125,7 @@ static Tensor gridSample(const Tensor &input, const Tensor &given, int64_t metho
     require(ruler.length > 0, "{} has no pixels to sample", input);
     Tensor x = ruler.toPixels(select(grid, -1, dims - 1 - axis));
     auto [pixels, shares] =
-        ruler.getTaps(Method(method), arrange(reshape(x, single)),
+        ruler.getTaps(Sampling(method), arrange(reshape(x, single)),
                       arrange(getIndexAlong(sizes, dims + 2 + axis).to(x.getDType())));
     Tensor fits = (pixels >= 0) & (pixels <= ruler.length - 1);
     indices.push_back(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1));
@@ -144,7 +144,7 @@ static TensorPair gridSampleBackward(const Tensor &grad, const Tensor &input, co
   Tensor grid = checkGrid(input, given, method, outside);
   int64_t dims = input.getRank() - 2;
   Shape points = getSizeRange(grid, 0, dims + 1), single = concat(points, Shape(dims, 1));
-  Shape sizes = concat(points, Shape(dims, countTaps(Method(method))));
+  Shape sizes = concat(points, Shape(dims, countTaps(Sampling(method))));
   std::vector<Tensor> indices{getIndexAlong(sizes, 0)};
   // The weight of each tap, and then its derivative by each coordinate.
   std::vector<Tensor> weights(dims + 1, full({}, 1, grid.getDType()));
@@ -154,13 +154,13 @@ static TensorPair gridSampleBackward(const Tensor &grad, const Tensor &input, co
     require(ruler.length > 0, "{} has no pixels to sample", input);
     Tensor x = reshape(ruler.toPixels(select(grid, -1, dims - 1 - axis)), single);
     Tensor taps = getIndexAlong(sizes, dims + 1 + axis).to(x.getDType());
-    auto [pixels, shares] = ruler.getTaps(Method(method), x, taps);
+    auto [pixels, shares] = ruler.getTaps(Sampling(method), x, taps);
     Tensor fits = (pixels >= 0) & (pixels <= ruler.length - 1);
     indices.push_back(minimum(where(fits, pixels, 0).to(DType::I64), ruler.length - 1));
     isInside = isInside & fits;
     for (int64_t kind = 0; kind <= dims; ++kind)
-      weights[kind] =
-          weights[kind] * (kind == dims - axis ? ruler.getSlopes(Method(method), x, taps) : shares);
+      weights[kind] = weights[kind] *
+                      (kind == dims - axis ? ruler.getSlopes(Sampling(method), x, taps) : shares);
   }
   Tensor image = widen(moveAxis(input, 1, -1));
   Tensor g =

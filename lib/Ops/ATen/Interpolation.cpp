@@ -37,7 +37,7 @@ struct Resize {
 
 using Method = Taps (*)(const Resize &);
 
-static Taps nearest(const Resize &axis) {
+static Taps nearestTaps(const Resize &axis) {
   Tensor indices = (axis.getIndices() * axis.getStep()).to(DType::I64);
   Tensor own = getResultIndices(axis.to);
   indices = where(Operand(axis.hasShortcuts && eq(axis.to, axis.from)), own, indices);
@@ -47,7 +47,7 @@ static Taps nearest(const Resize &axis) {
 
 static Taps nearestExact(const Resize &axis) { return {axis.getCenters().to(DType::I64)}; }
 
-static Taps linear(const Resize &axis) {
+static Taps linearTaps(const Resize &axis) {
   Operand isCopy = eq(axis.from, axis.to);
   Tensor source = where(isCopy, axis.getIndices(), maximum(axis.getSources(), 0));
   Tensor first = minimum(floor(source), axis.from - 1), fraction = minimum(source - first, 1);
@@ -55,7 +55,7 @@ static Taps linear(const Resize &axis) {
   return {first.to(DType::I64) + (isSecond & ~isCopy), where(isSecond, fraction, 1 - fraction)};
 }
 
-static Taps cubic(const Resize &axis) {
+static Taps cubicTaps(const Resize &axis) {
   Tensor source = axis.getSources(), offsets = iota(4) - 1;
   Tensor first = minimum(floor(source), axis.from - 1), fraction = minimum(source - first, 1);
   return {first.to(DType::I64) + offsets, getCubicWeight(fraction - offsets, -0.75)};
@@ -167,7 +167,7 @@ static Tensor resize(Method method, const Tensor &self, const Shape &sizes,
   if (self.getRank() >= 4 && isContiguous(self, self.getRank() == 4 ? MemoryFormat::ChannelsLast
                                                                     : MemoryFormat::ChannelsLast3D))
     hasShortcuts = hasShortcuts || self.getSize(1) > 3;
-  if (self.getDType() == DType::U8 && sizes.size() == 2 && method != nearest &&
+  if (self.getDType() == DType::U8 && sizes.size() == 2 && method != nearestTaps &&
       method != nearestExact)
     return resizeBytes(
         self, getTaps(method, self.getSizes(), sizes, scales, alignsCorners, DType::F64, false));
@@ -180,14 +180,14 @@ static Tensor resize(Method method, const Tensor &self, const Shape &sizes,
 
 static Method findMethod(const std::string &mode, int64_t dims) {
   if (mode == "nearest" || mode == "nearest-exact")
-    return mode == "nearest" ? nearest : nearestExact;
+    return mode == "nearest" ? nearestTaps : nearestExact;
   if (mode == "bicubic" && dims == 2)
-    return cubic;
+    return cubicTaps;
   require(mode == (dims == 1   ? "linear"
                    : dims == 2 ? "bilinear"
                                : "trilinear"),
           "there is no mode '{}' for {} dimensions", mode, dims);
-  return linear;
+  return linearTaps;
 }
 
 /// By default it keeps the given scales, as Python's `interpolate` and torch-mlir do. TorchScript's
@@ -256,13 +256,13 @@ void ops::registerFamily<"Interpolation">(OpRegistry &ops) {
           interpolate);
   ops.add(
       "aten::upsample_nearest1d(Tensor self, SymInt[1] output_size, float? scales=None) -> Tensor",
-      Blocky<nearest, Scale>::forward);
+      Blocky<nearestTaps, Scale>::forward);
   ops.add("aten::upsample_nearest1d.vec(Tensor input, SymInt[]? output_size, float[]? "
           "scale_factors) -> Tensor",
-          Blocky<nearest, Scale>::fromFactors);
+          Blocky<nearestTaps, Scale>::fromFactors);
   ops.add("aten::upsample_nearest1d_backward(Tensor grad_output, SymInt[1] output_size, SymInt[3] "
           "input_size, float? scales=None) -> Tensor",
-          Blocky<nearest, Scale>::backward);
+          Blocky<nearestTaps, Scale>::backward);
   ops.add("aten::_upsample_nearest_exact1d(Tensor self, SymInt[1] output_size, float? scales=None) "
           "-> Tensor",
           Blocky<nearestExact, Scale>::forward);
@@ -274,13 +274,13 @@ void ops::registerFamily<"Interpolation">(OpRegistry &ops) {
           Blocky<nearestExact, Scale>::backward);
   ops.add("aten::upsample_nearest2d(Tensor self, SymInt[2] output_size, float? scales_h=None, "
           "float? scales_w=None) -> Tensor",
-          Blocky<nearest, Scale, Scale>::forward);
+          Blocky<nearestTaps, Scale, Scale>::forward);
   ops.add("aten::upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? "
           "scale_factors) -> Tensor",
-          Blocky<nearest, Scale, Scale>::fromFactors);
+          Blocky<nearestTaps, Scale, Scale>::fromFactors);
   ops.add("aten::upsample_nearest2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] "
           "input_size, float? scales_h=None, float? scales_w=None) -> Tensor",
-          Blocky<nearest, Scale, Scale>::backward);
+          Blocky<nearestTaps, Scale, Scale>::backward);
   ops.add("aten::_upsample_nearest_exact2d(Tensor self, SymInt[2] output_size, float? "
           "scales_h=None, float? scales_w=None) -> Tensor",
           Blocky<nearestExact, Scale, Scale>::forward);
@@ -292,13 +292,13 @@ void ops::registerFamily<"Interpolation">(OpRegistry &ops) {
           Blocky<nearestExact, Scale, Scale>::backward);
   ops.add("aten::upsample_nearest3d(Tensor self, SymInt[3] output_size, float? scales_d=None, "
           "float? scales_h=None, float? scales_w=None) -> Tensor",
-          Blocky<nearest, Scale, Scale, Scale>::forward);
+          Blocky<nearestTaps, Scale, Scale, Scale>::forward);
   ops.add("aten::upsample_nearest3d.vec(Tensor input, SymInt[]? output_size, float[]? "
           "scale_factors) -> Tensor",
-          Blocky<nearest, Scale, Scale, Scale>::fromFactors);
+          Blocky<nearestTaps, Scale, Scale, Scale>::fromFactors);
   ops.add("aten::upsample_nearest3d_backward(Tensor grad_output, SymInt[3] output_size, SymInt[5] "
           "input_size, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor",
-          Blocky<nearest, Scale, Scale, Scale>::backward);
+          Blocky<nearestTaps, Scale, Scale, Scale>::backward);
   ops.add("aten::_upsample_nearest_exact3d(Tensor self, SymInt[3] output_size, float? "
           "scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor",
           Blocky<nearestExact, Scale, Scale, Scale>::forward);
@@ -312,41 +312,41 @@ void ops::registerFamily<"Interpolation">(OpRegistry &ops) {
 
   ops.add("aten::upsample_linear1d(Tensor self, SymInt[1] output_size, bool align_corners, float? "
           "scales=None) -> Tensor",
-          Smooth<linear, Scale>::forward);
+          Smooth<linearTaps, Scale>::forward);
   ops.add("aten::upsample_linear1d.vec(Tensor input, SymInt[]? output_size, bool align_corners, "
           "float[]? scale_factors) -> Tensor",
-          Smooth<linear, Scale>::fromFactors);
+          Smooth<linearTaps, Scale>::fromFactors);
   ops.add("aten::upsample_linear1d_backward(Tensor grad_output, SymInt[1] output_size, SymInt[3] "
           "input_size, bool align_corners, float? scales=None) -> Tensor",
-          Smooth<linear, Scale>::backward);
+          Smooth<linearTaps, Scale>::backward);
   ops.add("aten::upsample_bilinear2d(Tensor self, SymInt[2] output_size, bool align_corners, "
           "float? scales_h=None, float? scales_w=None) -> Tensor",
-          Smooth<linear, Scale, Scale>::forward);
+          Smooth<linearTaps, Scale, Scale>::forward);
   ops.add("aten::upsample_bilinear2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, "
           "float[]? scale_factors) -> Tensor",
-          Smooth<linear, Scale, Scale>::fromFactors);
+          Smooth<linearTaps, Scale, Scale>::fromFactors);
   ops.add("aten::upsample_bilinear2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] "
           "input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor",
-          Smooth<linear, Scale, Scale>::backward);
+          Smooth<linearTaps, Scale, Scale>::backward);
   ops.add("aten::upsample_trilinear3d(Tensor self, SymInt[3] output_size, bool align_corners, "
           "float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor",
-          Smooth<linear, Scale, Scale, Scale>::forward);
+          Smooth<linearTaps, Scale, Scale, Scale>::forward);
   ops.add("aten::upsample_trilinear3d.vec(Tensor input, SymInt[]? output_size, bool align_corners, "
           "float[]? scale_factors) -> Tensor",
-          Smooth<linear, Scale, Scale, Scale>::fromFactors);
+          Smooth<linearTaps, Scale, Scale, Scale>::fromFactors);
   ops.add("aten::upsample_trilinear3d_backward(Tensor grad_output, SymInt[3] output_size, "
           "SymInt[5] input_size, bool align_corners, float? scales_d=None, float? scales_h=None, "
           "float? scales_w=None) -> Tensor",
-          Smooth<linear, Scale, Scale, Scale>::backward);
+          Smooth<linearTaps, Scale, Scale, Scale>::backward);
   ops.add("aten::upsample_bicubic2d(Tensor self, SymInt[2] output_size, bool align_corners, float? "
           "scales_h=None, float? scales_w=None) -> Tensor",
-          Smooth<cubic, Scale, Scale>::forward);
+          Smooth<cubicTaps, Scale, Scale>::forward);
   ops.add("aten::upsample_bicubic2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, "
           "float[]? scale_factors) -> Tensor",
-          Smooth<cubic, Scale, Scale>::fromFactors);
+          Smooth<cubicTaps, Scale, Scale>::fromFactors);
   ops.add("aten::upsample_bicubic2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] "
           "input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor",
-          Smooth<cubic, Scale, Scale>::backward);
+          Smooth<cubicTaps, Scale, Scale>::backward);
   ops.add("aten::_upsample_bilinear2d_aa(Tensor self, SymInt[2] output_size, bool align_corners, "
           "float? scales_h=None, float? scales_w=None) -> Tensor",
           Smooth<antialiased<1>, Scale, Scale>::forward);

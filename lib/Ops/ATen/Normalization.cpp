@@ -70,8 +70,8 @@ static Tensor rmsNorm(const Tensor &input, const Shape &shape, const OptionalTen
 
 namespace {
 /// How the channels of an image [batch, channels, spatial...] form groups.
-struct Groups {
-  Groups(const Tensor &image, SymInt count)
+struct ChannelGroups {
+  ChannelGroups(const Tensor &image, SymInt count)
       : count(count), batch(image.getSize(0)), channels(image.getSize(1)), rank(image.getRank()) {
     require(count > 0 && eq(floorMod(channels, count), 0), "{} channels do not form {} groups",
             channels, count);
@@ -115,7 +115,7 @@ struct Groups {
 /// image need not know of groups.
 static TensorTriple normalizeGroups(const Tensor &input, SymInt count, const OptionalTensor &weight,
                                     const OptionalTensor &bias, const Operand &eps) {
-  Groups groups(input, count);
+  ChannelGroups groups(input, count);
   Tensor x = widenFloat(input);
   Moments moments = groups.measure(x);
   Tensor rstd = rsqrt(moments.variance + eps);
@@ -153,7 +153,7 @@ static Gradients groupNormBackward(const Tensor &grad, const Tensor &input, cons
   Shape sizes = isImage ? input.getSizes() : Shape{batch, channels, area};
   Tensor x = reshape(widenFloat(input), sizes);
   Tensor g = reshape(matchSizes(grad, input.getSizes(), "the gradient"), sizes).to(x.getDType());
-  Groups groups(x, count);
+  ChannelGroups groups(x, count);
   auto accept = [&](const Tensor &saved) {
     return matchSizes(saved, {batch, count}, "the statistics").to(x.getDType());
   };

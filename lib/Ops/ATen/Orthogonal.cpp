@@ -6,7 +6,7 @@ using namespace rushlight;
 using namespace rushlight::ops;
 
 /// `(I - factor * v * v^H) * matrices`.
-static Tensor reflect(const Tensor &matrices, const Tensor &v, const Tensor &factor) {
+static Tensor applyReflection(const Tensor &matrices, const Tensor &v, const Tensor &factor) {
   return matrices - v * (factor * sum(conjugate(v) * matrices, matrices.getAxes({-2}), KeepDim));
 }
 
@@ -29,7 +29,7 @@ static Reflectors factorizePanel(const Tensor &matrices, SymInt steps) {
     Tensor image = where(isDone, real, -copySign(hypotenuse(abs(head), rest), real));
     Tensor factor = where(isDone, 0, (image - head) / image);
     Tensor v = completeVectors(where(isDone, tail, tail / (head - image)), k);
-    Tensor reflected = where((i >= k) & (j > k), reflect(a, v, conjugate(factor)), a);
+    Tensor reflected = where((i >= k) & (j > k), applyReflection(a, v, conjugate(factor)), a);
     return {transposeMatrices(where((i >= k) & equal(j, k), where(i > k, v, image), reflected)),
             where(equal(iota(steps), k), factor, carried[1])};
   };
@@ -73,8 +73,8 @@ Tensor Reflectors::apply(const Tensor &matrices, bool isAdjoint) const {
     return runLoop(steps, {matrices}, [&](SymInt trip, const Tensors &carried) -> Tensors {
       SymInt k = isAdjoint ? trip : steps - 1 - trip;
       Tensor factor = unsqueeze(slice(factors, -1, k, 1), -1);
-      return {reflect(carried[0], completeVectors(slice(vectors, -1, k, 1), k),
-                      isAdjoint ? conjugate(factor) : factor)};
+      return {applyReflection(carried[0], completeVectors(slice(vectors, -1, k, 1), k),
+                              isAdjoint ? conjugate(factor) : factor)};
     })[0];
   auto step = [&](Span own, const Tensors &carried) -> Tensors {
     Span below = Span::between(own.first, vectors.getSize(-2));

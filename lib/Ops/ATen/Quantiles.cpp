@@ -28,7 +28,8 @@ static Tensor medianOfAllNumbers(const Tensor &self) {
 }
 
 /// The values at `ranks`, which need not be whole, of sorted rows.
-static Tensor interpolate(const Tensor &sorted, const Tensor &ranks, const std::string &method) {
+static Tensor interpolateRanks(const Tensor &sorted, const Tensor &ranks,
+                               const std::string &method) {
   auto take = [&](const Tensor &whole) {
     return takeElements(sorted, clamp(whole.to(DType::I64), 0, sorted.getSize(-1) - 1));
   };
@@ -55,7 +56,7 @@ static Tensor quantile(const Tensor &self, const Operand &given, std::optional<i
   q = guardAll(q, (q >= 0) & (q <= 1), makeMessage("{} quantiles do not lie between 0 and 1"));
   SymInt length = rows.getSize(-1);
   Tensor sorted = takeElements(rows, argsort(rows, false, length));
-  Tensor values = interpolate(sorted, q * findLastNumber(rows).to(dtype), method);
+  Tensor values = interpolateRanks(sorted, q * findLastNumber(rows).to(dtype), method);
   if (!SkipsNaN)
     values = where(isNaN(slice(sorted, -1, length - 1, 1)), notANumber, values);
   Shape sizes = getSizeRange(rows, 0, rows.getRank() - 1);

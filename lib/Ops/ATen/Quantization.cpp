@@ -1,12 +1,11 @@
 /// The `quantized_decomposed` ops, which keep quantized values in plain integer tensors. They
 /// differ in the order of their roundings, and each follows its own.
 #include "BlockDecoding.h"
+#include "Elementary.h"
 #include "QuantizedTensor.h"
 
 using namespace rushlight;
 using namespace rushlight::ops;
-
-static Tensor roundEven(const Tensor &x) { return apply(MapKind::RoundEven, {x}); }
 
 static Tensor saturate(const Tensor &x, const Operand &least, const Operand &greatest,
                        DType dtype) {

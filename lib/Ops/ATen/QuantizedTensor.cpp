@@ -92,13 +92,13 @@ static Value quantize(const Tensor &self, const Tensor &scale, const Tensor &zer
               zero);
 }
 
-static Value quantizeTensor(const Tensor &self, const Operand &scale, const Operand &zero,
-                            CodeType type) {
+static Value makeQuantized(const Tensor &self, const Operand &scale, const Operand &zero,
+                           CodeType type) {
   return quantize(self, getOnlyElement(scale), getOnlyElement(zero), type.dtype);
 }
 
-static Value quantizeChannels(const Tensor &self, const Tensor &scales, const Tensor &zeros,
-                              int64_t dim, CodeType type) {
+static Value makeQuantizedByChannels(const Tensor &self, const Tensor &scales, const Tensor &zeros,
+                                     int64_t dim, CodeType type) {
   return quantize(self, alongAxis(scales, self, dim), alongAxis(zeros, self, dim), type.dtype);
 }
 
@@ -123,8 +123,8 @@ static Value packLinear(const QuantizedTensor &weight, const OptionalTensor &bia
 }
 
 template <bool HasRelu>
-static Value linear(const QuantizedTensor &input, const LinearParameters &parameters,
-                    const Operand &scale, const Operand &zero) {
+static Value quantizedLinear(const QuantizedTensor &input, const LinearParameters &parameters,
+                             const Operand &scale, const Operand &zero) {
   Tensor result = callOp("aten.linear",
                          {dequantize(input), parameters.weight, binding::toValue(parameters.bias)});
   return quantize(HasRelu ? maximum(result, 0) : result, scale, zero, input.codes.getDType());
@@ -180,13 +180,13 @@ void ops::registerFamily<"QuantizedTensor">(OpRegistry &ops) {
           wrapChannels);
   ops.add("aten::quantize_per_tensor(Tensor self, float scale, int zero_point, ScalarType dtype) "
           "-> Tensor",
-          quantizeTensor);
+          makeQuantized);
   ops.add("aten::quantize_per_tensor.tensor_qparams(Tensor self, Tensor scale, Tensor zero_point, "
           "ScalarType dtype) -> Tensor",
-          quantizeTensor);
+          makeQuantized);
   ops.add("aten::quantize_per_channel(Tensor self, Tensor scales, Tensor zero_points, int axis, "
           "ScalarType dtype) -> Tensor",
-          quantizeChannels);
+          makeQuantizedByChannels);
   ops.add("aten::dequantize.self(Tensor self) -> Tensor", dequantize);
   ops.add("aten::dequantize.tensor(Tensor qtensor) -> Tensor", dequantize);
   ops.add("aten::int_repr(Tensor self) -> Tensor",
@@ -200,9 +200,9 @@ void ops::registerFamily<"QuantizedTensor">(OpRegistry &ops) {
           packLinear);
   ops.add("quantized::linear(Tensor X, __torch__.torch.classes.quantized.LinearPackedParamsBase "
           "W_prepack, float Y_scale_i, int Y_zero_point_i) -> Tensor Y",
-          linear<false>);
+          quantizedLinear<false>);
   ops.add(
       "quantized::linear_relu(Tensor X, __torch__.torch.classes.quantized.LinearPackedParamsBase "
       "W_prepack, float Y_scale_i, int Y_zero_point_i) -> Tensor Y",
-      linear<true>);
+      quantizedLinear<true>);
 }

@@ -82,7 +82,7 @@ static Tensors lstmCell(const Tensor &input, const Tensor &hidden, const Tensors
 
 namespace {
 /// One direction of one layer.
-struct Layer {
+struct RecurrentLayer {
   Tensors step(const Tensor &projected, const Tensors &states) const {
     Tensors next = cell(projected, project(states[0], hiddenWeight, hiddenBias), states);
     DType dtype = hiddenWeight.getDType();
@@ -137,7 +137,7 @@ static Tensors runLayers(Cell cell, const Tensor &input, const Tensors &initial,
     auto pick = [&](bool exists, int64_t place) {
       return exists ? OptionalTensor(own[place]) : std::nullopt;
     };
-    Layer layer{
+    RecurrentLayer layer{
         cell,  own[0], own[1], pick(hasBiases, 2), pick(hasBiases, 3), pick(projects, plain),
         isLive};
     Tensors states;
@@ -226,7 +226,7 @@ static auto lstmLayer(const Tensor &input, const Tensor &inputWeight, const Tens
   require(mode == lstmMode && batchSizes.empty(), "expected an LSTM whose input is not packed");
   require(!train, "the workspace for training is not supported");
   requireRank(input, 3, "the input");
-  Layer layer{lstmCell, inputWeight, hiddenWeight};
+  RecurrentLayer layer{lstmCell, inputWeight, hiddenWeight};
   if (hasBiases)
     layer = {lstmCell, inputWeight, hiddenWeight, inputBias, hiddenBias};
   Tensors states;
@@ -245,7 +245,7 @@ template <Cell How>
 static Tensor oneStep(const Tensor &input, const Tensor &state, const Tensor &inputWeight,
                       const Tensor &hiddenWeight, const OptionalTensor &inputBias,
                       const OptionalTensor &hiddenBias) {
-  Layer layer{How, inputWeight, hiddenWeight, inputBias, hiddenBias};
+  RecurrentLayer layer{How, inputWeight, hiddenWeight, inputBias, hiddenBias};
   return layer.step(project(input, inputWeight, inputBias), {state})[0];
 }
 
@@ -253,7 +253,7 @@ static TensorPair lstmStep(const Tensor &input, const Tensors &states, const Ten
                            const Tensor &hiddenWeight, const OptionalTensor &inputBias,
                            const OptionalTensor &hiddenBias) {
   require(states.size() == 2, "expected two states");
-  Layer layer{lstmCell, inputWeight, hiddenWeight, inputBias, hiddenBias};
+  RecurrentLayer layer{lstmCell, inputWeight, hiddenWeight, inputBias, hiddenBias};
   Tensors next = layer.step(project(input, inputWeight, inputBias), states);
   return {next[0], next[1]};
 }

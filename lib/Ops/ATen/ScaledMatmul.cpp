@@ -14,9 +14,9 @@ enum class Recipe : uint8_t { Tensor, Row, Block1x16, Block1x32, Block1x128, Blo
 
 namespace {
 /// An operand as [rows, depth], and so transposed if it is the right one.
-class Factor {
+class StoredFactor {
 public:
-  explicit Factor(const Tensor &stored) {
+  explicit StoredFactor(const Tensor &stored) {
     DType dtype = stored.getDType();
     require(isMinifloat(dtype) && dtype != DType::F8E8M0FNU,
             "expected a matrix of 8-bit or 4-bit floats, got {}", stored);
@@ -44,7 +44,7 @@ public:
 
   /// The product with the transpose of `other`. Scales that do not change along the depth come
   /// last.
-  Tensor multiply(const Factor &other) const {
+  Tensor multiply(const StoredFactor &other) const {
     require(!isDoubled && !other.isDoubled, "4-bit floats need a scale for each block");
     Tensor sums = multiplyMatrices(values, transpose(other.values, 0, 1));
     if (rowScales)
@@ -77,7 +77,8 @@ static Tensor unswizzle(const Tensor &scales, SymInt rows, SymInt blocks) {
                blocks);
 }
 
-static void applyScales(Factor &factor, const Tensor &scales, Recipe recipe, bool isSwizzled) {
+static void applyScales(StoredFactor &factor, const Tensor &scales, Recipe recipe,
+                        bool isSwizzled) {
   require(scales.getDType() == DType::F32 || (recipe > Recipe::Row && isFloat8(scales.getDType())),
           "expected scales of dtype f32, or 8-bit floats for blocks, got {}", scales);
   SymInt rows = factor.getRows();
@@ -90,10 +91,10 @@ static void applyScales(Factor &factor, const Tensor &scales, Recipe recipe, boo
                      recipe == Recipe::Block128x128 ? 128 : 1, size);
 }
 
-static std::pair<Factor, Factor> makeFactors(const Tensor &lhs, const Tensor &rhs) {
+static std::pair<StoredFactor, StoredFactor> makeFactors(const Tensor &lhs, const Tensor &rhs) {
   requireRank(lhs, 2, "the left operand");
   requireRank(rhs, 2, "the right operand");
-  return {Factor(lhs), Factor(transpose(rhs, 0, 1))};
+  return {StoredFactor(lhs), StoredFactor(transpose(rhs, 0, 1))};
 }
 
 static Tensor addBias(const Tensor &sums, const OptionalTensor &bias) {
@@ -102,7 +103,7 @@ static Tensor addBias(const Tensor &sums, const OptionalTensor &bias) {
 }
 
 /// The first form of the op leaves the recipe to the dtype and the sizes of the scales.
-static void applyImpliedScales(Factor &factor, const Tensor &scales) {
+static void applyImpliedScales(StoredFactor &factor, const Tensor &scales) {
   if (isFloat8(scales.getDType()))
     return applyScales(
         factor, scales,
@@ -131,7 +132,7 @@ static Tensor scaledProduct(const Tensor &lhs, const Tensor &rhs, const Tensor &
   return result.to(dtype.value_or(lhs.getDType()));
 }
 
-static void applyListedScales(Factor &factor, const std::vector<Tensor> &scales,
+static void applyListedScales(StoredFactor &factor, const std::vector<Tensor> &scales,
                               const Axes &recipes, const Axes &swizzles) {
   require(!scales.empty() && scales.size() == recipes.size(), "expected one recipe for each scale");
   for (size_t level = 0; level < scales.size(); ++level) {

@@ -19,7 +19,7 @@ static Tensor onFloats(const Operands &...operands) {
 template <auto Function>
 static constexpr auto unary = onFloats<Function, Operand>;
 template <auto Function>
-static constexpr auto binary = onFloats<Function, Operand, Operand>;
+static constexpr auto ofTwoFloats = onFloats<Function, Operand, Operand>;
 
 /// The same for a function that has a meaning for complex operands too.
 template <auto Real, auto Complex, typename... Operands>
@@ -103,18 +103,24 @@ void ops::registerFamily<"Special">(OpRegistry &ops) {
   ops.addPointwise("aten::sinc(Tensor self) -> Tensor", onAnyNumbers<sinc, sinc, Operand>);
   ops.addPointwise("aten::logit(Tensor self, float? eps=None) -> Tensor", logit);
   ops.addPointwise("aten::signbit(Tensor self) -> Tensor", signBit);
-  ops.addPointwise("aten::copysign.Tensor(Tensor self, Tensor other) -> Tensor", binary<copySign>);
-  ops.addPointwise("aten::copysign.Scalar(Tensor self, Scalar other) -> Tensor", binary<copySign>);
-  ops.addPointwise("aten::hypot(Tensor self, Tensor other) -> Tensor", binary<hypotenuse>);
-  ops.addPointwise("aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor", binary<xLogY>);
-  ops.addPointwise("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor", binary<xLogY>);
-  ops.addPointwise("aten::xlogy.Scalar_Other(Tensor self, Scalar other) -> Tensor", binary<xLogY>);
-  ops.addPointwise("aten::logaddexp2(Tensor self, Tensor other) -> Tensor", binary<logAddExp2>);
+  ops.addPointwise("aten::copysign.Tensor(Tensor self, Tensor other) -> Tensor",
+                   ofTwoFloats<copySign>);
+  ops.addPointwise("aten::copysign.Scalar(Tensor self, Scalar other) -> Tensor",
+                   ofTwoFloats<copySign>);
+  ops.addPointwise("aten::hypot(Tensor self, Tensor other) -> Tensor", ofTwoFloats<hypotenuse>);
+  ops.addPointwise("aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor", ofTwoFloats<xLogY>);
+  ops.addPointwise("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor",
+                   ofTwoFloats<xLogY>);
+  ops.addPointwise("aten::xlogy.Scalar_Other(Tensor self, Scalar other) -> Tensor",
+                   ofTwoFloats<xLogY>);
+  ops.addPointwise("aten::logaddexp2(Tensor self, Tensor other) -> Tensor",
+                   ofTwoFloats<logAddExp2>);
   ops.addPointwise("aten::logaddexp(Tensor self, Tensor other) -> Tensor",
                    onAnyNumbers<logAddExp, logAddExp, Operand, Operand>);
-  ops.addPointwise("aten::special_xlog1py(Tensor self, Tensor other) -> Tensor", binary<xLog1pY>);
+  ops.addPointwise("aten::special_xlog1py(Tensor self, Tensor other) -> Tensor",
+                   ofTwoFloats<xLog1pY>);
   ops.addPointwise("aten::special_xlog1py.self_scalar(Scalar self, Tensor other) -> Tensor",
-                   binary<xLog1pY>);
+                   ofTwoFloats<xLog1pY>);
   ops.addPointwise("aten::special_xlog1py.other_scalar(Tensor self, Scalar other) -> Tensor",
-                   binary<xLog1pY>);
+                   ofTwoFloats<xLog1pY>);
 }

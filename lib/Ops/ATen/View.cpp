@@ -263,7 +263,7 @@ static std::vector<Tensor> splitAtIndices(const Tensor &self, const Shape &indic
 }
 
 /// The first elements in new sizes, and zeros for any more. In place, the sizes must stay the same.
-static Tensor resize(const Tensor &self, const Shape &sizes, OptionalFormat format) {
+static Tensor resizeStorage(const Tensor &self, const Shape &sizes, OptionalFormat format) {
   requireValidSizes(sizes);
   require(isContiguous(self) && (!format || format == MemoryFormat::Contiguous),
           "only contiguous tensors can be resized");
@@ -366,5 +366,5 @@ void ops::registerFamily<"View">(OpRegistry &ops) {
       "aten::tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0) -> Tensor(a)[]",
       splitAtIndices);
   ops.add("aten::resize(Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor",
-          resize);
+          resizeStorage);
 }

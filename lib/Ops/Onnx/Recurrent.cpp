@@ -237,7 +237,7 @@ TensorTriple runLstm(const Tensor &x, const Tensor &w, const Tensor &r, const Op
 
 /// From [batch, time, heads * width] to f32 [time, batch, wanted, width], in which neighbours share
 /// a head.
-static Tensor splitHeads(const Tensor &packed, const Shape &rows, SymInt heads, SymInt wanted,
+static Tensor shareHeads(const Tensor &packed, const Shape &rows, SymInt heads, SymInt wanted,
                          std::string_view name) {
   requireRank(packed, 3, name);
   SymInt width = floorDiv(packed.getSize(2), heads), copies = floorDiv(wanted, heads);
@@ -260,17 +260,17 @@ attendLinearly(const Tensor &query, const Tensor &key, const Tensor &value,
   requireRank(query, 3, "the query");
   Shape rows = getSizeRange(query, 0, 2);
   SymInt heads = valueHeads ? valueHeads : keyHeads, readers = valueHeads ? valueHeads : queryHeads;
-  Tensor q = splitHeads(query, rows, queryHeads, readers, "the query");
-  Tensor k = splitHeads(key, rows, keyHeads, heads, "the key");
-  Tensor v = splitHeads(value, rows, heads, heads, "the value");
+  Tensor q = shareHeads(query, rows, queryHeads, readers, "the query");
+  Tensor k = shareHeads(key, rows, keyHeads, heads, "the key");
+  Tensor v = shareHeads(value, rows, heads, heads, "the value");
   SymInt depth = k.getSize(3), width = v.getSize(3), group = floorDiv(readers, heads);
   q = reshape(matchSizes(q, {rows[1], rows[0], heads * group, depth}, "the heads of the query"),
               {rows[1], rows[0], heads, group, depth});
   OptionalTensor shares, rates;
   if (decay)
-    shares = exp(broadcastTo(splitHeads(*decay, rows, heads, heads, "the decay"), k.getSizes()));
+    shares = exp(broadcastTo(shareHeads(*decay, rows, heads, heads, "the decay"), k.getSizes()));
   if (beta)
-    rates = broadcastTo(transpose(splitHeads(*beta, rows, 1, 1, "beta"), 2, 3),
+    rates = broadcastTo(transpose(shareHeads(*beta, rows, 1, 1, "beta"), 2, 3),
                         withSize(k.getSizes(), 3, 1));
 
   Shape sizes{rows[0], heads, depth, width};

@@ -56,7 +56,7 @@ void FlowRecorder::begin(Interpreter &, const Entry &, const std::vector<Argumen
                 {.inputs = {{ops::toString(argument.value), argument.traced.getArgNumber()}}});
 }
 
-static FlowNode describe(const Step &step) {
+static FlowNode makeFlowNode(const Step &step) {
   return {.title = step.rule.name.str(),
           .name = step.op->getNumResults() ? step.getName(step.op->getResult(0)) : "",
           .line = getLine(step.op),
@@ -67,7 +67,7 @@ void FlowRecorder::enter(Interpreter &interpreter, const Step &step) {
   Origin origin = findOrigin(findTensors(step.operands));
   if (interpreter.graph.isInBody())
     (bodyOrigin ? *bodyOrigin : bodyOrigin.emplace()).merge(origin);
-  pending.emplace(describe(step), std::move(origin));
+  pending.emplace(makeFlowNode(step), std::move(origin));
   pending->first.kind = FlowNode::Failed;
 }
 
@@ -103,7 +103,7 @@ void FlowRecorder::leave(Interpreter &interpreter, const Step &step, const Value
     setOrigin(made, origin);
     return;
   }
-  FlowNode node = describe(step);
+  FlowNode node = makeFlowNode(step);
   constexpr size_t mostTypes = 3;
   for (auto [index, tensor] : llvm::enumerate(llvm::ArrayRef(made).take_front(mostTypes + 1)))
     node.type +=

@@ -70,7 +70,7 @@ static Node compareOrdered(CoreGraph &graph, CmpFPredicate predicate, Node lhs, 
 }
 
 /// Each unordered predicate is the opposite of an ordered one.
-static Tensor compare(Interpreter &interpreter, CmpFOp op) {
+static Tensor compareFloats(Interpreter &interpreter, CmpFOp op) {
   using enum CmpFPredicate;
   static constexpr std::pair<CmpFPredicate, CmpFPredicate> opposites[] = {
       {UEQ, ONE}, {UGT, OLE}, {UGE, OLT}, {ULT, OGE},
@@ -151,7 +151,7 @@ void addFloatRules(Rules &rules) {
       return Values{Tensor::fromNode(graph.map(kind, operands))};
     });
   addComposites(rules);
-  rules.addOp<CmpFOp>(compare);
+  rules.addOp<CmpFOp>(compareFloats);
   rules.addOp<BitcastOp>([](Interpreter &interpreter, BitcastOp op) {
     CoreGraph &graph = interpreter.graph;
     Node input = readBuiltin(interpreter, op.getIn());

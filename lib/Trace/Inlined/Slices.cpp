@@ -64,7 +64,7 @@ static Node listIndices(CoreGraph &graph, Node first, SymInt count, SymInt step,
   return guardIndex(graph, apply(graph, MapKind::Add, {first, offsets}), size);
 }
 
-static Selection select(CoreGraph &graph, Node whole, const Slice &slice) {
+static Selection makeSelection(CoreGraph &graph, Node whole, const Slice &slice) {
   Shape sizes = graph.getSizes(whole);
   size_t gathered = sizes.size();
   while (gathered > 0 && holds<SymInt>(slice.starts[gathered - 1]))
@@ -88,14 +88,14 @@ static Selection select(CoreGraph &graph, Node whole, const Slice &slice) {
 }
 
 Node readSlice(CoreGraph &graph, Node input, const Slice &slice) {
-  Selection selection = select(graph, input, slice);
+  Selection selection = makeSelection(graph, input, slice);
   if (!selection.indices.empty())
     input = graph.gather(input, selection.indices);
   return graph.slice(input, selection.starts, slice.sizes, selection.steps);
 }
 
 Node writeSlice(CoreGraph &graph, Node target, Node update, const Slice &slice) {
-  Selection selection = select(graph, target, slice);
+  Selection selection = makeSelection(graph, target, slice);
   update = reshapeChecked(graph, update, slice.sizes);
   if (selection.indices.empty())
     return graph.insert(target, update, selection.starts, selection.steps);

@@ -24,9 +24,9 @@ struct Place {
   int64_t position;
 };
 
-class Evaluator {
+class ElementEvaluator {
 public:
-  explicit Evaluator(CoreGraph &graph) : graph(graph) {}
+  explicit ElementEvaluator(CoreGraph &graph) : graph(graph) {}
 
   std::optional<Element> find(Place place) {
     steps = 0;
@@ -128,12 +128,12 @@ static std::optional<Place> findInserted(core::InsertOp op, Index index, int64_t
   return locate(op.getUpdate(), index).value_or(Place{op.getTarget(), position});
 }
 
-std::optional<int64_t> Evaluator::evaluateIndex(Place place) {
+std::optional<int64_t> ElementEvaluator::evaluateIndex(Place place) {
   std::optional<Element> element = evaluate(place);
   return element ? std::get<SymInt>(*element).getConstant() : std::nullopt;
 }
 
-std::optional<Place> Evaluator::findGathered(core::GatherOp op, const Index &index) {
+std::optional<Place> ElementEvaluator::findGathered(core::GatherOp op, const Index &index) {
   Index source;
   for (mlir::Value indices : op.getIndices()) {
     std::optional<Place> place = locate(indices, index);
@@ -148,7 +148,7 @@ std::optional<Place> Evaluator::findGathered(core::GatherOp op, const Index &ind
 }
 
 /// The element of an operand that this one is a copy of.
-std::optional<Place> Evaluator::findSource(Place place) {
+std::optional<Place> ElementEvaluator::findSource(Place place) {
   mlir::Operation *defining = place.tensor.getDefiningOp();
   std::optional<Index> sizes = getSizes(place.tensor);
   if (!defining || !sizes)
@@ -184,13 +184,13 @@ std::optional<Place> Evaluator::findSource(Place place) {
       .Default([](mlir::Operation *) { return std::nullopt; });
 }
 
-Place Evaluator::findOrigin(Place place) {
+Place ElementEvaluator::findOrigin(Place place) {
   while (std::optional<Place> source = ++steps < maxSteps ? findSource(place) : std::nullopt)
     place = *source;
   return place;
 }
 
-std::optional<Element> Evaluator::evaluateMap(core::MapOp op, int64_t position) {
+std::optional<Element> ElementEvaluator::evaluateMap(core::MapOp op, int64_t position) {
   llvm::SmallVector<Element, 3> operands;
   for (mlir::Value input : op.getInputs()) {
     std::optional<Element> operand = evaluate({input, position});
@@ -203,8 +203,8 @@ std::optional<Element> Evaluator::evaluateMap(core::MapOp op, int64_t position) 
 }
 
 /// Combines the box of elements that has `counts` of them along each axis, from `first` on.
-std::optional<Element> Evaluator::combine(Combiner combiner, mlir::Value input, Index first,
-                                          const Index &counts) {
+std::optional<Element> ElementEvaluator::combine(Combiner combiner, mlir::Value input, Index first,
+                                                 const Index &counts) {
   DType dtype = core::getTensorType(input).getDType();
   int64_t count = llvm::product_of(counts);
   if (count == 0 && combiner <= Combiner::Product)
@@ -226,7 +226,7 @@ std::optional<Element> Evaluator::combine(Combiner combiner, mlir::Value input, 
   return total;
 }
 
-std::optional<Element> Evaluator::evaluate(Place place) {
+std::optional<Element> ElementEvaluator::evaluate(Place place) {
   llvm::SaveAndRestore nesting(depth, depth + 1);
   if (depth > maxDepth)
     return std::nullopt;
@@ -273,7 +273,7 @@ std::optional<Element> Evaluator::evaluate(Place place) {
       .Default([](mlir::Operation *) { return std::nullopt; });
 }
 
-void Evaluator::checkExactness() const {
+void ElementEvaluator::checkExactness() const {
   graph.check(
       arithmetic.isExact,
       {"a size is computed as a float or an i32, and is too large to be exact in that type, "
@@ -292,7 +292,7 @@ static std::optional<std::vector<T>> findAll(CoreGraph &graph, Node tensor) {
   std::optional<int64_t> count = countFewElements(tensor);
   if (!count)
     return std::nullopt;
-  Evaluator evaluator(graph);
+  ElementEvaluator evaluator(graph);
   std::vector<T> values;
   for (int64_t position = 0; position < *count; ++position) {
     std::optional<Element> element = evaluator.find({unwrap(tensor), position});
@@ -324,13 +324,13 @@ Shape Folder::readIntegers(Node tensor, Range range) {
                 maxElements, graph.getSizes(tensor));
   Shape values;
   for (int64_t position = 0; position < *count; ++position) {
-    Evaluator evaluator(graph);
+    ElementEvaluator evaluator(graph);
     if (std::optional<Element> element = evaluator.find({unwrap(tensor), position})) {
       evaluator.checkExactness();
       values.push_back(std::get<SymInt>(*element));
       continue;
     }
-    Evaluator follower(graph);
+    ElementEvaluator follower(graph);
     Place origin = follower.findOrigin({unwrap(tensor), position});
     follower.checkExactness();
     Node scalar = wrap(origin.tensor);

@@ -46,7 +46,7 @@ static Handler onSingles(Function) {
 }
 
 template <typename Function>
-static Handler onHalves(Function) {
+static Handler approximateHalves(Function) {
   return laneByLane([](const Instruction &instruction, uint32_t a) {
     auto apply = [type = instruction.type](uint16_t bits) {
       return encodeNumber(Function()(decodeNumber(bits, type)), type);
@@ -93,9 +93,9 @@ Handler gpusim::getApproximation(Decoder &decoder, Type type, bool isFull, bool 
   if (type == f32)
     run = findForSingles(decoder.name, isFull);
   else if (type.bits == 16 && decoder.is("ex2"))
-    run = onHalves([](double a) { return perturb(std::exp2(a), 0x1p-11); });
+    run = approximateHalves([](double a) { return perturb(std::exp2(a), 0x1p-11); });
   else if (type.bits == 16 && decoder.is("tanh"))
-    run = onHalves([](double a) { return perturb(std::tanh(a), 0x1p-13); });
+    run = approximateHalves([](double a) { return perturb(std::tanh(a), 0x1p-13); });
   else if (type == f64 && decoder.is("rcp") && flushes)
     run = onHighWords([](double a) { return 1 / a; });
   else if (type == f64 && decoder.is("rsqrt") && flushes)

@@ -7,7 +7,7 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 
 /// The attribute is a dictionary, as in `{group = 4, panel = 64, step = 4}`.
-static constexpr llvm::StringLiteral widthKey = "panel", groupKey = "group", stepKey = "step";
+static constexpr llvm::StringLiteral panelWidthKey = "panel", groupKey = "group", stepKey = "step";
 
 PanelLayout PanelLayout::of(KernelOp kernel) {
   if (!kernel.getLayoutAttr())
@@ -17,7 +17,7 @@ PanelLayout PanelLayout::of(KernelOp kernel) {
     auto entry = entries ? entries.getAs<mlir::IntegerAttr>(key) : nullptr;
     return entry ? entry.getInt() : otherwise;
   };
-  PanelLayout layout{read(widthKey, 0), read(groupKey, 1), read(stepKey, 1)};
+  PanelLayout layout{read(panelWidthKey, 0), read(groupKey, 1), read(stepKey, 1)};
   if (layout.width <= 0 || layout.group <= 0 || layout.step < layout.group)
     fail("the kernel '{}' has a layout that is not one of panels", kernel.getSymName().str());
   return layout;
@@ -25,7 +25,7 @@ PanelLayout PanelLayout::of(KernelOp kernel) {
 
 PackOp PanelLayout::pack(mlir::ImplicitLocOpBuilder &builder, mlir::Value matrices) const {
   mlir::NamedAttrList entries;
-  entries.set(widthKey, builder.getI64IntegerAttr(width));
+  entries.set(panelWidthKey, builder.getI64IntegerAttr(width));
   if (group > 1) {
     entries.set(groupKey, builder.getI64IntegerAttr(group));
     entries.set(stepKey, builder.getI64IntegerAttr(step));

@@ -8,7 +8,7 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
 
-static constexpr int64_t maxTileRows = 4;
+static constexpr int64_t maxDotRows = 4;
 
 bool codegen::suitsDotProducts(KernelEmitter &emitter, mlir::Block &right, SymInt depthVariable,
                                SymInt columnVariable, int64_t width) {
@@ -51,7 +51,7 @@ void codegen::emitDotProducts(KernelEmitter &emitter, const Matrix &left, SymInt
   // A tile has as many sums as a vector has lanes, so that they can be finished together.
   int64_t mostRows = rows.getRange().max;
   int64_t tileRows =
-      std::min<int64_t>({int64_t(llvm::PowerOf2Ceil(mostRows)), maxTileRows, width / 2});
+      std::min<int64_t>({int64_t(llvm::PowerOf2Ceil(mostRows)), maxDotRows, width / 2});
   int64_t tileColumns = width / tileRows;
   DType dtype = left.dtype;
   Value zero = emitter.splat(emitIdentity(emitter, Combiner::Sum, dtype), width);

@@ -2,6 +2,7 @@
 ///
 /// The codes of a vector's columns first become bytes in scratch memory, column after column, which
 /// is how files have them. They are then transposed as quads, and so four at a time.
+#include "CodePanel.h"
 #include "Common/Arithmetic.h"
 #include "Cpu/Matmul/FmaTile.h"
 #include "Templates.h"
@@ -12,21 +13,20 @@ using namespace rushlight;
 using namespace rushlight::codegen;
 using mlir::Value;
 
-static constexpr DType word = DType::I32, byte = DType::U8;
-static constexpr int64_t groupQuads = CodeLayout::groupDepth / CodeLayout::quadDepth;
+static constexpr DType byte = DType::U8;
 
 namespace {
 class CodePacker {
 public:
   CodePacker(KernelEmitter &emitter, const CodeLayout &layout)
-      : emitter(emitter), layout(layout), lanes{countLanes(emitter.target, word)},
+      : emitter(emitter), layout(layout), lanes{countLanes(emitter.target, codeWord)},
         depth(emitter.kernel.getInner()[0]) {
     // The bytes stay in the second-level cache, and their rows fall in different sets.
     constexpr int64_t maxChunkDepth = 4096;
     chunkDepth = std::min<int64_t>(llvm::alignTo(depth.getRange().max, stepDepth), maxChunkDepth);
     int64_t stride = (chunkDepth / cacheLineBytes | 1) * cacheLineBytes;
     bytes = {emitter.reserveScratch(lanes.width * stride), byte, stride};
-    quads = {emitter.reserveScratch(stepDepth * lanes.width), word, lanes.width};
+    quads = {emitter.reserveScratch(stepDepth * lanes.width), codeWord, lanes.width};
   }
 
   /// `columns` are those of one vector, which may be none, and `words` their part of the panel.
@@ -55,13 +55,13 @@ private:
   static constexpr int64_t stepGroups = 2, stepDepth = stepGroups * CodeLayout::groupDepth;
 
   Value apply(MapKind kind, Value lhs, int64_t rhs) {
-    return emitMap(emitter, kind, word, {lhs, emitter.integer(lhs.getType(), rhs)});
+    return emitMap(emitter, kind, codeWord, {lhs, emitter.integer(lhs.getType(), rhs)});
   }
 
   void clearBytes() {
-    Value zero = emitter.integer(emitter.getElementType(word), 0);
-    emitter.loop(floorDiv(bytes.rowStride, getByteSize(word)), [&](SymInt vector) {
-      emitter.store(zero, bytes.pointer, word, vector * lanes.width + lanes.getLane(), lanes);
+    Value zero = emitter.integer(emitter.getElementType(codeWord), 0);
+    emitter.loop(floorDiv(bytes.rowStride, getByteSize(codeWord)), [&](SymInt vector) {
+      emitter.store(zero, bytes.pointer, codeWord, vector * lanes.width + lanes.getLane(), lanes);
     });
   }
 
@@ -73,7 +73,7 @@ private:
                                : emitter.chooseWidth(body, span.variable,
                                                      emitter.target.vectorBytes, lanes.width);
     auto read = [&](Point &at) {
-      return emitCast(emitter, apply(MapKind::Sub, emitter.run(body, at), layout.least), word,
+      return emitCast(emitter, apply(MapKind::Sub, emitter.run(body, at), layout.least), codeWord,
                       byte);
     };
     // Over a whole record, each vector's bits lie at a place that is known here.
@@ -100,7 +100,7 @@ private:
     Matrix part = getSubmatrix(emitter, bytes, 0, step * stepDepth);
     auto read = [&](Point &at) {
       SymInt position = column * floorDiv(bytes.rowStride, CodeLayout::quadDepth) + quad;
-      return emitter.load(part.pointer, word, emitter.place(position, at), lanes);
+      return emitter.load(part.pointer, codeWord, emitter.place(position, at), lanes);
     };
     constexpr int64_t count = stepGroups * groupQuads;
     emitMatrixCopy(emitter, read, /*transposes=*/true, Point(), {quad, 0, count, count},
@@ -112,17 +112,17 @@ private:
     Values packed(layout.bits);
     for (int64_t quad = 0; quad < groupQuads; ++quad) {
       Value all =
-          emitter.load(codes.pointer, word, quad * codes.rowStride + lanes.getLane(), lanes);
+          emitter.load(codes.pointer, codeWord, quad * codes.rowStride + lanes.getLane(), lanes);
       for (CodeLayout::Field field : layout.getFields()) {
         Value own = apply(MapKind::ShiftRight, all, field.first);
         own = apply(MapKind::And, own, int32_t(inEachByte * ((1 << field.bits) - 1)));
         own = apply(MapKind::ShiftLeft, own, field.getShift(quad));
         Value &sum = packed[field.getWord(quad)];
-        sum = sum ? emitMap(emitter, MapKind::Or, word, {sum, own}) : own;
+        sum = sum ? emitMap(emitter, MapKind::Or, codeWord, {sum, own}) : own;
       }
     }
     for (int64_t row = 0; row < layout.bits; ++row)
-      emitter.store(packed[row], words.pointer, word, row * words.rowStride + lanes.getLane(),
+      emitter.store(packed[row], words.pointer, codeWord, row * words.rowStride + lanes.getLane(),
                     lanes);
   }
 
@@ -138,11 +138,11 @@ private:
 
 Workload codegen::emitCodePackKernel(KernelEmitter &emitter, const CodeLayout &layout) {
   core::KernelOp kernel = emitter.kernel;
-  int64_t lanes = countLanes(emitter.target, word);
+  int64_t lanes = countLanes(emitter.target, codeWord);
   Shape variables = kernel.getParallelVariables(), counts = kernel.getParallel();
   SymInt columns = counts.back(), groups = ceilDiv(kernel.getInner()[0], CodeLayout::groupDepth);
   counts.back() = ceilDiv(columns, layout.width);
-  Matrix words{emitter.getPointer(kernel.getPointerCount() - 1), word, layout.width};
+  Matrix words{emitter.getPointer(kernel.getPointerCount() - 1), codeWord, layout.width};
   CodePacker packer(emitter, layout);
 
   emitter.loop(emitter.end - emitter.begin, [&](SymInt offset) {

@@ -14,9 +14,6 @@ using namespace rushlight::codegen;
 using namespace rushlight::core;
 using mlir::Value;
 
-static constexpr DType word = DType::I32;
-static constexpr int64_t groupQuads = CodeLayout::groupDepth / CodeLayout::quadDepth;
-
 DequantizeOp PackedPanel::getWeight(KernelEmitter &emitter) {
   auto weight = emitter.getBody(RightBody).back().getOperand(0).getDefiningOp<DequantizeOp>();
   if (!weight || !emitter.kernel.getInner()[0].isConstant())
@@ -43,7 +40,7 @@ PackedPanel::PackedPanel(KernelEmitter &emitter, const ByteFormat &format,
   KernelOp kernel = emitter.kernel;
   Point corner = point.with(kernel.getInnerVariables()[0], 0)
                      .with(kernel.getParallelVariables().back(), firstColumn);
-  words = emitter.getAddress(emitter.getPointer(wordsLoad.getPointer()), word,
+  words = emitter.getAddress(emitter.getPointer(wordsLoad.getPointer()), codeWord,
                              emitter.place(wordsLoad.getPosition(), corner));
 }
 
@@ -103,7 +100,7 @@ void PackedPanel::prefetchCodes(SymInt group, int64_t quad) const {
 /// multiplies bytes can shuffle them too, within each 16.
 static Value lookUp(KernelEmitter &emitter, llvm::ArrayRef<int64_t> table, int64_t bias,
                     Value indices) {
-  int64_t count = countLanes(emitter.target, word) * getByteSize(word);
+  int64_t count = countLanes(emitter.target, codeWord) * getByteSize(codeWord);
   auto type = mlir::VectorType::get(count, emitter.getI8Type());
   llvm::SmallVector<int8_t> entries;
   for (int64_t lane = 0; lane < count; ++lane)
@@ -123,9 +120,9 @@ static Value lookUp(KernelEmitter &emitter, llvm::ArrayRef<int64_t> table, int64
 Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
   constexpr int64_t inEachByte = 0x01010101;
   const CodeLayout &layout = format.layout;
-  Lanes whole{countLanes(emitter.target, word)};
+  Lanes whole{countLanes(emitter.target, codeWord)};
   auto apply = [&](MapKind kind, Value lhs, int64_t rhs) {
-    return emitMap(emitter, kind, word, {lhs, emitter.integer(lhs.getType(), rhs)});
+    return emitMap(emitter, kind, codeWord, {lhs, emitter.integer(lhs.getType(), rhs)});
   };
   if (streams)
     prefetchCodes(group, quad);
@@ -134,11 +131,11 @@ Values PackedPanel::loadQuads(SymInt group, int64_t quad) const {
     Value codes;
     for (CodeLayout::Field field : layout.getFields()) {
       SymInt position = field.getWord(quad) * layout.width + column + whole.getLane();
-      Value own = emitter.load(getAddress(group), word, position, whole);
+      Value own = emitter.load(getAddress(group), codeWord, position, whole);
       int64_t distance = field.getShift(quad) - field.first;
       own = apply(distance < 0 ? MapKind::ShiftLeft : MapKind::ShiftRight, own, std::abs(distance));
       own = apply(MapKind::And, own, inEachByte * ((1 << field.bits) - 1) << field.first);
-      codes = codes ? emitMap(emitter, MapKind::Or, word, {codes, own}) : own;
+      codes = codes ? emitMap(emitter, MapKind::Or, codeWord, {codes, own}) : own;
     }
     vectors.push_back(layout.table.empty()
                           ? format.dot.prepare(emitter, codes)
@@ -170,7 +167,7 @@ CodePanel::Parameters PackedPanel::loadParameters(SymInt run) const {
     run = emitter.let(min(run, last));
   Point inRun = point.with(kernel.getInnerVariables()[0], run * format.runDepth);
   // Whatever differs by column lies in panels too, so the lanes past the last need no mask.
-  Lanes whole{countLanes(emitter.target, word)};
+  Lanes whole{countLanes(emitter.target, codeWord)};
   Parameters parameters;
   for (int64_t column = 0; column < format.layout.width; column += whole.width) {
     Point at = inRun.along(kernel.getParallelVariables().back(), firstColumn + column, whole);
@@ -193,13 +190,13 @@ Strip::Strip(KernelEmitter &emitter, const ByteFormat &format, int64_t blocks)
     int64_t width = format.layout.width;
     return Matrix{emitter.reserveScratch(rows * width * getByteSize(dtype)), dtype, width};
   };
-  quads = reserve(word, blocks * format.blockDepth / CodeLayout::quadDepth);
+  quads = reserve(codeWord, blocks * format.blockDepth / CodeLayout::quadDepth);
   scales = reserve(DType::F32, blocks * format.countRuns());
   offsets = reserve(DType::F32, blocks * format.countRuns());
 }
 
 Values Strip::loadRow(const Matrix &matrix, SymInt row) const {
-  Lanes whole{countLanes(emitter.target, word)};
+  Lanes whole{countLanes(emitter.target, codeWord)};
   Values vectors;
   for (int64_t column = 0; column < format.layout.width; column += whole.width)
     vectors.push_back(emitter.load(matrix.pointer, matrix.dtype,
@@ -208,7 +205,7 @@ Values Strip::loadRow(const Matrix &matrix, SymInt row) const {
 }
 
 void Strip::storeRow(const Values &vectors, const Matrix &matrix, SymInt row) const {
-  Lanes whole{countLanes(emitter.target, word)};
+  Lanes whole{countLanes(emitter.target, codeWord)};
   for (auto [number, vector] : llvm::enumerate(vectors))
     emitter.store(vector, matrix.pointer, matrix.dtype,
                   row * matrix.rowStride + number * whole.width + whole.getLane(), whole);

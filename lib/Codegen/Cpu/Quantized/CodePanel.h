@@ -5,6 +5,10 @@
 
 namespace rushlight::codegen {
 
+/// What codes are packed into, and how many quads of them make a group.
+constexpr DType codeWord = DType::I32;
+constexpr int64_t groupQuads = CodeLayout::groupDepth / CodeLayout::quadDepth;
+
 /// One panel of a quantised weight, as a tile reads it: a vector for each of its columns' lanes.
 class CodePanel {
 public:

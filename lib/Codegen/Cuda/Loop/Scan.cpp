@@ -15,7 +15,7 @@ using mlir::Value;
 static constexpr int64_t minLength = 8;
 /// So many columns are better scanned by a thread each.
 static constexpr int64_t minColumnsForThreads = 1024;
-static constexpr int64_t largeTeam = 256, maxVectorsForWarp = 256;
+static constexpr int64_t largeTeam = 256, maxScanVectorsForWarp = 256;
 static constexpr int64_t minChunksPerPart = 8;
 
 namespace {
@@ -145,9 +145,9 @@ bool ptx::emitScanKernel(CudaEmitter &emitter) {
     return false;
   int64_t width = chooseWholeWidth(emitter, body, inner);
   SymInt vectors = inner.count(width);
-  emitter.onlyIf(vectors <= maxVectorsForWarp,
+  emitter.onlyIf(vectors <= maxScanVectorsForWarp,
                  [&] { Scan(emitter, scan, width, fitPowerOfTwo(vectors, 1, warpSize)).emit(); });
-  emitter.onlyIf(vectors > maxVectorsForWarp,
+  emitter.onlyIf(vectors > maxScanVectorsForWarp,
                  [&] { Scan(emitter, scan, width, largeTeam).emit(); });
   return true;
 }

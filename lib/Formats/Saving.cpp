@@ -45,6 +45,13 @@ void rushlight::keepOwnWeights(const std::vector<EmbeddedWeight> &own, const Wei
   }
 }
 
+void rushlight::requireOwnConstants(const std::string &path, const ProgramFile &program) {
+  std::string_view model = program.source.getBytes();
+  if (identifyContents(model) == FileKind::Onnx && openProgram(path).source.getBytes() != model)
+    fail("rebuilding {} in place would lose its constants to the given ones; write a new file",
+         path);
+}
+
 /// Whether the text starts as in `:3:1`.
 static bool startsWithLineAndColumn(std::string_view text) {
   size_t lineEnd = text.find_first_not_of("0123456789", 1);

@@ -48,10 +48,12 @@ void python::save(const Session &session, const std::string &path,
   std::vector<EmbeddedWeight> embedded = collectWeights(inside, source), externalized;
   if (externalizedPath)
     externalized = collectWeights(outside, source);
-  // The file may have gained weights since it was loaded, by an earlier save.
-  if (isInPlace)
+  if (isInPlace) {
+    requireOwnConstants(path, file);
+    // The file may have gained weights since it was loaded, by an earlier save.
     keepOwnWeights(openProgram(path).weights, weights.getStore(),
                    externalizedPath ? externalized : embedded);
+  }
   file.weights = std::move(embedded);
   stripFolders(file);
 

@@ -154,6 +154,14 @@ def test_given_weights_replace_large_and_small_initialisers():
             load(path, {"fc.bias": BIAS[:3]})
 
 
+def test_rebuilding_in_place_loses_no_small_initialiser():
+    load_model(make_linear()).save("model.rush")
+    load("model.rush", {"fc.bias": BIAS}).save("model.rush")
+    with pytest.raises(Error, match="in place would lose its constants"):
+        load("model.rush", {"fc.bias": -BIAS}).save("model.rush")
+    assert_close(load("model.rush")(ROWS))
+
+
 def test_changed_external_data_is_noticed():
     assert_close(load(save_with_external_data(make_linear()))(ROWS))
     data = Path("model/data")

@@ -148,8 +148,10 @@ private:
     getCompiler().compileProgram(file, compile);
     if (mode != WeightMode::Arguments)
       load(file.compiled->plan.weights);
-    if (isInPlace)
+    if (isInPlace) {
+      requireOwnConstants(options.compiledPath, file);
       keepOwnWeights(file.weights, weights.getStore(), needed);
+    }
     file.weights = mode == WeightMode::Inline ? needed : std::vector<EmbeddedWeight>();
     stripFolders(file);
   }

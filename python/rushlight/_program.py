@@ -1,5 +1,6 @@
 """Programs, their functions, and `load`."""
 
+import operator
 import os
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
     from ._profile import Profile
 
 
+def _widen_unsigned(array: Any) -> Any:
+    """The same numbers in the dtype that passes this unsigned type of ONNX, if it is one."""
+    carriers = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
+    carrier = carriers.get(str(getattr(array, "dtype", None)))
+    return array.astype(carrier) if carrier and int(array.max(initial=0)) < 2**63 else array
+
+
 class Function:
     """A function of a program. Calls from several threads are safe."""
 
@@ -30,10 +38,12 @@ class Function:
         except Error as error:
             if error.kind == "usage" or not self._builder.source.is_onnx:
                 raise
-            inputs = code.interface.flatten_call(args, kwargs)
-            if not (parted := self._builder.part_sizes(self._entry, inputs)):
+            given = code.interface.flatten_call(args, kwargs)
+            inputs = [_widen_unsigned(array) for array in given]
+            parted = self._builder.part_sizes(self._entry, inputs)
+            if not parted and all(map(operator.is_, inputs, given)):
                 raise
-        return parted(args, kwargs)
+        return (parted or code)(inputs, {})
 
     @property
     def inputs(self) -> tuple[ValueSpec, ...]:

@@ -162,6 +162,17 @@ def test_rebuilding_in_place_loses_no_small_initialiser():
     assert_close(load("model.rush")(ROWS))
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_unsigned_arrays_are_taken_as_they_are(dtype):
+    kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    nodes = [make_node("Identity", ["x"], ["y"])]
+    program = load_model(make_model(nodes, [declare("x", [2], kind)], ["y"], {}))
+    largest = min(np.iinfo(dtype).max, 2**63 - 1)
+    assert program(x=np.array([1, largest], dtype)).tolist() == [1, largest]
+    with pytest.raises(Error, match="dtype"):
+        program(np.array([1, 2**63], np.uint64))
+
+
 def test_changed_external_data_is_noticed():
     assert_close(load(save_with_external_data(make_linear()))(ROWS))
     data = Path("model/data")

@@ -164,3 +164,16 @@ def test_a_real_file_agrees_with_onnx_runtime(name):
     path, samples = catalog.prepare(name, find_cache() / "onnx")
     for inputs in samples.values():
         assert race.measure_difference(*run_both(path, inputs)) <= catalog.RECIPES[name].tolerance
+
+
+@pytest.mark.slow
+def test_a_quantised_file_is_as_near_to_its_float_model_as_in_onnx_runtime():
+    """Ties send the two engines apart, so their distance alone would hide a small fault."""
+    folder = find_cache() / "onnx"
+    (exact, samples), (quantized, _) = (
+        catalog.prepare(name, folder) for name in ("minilm", "minilm_quantized")
+    )
+    for inputs in samples.values():
+        (wanted,) = worker.open_session(exact, threads=1).run(None, inputs)
+        ours, theirs = (np.linalg.norm(each[0] - wanted) for each in run_both(quantized, inputs))
+        assert ours <= 1.1 * theirs

@@ -2,10 +2,10 @@
 
 import re
 
+import exported_models
 import peers
 import pytest
 import test_control_flow as control
-import tiny_models
 import torch
 import torch.nn.functional as F
 from harness import Program
@@ -147,7 +147,7 @@ def test_each_call_draws_other_numbers_in_xla(xla):
 
 
 def export_model(name, is_dynamic):
-    model = tiny_models.make(name)
+    model = exported_models.make(name)
     shapes = model.dynamic_shapes if is_dynamic else None
     text = rushlight.export(
         model, model.make_inputs(2), dynamic_shapes=shapes, output_type="stablehlo"
@@ -162,7 +162,7 @@ def export_model(name, is_dynamic):
 
 @slow
 @pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.parametrize("name", tiny_models.MAKERS)
+@pytest.mark.parametrize("name", exported_models.MAKERS)
 def test_iree_runs_models(request, name, is_dynamic):
     model, text = export_model(name, is_dynamic)
     shapes = [(2, 9), (3, 5)][: 1 + is_dynamic]
@@ -177,7 +177,7 @@ def test_iree_runs_models(request, name, is_dynamic):
 
 
 @slow
-@pytest.mark.parametrize("name", tiny_models.MAKERS)
+@pytest.mark.parametrize("name", exported_models.MAKERS)
 def test_xla_runs_models_and_checks_sizes(xla, name):
     model, text = export_model(name, is_dynamic=True)
     inputs = model.make_inputs(3, 5)

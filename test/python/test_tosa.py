@@ -3,13 +3,13 @@
 import re
 import subprocess
 
+import exported_models
 import numpy as np
 import onnx
 import onnxruntime
 import peers
 import pytest
 import test_control_flow as control
-import tiny_models
 import torch
 import torch.nn.functional as F
 from harness import EXECUTABLE, Program
@@ -320,7 +320,7 @@ def quantize_model(model, inputs, scheme):
     ("name", "scheme"), [("resnet", "channel"), ("mobilenet", "tensor"), ("mobilenet", "x86")]
 )
 def test_iree_runs_models_from_pt2e(name, scheme):
-    original = tiny_models.make(name)
+    original = exported_models.make(name)
     inputs = original.make_inputs(2)
     model = quantize_model(original, inputs, scheme)
     text = rushlight.export(model, inputs, output_type="tosa")
@@ -337,9 +337,9 @@ def test_iree_runs_models_from_pt2e(name, scheme):
 
 @slow
 @pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.parametrize("name", tiny_models.MAKERS)
+@pytest.mark.parametrize("name", exported_models.MAKERS)
 def test_iree_runs_models(name, is_dynamic):
-    model = tiny_models.make(name)
+    model = exported_models.make(name)
     shapes = [{0: each[0]} for each in model.dynamic_shapes] if is_dynamic else None
     text = rushlight.export(model, model.make_inputs(2), dynamic_shapes=shapes, output_type="tosa")
     validate(text, "int64" if name in ("bert", "llama") else "")

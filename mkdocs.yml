@@ -39,6 +39,7 @@ nav:
       - architecture.md
       - generation-design.md
       - gpu-design.md
+      - test/gpu/README.md
       - adding-an-op.md
       - bench/README.md
       - releasing.md

@@ -39,7 +39,7 @@ class Command(NamedTuple):
 
 @functools.cache
 def read_commands() -> dict[Path, Command]:
-    commands = {}
+    commands: dict[Path, Command] = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         file = Path(entry["file"])
         is_unity = file.parent.name == "Unity"
@@ -51,7 +51,7 @@ def read_commands() -> dict[Path, Command]:
 
 @functools.cache
 def read_dependencies() -> dict[Path, list[Path]]:
-    """For each compiled source, itself and the project's headers that it includes."""
+    """For each compiled source, the project's files that are compiled with it."""
     resolve = functools.cache(lambda name: (BUILD / name).resolve())
     dependencies = {}
     for record in capture("ninja", "-C", BUILD, "-t", "deps").split("\n\n"):
@@ -69,7 +69,8 @@ def describe_tool() -> str:
 def compute_key(source: Path) -> str:
     configs = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
     files = [path for path in read_dependencies()[source] + configs if path.exists()]
-    parts = [describe_tool(), read_commands()[source].flags, *(path.read_text() for path in files)]
+    parts = [describe_tool(), str(source), read_commands()[source].flags]
+    parts += [path.read_text() for path in files]
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 

@@ -8,6 +8,7 @@ import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..artefacts import get_version
 from ..case import Failure, find_cache, write_whole
@@ -36,7 +37,7 @@ def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/bench onnx", description=__doc__)
     add, cache = parser.add_argument, find_cache() / "onnx"
     add("files", nargs="*", type=_parse_file, metavar="FILE", help="a name, pattern or path (all)")
-    sizes = {"action": "append", "default": [], "metavar": "NAME=N"}
+    sizes: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=N"}
     add("--size", type=_parse_size, help="a dynamic size of a file given by path", **sizes)
     add("--tolerance", type=float, default=Recipe.tolerance, help="for those (%(default)s)")
     add("--rounds", type=parse_positive, default=7, help="turns for each engine (%(default)s)")

@@ -80,10 +80,10 @@ def resnet50_dynamic(path: Path) -> Samples:
 
 def detr(path: Path) -> Samples:
     # The published configuration asks for timm's ResNet-50. This is transformers' own.
-    backbone = transformers.ResNetConfig(out_features=["stage4"])
-    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    backbone = transformers.AutoConfig.for_model("resnet", out_features=["stage4"])
+    config = transformers.AutoConfig.for_model("detr", backbone_config=backbone, num_labels=91)
     torch.manual_seed(0)
-    model = transformers.DetrForObjectDetection(config)
+    model = transformers.AutoModelForObjectDetection.from_config(config)
     # The frozen batch norms are buffers.
     for vector in (each for each in model.state_dict().values() if each.ndim == 1):
         vector.add_(torch.rand_like(vector), alpha=0.1)

@@ -58,9 +58,9 @@ def measure_difference(results: list[Array], expected: list[Array]) -> float:
 
 def _fill(race: Race, entry: Entry, children: dict[str, Child], threads: int, rounds: int) -> None:
     def ask(engine: str, function: str, *arguments: object) -> Any:
-        request = f"onnx_files.worker:{function}", *arguments
+        name = f"onnx_files.worker:{function}"
         try:
-            return children[engine].ask(*request, activity=function, seconds=_LIMIT_SECONDS)
+            return children[engine].ask(name, *arguments, activity=function, seconds=_LIMIT_SECONDS)
         except Failure as failure:
             raise Failure(f"{engine}: {failure}") from None
 

@@ -135,7 +135,9 @@ private:
         continue;
       if (instruction.flow == Flow::Next) [[likely]] {
         instruction.run(warp, instruction, lanes);
-      } else if (instruction.flow == Flow::Branch && lanes == path.lanes) {
+        continue;
+      }
+      if (instruction.flow == Flow::Branch && lanes == path.lanes) {
         path.next = instruction.target;
       } else if (instruction.flow < Flow::Collective) {
         leavePath(warp, instruction, lanes);

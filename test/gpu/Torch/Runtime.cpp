@@ -36,7 +36,7 @@ static cudaError_t callDriver(CUresult (*function)(Parameters...), Arguments... 
 
 // The second step lets cuda.h add the version to a name.
 #define SPELL(name) #name
-#define FIND(name) reinterpret_cast<decltype(&name)>(findInDriver(SPELL(name)))
+#define FIND(name) reinterpret_cast<decltype(&(name))>(findInDriver(SPELL(name)))
 #define DRIVER(name, ...) callDriver(FIND(name) __VA_OPT__(, ) __VA_ARGS__)
 #define IN_CONTEXT(name, ...) (enterContext(), DRIVER(name __VA_OPT__(, ) __VA_ARGS__))
 
